@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.22)
+project(plumb VERSION 0.1.0 LANGUAGES CXX)
+
+option(PLUMB_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(PLUMB_CUDA "Build the CUDA backend if CUDA's headers are found" ON)
+option(PLUMB_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/layers.cmake)
+
+find_package(fmt REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# In dependency order: a layer may use only layers before it.
+foreach(layer core io model reference ir import rewrite plan backend runtime accuracy cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(PLUMB_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,40 @@
+# plumb_layer(NAME [HOT] [RECURSE] [USES layer...] [LINKS library...])
+#
+# Makes the static library plumb_NAME from the sources of the current folder. Its headers are
+# reachable, as "folder/header.h", only through a link that the target alone exports, so including
+# a layer that USES does not lead to fails the build.
+function(plumb_layer name)
+  cmake_parse_arguments(ARG "HOT;RECURSE" "" "USES;LINKS" ${ARGN})
+  if(ARG_RECURSE)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  endif()
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX REPLACE "/.*" "" folder ${folder})
+  set(exported ${PROJECT_BINARY_DIR}/layers/${folder})
+  file(MAKE_DIRECTORY ${exported})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${exported}/${folder} SYMBOLIC)
+
+  add_library(plumb_${name} STATIC ${sources})
+  target_include_directories(plumb_${name} PUBLIC ${exported} ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM ARG_USES PREPEND plumb_)
+  target_link_libraries(plumb_${name} PUBLIC ${ARG_USES} fmt::fmt PRIVATE ${ARG_LINKS})
+  if(ARG_HOT)
+    target_compile_options(plumb_${name} PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY PLUMB_LAYERS plumb_${name})
+endfunction()
+
+# plumb_test(NAME USES layer...): the GoogleTest program NAME_test, from the current folder.
+function(plumb_test name)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_test ${sources})
+  list(TRANSFORM ARG_USES PREPEND plumb_)
+  target_link_libraries(${name}_test PRIVATE ${ARG_USES} ${ARG_LINKS} GTest::gtest_main)
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(${name}_test PRIVATE -O0)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plumb/context.h"
+#include "plumb/inspection.h"
+#include "plumb/model.h"
+#include "plumb/monitor.h"
+#include "plumb/options.h"
+
+namespace plumb {
+
+namespace runtime {
+class EngineState;
+}
+
+/// A compiled model. Immutable, cheap to copy, and safe to share between threads.
+class PLUMB_API Engine {
+ public:
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const Model& model() const;
+  /// As given to build(), with the device resolved: "cpu", "cuda:0" or "reference".
+  const BuildOptions& options() const;
+
+  /// Runs on host tensors, in a context from a pool. May be called from several threads.
+  Tensors run(const Tensors& inputs) const;
+  Context create_context() const;
+
+  /// A shape for every input: those given, and for the rest the profile's opt shapes or a valid
+  /// small choice.
+  Shapes complete_shapes(const Shapes& given = {}) const;
+  /// Seeded data that is valid for the model (indices in range), at complete_shapes(shapes).
+  Tensors sample_inputs(const Shapes& shapes = {}, uint64_t seed = 0) const;
+
+  /// The kernels, tactics, rewrites and memory at complete_shapes(shapes).
+  Inspection inspect(const Shapes& shapes = {}) const;
+
+  /// Writes the engine file atomically. It needs no other file to run.
+  void save(const std::string& path) const;
+  std::string serialize() const;
+
+  // For Plumb's own layers.
+  explicit Engine(std::shared_ptr<runtime::EngineState> state) : state_(std::move(state)) {}
+  const std::shared_ptr<runtime::EngineState>& state() const { return state_; }
+
+ private:
+  std::shared_ptr<runtime::EngineState> state_;
+};
+
+PLUMB_API Engine build(const Model& model, const BuildOptions& options = {},
+                       const Monitor& monitor = {});
+
+struct LoadOptions {
+  std::string device;  ///< If not empty, run there and not where the engine was built for.
+  int threads = 0;     ///< If not 0, replaces the saved count.
+  /// Refuse an engine from another release or GPU, which otherwise recompiles with a note.
+  bool strict = false;
+  /// Use none of the file's GPU code and tactic choices: compile from its source graph.
+  bool ignore_compiled = false;
+};
+
+PLUMB_API Engine load(const std::string& path, const LoadOptions& options = {},
+                      const Monitor& monitor = {});
+PLUMB_API Engine deserialize(std::string bytes, const LoadOptions& options = {},
+                             const Monitor& monitor = {});
+
+/// Whether the file starts as an engine file does.
+PLUMB_API bool is_engine_file(const std::string& path);
+
+}  // namespace plumb

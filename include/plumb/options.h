@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plumb/tensor.h"
+
+namespace plumb {
+
+/// The type of stored tensors and matrix operands. Arithmetic inside a kernel is always fp32 or
+/// wider, and graph inputs and outputs keep their declared types.
+enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16 };
+
+PLUMB_API std::string_view to_string(Precision precision);
+/// Throws UsageError.
+PLUMB_API Precision parse_precision(std::string_view name);
+
+/// Takes "a:1x3x224x224,b:1x128" and "a:[1,3,224,224] b:[1,128]". Throws UsageError.
+PLUMB_API Shapes parse_shapes(std::string_view text);
+
+struct NodePrecision {
+  std::string nodes;  ///< A source node's name, or a glob. Matching no node is an error.
+  Precision precision = Precision::FP32;
+};
+
+/// Everything that decides what an engine computes. An engine file keeps all but timing_cache.
+struct BuildOptions {
+  std::string device = "auto";  ///< auto, cpu, cuda, cuda:N or reference.
+  Precision precision = Precision::Declared;
+  std::vector<NodePrecision> node_precisions;  ///< The last match wins.
+
+  /// The profile, by input. Each is optional; without min and max, any valid shape runs.
+  Shapes min_shapes;
+  Shapes opt_shapes;
+  Shapes max_shapes;
+
+  /// Off: each source operator is computed by itself and rounds its result.
+  bool fusion = true;
+  /// Rules, rewrite ids, tactics, or source nodes that no rewrite may touch. Globs are allowed.
+  std::vector<std::string> disable;
+
+  int threads = 0;           ///< On the CPU; 0 means all cores.
+  std::string timing_cache;  ///< A file of tactic choices to read and extend.
+};
+
+}  // namespace plumb

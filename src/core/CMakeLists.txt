@@ -1,0 +1,1 @@
+plumb_layer(core HOT LINKS OpenMP::OpenMP_CXX)

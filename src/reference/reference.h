@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+#include "plumb/monitor.h"
+
+/// Evaluates the ONNX graph as written, in float64. It shares no importer, shape rule or kernel
+/// with the compiler.
+namespace plumb::reference {
+
+struct Options {
+  /// Called with each tensor that a node of the main graph gives (floats as float64), and the type
+  /// declared for it. It may replace the tensor, and later nodes then read the replacement.
+  std::function<void(const model::Node& node, const std::string& name, DType declared,
+                     Tensor& value)>
+      on_tensor;
+  int threads = 0;
+  Monitor monitor;
+};
+
+/// Throws UnsupportedError, listing every node that the reference cannot evaluate.
+void check_supported(const model::Model& model);
+
+/// The graph's outputs, floats as float64. A tensor is freed after its last use.
+Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options& options = {});
+
+}  // namespace plumb::reference
