@@ -34,7 +34,8 @@ struct TapStatistics {
 enum class TapOrigin : uint8_t {
   Stored,      ///< The engine writes it to memory anyway.
   Fused,       ///< It lives inside a kernel, a copy of which writes it out.
-  Recomputed,  ///< A rewrite removed it; it is computed on the side from the nearest stored tensors.
+  Recomputed,  ///< A rewrite removed it; it is computed on the side from the nearest stored
+               ///< tensors.
 };
 
 /// The memory and the queue of one stream of calls. Use it from one thread at a time.

@@ -1,0 +1,276 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/size.h"
+#include "ir/attributes.h"
+#include "ir/constant.h"
+#include "ir/scalar_op.h"
+
+/// The compiler's operators. Axes are never negative. Where operands broadcast, ranks align at the
+/// right and two dimensions are provably equal or one is the constant 1: the importer has settled
+/// every other case.
+namespace plumb::ir {
+
+using Axes = std::vector<int>;
+
+struct Type {
+  DType dtype = DType::F32;
+  Dims dims;
+  bool operator==(const Type&) const = default;
+};
+
+// ---- Sources
+
+/// An input of the graph or region.
+struct Parameter {
+  Type type;
+  bool operator==(const Parameter&) const = default;
+};
+
+struct Literal {
+  Constant value;
+  bool operator==(const Literal&) const = default;
+};
+
+/// I64: element [i0, i1, ...] is `value`, an expression over indices_over(dims). This is Range,
+/// and how a symbolic size becomes data.
+struct Iota {
+  Dims dims;
+  Size value;
+  bool operator==(const Iota&) const = default;
+};
+
+// ---- Arithmetic
+
+struct Elementwise {
+  ScalarOp op;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// As Tensor::to does it. A Cast to a narrower float rounds even inside a fused kernel.
+struct Cast {
+  DType to;
+  bool operator==(const Cast&) const = default;
+};
+
+/// The reduced axes, which are sorted, stay with extent 1.
+struct Reduce {
+  ReduceKind kind;
+  Axes axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// The inclusive running Sum or Prod.
+struct Scan {
+  ReduceKind kind;
+  int axis;
+  bool operator==(const Scan&) const = default;
+};
+
+// ---- Data movement
+
+struct Reshape {
+  Dims dims;
+  bool operator==(const Reshape&) const = default;
+};
+
+/// Result axis k is operand axis perm[k].
+struct Transpose {
+  Axes perm;
+  bool operator==(const Transpose&) const = default;
+};
+
+struct Broadcast {
+  Dims dims;
+  bool operator==(const Broadcast&) const = default;
+};
+
+/// Along every axis, element i is the operand's starts + i * steps, which is in range.
+struct Slice {
+  Dims starts;
+  Shape steps;
+  Dims dims;
+  bool operator==(const Slice&) const = default;
+};
+
+struct Concat {
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Operands: data, and for Fill a scalar. Amounts are given for every axis and are not negative.
+struct Pad {
+  enum class Mode : uint8_t { Fill, Reflect, Edge, Wrap };
+  Mode mode;
+  Dims before;
+  Dims after;
+  bool operator==(const Pad&) const = default;
+};
+
+/// Any rearrangement: tiling, nearest resizing, windows, triangles. Element [i0, i1, ...] is the
+/// operand's at `coordinates`, expressions over indices_over(dims), where all of `mask` hold. Else
+/// it is the second operand, a scalar, which is there only if there is a mask.
+struct Remap {
+  Dims dims;
+  Dims coordinates;
+  std::vector<Condition> mask;
+  bool operator==(const Remap&) const = default;
+};
+
+/// Operands: data, indices. As ONNX's: negative indices wrap, and others out of range are an error.
+struct Gather {
+  int axis;
+  bool operator==(const Gather&) const = default;
+};
+
+/// Operands: data, then one index tensor per axis of it. These broadcast to the result's shape, and
+/// each is treated as Gather's is.
+struct Index {
+  bool operator==(const Index&) const = default;
+};
+
+/// Integers to I64 in [0, extent): negative ones wrap, and others out of range are an error.
+struct WrapIndex {
+  Size extent;
+  bool operator==(const WrapIndex&) const = default;
+};
+
+/// Operands: data [n, w], rows [m] (I64, in [0, n)), updates [m, w].
+struct Scatter {
+  ScatterKind kind;
+  bool operator==(const Scatter&) const = default;
+};
+
+// ---- Composites
+
+/// Operands: x [N, C, spatial...], w [K, C / groups, kernel...]. A bias is an Add after it.
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+  bool operator==(const Conv&) const = default;
+};
+
+/// Operands: x [N, C, spatial...], w [C, K / groups, kernel...]. The pads are cut from the full
+/// result; a negative one (output padding) extends it with zeros.
+struct ConvTranspose {
+  Window window;
+  int64_t groups = 1;
+  bool operator==(const ConvTranspose&) const = default;
+};
+
+/// Operands: a [..., M, K], b [..., K, N]. Both have rank 2 or more; leading dimensions broadcast.
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
+
+/// Max, Sum or Mean of the elements of each window that lie inside x [N, C, spatial...].
+struct Pool {
+  ReduceKind kind;
+  Window window;
+  bool operator==(const Pool&) const = default;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) over `axes`; if not centred, x / sqrt(mean(x^2) +
+/// epsilon). Gain and shift are a Mul and an Add after it.
+struct Norm {
+  Axes axes;
+  double epsilon;
+  bool centred = true;
+  bool operator==(const Norm&) const = default;
+};
+
+struct Softmax {
+  int axis;
+  bool log = false;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// softmax(scale * q k' + bias) v. Operands: q [B, H, Sq, D], k [B, Hk, Sk, D], v [B, Hk, Sk, Dv],
+/// and optionally a float bias of rank 4 that broadcasts to [B, H, Sq, Sk]. Head h of q uses head
+/// h / (H / Hk) of k and v.
+struct Attention {
+  AttentionOptions options;
+  bool operator==(const Attention&) const = default;
+};
+
+/// The first k of a stable sort along the last axis: values, and I64 positions. NaN is largest.
+struct TopK {
+  Size k;
+  bool largest = true;
+  bool operator==(const TopK&) const = default;
+};
+
+/// Greedy box suppression. Operands: F32 boxes [G, n, 4] as (low0, low1, high0, high1), best first;
+/// Bool candidates [G, n]; an F32 scalar threshold; an I64 scalar limit. Gives Bool [G, n]: the
+/// first `limit` candidates of each group whose overlap with every earlier kept box is at most
+/// threshold.
+struct Suppress {
+  bool operator==(const Suppress&) const = default;
+};
+
+// ---- What the host must see. These have effects, keep their order, and cut a plan into segments.
+
+/// Gives symbols the values of an I64 tensor's elements. No results.
+struct ReadSizes {
+  Dims symbols;
+  bool operator==(const ReadSizes&) const = default;
+};
+
+/// Stops the run with an InputError unless a condition on data-dependent sizes holds.
+struct Require {
+  Condition condition;
+  std::string message;
+  bool operator==(const Require&) const = default;
+};
+
+// Regions are closed: all that they use comes in as parameters, but for symbols, which are shared
+// by the whole module. Whenever a tensor becomes a region's parameter or an If's or Loop's result,
+// each dimension of the receiving type that is a bare symbol takes the tensor's extent. That is how
+// sizes that differ between branches or iterations get their values.
+
+/// Operands: a Bool scalar, then the parameters of both regions (then, else).
+struct If {
+  std::vector<Type> results;
+  bool operator==(const If&) const = default;
+};
+
+/// Operands: `carried` initial values, then values that stay the same. The region takes the
+/// iteration number (an I64 scalar), then those. It gives the next carried values, then values to
+/// stack along a new first axis. Results: the last carried values, then the stacks.
+struct Loop {
+  std::optional<Size> trips;
+  int carried = 0;
+  /// The first carried value is a Bool scalar, and the loop goes on only while it is true.
+  bool conditional = false;
+  std::vector<Type> results;
+  bool operator==(const Loop&) const = default;
+};
+
+using Op = std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape,
+                        Transpose, Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex,
+                        Scatter, Conv, ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK,
+                        Suppress, ReadSizes, Require, If, Loop>;
+
+/// "conv", "gelu", "reduce_mean".
+std::string name_of(const Op& op);
+
+/// Whether the operator matters even if its results are unused.
+bool has_effects(const Op& op);
+
+/// The shape rule. Throws ModelError, saying what was found and what was expected, if the operands
+/// do not fit.
+std::vector<Type> infer(const Op& op, const std::vector<Type>& operands);
+
+/// Computes an operator on the host, for folding: floats in float64 (a Cast still rounds), given in
+/// any type that holds them exactly. All sizes must be static.
+bool can_evaluate(const Op& op);
+Tensor evaluate(const Op& op, const std::vector<Tensor>& operands, const Type& result);
+
+/// A constant for an operator on constants: held if small, deferred if large.
+Constant fold(const Op& op, const std::vector<Constant>& operands);
+
+}  // namespace plumb::ir

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/attributes.h"
+#include "ir/constant.h"
+#include "plan/kernel.h"
+
+/// What a backend has to run. Any size may be 0 at run time.
+namespace plumb::plan {
+
+struct Buffer {
+  enum class Role : uint8_t {
+    Constant,   ///< The backend's to place, and to repack if it likes.
+    Parameter,  ///< Given to the block.
+    Result,     ///< Given by the block.
+    Lasting,    ///< Lives from one stage of the block into another.
+    Temporary,  ///< Lives inside one segment, in the arena.
+  };
+  Role role = Role::Temporary;
+  DType dtype = DType::F32;
+  Size count;
+  ir::Constant constant;  ///< Read it as `dtype`.
+
+  Size bytes() const { return count * static_cast<int64_t>(byte_size(dtype)); }
+};
+
+struct Generated {
+  Kernel kernel;
+};
+
+/// a [batch..., M, K] times b [batch..., K, N], of one type (F32, F16 or BF16), summed in fp32.
+/// Both have the same batch dims, often none; a batch stride may be 0. In each, one of the last two
+/// strides is 1. The epilogue's axes are [batch..., M, N]; it has no reduction.
+struct MatMul {
+  View a;
+  View b;
+  bool tf32 = false;  ///< F32 operands may be rounded to TF32.
+  Kernel epilogue;
+};
+
+/// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is
+/// [K, kernel..., C / groups], dense too unless it is a constant left as given. Types are as
+/// MatMul's. The epilogue's axes are [N, spatial..., K]. If it reduces, it does so over exactly the
+/// spatial axes, in one stage, by Sum, Mean or Variance, and only per_row instructions follow.
+struct Conv {
+  View x;
+  View w;
+  ir::Window window;
+  int64_t groups = 1;
+  bool tf32 = false;
+  Kernel epilogue;
+};
+
+/// As ir::Attention. q, k, v and the output are of one type, and their last stride is 1. The bias
+/// is F32 [B, H, Sq, Sk], with strides of 0 where it broadcasts; it may hold -inf, or the lowest
+/// float.
+struct Attention {
+  View q;
+  View k;
+  View v;
+  std::optional<View> bias;
+  View output;
+  ir::AttentionOptions options;
+};
+
+// The rest take whole, dense, row-major buffers, and mean what the ir operators of their names do.
+
+/// x [rows, length]; values and positions [rows, k].
+struct TopK {
+  BufferId x, values, positions;
+  Size rows, length, k;
+  bool largest = true;
+};
+
+/// x and output [outer, length, inner]. Halves accumulate in fp32.
+struct Scan {
+  BufferId x, output;
+  Size outer, length, inner;
+  ir::ReduceKind kind;
+};
+
+/// data and output [n, width]; rows [m], in range unless n is 0; updates [m, width].
+struct Scatter {
+  BufferId data, rows, updates, output;
+  Size n, m, width;
+  ir::ScatterKind kind;
+};
+
+struct Suppress {
+  BufferId boxes, candidates, threshold, limit, output;
+  Size groups, n;
+};
+
+/// One kernel, as the user sees it. A backend may use more than one launch for it.
+struct Step {
+  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress> work;
+  int id = 0;        ///< Unique in the program.
+  std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
+  std::vector<int32_t> sources;
+  DType precision = DType::F32;  ///< Its operands' type.
+  /// Constants included. Each buffer is written by one step, whole.
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
+  /// Globs of tactics that the user has switched off for this step.
+  std::vector<std::string> disabled_tactics;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&work);
+  }
+};
+
+/// Steps that run in order with no word from the host.
+struct Segment {
+  std::vector<Step> steps;
+};
+
+}  // namespace plumb::plan

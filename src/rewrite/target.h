@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace plumb::rewrite {
+
+/// What the rewrites and the planner know of a device. Every backend can run every plan, so a plan
+/// made for the GPU can be tested on the CPU.
+struct Target {
+  /// Matrix kernels want channel counts and row lengths to be multiples of this many elements.
+  int64_t matrix_alignment = 1;
+  /// Constant matrix operands are laid out with the summed axis last. Otherwise they stay as given.
+  bool pack_summed_axis_last = false;
+  /// Sums over the rows of a matrix kernel's result may join its epilogue.
+  bool reduces_in_epilogues = false;
+
+  static Target cpu() { return {}; }
+  static Target gpu() { return {8, true, true}; }
+};
+
+}  // namespace plumb::rewrite
