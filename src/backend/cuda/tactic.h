@@ -1,0 +1,106 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plan/step.h"
+
+/// Our own kernels, described as plain data. Nothing here touches the driver, so all of it can be
+/// generated, compiled and tested without a GPU.
+namespace plumb::backend::cuda {
+
+struct Gpu {
+  int architecture = 90;  ///< 10 * major + minor.
+  int multiprocessors = 132;
+  int shared_bytes = 227 * 1024;  ///< The most that one block can have.
+};
+
+/// A whole NVRTC program with one extern "C" kernel. Equal texts are compiled once, so the text
+/// holds nothing that is particular to a step, such as its id or its buffers' ids.
+struct Source {
+  std::string entry;
+  std::string text;
+};
+
+struct Pointer {
+  enum class Space : uint8_t {
+    Buffer,     ///< `index` is a BufferId. A constant is placed only if something points to it.
+    Packed,     ///< `index` is into KernelTactic::packed().
+    Workspace,  ///< The step's own, uninitialised.
+    Counters,   ///< The step's own. Zero before a launch, which must leave it zero.
+    Fault,      ///< An int. An index out of range does atomicMin(fault, step id).
+  };
+  Space space = Space::Buffer;
+  int index = 0;
+  int64_t byte_offset = 0;
+};
+
+/// Becomes a CUtensorMap, passed by value. Dimensions go from fastest to slowest.
+struct TensorMap {
+  Pointer base;
+  DType dtype = DType::F16;
+  Shape dims;
+  Shape byte_strides;  ///< Of all dimensions but the first.
+  Shape box;           ///< For im2col: {channels per pixel, pixels per column}.
+  Shape element_strides;
+  int swizzle_bytes = 0;
+  /// If not empty, the map is im2col, with these corners.
+  Shape lower_corner;
+  Shape upper_corner;
+};
+
+using Argument = std::variant<int32_t, int64_t, float, Pointer, TensorMap>;
+
+/// From sm_90 on, a launch may begin before those ahead of it have ended. So every thread block
+/// runs griddepcontrol.wait before it touches any memory but constants, and before it exits.
+struct KernelLaunch {
+  std::shared_ptr<const Source> source;
+  std::array<int64_t, 3> grid{1, 1, 1};
+  std::array<int, 3> block{1, 1, 1};
+  std::array<int, 3> cluster{1, 1, 1};
+  int shared_bytes = 0;  ///< Dynamic.
+  std::vector<Argument> arguments;
+};
+
+struct Launches {
+  std::vector<KernelLaunch> kernels;  ///< In order; none if there is nothing to do.
+  size_t workspace_bytes = 0;
+  size_t counter_bytes = 0;
+};
+
+/// A constant in the form that one kernel wants.
+struct PackedConstant {
+  plan::BufferId from = -1;
+  std::string form;  ///< Equal forms of one constant are made and placed once.
+  std::function<Tensor(const Tensor& values)> pack;  ///< From the buffer's elements, in its type.
+};
+
+/// One way to run one step with our own kernels, at any size.
+class KernelTactic {
+ public:
+  virtual ~KernelTactic() = default;
+  /// "wgmma-128x256-s4": what the timing cache and --disable know it by.
+  virtual std::string name() const = 0;
+  virtual std::vector<PackedConstant> packed() const { return {}; }
+  /// Nothing if it cannot run at these sizes. Cheap: new sizes reuse the sources made before. Safe
+  /// across threads.
+  virtual std::optional<Launches> bind(const Bindings& sizes) const = 0;
+  /// A guess in microseconds, good enough to choose the few candidates that get compiled and timed.
+  virtual double estimate(const Bindings& /*sizes*/) const { return 0; }
+};
+
+/// What a family of kernels is asked to offer tactics for. All of it outlives them.
+struct Problem {
+  const plan::Step& step;
+  const std::vector<plan::Buffer>& buffers;
+  const Gpu& gpu;
+};
+
+using KernelTactics = std::vector<std::unique_ptr<KernelTactic>>;
+
+}  // namespace plumb::backend::cuda
