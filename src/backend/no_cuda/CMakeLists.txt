@@ -1,0 +1,1 @@
+plumb_layer(cuda USES plan)
