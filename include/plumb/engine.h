@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plumb/context.h"
+#include "plumb/custom_operator.h"
 #include "plumb/inspection.h"
 #include "plumb/model.h"
 #include "plumb/monitor.h"
@@ -60,6 +61,7 @@ struct LoadOptions {
   bool strict = false;
   /// Use none of the file's GPU code and tactic choices: compile from its source graph.
   bool ignore_compiled = false;
+  CustomOperators operators;  ///< Those that the model was built with.
 };
 
 PLUMB_API Engine load(const std::string& path, const LoadOptions& options = {},

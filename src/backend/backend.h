@@ -35,6 +35,8 @@ class Queue {
  public:
   virtual ~Queue() = default;
   virtual void set_stream(void* stream) = 0;
+  /// The CUDA stream in use, with its context made current, for code that is not ours.
+  virtual void* stream() { return nullptr; }
 
   /// `host` may be reused on return, unless it is from Device::allocate_host.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;

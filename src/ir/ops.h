@@ -10,6 +10,10 @@
 #include "ir/constant.h"
 #include "ir/scalar_op.h"
 
+namespace plumb::model {
+struct CustomBinding;
+}
+
 /// The compiler's operators. Axes are never negative. Where operands broadcast, ranks align at the
 /// right and two dimensions are provably equal or one is the constant 1: the importer has settled
 /// every other case.
@@ -250,10 +254,17 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
+/// A user's operator. The host calls it between segments.
+struct Custom {
+  std::shared_ptr<const model::CustomBinding> binding;
+  std::vector<Type> results;
+  bool operator==(const Custom&) const = default;
+};
+
 using Op = std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape,
                         Transpose, Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex,
                         Scatter, Conv, ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK,
-                        Suppress, ReadSizes, Require, If, Loop>;
+                        Suppress, ReadSizes, Require, If, Loop, Custom>;
 
 /// "conv", "gelu", "reduce_mean".
 std::string name_of(const Op& op);

@@ -17,6 +17,7 @@
 namespace plumb::model {
 
 struct Graph;
+struct CustomBinding;
 
 /// The DType of a TensorProto.DataType, if Plumb has it.
 std::optional<DType> dtype_from_onnx(int64_t code);
@@ -61,6 +62,8 @@ struct Node {
   NodeId id = -1;
   /// Unique in the model: the name, or "Conv#12" where that is empty or repeated.
   std::string label;
+  /// Set if the user has supplied the operator.
+  std::shared_ptr<const CustomBinding> custom;
 
   bool has_input(size_t index) const { return index < inputs.size() && !inputs[index].empty(); }
   bool has_output(size_t index) const { return index < outputs.size() && !outputs[index].empty(); }

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plumb/context.h"
+#include "plumb/model.h"
+
+namespace plumb {
+
+/// An operator of the user's own, for nodes of this domain and name.
+///
+/// Its code always sees dense row-major tensors in their declared types, whatever the engine's
+/// precision. Every function may be called from several threads at once, and may throw.
+struct CustomOperator {
+  using Attribute = std::variant<int64_t, float, std::string, Tensor, std::vector<int64_t>,
+                                 std::vector<float>, std::vector<std::string>>;
+  using Attributes = std::map<std::string, Attribute>;
+  struct Type {
+    DType dtype = DType::F32;
+    Shape shape;
+  };
+  struct Call {
+    const Attributes& attributes;
+    std::span<const DeviceTensor> inputs;
+    std::span<const DeviceTensor> outputs;
+    void* stream = nullptr;  ///< The CUDA stream to queue the work on.
+  };
+
+  std::string domain;
+  std::string name;
+
+  /// The outputs' types and shapes. Their types and ranks may not depend on the inputs' sizes.
+  std::function<std::vector<Type>(const Attributes&, const std::vector<Type>& inputs)> shape_rule;
+  /// The exact result, which check and explain compare with. Floats come and go as float64.
+  std::function<std::vector<Tensor>(const Attributes&, const std::vector<Tensor>& inputs)>
+      reference;
+  /// A device whose function is empty refuses the model.
+  std::function<void(const Call&)> cpu;
+  std::function<void(const Call&)> cuda;
+};
+
+using CustomOperators = std::vector<CustomOperator>;
+
+/// The model with its nodes bound to these operators. An engine file keeps only their names, so
+/// LoadOptions::operators must give them again.
+PLUMB_API Model with_operators(const Model& model, const CustomOperators& operators);
+
+/// Loads a shared library, which runs its code, and calls the function below in it. The library
+/// stays loaded. No model or engine file ever causes this.
+PLUMB_API CustomOperators load_operators(const std::string& library_path);
+
+}  // namespace plumb
+
+/// What a library of operators defines.
+extern "C" PLUMB_API void plumb_register_operators(plumb::CustomOperators* operators);
