@@ -1,0 +1,1 @@
+plumb_test(core USES core)
