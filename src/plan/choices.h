@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "rewrite/journal.h"
+
+/// The planner's choices, which are logged and switched as rewrites are.
+namespace plumb::plan {
+
+inline constexpr rewrite::RuleInfo kFuseEpilogue{
+    "fuse-epilogue", false, "Computes a node inside the convolution or product before it."};
+inline constexpr rewrite::RuleInfo kFuseElementwise{
+    "fuse-elementwise", false, "Computes a node and its reader in one kernel."};
+inline constexpr rewrite::RuleInfo kFuseReduction{
+    "fuse-reduction", false, "Computes a reduction and its neighbour in one kernel."};
+inline constexpr rewrite::RuleInfo kFollowLayout{
+    "follow-layout", true, "Stores a tensor in its producer's order, such as channels-last."};
+inline constexpr rewrite::RuleInfo kKeepWide{"keep-wide", false,
+                                             "Keeps in fp32 what fp16 or bf16 would put at risk."};
+
+inline std::vector<rewrite::RuleInfo> choices() {
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide};
+}
+
+}  // namespace plumb::plan
