@@ -3,6 +3,7 @@ project(plumb VERSION 0.1.0 LANGUAGES CXX)
 
 option(PLUMB_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_CUDA "Build the CUDA backend if CUDA's headers are found" ON)
+option(PLUMB_PYTHON "Build the Python package if nanobind is found" ON)
 option(PLUMB_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
@@ -14,11 +15,20 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # In dependency order: a layer may use only layers before it.
-foreach(layer core io model reference ir import rewrite plan backend runtime accuracy cli)
+foreach(layer core report model io network reference ir import rewrite plan backend runtime accuracy)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+
+if(TARGET plumb_runtime)
+  include(cmake/library.cmake)
+  add_subdirectory(src/cli)
+  if(PLUMB_PYTHON)
+    add_subdirectory(python)
+  endif()
+  include(cmake/install.cmake)
+endif()
 
 if(PLUMB_TESTS)
   enable_testing()

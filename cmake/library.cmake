@@ -1,0 +1,17 @@
+# libplumb, as the target plumb::plumb: every layer, exporting only the public API.
+get_property(layers GLOBAL PROPERTY PLUMB_LAYERS)
+
+# A library needs a source of its own, though all of its code comes from the layers.
+file(CONFIGURE OUTPUT library.cpp CONTENT "")
+add_library(plumb_library SHARED ${PROJECT_BINARY_DIR}/library.cpp)
+add_library(plumb::plumb ALIAS plumb_library)
+
+list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_FILE:\\1>" OUTPUT_VARIABLE archives)
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(plumb_library PRIVATE
+  LINKER:--whole-archive ${archives} LINKER:--no-whole-archive LINKER:--version-script=${exports})
+target_link_libraries(plumb_library PRIVATE ${layers})
+target_include_directories(plumb_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(plumb_library INTERFACE cxx_std_20)
+set_target_properties(plumb_library PROPERTIES
+  OUTPUT_NAME plumb EXPORT_NAME plumb LINK_DEPENDS ${exports})

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plumb/model.h"
+#include "plumb/tensor.h"
+
+// Tensor files. Readers tell a format by its content, writers by the path's extension. Writes are
+// atomic, and everything here throws FileError with the path and the cause.
+namespace plumb {
+
+/// The sets of tensors in a file: one for .npz, .npy and TensorProto .pb, and one per iteration for
+/// Polygraphy's JSON of inputs or of outputs (the first runner's). A tensor that its file does not
+/// name has the name "".
+PLUMB_API std::vector<Tensors> read_tensors(const std::string& path);
+
+/// A model's inputs, one set per iteration, gathered from several sources. A source is a file that
+/// read_tensors takes, a folder of input_N.pb files, or "a:a.npy,b:b.bin". Tensors without a name
+/// go to the remaining inputs in order. Raw .bin files have their input's type, and its shape,
+/// which `shapes` completes; one dynamic size can also follow from the file's length. A source that
+/// sets the same inputs as those before it adds iterations.
+PLUMB_API std::vector<Tensors> read_inputs(const std::vector<std::string>& sources,
+                                           const std::vector<TensorInfo>& inputs,
+                                           const Shapes& shapes = {});
+
+/// Writes Polygraphy's JSON for a path that ends in .json, the only tensor for .npy or .bin, and
+/// .npz otherwise. JSON alone holds several iterations. NumPy has no bf16, so that is saved as
+/// float32, except in .bin.
+PLUMB_API void write_inputs(const std::string& path, const std::vector<Tensors>& iterations);
+PLUMB_API void write_outputs(const std::string& path, const std::vector<Tensors>& iterations);
+
+}  // namespace plumb

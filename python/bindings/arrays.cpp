@@ -1,0 +1,117 @@
+#include "arrays.h"
+
+#include "plumb/error.h"
+
+namespace plumb::python {
+namespace {
+
+nb::dlpack::dtype to_dlpack(DType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = Code::Int;
+  if (is_unsigned(type)) code = Code::UInt;
+  if (is_float(type)) code = type == DType::BF16 ? Code::Bfloat : Code::Float;
+  if (type == DType::Bool) code = Code::Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(type)), 1};
+}
+
+std::optional<DType> from_dlpack(nb::dlpack::dtype type) {
+  for (int code = static_cast<int>(DType::F64); code >= 0; --code) {
+    if (to_dlpack(static_cast<DType>(code)) == type) return static_cast<DType>(code);
+  }
+  return std::nullopt;
+}
+
+bool is_row_major(const Array& array) {
+  if (array.size() == 0) return true;
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.shape(axis) != 1 && array.stride(axis) != stride) return false;
+    stride *= static_cast<int64_t>(array.shape(axis));
+  }
+  return true;
+}
+
+[[noreturn]] void refuse(std::string_view name, const char* cause) {
+  throw InputError("the array for '" + std::string(name) + "' " + cause);
+}
+
+template <class Framework>
+nb::object export_as(const DeviceTensor& tensor, int gpu, nb::handle owner) {
+  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  const int device = gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value;
+  const nb::ndarray<Framework> array(tensor.data, shape.size(), shape.data(), owner, nullptr,
+                                     to_dlpack(tensor.dtype), device, std::max(gpu, 0));
+  return nb::cast(array);
+}
+
+}  // namespace
+
+Array import_array(nb::handle object, std::string_view name) {
+  Array array;
+  if (object.is_none() || !nb::try_cast(object, array, /*convert=*/false)) {
+    refuse(name, "offers neither DLPack nor a buffer of numbers");
+  }
+  if (!from_dlpack(array.dtype())) refuse(name, "does not hold bools, integers or real floats");
+  if (!is_row_major(array)) refuse(name, "is not contiguous in row-major order");
+  return array;
+}
+
+bool on_host(const Array& array) {
+  return array.device_type() == nb::device::cpu::value ||
+         array.device_type() == nb::device::cuda_host::value;
+}
+
+DeviceTensor view_of(const Array& array) {
+  return {const_cast<void*>(array.data()), from_dlpack(array.dtype()).value_or(DType::F32),
+          Shape(array.shape_ptr(), array.shape_ptr() + array.ndim())};
+}
+
+Tensor tensor_of(const Array& array, std::string_view name) {
+  if (!on_host(array)) refuse(name, "is on a GPU, but is needed on the host; move it to the CPU");
+  DeviceTensor view = view_of(array);
+  return Tensor::borrow(view.dtype, std::move(view.shape), view.data,
+                        std::make_shared<Array>(array));
+}
+
+Tensors tensors_of(const nb::dict& arrays) {
+  Tensors tensors;
+  for (const auto& [key, value] : arrays) {
+    const auto name = nb::cast<std::string>(key);
+    tensors[name] = tensor_of(import_array(value, name), name);
+  }
+  return tensors;
+}
+
+std::vector<Tensors> iterations_of(const nb::list& iterations) {
+  std::vector<Tensors> result;
+  for (const nb::handle arrays : iterations) {
+    result.push_back(tensors_of(nb::cast<nb::dict>(arrays)));
+  }
+  return result;
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  auto* kept = new Tensor(tensor.dtype() == DType::BF16 ? tensor.to(DType::F32) : tensor);
+  const nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
+  return export_as<nb::numpy>({kept->data(), kept->dtype(), kept->shape()}, -1, owner);
+}
+
+nb::dict to_numpy(const Tensors& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[nb::cast(name)] = to_numpy(tensor);
+  return arrays;
+}
+
+nb::list to_numpy(const std::vector<Tensors>& iterations) {
+  nb::list result;
+  for (const Tensors& tensors : iterations) result.append(to_numpy(tensors));
+  return result;
+}
+
+nb::object export_view(const DeviceTensor& tensor, int gpu, nb::handle owner) {
+  return export_as<nb::array_api>(tensor, gpu, owner);
+}
+
+nb::tuple to_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
+
+}  // namespace plumb::python

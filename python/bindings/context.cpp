@@ -1,0 +1,200 @@
+#include <atomic>
+#include <functional>
+#include <utility>
+
+#include "arrays.h"
+#include "plumb/error.h"
+
+namespace plumb::python {
+namespace {
+
+void* pointer(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+int gpu_of(const Engine& engine) {
+  const std::string& device = engine.options().device;
+  return device.starts_with("cuda:") ? std::stoi(device.substr(5)) : -1;
+}
+
+/// A Context that keeps the arrays bound to it alive.
+class BoundContext {
+ public:
+  explicit BoundContext(const Engine& engine)
+      : engine_(engine), gpu_(gpu_of(engine)), context_(engine.create_context()) {}
+
+  /// Returns work(context), without the GIL. Two threads at once get an error, not a crash.
+  template <class Work>
+  auto use(Work work) {
+    if (busy_.test_and_set()) {
+      throw UsageError("another thread is using this context; create one for each thread");
+    }
+    const auto clear = [](std::atomic_flag* flag) { flag->clear(); };
+    const std::unique_ptr<std::atomic_flag, decltype(clear)> guard(&busy_, clear);
+    const nb::gil_scoped_release release;
+    return work(context_);
+  }
+
+  nb::dict run(const nb::dict& arrays) {
+    const Tensors inputs = tensors_of(arrays);
+    return_lent_outputs();
+    return to_numpy(use([&](Context& context) { return context.run(inputs); }));
+  }
+
+  /// Uses the array in place where it can, and copies it to the device otherwise.
+  void bind_input(const std::string& name, nb::handle object) {
+    Array array = import_array(object, name);
+    const DeviceTensor view = view_of(array);
+    if (on_host(array) && (gpu_ >= 0 || !has_type(engine_.inputs(), name, view.dtype))) {
+      const Tensor tensor = tensor_of(array, name);
+      use([&](Context& context) { context.set_input(name, tensor); });
+    } else {
+      check_device(array, name);
+      use([&](Context& context) { context.bind_input(name, view); });
+    }
+    inputs_[name] = std::move(array);
+  }
+
+  void bind_output(const std::string& name, nb::handle object) {
+    Array array = import_array(object, name);
+    check_device(array, name);
+    const DeviceTensor view = view_of(array);
+    use([&](Context& context) { context.bind_output(name, view.data, array.nbytes()); });
+    outputs_[name] = std::move(array);
+  }
+
+  /// The first half of a run on a framework's arrays. Returns the outputs' shapes.
+  nb::list begin(const nb::dict& arrays, uintptr_t stream) {
+    use([&](Context& context) { context.set_stream(pointer(stream)); });
+    for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array);
+    // An input of the call before must not stand in for a missing one.
+    for (const TensorInfo& input : engine_.inputs()) {
+      if (!arrays.contains(input.name)) throw InputError("input '" + input.name + "' is missing");
+    }
+    nb::list shapes;
+    for (const TensorInfo& output : engine_.outputs()) shapes.append(output_shape(output.name));
+    return shapes;
+  }
+
+  /// The second half: an array for each output, or None to leave it in the context's memory.
+  void finish(const nb::list& arrays) {
+    outputs_lent_ = true;
+    for (size_t i = 0; i < engine_.outputs().size(); ++i) {
+      const std::string& name = engine_.outputs()[i].name;
+      if (arrays[i].is_none()) {
+        bind_output_address(name, 0, 0);
+      } else {
+        bind_output(name, arrays[i]);
+      }
+    }
+    use([&](Context& context) {
+      context.enqueue();
+      if (gpu_ < 0) context.synchronize();
+    });
+  }
+
+  /// The results of a run are the caller's: nothing that follows may write to them.
+  BoundContext& return_lent_outputs() {
+    if (std::exchange(outputs_lent_, false)) {
+      for (const TensorInfo& output : engine_.outputs()) bind_output_address(output.name, 0, 0);
+    }
+    return *this;
+  }
+
+  void bind_output_address(const std::string& name, uintptr_t address, size_t capacity) {
+    use([&](Context& context) { context.bind_output(name, pointer(address), capacity); });
+    outputs_.erase(name);
+  }
+
+  nb::tuple output_shape(const std::string& name) {
+    return to_tuple(use([&](Context& context) { return context.output_shape(name); }));
+  }
+
+  nb::object view(const std::string& name) {
+    const DeviceTensor tensor = use([&](Context& context) { return context.output(name); });
+    return export_view(tensor, gpu_, nb::find(*this));
+  }
+
+ private:
+  static bool has_type(const std::vector<TensorInfo>& tensors, const std::string& name,
+                       DType dtype) {
+    for (const TensorInfo& info : tensors) {
+      if (info.name == name) return info.dtype == dtype;
+    }
+    return false;
+  }
+
+  void check_device(const Array& array, const std::string& name) const {
+    const int gpu = on_host(array) ? -1 : array.device_id();
+    if (gpu == gpu_) return;
+    throw InputError("the array for '" + name + "' is on " +
+                     (gpu < 0 ? "the CPU" : "cuda:" + std::to_string(gpu)) +
+                     ", but the engine runs on " + engine_.options().device);
+  }
+
+  Engine engine_;
+  int gpu_;
+  // Declared before the context, which waits for its work as it is destroyed.
+  std::map<std::string, Array> inputs_;
+  std::map<std::string, Array> outputs_;
+  Context context_;
+  bool outputs_lent_ = false;
+  std::atomic_flag busy_;
+};
+
+using Name = const std::string&;
+
+void bind_input_address(BoundContext& self, Name name, uintptr_t address, std::string_view type,
+                        const Shape& shape) {
+  const std::optional<DType> dtype = parse_dtype(type);
+  if (!dtype) throw UsageError("'" + std::string(type) + "' is not an element type");
+  self.use([&](Context& context) { context.bind_input(name, {pointer(address), *dtype, shape}); });
+}
+
+nb::tuple tap_statistics(BoundContext& self, Name name) {
+  const auto s = self.use([&](Context& context) { return context.tap_statistics(name); });
+  return nb::make_tuple(s.count, s.nan_count, s.inf_count, s.min, s.max, s.mean, s.rms);
+}
+
+}  // namespace
+
+void bind_context(nb::module_& module) {
+  using Self = BoundContext;
+  nb::class_<Self>(module, "Context")
+      .def(nb::init<const Engine&>())
+      .def("run", &Self::run)
+      .def("begin", &Self::begin)
+      .def("finish", &Self::finish)
+      .def("view", &Self::view)
+      .def("output_shape", &Self::output_shape)
+      .def("bind_input", &Self::bind_input)
+      .def("bind_input_address", &bind_input_address)
+      .def("bind_output",
+           [](Self& self, Name name, nb::handle array) {
+             self.return_lent_outputs().bind_output(name, array);
+           })
+      .def("bind_output_address",
+           [](Self& self, Name name, uintptr_t address, size_t capacity) {
+             self.return_lent_outputs().bind_output_address(name, address, capacity);
+           })
+      .def("set_stream",
+           [](Self& self, uintptr_t stream) {
+             self.use([&](Context& context) { context.set_stream(pointer(stream)); });
+           })
+      .def("enqueue",
+           [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::enqueue)); })
+      .def("synchronize", [](Self& self) { self.use(std::mem_fn(&Context::synchronize)); })
+      .def("fetch",
+           [](Self& self, Name name) {
+             return to_numpy(self.use([&](Context& context) { return context.fetch(name); }));
+           })
+      .def("tap",
+           [](Self& self, Name name, bool statistics_only) {
+             return to_string(
+                 self.use([&](Context& context) { return context.tap(name, statistics_only); }));
+           })
+      .def("clear_taps", [](Self& self) { self.use(std::mem_fn(&Context::clear_taps)); })
+      .def("tap_statistics", &tap_statistics);
+}
+
+}  // namespace plumb::python

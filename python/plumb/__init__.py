@@ -1,0 +1,63 @@
+"""Compile ONNX models into engines for NVIDIA GPUs and CPUs, and see how right each result is.
+
+engine = plumb.build("model.onnx", precision="fp16")
+outputs = engine.run({"image": image})
+print(plumb.check(engine))
+"""
+
+from plumb import _core
+from plumb.commands import bench, build, doctor, gpu_count, inspect, run
+from plumb.context import Context, TapStatistics
+from plumb.engine import Engine, load
+from plumb.errors import (
+    AccuracyError,
+    Cancelled,
+    DeviceError,
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    ModelError,
+    UnsupportedError,
+    UsageError,
+)
+from plumb.files import read_tensors, write_inputs, write_outputs
+from plumb.model import Model, TensorInfo
+from plumb.monitor import Monitor
+from plumb.options import BuildOptions
+from plumb.results import BenchResult, Inspection, Survey
+
+__version__ = _core.version()
+
+__all__ = [
+    "AccuracyError",
+    "BenchResult",
+    "BuildOptions",
+    "Cancelled",
+    "Context",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "FileError",
+    "InputError",
+    "Inspection",
+    "InternalError",
+    "Model",
+    "ModelError",
+    "Monitor",
+    "Survey",
+    "TapStatistics",
+    "TensorInfo",
+    "UnsupportedError",
+    "UsageError",
+    "bench",
+    "build",
+    "doctor",
+    "gpu_count",
+    "inspect",
+    "load",
+    "read_tensors",
+    "run",
+    "write_inputs",
+    "write_outputs",
+]

@@ -1,0 +1,136 @@
+"""The command line's commands as functions. Keywords mirror the flags."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
+
+from plumb import _core
+from plumb._arrays import Arrays
+from plumb.engine import Engine, load
+from plumb.files import InputsLike, to_iterations
+from plumb.model import ModelLike, to_model
+from plumb.monitor import Monitor
+from plumb.options import BuildKeywords, BuildOptions, PathLike, ShapesLike, to_paths
+from plumb.results import BenchResult, Inspection, Survey
+
+Target = Engine | ModelLike
+"""An engine, an engine file's path, or a model to build on the fly."""
+
+
+def build(
+    model: ModelLike,
+    *,
+    operators: PathLike | Iterable[PathLike] = (),
+    monitor: Monitor | None = None,
+    **options: Unpack[BuildKeywords],
+) -> Engine:
+    """Compile a model: an ONNX file's path, its bytes, a ModelProto or a `plumb.Model`.
+
+    Args:
+        device: "auto" (the default), "cpu", "cuda", "cuda:N" or "reference".
+        precision: "declared" (the default), "fp32", "tf32", "fp16" or "bf16".
+        node_precisions: Precisions by source node name or glob; the last match wins.
+        min_shapes, opt_shapes, max_shapes: The profile. Without one, any valid shape runs.
+        fusion: False computes and rounds each source operator by itself, as `no_fusion=True` does.
+        disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
+        threads: CPU threads; all cores by default.
+        timing_cache: A file of tactic choices to read and extend.
+        operators: Shared libraries of custom operators.
+        monitor: Takes messages and progress.
+    """
+    settings = BuildOptions().updated(options)
+    source = to_model(model)._core
+    if libraries := to_paths(operators):
+        source = source.with_operators(libraries)
+    return Engine(_core.build(source, settings, monitor or Monitor()), libraries)
+
+
+def to_engine(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Engine:
+    """Open a target. Options given with an engine replace its own, in a new build."""
+    if isinstance(target, str | os.PathLike) and _core.is_engine_file(os.fspath(target)):
+        options = dict(options)
+        target = load(target, device=options.pop("device", None), monitor=monitor)
+    if not isinstance(target, Engine):
+        return build(target, monitor=monitor, **options)
+    settings = target.options.updated(options)
+    if settings == target.options:
+        return target
+    core = _core.build(target.model._core, settings, monitor or Monitor())
+    return Engine(core, target._operators)
+
+
+def _first_inputs(engine: Engine, inputs: InputsLike, shapes: ShapesLike, seed: int) -> Arrays:
+    iterations = to_iterations(inputs, engine.model, shapes)
+    return iterations[0] if iterations else engine.sample_inputs(shapes, seed)
+
+
+def run(
+    target: Target,
+    inputs: InputsLike = None,
+    *,
+    shapes: ShapesLike = None,
+    seed: int = 0,
+    taps: Iterable[str] = (),
+    monitor: Monitor | None = None,
+    **options: Unpack[BuildKeywords],
+) -> dict[str, Any]:
+    """Run a target once, on `inputs` (their first iteration) or on seeded data at `shapes`."""
+    engine = to_engine(target, monitor, options)
+    if not isinstance(inputs, Mapping):
+        inputs = _first_inputs(engine, inputs, shapes, seed)
+    return engine.run(inputs, taps=taps)
+
+
+def bench(
+    target: Target,
+    inputs: InputsLike = None,
+    *,
+    shapes: ShapesLike = None,
+    seed: int = 0,
+    warm_up: float = 200,
+    duration: float = 1,
+    iterations: int = 10,
+    streams: int = 1,
+    transfers: bool = False,
+    profile: bool = False,
+    monitor: Monitor | None = None,
+    **options: Unpack[BuildKeywords],
+) -> BenchResult:
+    """Measure warm latency and throughput. On a GPU the clock is the device's.
+
+    Args:
+        warm_up: Milliseconds to run before measuring.
+        duration: Measure for at least this many seconds...
+        iterations: ...and at least this many calls.
+        streams: Contexts running side by side.
+        transfers: Include copies from and to the host.
+        profile: Also time each kernel.
+    """
+    engine = to_engine(target, monitor, options)
+    arrays = _first_inputs(engine, inputs, shapes, seed)
+    return BenchResult._parse(
+        engine._core.bench(
+            arrays, warm_up, duration, iterations, streams, transfers, profile, monitor or Monitor()
+        )
+    )
+
+
+def inspect(
+    target: Target,
+    *,
+    shapes: ShapesLike = None,
+    monitor: Monitor | None = None,
+    **options: Unpack[BuildKeywords],
+) -> Inspection:
+    """Describe a target's inputs, outputs, profile, kernels, tactics, rewrites and memory."""
+    return to_engine(target, monitor, options).inspect(shapes)
+
+
+def doctor() -> Survey:
+    """Show the devices and libraries that Plumb finds on this machine."""
+    return Survey._parse(_core.doctor())
+
+
+def gpu_count() -> int:
+    """Return 0 where there is no driver, or this build has no CUDA backend."""
+    return _core.gpu_count()

@@ -1,0 +1,140 @@
+"""The memory and the queue of one stream of calls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from plumb import _core
+from plumb._arrays import Framework, all_to_host, framework_of, named, to_host
+from plumb.errors import InputError
+from plumb.model import tensor_infos
+from plumb.options import Shape
+
+
+class TapStatistics(NamedTuple):
+    """A tensor in brief; the last four fields are of its finite elements."""
+
+    element_count: int
+    nan_count: int
+    inf_count: int
+    min: float
+    max: float
+    mean: float
+    rms: float
+
+
+def leading_array(inputs: Mapping[str, Any]) -> tuple[Framework | None, Any]:
+    """Find the input that outputs will be like: one on a GPU, else one that is not NumPy's."""
+    leader: tuple[Framework | None, Any] = (None, None)
+    for array in named(inputs).values():
+        if framework := framework_of(array):
+            leader = (framework, array)
+            if framework.on_gpu(array):
+                break
+    return leader
+
+
+def _lend(name: str, array: Any) -> Any:
+    framework = framework_of(array)
+    return framework.lend(array) if framework else to_host(name, array)
+
+
+class Context:
+    """Made by `Engine.create_context`. Use it from one thread at a time.
+
+    Either call `run`, or bind buffers and call `enqueue`. It keeps bound arrays alive.
+    """
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self._core = _core.Context(engine)
+        self._outputs = {info.name: info.dtype for info in tensor_infos(engine.outputs())}
+        self._on_gpu = engine.options()["device"].startswith("cuda")
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Run as `Engine.run` does."""
+        framework, like = leading_array(inputs)
+        if framework is None:
+            outputs = self._core.run(all_to_host(inputs))
+            return {name: outputs[name] for name in self._outputs}
+        return self._run_as(framework, like, framework.stream(like), inputs)
+
+    def _run_as(
+        self, framework: Framework, like: Any, stream: int, inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        core = self._core
+        shapes = core.begin({name: _lend(name, array) for name, array in inputs.items()}, stream)
+        in_place = framework.on_gpu(like) == self._on_gpu
+        outputs, lent, left = {}, [], []
+        for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
+            array = framework.empty(shape, dtype, like) if in_place and -1 not in shape else None
+            outputs[name] = array
+            lent.append(None if array is None else framework.lend(array))
+            if array is None:
+                left.append(name)
+        core.finish(lent)
+        if not (in_place and framework.stream_ordered):
+            core.synchronize()
+        for name in left:
+            source = core.view(name) if in_place else core.fetch(name)
+            outputs[name] = framework.copy(source, self._outputs[name], like)
+        return outputs
+
+    def set_stream(self, stream: Any) -> None:
+        """Queue later work on a CUDA stream: its handle, or PyTorch's or CuPy's object for it."""
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+        self._core.set_stream(int(handle or 0))
+
+    def bind_input(self, name: str, array: Any) -> None:
+        """Use an array on the engine's device in place, or copy one from the host."""
+        self._core.bind_input(name, _lend(name, array))
+
+    def bind_output(self, name: str, array: Any) -> None:
+        """Have an output written to an array on the engine's device; None undoes that."""
+        if array is None:
+            self._core.bind_output_address(name, 0, 0)
+            return
+        if not getattr(getattr(array, "flags", None), "writeable", True):
+            raise InputError(f"the array for {name!r} is read-only")
+        self._core.bind_output(name, array)
+
+    def bind_input_address(self, name: str, address: int, dtype: str, shape: Sequence[int]) -> None:
+        """Use dense row-major elements on the engine's device, which the caller keeps alive."""
+        self._core.bind_input_address(name, address, dtype, list(shape))
+
+    def bind_output_address(self, name: str, address: int, capacity_bytes: int) -> None:
+        """Have an output written to memory on the engine's device, which the caller keeps alive."""
+        self._core.bind_output_address(name, address, capacity_bytes)
+
+    def output_shape(self, name: str) -> Shape:
+        """Return the shape for the inputs now bound, with -1 where a size depends on data."""
+        return self._core.output_shape(name)
+
+    def enqueue(self) -> None:
+        """Start a run on the bound inputs."""
+        self._core.enqueue()
+
+    def synchronize(self) -> None:
+        """Wait for the device. Raises InputError if a run met an index out of range."""
+        self._core.synchronize()
+
+    def output(self, name: str) -> Any:
+        """Return a DLPack view of an output or tap of the last run, valid until the next."""
+        return self._core.view(name)
+
+    def fetch(self, name: str) -> NDArray[Any]:
+        """Copy an output or tap of the last run to the host."""
+        return self._core.fetch(name)
+
+    def tap(self, name: str, *, statistics_only: bool = False) -> str:
+        """Keep a tensor of the source graph in each later run, changing no bit of the outputs.
+
+        Returns how it is obtained: "stored", "fused" or "recomputed".
+        """
+        return self._core.tap(name, statistics_only)
+
+    def tap_statistics(self, name: str) -> TapStatistics:
+        return TapStatistics(*self._core.tap_statistics(name))
+
+    def clear_taps(self) -> None:
+        self._core.clear_taps()

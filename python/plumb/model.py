@@ -1,0 +1,93 @@
+"""Source graphs."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from plumb import _core
+from plumb.errors import UsageError
+from plumb.options import PathLike, Shape
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A dynamic size is -1 in `shape` and has a name in `dim_names`."""
+
+    name: str
+    dtype: str
+    """ "bool", "int8" to "uint64", "fp16", "bf16", "fp32" or "fp64"."""
+    shape: Shape
+    dim_names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        names = dict(enumerate(self.dim_names))
+        sizes = (str(n) if n >= 0 else names.get(i) or "?" for i, n in enumerate(self.shape))
+        return f"{self.name}: {self.dtype}[{', '.join(sizes)}]"
+
+
+def tensor_infos(described: list[tuple[str, str, list[int], list[str]]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(name, dtype, tuple(shape), tuple(dims)) for name, dtype, shape, dims in described
+    )
+
+
+class Model:
+    """An ONNX graph with its weights. It is immutable."""
+
+    def __init__(self, core: _core.Model) -> None:
+        self._core = core
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read an ONNX file. Its weights, external ones too, are memory-mapped."""
+        return cls(_core.Model.load(os.fspath(path)))
+
+    @classmethod
+    def parse(cls, data: bytes | bytearray | memoryview, folder: PathLike = "") -> Self:
+        """Read a serialised ModelProto, whose external data is looked for in `folder`."""
+        return cls(_core.Model.parse(bytes(data), os.fspath(folder)))
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tensor_infos(self._core.inputs())
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The outputs as declared. An engine has the inferred ones."""
+        return tensor_infos(self._core.outputs())
+
+    def save(self, path: PathLike) -> None:
+        """Write ONNX atomically; past 2 GB the weights go to `path`.data."""
+        self._core.save(os.fspath(path))
+
+    def serialize(self) -> bytes:
+        return self._core.serialize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model.parse, (self.serialize(),)
+
+    def __repr__(self) -> str:
+        return f"<plumb.Model ({', '.join(map(str, self.inputs))})>"
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelLike = Model | PathLike | bytes | bytearray | memoryview | ModelProto
+
+
+def to_model(source: ModelLike) -> Model:
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return Model.load(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model.parse(source)
+    if hasattr(source, "SerializeToString"):
+        return Model.parse(source.SerializeToString())
+    advice = "; use plumb.torch.convert" if hasattr(source, "state_dict") else ""
+    raise UsageError(
+        f"a model is an ONNX file's path, its bytes or a ModelProto, not a "
+        f"{type(source).__name__}{advice}"
+    )

@@ -1,0 +1,47 @@
+#include "plumb/bench.h"
+
+#include "cli/commands.h"
+#include "cli/target.h"
+#include "plumb/report.h"
+
+namespace plumb::cli {
+namespace {
+
+class Bench final : public Command {
+ public:
+  Description describe() override {
+    Description description{
+        .name = "bench",
+        .summary = "Measure warm latency and throughput",
+        .options = {{"--warm-up", &options_.warm_up_ms, "MS", "Run for this long before measuring"},
+                    {"--duration", &options_.duration_s, "SECONDS",
+                     "Measure for at least this long"},
+                    {"--iterations", &options_.iterations, "N", "Measure at least this many calls"},
+                    {"--streams", &options_.streams, "N", "Contexts running side by side"},
+                    {"--transfers", &options_.transfers, "", "Include copies from and to the host"},
+                    {"--profile", &options_.profile, "", "Also time each kernel"}},
+        .examples = {"plumb bench model.plumb --shapes x:32x3x224x224",
+                     "plumb bench model.onnx --precision fp16 --profile"}};
+    description.add(target_.options());
+    description.add(inputs_.options());
+    return description;
+  }
+
+  Status run(Console& console) override {
+    const Engine engine = target_.open(console);
+    const Tensors inputs = inputs_.read_or_sample(engine).front();
+    console.report(bench(engine, inputs, options_, console.monitor()));
+    return Status::Success;
+  }
+
+ private:
+  Target target_;
+  InputFlags inputs_;
+  BenchOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> bench_command() { return std::make_unique<Bench>(); }
+
+}  // namespace plumb::cli

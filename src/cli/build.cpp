@@ -1,0 +1,45 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/target.h"
+#include "plumb/report.h"
+
+namespace plumb::cli {
+namespace {
+
+class Build final : public Command {
+ public:
+  Description describe() override {
+    Description description{
+        .name = "build",
+        .summary = "Compile a model and save the engine",
+        .options = {{"-o,--output", &output_, "FILE", "The engine file to write", true}},
+        .examples = {"plumb build model.onnx -o model.plumb",
+                     "plumb build model.onnx -o model.plumb --precision fp16 \\\n"
+                     "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224"}};
+    description.add(target_.options());
+    description.add(inputs_.options());
+    return description;
+  }
+
+  Status run(Console& console) override {
+    check_output_path(output_, target_.path());
+    const Engine engine = target_.open(console);
+    engine.save(output_);
+    console.say(fmt::format("Saved {} (device {}, precision {})", output_, engine.options().device,
+                            to_string(engine.options().precision)));
+    if (console.json) console.report(engine.inspect(inputs_.shapes()), engine.options());
+    return Status::Success;
+  }
+
+ private:
+  Target target_;
+  InputFlags inputs_;
+  std::string output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> build_command() { return std::make_unique<Build>(); }
+
+}  // namespace plumb::cli

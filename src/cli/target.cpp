@@ -1,0 +1,152 @@
+#include "cli/target.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "plumb/error.h"
+#include "plumb/io.h"
+
+namespace plumb::cli {
+namespace {
+
+std::vector<Option> grouped(const char* group, std::vector<Option> options) {
+  for (Option& option : options) option.group = group;
+  return options;
+}
+
+}  // namespace
+
+Option InputFlags::shapes_option() {
+  return {"--shapes", &shapes_, "SHAPES", "Sizes of dynamic inputs: a:1x3x224x224,b:1x128"};
+}
+
+std::vector<Option> InputFlags::options() {
+  return grouped("Inputs", {{"--inputs", &files_, "FILE",
+                             ".npz, .npy, Polygraphy .json, .pb, or a:a.npy,b:b.bin (default: "
+                             "seeded data)"},
+                            shapes_option(),
+                            {"--seed", &seed_, "N", "The seed of the data without --inputs"}});
+}
+
+Shapes InputFlags::shapes() const { return shapes_.empty() ? Shapes{} : parse_shapes(shapes_); }
+
+std::vector<Tensors> InputFlags::read(const std::vector<TensorInfo>& inputs) const {
+  return has_files() ? read_inputs(files_, inputs, shapes()) : std::vector<Tensors>{};
+}
+
+std::vector<Tensors> InputFlags::read_or_sample(const Engine& engine) const {
+  if (has_files()) return read(engine.inputs());
+  return {engine.sample_inputs(shapes(), seed())};
+}
+
+std::vector<Option> Target::options() {
+  std::vector<Option> options = grouped(
+      "Build",
+      {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
+       {"--precision", &precision_, "TYPE", "declared (default), fp32, tf32, fp16 or bf16"},
+       {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
+       {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
+       {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
+       {"--max-shapes", &max_shapes_, "SHAPES", "The largest shapes to accept"},
+       {"--no-fusion", &no_fusion_, "", "Compute and round each source operator by itself"},
+       {"--disable", &disable_, "RULE_OR_ID", "Switch off a rule, one rewrite or a tactic"},
+       {"--threads", &threads_, "N", "CPU threads (default: all cores)"},
+       {"--timing-cache", &timing_cache_, "FILE", "Read and extend a file of tactic choices"},
+       {"--operators", &operator_libraries_, "LIBRARY", "Load custom operators"},
+       {"--strict", &strict_, "", "Refuse an engine from another release or GPU"},
+       {"--ignore-compiled", &ignore_compiled_, "", "Use none of an engine file's GPU code"}});
+  options.push_back({"TARGET", &path_, "FILE", "An .onnx model or a .plumb engine", true});
+  return options;
+}
+
+bool Target::changes_engine() const {
+  return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
+         !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty();
+}
+
+BuildOptions Target::applied_to(BuildOptions options) const {
+  if (!device_.empty()) options.device = device_;
+  if (!precision_.empty()) options.precision = parse_precision(precision_);
+  for (const std::string& text : node_precisions_) {
+    options.node_precisions.push_back(parse_node_precision(text));
+  }
+  if (!min_shapes_.empty()) options.min_shapes = parse_shapes(min_shapes_);
+  if (!opt_shapes_.empty()) options.opt_shapes = parse_shapes(opt_shapes_);
+  if (!max_shapes_.empty()) options.max_shapes = parse_shapes(max_shapes_);
+  if (no_fusion_) options.fusion = false;
+  options.disable.insert(options.disable.end(), disable_.begin(), disable_.end());
+  if (threads_ > 0) options.threads = threads_;
+  options.timing_cache = timing_cache_;
+  return options;
+}
+
+CustomOperators Target::operators() const {
+  CustomOperators all;
+  for (const std::string& library : operator_libraries_) {
+    const CustomOperators more = load_operators(library);
+    all.insert(all.end(), more.begin(), more.end());
+  }
+  return all;
+}
+
+Engine Target::load_file(Console& console) const {
+  const LoadOptions options{.device = device_,
+                            .threads = threads_,
+                            .strict = strict_,
+                            .ignore_compiled = ignore_compiled_,
+                            .operators = operators()};
+  return load(path_, options, console.monitor());
+}
+
+std::pair<Model, BuildOptions> Target::source(Console& console) const {
+  if (!is_engine_file(path_)) {
+    BuildOptions options = applied_to({});
+    const Model model = Model::load(path_);
+    return {operator_libraries_.empty() ? model : with_operators(model, operators()),
+            std::move(options)};
+  }
+  const Engine engine = load_file(console);
+  return {engine.model(), applied_to(engine.options())};
+}
+
+Engine Target::open(Console& console) const {
+  if (is_engine_file(path_)) {
+    if (!changes_engine()) return load_file(console);
+    console.log(LogLevel::Note,
+                fmt::format("building '{}' again from its source graph, with these flags", path_));
+  }
+  const auto [model, options] = source(console);
+  return build(model, options, console.monitor());
+}
+
+NodePrecision parse_node_precision(const std::string& text) {
+  const size_t split = text.find_last_of("=:");
+  if (split == std::string::npos || split == 0) {
+    throw UsageError(fmt::format("'{}' is not a node's precision; write it as NODE=fp32", text));
+  }
+  return {text.substr(0, split), parse_precision(text.substr(split + 1))};
+}
+
+void check_output_path(const std::string& output, const std::string& input) {
+  const auto refuse = [&](std::string_view cause) {
+    throw FileError(fmt::format("cannot write '{}': {}", output, cause));
+  };
+  struct stat written{};
+  struct stat read{};
+  if (stat(output.c_str(), &written) == 0) {
+    if (S_ISDIR(written.st_mode)) refuse("it is a folder; name a file");
+    if (stat(input.c_str(), &read) == 0 && read.st_dev == written.st_dev &&
+        read.st_ino == written.st_ino) {
+      refuse("it is the file being read; choose another name");
+    }
+    return;
+  }
+  const std::string folder = output.substr(0, output.rfind('/') + 1) + ".";
+  if (access(folder.c_str(), W_OK) != 0) refuse(std::generic_category().message(errno));
+}
+
+}  // namespace plumb::cli

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "plumb/engine.h"
+
+namespace plumb::cli {
+
+/// The flags that say what to feed a model.
+class InputFlags {
+ public:
+  std::vector<Option> options();
+  /// --shapes alone.
+  Option shapes_option();
+
+  bool has_files() const { return !files_.empty(); }
+  Shapes shapes() const;
+  uint64_t seed() const { return seed_; }
+
+  /// The iterations of the --inputs files; none without the flag.
+  std::vector<Tensors> read(const std::vector<TensorInfo>& inputs) const;
+  /// The same, or without the flag one seeded set at --shapes.
+  std::vector<Tensors> read_or_sample(const Engine& engine) const;
+
+ private:
+  std::vector<std::string> files_;
+  std::string shapes_;
+  int64_t seed_ = 0;
+};
+
+/// TARGET, an ONNX file or an engine file, and the flags that say how to build or load it.
+class Target {
+ public:
+  /// All but --tolerance, whose meaning is each command's own.
+  std::vector<Option> options();
+
+  const std::string& path() const { return path_; }
+
+  /// Loads an engine file, or builds an ONNX file. Build flags given with an engine file add to
+  /// those that it remembers, and make it build again from its source graph.
+  Engine open(Console& console) const;
+
+  /// The model, and the options that open() would build it with, without building an ONNX file.
+  std::pair<Model, BuildOptions> source(Console& console) const;
+
+ private:
+  Engine load_file(Console& console) const;
+  CustomOperators operators() const;
+  bool changes_engine() const;
+  BuildOptions applied_to(BuildOptions options) const;
+
+  std::string path_;
+  std::string device_;
+  std::string precision_;
+  std::vector<std::string> node_precisions_;
+  std::string min_shapes_;
+  std::string opt_shapes_;
+  std::string max_shapes_;
+  bool no_fusion_ = false;
+  std::vector<std::string> disable_;
+  int threads_ = 0;
+  std::string timing_cache_;
+  std::vector<std::string> operator_libraries_;
+  bool strict_ = false;
+  bool ignore_compiled_ = false;
+};
+
+/// "GLOB=fp32" or "GLOB:fp32".
+NodePrecision parse_node_precision(const std::string& text);
+
+/// Throws FileError, before any long work, if `output` cannot be written or is the file `input`.
+void check_output_path(const std::string& output, const std::string& input);
+
+}  // namespace plumb::cli

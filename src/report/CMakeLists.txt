@@ -1,0 +1,1 @@
+plumb_layer(report USES core LINKS nlohmann_json::nlohmann_json)
