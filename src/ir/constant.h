@@ -20,13 +20,19 @@ class Constant {
   /// `values` may be of a wider float type than `dtype`.
   Constant(DType dtype, Tensor values);
   /// `compute` runs on every read; it may give any float type that holds a float result exactly.
-  static Constant deferred(DType dtype, Shape shape, std::function<Tensor()> compute);
+  /// `steps` counts the recipes that one read runs, this one included.
+  static Constant deferred(DType dtype, Shape shape, std::function<Tensor()> compute,
+                           int steps = 1);
+
+  /// Constants of up to this many elements are called small.
+  static constexpr int64_t kSmall = 1 << 14;
 
   bool defined() const { return state_ != nullptr; }
   DType dtype() const;
   const Shape& shape() const;
   int64_t count() const;
-  bool is_deferred() const;
+  bool is_deferred() const { return steps() > 0; }
+  int steps() const;
 
   /// The unrounded values, in whichever type holds them. Mapped weights are not copied.
   Tensor exact() const;

@@ -69,6 +69,8 @@ class Graph {
   Value* add_parameter(Type type);
   void add_result(Value* value);
   bool is_result(const Value* value) const;
+  /// Whether `a` comes before `b`, in constant time.
+  bool precedes(const Node* a, const Node* b) const;
 
   /// Applies the shape rule and adds the node before `before`, or at the end if that is null.
   Node* insert(Node* before, Op op, std::vector<Value*> inputs, Sources sources,

@@ -1,0 +1,1 @@
+plumb_layer(ir HOT USES core)
