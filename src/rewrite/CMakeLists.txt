@@ -1,0 +1,1 @@
+plumb_layer(rewrite RECURSE USES ir)

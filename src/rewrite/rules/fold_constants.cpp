@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "plumb/error.h"
+#include "rewrite/rule.h"
+
+namespace plumb::rewrite {
+namespace {
+
+/// A result may always be this large. A larger one must not outgrow its operands by much, so that
+/// masks and ranges stay the cheap expressions that they are.
+constexpr int64_t kFreeElements = 1 << 20;
+/// A broadcast costs nothing at run time.
+constexpr int64_t kFreeBroadcastElements = 1 << 8;
+constexpr double kMaxMultiplications = 1 << 30;
+
+bool within_budget(const Node& node) {
+  const int64_t count = node.output()->count().constant();
+  if (node.is<ir::Broadcast>()) return count <= kFreeBroadcastElements;
+  if (node.is<ir::MatMul>()) {
+    const auto summed = static_cast<double>(node.inputs[0]->dims().back().constant());
+    if (static_cast<double>(count) * summed > kMaxMultiplications) return false;
+  }
+  int64_t given = 0;
+  for (const Value* input : node.inputs) given += input->constant()->count();
+  return count <= std::max(kFreeElements, 2 * given);
+}
+
+/// Whether computing the node in float64 could give other bits than computing it in its own type.
+bool rounds(const Node& node) {
+  const bool arithmetic = node.is<ir::Reduce>() || node.is<ir::Scan>() || node.is<ir::MatMul>() ||
+                          node.is<ir::Scatter>() ||
+                          (node.is<ir::Elementwise>() && !applied(ScalarOp::Select, node.output()));
+  return arithmetic && is_float(node.output()->dtype());
+}
+
+template <bool kRounds>
+Match match(Node& root, const Site&) {
+  if (root.is<ir::Literal>() || !is_foldable(root.op, root.inputs)) return {};
+  if (rounds(root) != kRounds || !within_budget(root)) return {};
+  std::vector<Constant> operands;
+  for (const Value* input : root.inputs) operands.push_back(*input->constant());
+  try {
+    return replace_root({},
+                        [value = fold(root.op, operands)](Builder& b) { return b.literal(value); });
+  } catch (const InputError&) {
+    return {};  // An index is out of range, which is an error only if the node ever runs.
+  }
+}
+
+}  // namespace
+
+extern const Rule kFoldExactConstants{
+    {"fold-exact-constants", true, "Computes integer work, casts and data movement on constants."},
+    Stage::Simplify,
+    match<false>};
+
+extern const Rule kFoldConstants{
+    {"fold-constants", false, "Computes float arithmetic on constants, in float64."},
+    Stage::Simplify,
+    match<true>};
+
+}  // namespace plumb::rewrite

@@ -1,0 +1,80 @@
+#include "rewrite/subpixel.h"
+
+#include <algorithm>
+
+namespace plumb::rewrite {
+namespace {
+
+/// Pixel q * stride + r of the uncut result reads input q - back through tap
+/// (r + back * stride) / dilation, where that is a whole number and the kernel has such a tap.
+Value* phase_weights(Builder& b, const ir::ConvTranspose& op, Value* w, const ir::Window& dense) {
+  const ir::Window& window = op.window;
+  const int rank = static_cast<int>(window.kernel.size());
+  const Size inputs = floor_div(w->dims()[0], op.groups), outputs = w->dims()[1];
+  const Dims taps = joined({inputs}, to_dims(dense.kernel));
+  const Dims channels = joined(joined({op.groups}, to_dims(window.strides)), {outputs});
+  const Dims dims = joined(channels, taps), at = indices_over(dims);
+
+  Dims coordinates{at[0] * inputs + at[rank + 2], at[rank + 1]};
+  std::vector<Condition> mask;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Size back = (dense.kernel[axis] - 1 - at[rank + 3 + axis]) * dense.dilations[axis];
+    const Size reach = at[1 + axis] + back * window.strides[axis];
+    coordinates.push_back(floor_div(reach, window.dilations[axis]));
+    mask.push_back(equal_to(mod(reach, window.dilations[axis]), 0));
+    mask.push_back(less_than(coordinates.back(), window.kernel[axis]));
+  }
+  return add_folded(b, ir::Reshape{joined({product(channels)}, taps)},
+                    {folded(b, remap(b, w, dims, coordinates, mask))});
+}
+
+}  // namespace
+
+ir::Window plain_window(Shape kernel) {
+  const Shape ones(kernel.size(), 1), zeros(kernel.size(), 0);
+  return {std::move(kernel), ones, ones, zeros, zeros};
+}
+
+Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, const Shape& first,
+                      const Dims& result) {
+  const int rank = static_cast<int>(block.size());
+  const Dims spatial = part(y->dims(), 2, y->rank());
+  if (element_count(block) > 1) {
+    const Dims split = joined(joined({result[0], groups}, to_dims(block)),
+                              joined({floor_div(result[1], groups)}, spatial));
+    Axes perm{0, 1, rank + 2};
+    Dims shuffled = part(result, 0, 2);
+    for (int axis = 0; axis < rank; ++axis) {
+      perm.insert(perm.end(), {rank + 3 + axis, 2 + axis});
+      shuffled.push_back(spatial[axis] * block[axis]);
+    }
+    y = b.reshape(b.transpose(b.reshape(y, split), perm), shuffled);
+  }
+  const Dims starts = joined({0, 0}, to_dims(first));
+  if (y->dims() == result && starts == Dims(rank + 2, 0)) return y;
+  return b.add(ir::Slice{starts, Shape(rank + 2, 1), result}, {y});
+}
+
+Value* decompose(Builder& b, const ir::ConvTranspose& op, const Node& node) {
+  const ir::Window& window = op.window;
+  ir::Window dense = plain_window(window.kernel);
+  Shape first;
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const int64_t stride = window.strides[axis], cut = window.pads_before[axis];
+    const int64_t reach = (window.kernel[axis] - 1) * window.dilations[axis];
+    const int64_t back = reach / stride;  // How many earlier inputs a pixel can read.
+    if (stride == 1)
+      dense.dilations[axis] = window.dilations[axis];
+    else
+      dense.kernel[axis] = back + 1;
+    const auto in_strides = [&](int64_t pixels) { return floor_div(pixels, stride).constant(); };
+    dense.pads_before[axis] = std::max<int64_t>(0, back - in_strides(cut));
+    dense.pads_after[axis] = std::max<int64_t>(0, in_strides(reach - window.pads_after[axis]));
+    first.push_back(cut - (back - dense.pads_before[axis]) * stride);
+  }
+  Value* w = phase_weights(b, op, node.inputs[1], dense);
+  Value* y = b.add(ir::Conv{dense, op.groups}, {node.inputs[0], w});
+  return shuffle_pixels(b, y, op.groups, window.strides, first, node.output()->dims());
+}
+
+}  // namespace plumb::rewrite
