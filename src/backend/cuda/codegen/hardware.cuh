@@ -54,6 +54,12 @@ DEVICE float quick_divide(float a, float b) {
   return result;
 }
 
+template <class T>
+DEVICE T* dynamic_shared() {
+  extern __shared__ uint4 dynamic_shared_memory[];
+  return reinterpret_cast<T*>(dynamic_shared_memory);
+}
+
 // Lets the next launch start, up to its own grid_wait().
 DEVICE void grid_release() {
 #if __CUDA_ARCH__ >= 900

@@ -32,6 +32,18 @@ constexpr bool kFloat = kSame<T, float> || kSame<T, double>;
 template <class T>
 constexpr bool kSigned = T(-1) < T(0);
 
+// The unsigned type that arithmetic on a T wraps in.
+template <bool Wide>
+struct Word {
+  using Type = u32;
+};
+template <>
+struct Word<true> {
+  using Type = u64;
+};
+template <class T>
+using Unsigned = typename Word<sizeof(T) == 8>::Type;
+
 // Infinite for floats.
 template <class T>
 DEVICE T highest() {
@@ -224,6 +236,26 @@ DEVICE I floor_mod(I a, I b) {
   if (b == 0) return 0;
   const I rest = a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// The same, cheaper, for operands that are not negative.
+template <class I>
+DEVICE I plain_div(I a, I b) {
+  return b == 0 ? 0 : I(Unsigned<I>(a) / Unsigned<I>(b));
+}
+
+template <class I>
+DEVICE I plain_mod(I a, I b) {
+  return b == 0 ? 0 : I(Unsigned<I>(a) % Unsigned<I>(b));
+}
+
+// Removes the lowest digit, in base `base`, from `number`, and gives it.
+template <class I, class Base>
+DEVICE I take_digit(I& number, Base base) {
+  const I rest = I(Unsigned<I>(number) / Unsigned<I>(base));
+  const I digit = number - rest * I(base);
+  number = rest;
+  return digit;
 }
 
 template <class I>

@@ -1,0 +1,111 @@
+#include "backend/cuda/codegen/analysis.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backend/cuda/codegen/indexing.h"
+#include "core/fail.h"
+
+namespace plumb::backend::cuda::codegen {
+namespace {
+
+constexpr int kMaxWidth = 8;
+constexpr int kVectorBytes = 16;
+
+bool is_continuous(const Instruction& instruction) {
+  using enum ir::ScalarOp;
+  if (const auto* convert = instruction.as<Instruction::Convert>()) return is_float(convert->to);
+  if (const auto* apply = instruction.as<Instruction::Apply>()) {
+    for (const ir::ScalarOp jumps : {Sign, Floor, Ceil, Round, Rem, Mod, Sin, Cos, Tan}) {
+      if (apply->op == jumps) return false;
+    }
+  }
+  return instruction.type == DType::F32;
+}
+
+}  // namespace
+
+std::vector<MemoryAccess> accesses_of(const plan::Kernel& kernel) {
+  std::vector<MemoryAccess> accesses;
+  for (const Instruction& instruction : kernel.body) {
+    if (const auto* load = instruction.as<Instruction::Load>()) {
+      accesses.push_back({load->buffer, load->offset, false, instruction.per_row});
+    } else if (const auto* store = instruction.as<Instruction::Store>()) {
+      accesses.push_back({store->buffer, store->offset, true, instruction.per_row});
+    }
+  }
+  return accesses;
+}
+
+std::vector<int> positions_where(const plan::Kernel& kernel,
+                                 const std::function<bool(const Instruction&)>& test) {
+  std::vector<int> positions;
+  for (int n = 0; n < kernel.body.size(); ++n) {
+    if (test(kernel.body[n])) positions.push_back(n);
+  }
+  return positions;
+}
+
+std::vector<int> direct_loads(const plan::Kernel& kernel, const std::vector<int>& roots) {
+  std::vector<bool> needed(kernel.body.size());
+  for (const int root : roots) {
+    for (const int arg : kernel.body[root].args) needed[arg] = true;
+  }
+  std::vector<int> loads;
+  for (int n = static_cast<int>(kernel.body.size()); n-- > 0;) {
+    const Instruction& instruction = kernel.body[n];
+    if (!needed[n] || instruction.as<Instruction::Reduce>()) continue;
+    for (const int arg : instruction.args) needed[arg] = true;
+    if (instruction.as<Instruction::Load>() && instruction.args.empty()) loads.push_back(n);
+  }
+  std::ranges::reverse(loads);
+  return loads;
+}
+
+std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Parameters& parameters) {
+  const bool stores_halves = std::ranges::any_of(accesses_of(kernel), [&](const auto& access) {
+    return access.is_store && is_half(parameters.dtype(access.buffer));
+  });
+  std::vector<bool> tolerant(kernel.body.size(), stores_halves);
+  for (size_t n = kernel.body.size(); n-- > 0;) {
+    const Instruction& instruction = kernel.body[n];
+    const auto* store = instruction.as<Instruction::Store>();
+    const bool passes = store ? is_half(parameters.dtype(store->buffer)) ||
+                                    (instruction.per_row && is_float(parameters.dtype(store->buffer)))
+                              : tolerant[n] && is_continuous(instruction);
+    for (const int arg : instruction.args) tolerant[arg] = tolerant[arg] && passes;
+  }
+  return tolerant;
+}
+
+int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& parameters) {
+  int width = 1;
+  for (const MemoryAccess& access : accesses_of(kernel)) {
+    if (!pattern_of(access.offset, {axis, 2}).contiguous()) continue;
+    const int fills = kVectorBytes / static_cast<int>(byte_size(parameters.dtype(access.buffer)));
+    width = std::max(width, std::min(fills, kMaxWidth));
+  }
+  return width;
+}
+
+int dividing_width(const Size& extent, int limit) {
+  return static_cast<int>(std::gcd(extent.known_divisor(), int64_t{limit}));
+}
+
+void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size&)>& change) {
+  const auto change_all = [&](std::vector<Condition>& conditions) {
+    for (Condition& condition : conditions) condition.expression = change(condition.expression);
+  };
+  std::visit(Overloaded{[&](Instruction::IndexValue& op) { op.value = change(op.value); },
+                        [&](Instruction::Test& op) { change_all(op.conditions); },
+                        [&](Instruction::Load& op) {
+                          op.offset = change(op.offset);
+                          change_all(op.mask);
+                        },
+                        [&](Instruction::Indirect& op) { change_all(op.mask); },
+                        [&](Instruction::Store& op) { op.offset = change(op.offset); },
+                        [](auto&) {}},
+             instruction.op);
+}
+
+}  // namespace plumb::backend::cuda::codegen

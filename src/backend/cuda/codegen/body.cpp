@@ -1,0 +1,297 @@
+#include "backend/cuda/codegen/body.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace plumb::backend::cuda::codegen {
+namespace {
+
+/// The ids of flat indices, beyond those of any axis or Indirect.
+constexpr int kFirstFlatId = 1 << 20;
+
+std::string literal_code(const Instruction::Literal& literal, DType type) {
+  const std::string_view name = type_name(type);
+  if (!is_float(type)) {
+    if (literal.integer == INT64_MIN) return fmt::format("{}(lowest<i64>())", name);
+    return fmt::format("{}({})", name, literal.integer);
+  }
+  if (std::isnan(literal.real)) return fmt::format("{}(__uint_as_float(0x7fc00000u))", name);
+  if (std::isinf(literal.real)) {
+    return fmt::format("{}<{}>()", literal.real > 0 ? "highest" : "lowest", name);
+  }
+  return fmt::format("{}({:.17e})", name, literal.real);
+}
+
+bool has_rough_form(ir::ScalarOp op) {
+  using enum ir::ScalarOp;
+  return op == Div || op == Rsqrt || op == Exp || op == Sigmoid || op == Silu || op == Gelu ||
+         op == GeluTanh;
+}
+
+std::string guarded(const std::string& condition, const std::string& statement) {
+  return condition == "true" ? statement : fmt::format("if ({}) {}", condition, statement);
+}
+
+}  // namespace
+
+Body::Body(const plan::Kernel& kernel, Parameters& parameters, int axis, int width)
+    : kernel_(&kernel),
+      parameters_(&parameters),
+      lanes_{axis, width},
+      ragged_(width > 1 && dividing_width(kernel.axes[axis], width) != width),
+      rough_(tolerates_roughness(kernel, parameters)),
+      values_(kernel.body.size()),
+      packs_(kernel.body.size()) {
+  for (const Instruction& instruction : kernel.body) {
+    varies_.push_back(width > 1 && varies(instruction));
+    if (const auto* indirect = instruction.as<Instruction::Indirect>()) {
+      indirect_[indirect->id] = static_cast<int>(varies_.size()) - 1;
+      if (varies_.back()) lanes_.scattered.push_back(indirect->id);
+    }
+  }
+}
+
+bool Body::all_uniform(const std::vector<Condition>& conditions) const {
+  return std::ranges::all_of(conditions, [&](const auto& c) { return is_uniform(c, lanes_); });
+}
+
+bool Body::varies(const Instruction& instruction) const {
+  const auto moves = [&](const Size& size) { return !pattern_of(size, lanes_).uniform(); };
+  const bool by_args = std::ranges::any_of(instruction.args, [&](int arg) { return varies_[arg]; });
+  return std::visit(
+      Overloaded{
+          [&](const Instruction::IndexValue& op) { return moves(op.value); },
+          [&](const Instruction::Test& op) { return !all_uniform(op.conditions); },
+          [&](const Instruction::Load& op) { return moves(op.offset) || !all_uniform(op.mask); },
+          [&](const Instruction::Indirect& op) { return by_args || !all_uniform(op.mask); },
+          [&](const Instruction::Reduce&) { return !kernel_->reduced[lanes_.axis]; },
+          [&](const Instruction::Accumulator&) { return true; },
+          [&](const Instruction::Store& op) { return moves(op.offset); },
+          [&](const auto&) { return by_args; }},
+      instruction.op);
+}
+
+void Body::name_flat(std::vector<int> axes, std::string name) {
+  const int id = kFirstFlatId + static_cast<int>(flat_.size());
+  flat_.emplace_back(FlatAxes(kernel_->axes, std::move(axes), id), std::move(name));
+}
+
+void Body::keep_points(Code& declarations, int chunks) {
+  declarations_ = &declarations;
+  chunks_ = chunks;
+}
+
+std::string Body::index_name(int id, bool each_lane) const {
+  if (const auto found = indirect_.find(id); found != indirect_.end()) {
+    return fmt::format("idx({}{})", values_[found->second], varies_[found->second] ? "[l]" : "");
+  }
+  const bool is_flat = id >= kFirstFlatId;
+  const std::string name = is_flat ? flat_[id - kFirstFlatId].second : fmt::format("i{}", id);
+  const bool moves = is_flat ? flat_[id - kFirstFlatId].first.contains(lanes_.axis) : id == lanes_.axis;
+  return moves && each_lane ? fmt::format("({} + l)", name) : name;
+}
+
+std::string Body::index_code(const Size& size, bool each_lane) {
+  Size simplest = size;
+  for (const auto& [axes, name] : flat_) simplest = axes.collapse(simplest).value_or(simplest);
+  parameters_->computes(simplest);
+  return to_code(simplest, [&](int id) { return index_name(id, each_lane); }, *parameters_);
+}
+
+std::string Body::lanes_left() {
+  return fmt::format("{} - i{}", parameters_->value(kernel_->axes[lanes_.axis]), lanes_.axis);
+}
+
+std::string Body::conditions_code(const std::vector<Condition>& conditions, bool each_lane,
+                                  bool in_range_too) {
+  std::vector<std::string> parts;
+  if (in_range_too && each_lane && ragged_) parts.push_back("l < " + lanes_left());
+  for (const Condition& condition : conditions) {
+    const char* relation = condition.kind == Condition::Kind::NonNegative ? ">="
+                           : condition.kind == Condition::Kind::Zero      ? "=="
+                                                                          : "!=";
+    const bool per_lane = each_lane && !is_uniform(condition, lanes_);
+    parts.push_back(fmt::format("{} {} 0", index_code(condition.expression, per_lane), relation));
+  }
+  return parts.empty() ? "true" : join(parts, " && ");
+}
+
+std::string Body::pack_type(int n) const {
+  const Instruction& instruction = kernel_->body[n];
+  const auto* load = instruction.as<Instruction::Load>();
+  const plan::BufferId buffer = load ? load->buffer : instruction.as<Instruction::Store>()->buffer;
+  return fmt::format("Pack<{}, {}>", type_name(parameters_->dtype(buffer)), width_of(n));
+}
+
+void Body::fetch(Code& code, int n) {
+  for (const int arg : kernel_->body[n].args) lane(code, arg);
+  code.line("{} r{};", pack_type(n), n);
+  fetch(code, n, fmt::format("r{}", n));
+}
+
+void Body::fetch(Code& code, int n, const std::string& pack) {
+  const auto& load = *kernel_->body[n].as<Instruction::Load>();
+  const Pattern pattern = pattern_of(load.offset, lanes_);
+  const bool whole = !varies_[n] || (pattern.contiguous() && all_uniform(load.mask));
+  const std::string pointer = parameters_->pointer(load.buffer);
+  const std::string offset = index_code(load.offset, !whole);
+  const std::string mask = conditions_code(load.mask, !whole, true);
+  if (!whole || !load.mask.empty()) code.line("{} = {{}};", pack);
+  if (whole) {
+    const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
+    code.append(guarded(mask, fmt::format("{} = load<{}, {}>({} + ({}){});", pack, width_of(n),
+                                          pattern.alignment, pointer, offset, left)));
+  } else {
+    code.line("LANES({}) {}", lanes_.width,
+              guarded(mask, fmt::format("{}.set(l, {}[{}]);", pack, pointer, offset)));
+  }
+  packs_[n] = pack;
+}
+
+std::string Body::apply_code(Code& code, int n) {
+  const Instruction& instruction = kernel_->body[n];
+  const ir::ScalarOp op = instruction.as<Instruction::Apply>()->op;
+  std::vector<std::string> operands;
+  operands.reserve(instruction.args.size());
+  for (const int arg : instruction.args) operands.push_back(lane(code, arg));
+  const bool rough = rough_[n] && instruction.type == DType::F32 && has_rough_form(op);
+  return fmt::format("{}_{}({})", rough ? "rough" : "op", ir::info(op).name, join(operands, ", "));
+}
+
+std::string Body::expression(Code& code, int n) {
+  const Instruction& instruction = kernel_->body[n];
+  const bool each_lane = varies_[n];
+  for (const int arg : instruction.args) lane(code, arg);
+  return std::visit(
+      Overloaded{
+          [&](const Instruction::Literal& op) { return literal_code(op, instruction.type); },
+          [&](const Instruction::IndexValue& op) { return index_code(op.value, each_lane); },
+          [&](const Instruction::Test& op) {
+            return conditions_code(op.conditions, each_lane, false);
+          },
+          [&](const Instruction::Load&) {
+            if (!is_fetched(n)) fetch(code, n);
+            return packs_[n] + (each_lane ? "[l]" : "[0]");
+          },
+          [&](const Instruction::Indirect& op) {
+            const std::string extent = parameters_->value(op.extent);
+            const std::string mask = conditions_code(op.mask, each_lane, true);
+            return fmt::format("checked_index({}, {}, {}, {})", lane(code, instruction.args[0]),
+                               extent, mask, parameters_->fault());
+          },
+          [&](const Instruction::Apply&) { return apply_code(code, n); },
+          [&](const Instruction::Convert& op) {
+            return fmt::format("widen(convert<{}>({}))", type_name(op.to),
+                               lane(code, instruction.args[0]));
+          },
+          [&](const auto&) -> std::string { fail_internal("the schedule gives this value"); }},
+      instruction.op);
+}
+
+void Body::define(Code& code, int n, const std::string& expression) {
+  const Instruction& instruction = kernel_->body[n];
+  const std::string_view type = type_name(instruction.type);
+  const std::string lanes = varies_[n] ? fmt::format("[{}]", lanes_.width) : "";
+  if (declarations_ && !instruction.per_row) {
+    declarations_->line("{} v{}[{}]{};", type, n, chunks_, lanes);
+    values_[n] = fmt::format("v{}[c]", n);
+  } else {
+    code.line("{} v{}{};", type, n, lanes);
+    values_[n] = fmt::format("v{}", n);
+  }
+  if (varies_[n]) {
+    code.line("LANES({}) {}[l] = {};", lanes_.width, values_[n], expression);
+  } else {
+    code.line("{} = {};", values_[n], expression);
+  }
+}
+
+std::string Body::lane(Code& code, int n) {
+  if (values_[n].empty()) define(code, n, expression(code, n));
+  return varies_[n] ? values_[n] + "[l]" : values_[n];
+}
+
+std::string Body::spread(Code& code, int n, int width) {
+  const std::string value = lane(code, n);
+  if (varies_[n] && width == lanes_.width) return values_[n];
+  std::string name = fmt::format("a{}", arrays_++);
+  code.line("{} {}[{}];", type_name(kernel_->body[n].type), name, width);
+  code.line("LANES({}) {}[l] = {};", width, name, value);
+  return name;
+}
+
+std::string Body::packed_value(Code& code, int n) {
+  const Instruction& instruction = kernel_->body[n];
+  const DType type = parameters_->dtype(instruction.as<Instruction::Store>()->buffer);
+  return fmt::format("pack<{}>({})", type_name(type), spread(code, instruction.args[0], width_of(n)));
+}
+
+void Body::write(Code& code, int n, const std::string& pack) {
+  const auto& store = *kernel_->body[n].as<Instruction::Store>();
+  const Pattern pattern = pattern_of(store.offset, lanes_);
+  const std::string pointer = parameters_->pointer(store.buffer);
+  if (!varies_[n] || pattern.contiguous()) {
+    const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
+    code.line("::store<{}, {}>({} + ({}), {}{});", width_of(n), pattern.alignment, pointer,
+              index_code(store.offset), pack, left);
+    return;
+  }
+  code.line("const auto w{} = {};", n, pack);
+  const std::string assignment =
+      fmt::format("{}[{}] = w{}.get(l);", pointer, index_code(store.offset, true), n);
+  code.line("LANES({}) {}", lanes_.width, guarded(conditions_code({}, true, true), assignment));
+}
+
+std::vector<Digit> digits_over(const Dims& extents, const std::vector<int>& axes, int vector_axis,
+                               int width) {
+  std::vector<Digit> digits;
+  for (size_t k = axes.size(); k-- > 0;) {
+    const int scale = axes[k] == vector_axis ? width : 1;
+    digits.push_back({axes[k], ceil_div(extents[axes[k]], scale), scale});
+  }
+  return digits;
+}
+
+Size count_of(const std::vector<Digit>& digits) {
+  Size count = 1;
+  for (const Digit& digit : digits) count *= digit.base;
+  return count;
+}
+
+void define_coordinates(Code& code, const std::string& number, const std::vector<Digit>& digits,
+                        Parameters& parameters) {
+  if (digits.empty()) return;
+  const std::string rest = fmt::format("rest{}", digits[0].axis);
+  code.line("idx {} = {};", rest, number);
+  std::vector<int> defined;
+  for (const Digit& digit : digits) {
+    std::string value = &digit == &digits.back()
+                            ? rest
+                            : fmt::format("take_digit({}, {})", rest, parameters.value(digit.base));
+    if (digit.scale != 1) value += fmt::format(" * {}", digit.scale);
+    if (std::ranges::count(defined, digit.axis)) {
+      code.line("i{} += {};", digit.axis, value);
+    } else {
+      code.line("[[maybe_unused]] idx i{} = {};", digit.axis, value);
+      defined.push_back(digit.axis);
+    }
+  }
+}
+
+std::string kernel_text(const std::string& entry, int max_threads, const Parameters& parameters,
+                        const Code& body, const std::vector<std::string>& more) {
+  std::vector<std::string> declarations = parameters.declarations();
+  declarations.insert(declarations.end(), more.begin(), more.end());
+  Code code;
+  code.open("extern \"C\" __global__ void __launch_bounds__({}) {}({})", max_threads, entry,
+            join(declarations, ", "));
+  code.line("grid_release();");
+  code.append(body.text());
+  code.close();
+  return code.text();
+}
+
+}  // namespace plumb::backend::cuda::codegen

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/cuda/tactic.h"
+
+namespace plumb::backend::cuda::codegen {
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// The parameters of a kernel, gathered as its text is written. Each is named by its position, so
+/// that steps which differ only in their buffers have the same text. Indices are of type `idx`.
+class Parameters {
+ public:
+  explicit Parameters(const Problem& problem)
+      : buffers_(&problem.buffers), step_id_(problem.step.id) {}
+
+  /// Makes packed()[index] of the tactic usable as a constant buffer.
+  plan::BufferId add_packed(int index, DType dtype);
+  DType dtype(plan::BufferId buffer) const;
+  bool is_constant(plan::BufferId buffer) const;
+
+  std::string pointer(plan::BufferId buffer);
+  /// A literal if the size is static. It must hold no index.
+  std::string value(const Size& size);
+  /// The last two arguments of checked_index().
+  std::string fault();
+
+  /// Notes that the kernel computes this expression in `idx`.
+  void computes(const Size& size);
+  bool needs_wide(const Bindings& sizes) const;
+
+  /// "f16* b0", ...
+  std::vector<std::string> declarations() const;
+  std::vector<std::string> names() const;
+  void bind(const Bindings& sizes, bool wide, std::vector<Argument>& to) const;
+
+ private:
+  struct Entry {
+    std::string type;
+    std::string name;
+    std::variant<Size, Argument> value;
+    plan::BufferId buffer = -1;
+  };
+  struct Packed {
+    int index;
+    DType dtype;
+  };
+  const Packed* packed(plan::BufferId buffer) const;
+
+  const std::vector<plan::Buffer>* buffers_;
+  int step_id_;
+  std::vector<Packed> packed_;
+  std::vector<Entry> entries_;
+  std::vector<Size> computed_;
+};
+
+/// A value for a parameter of type `idx`.
+Argument index_argument(int64_t value, bool wide);
+
+/// The start of every program: its includes, and `idx`.
+std::string preamble(bool wide);
+
+/// A kernel, with both widths of index. Only the one that gets launched is compiled.
+class Program {
+ public:
+  /// `text` follows the preamble, and its kernel's first parameters are `parameters`.
+  Program(const std::string& entry, const std::string& text, Parameters parameters);
+
+  /// `more` are the values of further `idx` parameters.
+  KernelLaunch launch(const Bindings& sizes, int64_t blocks, int threads,
+                      const std::vector<int64_t>& more = {}) const;
+
+ private:
+  Parameters parameters_;
+  std::shared_ptr<const Source> narrow_;
+  std::shared_ptr<const Source> wide_;
+};
+
+}  // namespace plumb::backend::cuda::codegen

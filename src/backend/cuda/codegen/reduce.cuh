@@ -1,0 +1,150 @@
+#pragma once
+
+#include "codegen/math.cuh"
+
+// The running state of each kind of reduction. A state starts empty, takes elements with add(),
+// and takes in another with merge().
+
+template <class T>
+struct Sum {
+  T sum = 0;
+  DEVICE void add(T x) { sum = op_add(sum, x); }
+  DEVICE void merge(const Sum& other) { add(other.sum); }
+};
+
+template <class T>
+struct Prod {
+  T value = 1;
+  DEVICE void add(T x) { value = op_mul(value, x); }
+  DEVICE void merge(const Prod& other) { add(other.value); }
+};
+
+template <class T>
+struct Max {
+  T value = lowest<T>();
+  DEVICE void add(T x) { value = op_max(value, x); }
+  DEVICE void merge(const Max& other) { add(other.value); }
+};
+
+template <class T>
+struct Min {
+  T value = highest<T>();
+  DEVICE void add(T x) { value = op_min(value, x); }
+  DEVICE void merge(const Min& other) { add(other.value); }
+};
+
+template <class T, class Index, bool Largest>
+struct Arg {
+  T value = Largest ? lowest<T>() : highest<T>();
+  Index at = highest<Index>();
+
+  DEVICE static bool beats(T a, T b) { return (Largest ? a > b : a < b) || (a != a && b == b); }
+  DEVICE void add(T x, Index position) {
+    if (beats(x, value) || (!beats(value, x) && position < at)) value = x, at = position;
+  }
+  DEVICE void merge(const Arg& other) { add(other.value, other.at); }
+  DEVICE i64 position() const { return at == highest<Index>() ? 0 : at; }
+};
+
+// m2 is the sum of squared distances from the mean. Merging is Chan's.
+template <class T>
+struct Moments {
+  T count = 0;
+  T sum = 0;
+  T m2 = 0;
+
+  DEVICE static float share(float count) { return quick_reciprocal(fmaxf(count, 1.0f)); }
+  DEVICE static double share(double count) { return 1 / fmax(count, 1.0); }
+
+  DEVICE void merge(const Moments& other) {
+    const T gap = other.sum * share(other.count) - sum * share(count);
+    m2 += other.m2 + gap * (count * other.count * share(count + other.count)) * gap;
+    count += other.count;
+    sum += other.sum;
+  }
+  DEVICE void add(T x) {
+    const T gap = x - sum * share(count);
+    m2 += gap * (count * share(count + 1)) * gap;
+    count += 1;
+    sum += x;
+  }
+  template <int V>
+  DEVICE void add(const T (&x)[V]) {
+    Moments group{T(V)};
+    LANES(V) group.sum += x[l];
+    const T mean = group.sum * (T(1) / V);
+    LANES(V) group.m2 += (x[l] - mean) * (x[l] - mean);
+    merge(group);
+  }
+};
+
+// The value that another lane of the warp has. All 32 must call.
+template <class State>
+DEVICE State from_lane(const State& mine, int lane) {
+  u32 words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &mine, sizeof(State));
+  LANES(int(sizeof(words) / 4)) words[l] = __shfl_sync(0xffffffffu, words[l], lane);
+  State theirs;
+  memcpy(&theirs, words, sizeof(State));
+  return theirs;
+}
+
+// Merges the lanes that are `step` apart within each run of `span`, both powers of two. The first
+// `step` lanes of the run get the totals.
+template <class State>
+DEVICE void merge_lanes(State& state, int step, int span) {
+  const int lane = threadIdx.x % 32;
+  UNROLL for (int distance = 16; distance > 0; distance /= 2) {
+    if (distance >= step && distance < span) state.merge(from_lane(state, lane ^ distance));
+  }
+}
+
+// Gives each thread the total of its team: `team` consecutive threads, a power of two or a multiple
+// of 32. All of the block must call. It needs a State of dynamic shared memory for each warp.
+template <class State>
+DEVICE void merge_row(State& state, int team) {
+  const int lane = threadIdx.x % 32;
+  merge_lanes(state, 1, team);
+  if (team <= 32) {
+    if (team > 1) state = from_lane(state, lane & -team);
+    return;
+  }
+  State* totals = dynamic_shared<State>();
+  __syncthreads();
+  if (lane == 0) totals[threadIdx.x / 32] = state;
+  __syncthreads();
+  const int warps = team / 32;
+  totals += threadIdx.x / team * warps;
+  if (warps <= 4) {
+    state = totals[0];
+    for (int warp = 1; warp < warps; ++warp) state.merge(totals[warp]);
+  } else {
+    state = lane < warps ? totals[lane] : State{};
+    merge_lanes(state, 1, 32);
+    state = from_lane(state, 0);
+  }
+}
+
+// The same for teams whose members are `slots` apart, in a block of `slots` (a power of two, at
+// most 32) whole teams. It needs V * slots States for each warp.
+template <class State, int V>
+DEVICE void merge_columns(State (&states)[V], int slots, int team) {
+  if (team == 1) return;
+  const int threads = slots * team;
+  const int lane = threadIdx.x % 32;
+  const int entries = V * slots;
+  LANES(V) merge_lanes(states[l], slots, 32);
+  State* totals = dynamic_shared<State>();
+  __syncthreads();
+  if (lane < slots) {
+    LANES(V) totals[threadIdx.x / 32 * entries + l * slots + lane] = states[l];
+  }
+  __syncthreads();
+  for (int entry = threadIdx.x; entry < entries; entry += threads) {
+    State total = totals[entry];
+    for (int warp = 1; warp < threads / 32; ++warp) total.merge(totals[warp * entries + entry]);
+    totals[entry] = total;
+  }
+  __syncthreads();
+  LANES(V) states[l] = totals[l * slots + (lane & (slots - 1))];
+}
