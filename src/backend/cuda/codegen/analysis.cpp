@@ -70,9 +70,10 @@ std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Paramete
   for (size_t n = kernel.body.size(); n-- > 0;) {
     const Instruction& instruction = kernel.body[n];
     const auto* store = instruction.as<Instruction::Store>();
-    const bool passes = store ? is_half(parameters.dtype(store->buffer)) ||
-                                    (instruction.per_row && is_float(parameters.dtype(store->buffer)))
-                              : tolerant[n] && is_continuous(instruction);
+    const bool passes = store
+                            ? is_half(parameters.dtype(store->buffer)) ||
+                                  (instruction.per_row && is_float(parameters.dtype(store->buffer)))
+                            : tolerant[n] && is_continuous(instruction);
     for (const int arg : instruction.args) tolerant[arg] = tolerant[arg] && passes;
   }
   return tolerant;
@@ -96,16 +97,16 @@ void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size
   const auto change_all = [&](std::vector<Condition>& conditions) {
     for (Condition& condition : conditions) condition.expression = change(condition.expression);
   };
-  std::visit(Overloaded{[&](Instruction::IndexValue& op) { op.value = change(op.value); },
-                        [&](Instruction::Test& op) { change_all(op.conditions); },
-                        [&](Instruction::Load& op) {
-                          op.offset = change(op.offset);
-                          change_all(op.mask);
-                        },
-                        [&](Instruction::Indirect& op) { change_all(op.mask); },
-                        [&](Instruction::Store& op) { op.offset = change(op.offset); },
-                        [](auto&) {}},
-             instruction.op);
+  std::visit(
+      Overloaded{[&](Instruction::IndexValue& op) { op.value = change(op.value); },
+                 [&](Instruction::Test& op) { change_all(op.conditions); },
+                 [&](Instruction::Load& op) {
+                   op.offset = change(op.offset);
+                   change_all(op.mask);
+                 },
+                 [&](Instruction::Indirect& op) { change_all(op.mask); },
+                 [&](Instruction::Store& op) { op.offset = change(op.offset); }, [](auto&) {}},
+      instruction.op);
 }
 
 }  // namespace plumb::backend::cuda::codegen

@@ -90,7 +90,8 @@ std::string Body::index_name(int id, bool each_lane) const {
   }
   const bool is_flat = id >= kFirstFlatId;
   const std::string name = is_flat ? flat_[id - kFirstFlatId].second : fmt::format("i{}", id);
-  const bool moves = is_flat ? flat_[id - kFirstFlatId].first.contains(lanes_.axis) : id == lanes_.axis;
+  const bool moves =
+      is_flat ? flat_[id - kFirstFlatId].first.contains(lanes_.axis) : id == lanes_.axis;
   return moves && each_lane ? fmt::format("({} + l)", name) : name;
 }
 
@@ -226,7 +227,8 @@ std::string Body::spread(Code& code, int n, int width) {
 std::string Body::packed_value(Code& code, int n) {
   const Instruction& instruction = kernel_->body[n];
   const DType type = parameters_->dtype(instruction.as<Instruction::Store>()->buffer);
-  return fmt::format("pack<{}>({})", type_name(type), spread(code, instruction.args[0], width_of(n)));
+  return fmt::format("pack<{}>({})", type_name(type),
+                     spread(code, instruction.args[0], width_of(n)));
 }
 
 void Body::write(Code& code, int n, const std::string& pack) {

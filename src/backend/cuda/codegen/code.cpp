@@ -20,7 +20,8 @@ void Code::append(std::string_view lines) {
 
 std::string_view type_name(DType type) {
   static constexpr std::array<std::string_view, 13> kNames = {
-      "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "double"};
+      "bool", "i8",  "i16", "i32",  "i64",   "u8",    "u16",
+      "u32",  "u64", "f16", "bf16", "float", "double"};
   return kNames.at(static_cast<size_t>(type));
 }
 

@@ -209,7 +209,8 @@ void Epilogue::State::write_partials(Code& code) {
   code.line("return partials + (i64(image * parts + part) * {} + {}) * {} + column;", fields,
             first_field, columns);
   code.close();
-  code.open("DEVICE void write_partial(int r, idx image, idx part, idx column, Moments<float> m) const");
+  code.open(
+      "DEVICE void write_partial(int r, idx image, idx part, idx column, Moments<float> m) const");
   code.line("float* to = partial(r, image, part, column);");
   code.line("to[0] = m.sum;");
   code.line("if (needs_spread(r)) to[{0}] = m.count, to[2 * {0}] = m.m2;", columns);
@@ -221,7 +222,8 @@ void Epilogue::State::write_totals(Code& code) {
   code.open("DEVICE void write_totals(idx i0, idx i{}, const Moments<float> (&totals)[{}]) const",
             last, std::max<size_t>(statistics.size(), 1));
   for (int k = 0; k < statistics.size(); ++k) {
-    const std::string count = parameters.value(product(std::span(kernel.axes).subspan(1, last - 1)));
+    const std::string count =
+        parameters.value(product(std::span(kernel.axes).subspan(1, last - 1)));
     for (const int n : statistics[k].reduces) {
       body.define(code, n, reduced_value(kernel.body[n], fmt::format("totals[{}]", k), count));
     }
@@ -233,13 +235,13 @@ void Epilogue::State::write_totals(Code& code) {
 }
 
 std::string Epilogue::State::assemble(const Code& members) const {
-  std::vector<std::string> declarations = parameters.declarations();
-  std::vector<std::string> names = parameters.names();
+  std::vector<std::string> declarations = parameters.declarations("epilogue_");
+  std::vector<std::string> names = parameters.names("epilogue_");
   Code code;
   code.append(preamble(wide));
   code.open("struct Epilogue");
   code.line("static constexpr int kWidth = {}, kReductions = {};", width, statistics.size());
-  for (const std::string& declaration : declarations) code.line("{};", declaration);
+  for (const std::string& declaration : parameters.declarations()) code.line("{};", declaration);
   code.line("float* partials = nullptr;");
   code.line("idx parts = 0;");
   code.append(members.text());
@@ -248,7 +250,8 @@ std::string Epilogue::State::assemble(const Code& members) const {
     declarations.insert(declarations.end(), {"float* epilogue_partials", "idx epilogue_parts"});
     names.insert(names.end(), {"epilogue_partials", "epilogue_parts"});
   }
-  code.line("#define EPILOGUE_PARAMETERS {}{}", names.empty() ? "" : ", ", join(declarations, ", "));
+  code.line("#define EPILOGUE_PARAMETERS {}{}", names.empty() ? "" : ", ",
+            join(declarations, ", "));
   code.line("#define EPILOGUE_ARGUMENTS {}", join(names, ", "));
   return code.text();
 }

@@ -14,7 +14,7 @@ namespace plumb::backend::cuda::codegen {
 /// prelude.cuh and reduce.cuh, and defines:
 ///
 ///     using idx = int;                 // long long if `wide`
-///     #define EPILOGUE_PARAMETERS      // ", f16* b0, idx s0": put it after the last parameter
+///     #define EPILOGUE_PARAMETERS      // ", f16* epilogue_b0": goes after the last parameter
 ///     #define EPILOGUE_ARGUMENTS       // const Epilogue epilogue{EPILOGUE_ARGUMENTS};
 ///     struct Epilogue {
 ///       static constexpr int kWidth, kReductions;

@@ -8,7 +8,8 @@ extern "C" __global__ void __launch_bounds__(1024)
   const Epilogue epilogue{EPILOGUE_ARGUMENTS};
   const int team = blockDim.x / kSlots;
   idx image = blockIdx.x;
-  const idx column = take_digit(image, (columns + kSlots - 1) / kSlots) * kSlots + threadIdx.x % kSlots;
+  const idx column =
+      take_digit(image, (columns + kSlots - 1) / kSlots) * kSlots + threadIdx.x % kSlots;
   grid_wait();
 
   Moments<float> totals[Epilogue::kReductions];

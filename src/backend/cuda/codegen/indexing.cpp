@@ -87,7 +87,8 @@ bool is_uniform(const Condition& condition, const Lanes& lanes) {
   const Size& size = condition.expression;
   if (pattern_of(size, lanes).uniform()) return true;
   return condition.kind == Condition::Kind::NonNegative &&
-         (fills_run(pattern_of(size, lanes), lanes) || fills_run(pattern_of(-size - 1, lanes), lanes));
+         (fills_run(pattern_of(size, lanes), lanes) ||
+          fills_run(pattern_of(-size - 1, lanes), lanes));
 }
 
 FlatAxes::FlatAxes(const Dims& all, std::vector<int> chosen, int flat_id)
@@ -109,7 +110,9 @@ std::optional<Size> FlatAxes::collapse(const Size& size) const {
     stride *= extents[k];
   }
   const Size result = rest + unit.value_or(0) * Size::index(id, stride);
-  const auto remains = [&](int axis) { return rest.uses_index(axis) || (unit && unit->uses_index(axis)); };
+  const auto remains = [&](int axis) {
+    return rest.uses_index(axis) || (unit && unit->uses_index(axis));
+  };
   if (std::ranges::any_of(axes, remains)) return std::nullopt;
   return result;
 }

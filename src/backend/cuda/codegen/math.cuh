@@ -34,21 +34,22 @@ FLOAT_OP(sigmoid, T(1) / (T(1) + exp(-x)))
 FLOAT_OP(silu, x / (T(1) + exp(-x)))
 FLOAT_OP(softplus, (x > 0 ? x : T(0)) + log1p(exp(-fabs(x))))
 FLOAT_OP(gelu, T(0.5) * erfc(x * T(-0.70710678118654752)) * x)
-FLOAT_OP(gelu_tanh, x / (T(1) + exp((T(-0.071354816272600249) * x * x - T(1.5957691216057307)) * x)))
+FLOAT_OP(gelu_tanh,
+         x / (T(1) + exp((T(-0.071354816272600249) * x * x - T(1.5957691216057307)) * x)))
 FLOAT_OP(is_nan, x != x)
 FLOAT_OP(is_inf, x == highest<T>() || x == lowest<T>())
 
 // An operator that has one meaning on floats and another on integers, whose operands are also
 // there as `x` and `y`, unsigned, so that arithmetic wraps.
-#define MIXED_OP(name, on_floats, on_integers)               \
-  template <class T>                                         \
-  DEVICE T op_##name(T a, [[maybe_unused]] T b = T()) {      \
-    if constexpr (kFloat<T>) {                               \
-      return on_floats;                                      \
-    } else {                                                 \
-      [[maybe_unused]] const Unsigned<T> x = a, y = b;       \
-      return T(on_integers);                                 \
-    }                                                        \
+#define MIXED_OP(name, on_floats, on_integers)          \
+  template <class T>                                    \
+  DEVICE T op_##name(T a, [[maybe_unused]] T b = T()) { \
+    if constexpr (kFloat<T>) {                          \
+      return on_floats;                                 \
+    } else {                                            \
+      [[maybe_unused]] const Unsigned<T> x = a, y = b;  \
+      return T(on_integers);                            \
+    }                                                   \
   }
 
 // The dividend's sign.
@@ -92,7 +93,7 @@ MIXED_OP(pow, pow(a, b), integer_power(a, b))
     return result;                  \
   }
 
-BINARY_OP(and, T(a & b))
+BINARY_OP(and, T(a& b))
 BINARY_OP(or, T(a | b))
 BINARY_OP(xor, T(a ^ b))
 BINARY_OP(shift_left, Unsigned<T>(b) < 8 * sizeof(T) ? T(Unsigned<T>(a) << b) : T(0))

@@ -110,17 +110,17 @@ bool Parameters::needs_wide(const Bindings& sizes) const {
   return magnitude.peak() > kNarrowLimit;
 }
 
-std::vector<std::string> Parameters::declarations() const {
+std::vector<std::string> Parameters::declarations(const std::string& prefix) const {
   std::vector<std::string> result;
   result.reserve(entries_.size());
-  for (const Entry& entry : entries_) result.push_back(entry.type + " " + entry.name);
+  for (const Entry& entry : entries_) result.push_back(entry.type + " " + prefix + entry.name);
   return result;
 }
 
-std::vector<std::string> Parameters::names() const {
+std::vector<std::string> Parameters::names(const std::string& prefix) const {
   std::vector<std::string> result;
   result.reserve(entries_.size());
-  for (const Entry& entry : entries_) result.push_back(entry.name);
+  for (const Entry& entry : entries_) result.push_back(prefix + entry.name);
   return result;
 }
 

@@ -34,8 +34,8 @@ class Parameters {
   bool needs_wide(const Bindings& sizes) const;
 
   /// "f16* b0", ...
-  std::vector<std::string> declarations() const;
-  std::vector<std::string> names() const;
+  std::vector<std::string> declarations(const std::string& prefix = "") const;
+  std::vector<std::string> names(const std::string& prefix = "") const;
   void bind(const Bindings& sizes, bool wide, std::vector<Argument>& to) const;
 
  private:
