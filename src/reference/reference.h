@@ -11,6 +11,13 @@
 /// with the compiler.
 namespace plumb::reference {
 
+/// The significand lengths, hidden bit included, that a node's floats are rounded to. Their range
+/// stays that of float64.
+struct Rounding {
+  int operand_bits = 53;
+  int result_bits = 53;
+};
+
 struct Options {
   /// Called with each tensor that a node of the main graph gives (floats as float64), and the type
   /// declared for it. It may replace the tensor, and later nodes then read the replacement.
@@ -19,6 +26,11 @@ struct Options {
       on_tensor;
   int threads = 0;
   Monitor monitor;
+  /// If set, imitates a narrower format. `declared` is the type of the operand or result
+  /// being rounded. Arithmetic on sizes is left as it is.
+  std::function<Rounding(const model::Node& node, const std::vector<Shape>& operands,
+                         DType declared)>
+      rounding;
 };
 
 /// Throws UnsupportedError, listing every node that the reference cannot evaluate.
@@ -26,5 +38,8 @@ void check_supported(const model::Model& model);
 
 /// The graph's outputs, floats as float64. A tensor is freed after its last use.
 Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options& options = {});
+
+/// Floats, as float64, rounded to nearest even with `bits` of significand.
+Tensor round_significands(const Tensor& tensor, int bits);
 
 }  // namespace plumb::reference

@@ -1,0 +1,49 @@
+#include "reference/operators.h"
+
+#include "model/custom.h"
+
+namespace plumb::reference {
+namespace {
+
+Operators all_operators() {
+  Operators all;
+  for (const auto family :
+       {attention_operators, binary_operators,    control_operators, convolution_operators,
+        einsum_operators,    generate_operators,  index_operators,   layout_operators,
+        normalize_operators, order_operators,     pool_operators,    product_operators,
+        quantize_operators,  recurrent_operators, reduce_operators,  resize_operators,
+        sample_operators,    sequence_operators,  signal_operators,  unary_operators}) {
+    all.merge(family());
+  }
+  return all;
+}
+
+void run_custom(Call& call) {
+  const auto& [op, attributes] = *call.node.custom;
+  std::vector<Tensor> inputs;
+  std::vector<CustomOperator::Type> input_types;
+  for (int i = 0; i < call.input_count(); ++i) {
+    input_types.push_back({call.type(i), call.shape(i)});
+    inputs.push_back(call.value(i).widened());
+  }
+  const auto types = op.shape_rule(attributes, input_types);
+  const auto results = op.reference(attributes, inputs);
+  require(results.size() == types.size(), "its reference gives {} results but its shape rule {}",
+          results.size(), types.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    require_shape(results[i], types[i].shape, "a result of its reference");
+    call.give(results[i], types[i].dtype);
+  }
+}
+
+}  // namespace
+
+const Operator* find_operator(const model::Node& node) {
+  static const Operators kStandard = all_operators();
+  static const Operator kCustom = run_custom;
+  if (node.custom) return node.custom->op.reference ? &kCustom : nullptr;
+  const auto found = kStandard.find(node.op_type);
+  return node.domain.empty() && found != kStandard.end() ? &found->second : nullptr;
+}
+
+}  // namespace plumb::reference
