@@ -1,0 +1,150 @@
+#include "backend/cuda/hopper/config.h"
+
+#include <fmt/core.h>
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+/// A thread block's warpgroups, and the tiles that they have registers for.
+struct Crew {
+  int groups;
+  int teams;
+  int occupancy;
+  int most_blocks;
+  int least_accumulators;
+  int most_accumulators;
+};
+
+constexpr Crew kCrews[] = {
+    {1, 1, 2, 2, 16, 64},   // Small enough to wait beside the kernel ahead.
+    {2, 1, 2, 1, 16, 48},   //
+    {1, 1, 1, 1, 16, 64},   // The same, with a deeper pipeline.
+    {2, 1, 1, 2, 32, 192},  // The largest tiles, and so the least traffic.
+    {3, 1, 1, 1, 48, 96},   //
+    {1, 2, 1, 4, 32, 192},  // The epilogue is hidden behind the other team's main loop.
+    {2, 2, 1, 2, 32, 64},   // Twice the warps, for epilogues that outlast the main loop.
+    {1, 4, 1, 2, 16, 64},
+};
+
+/// Tiles of `columns` waste little, or are the narrowest that cover the product.
+bool suits(int columns, const Product& product) {
+  if (product.transposed_b && columns % 64 != 0) return false;
+  if (!product.columns.is_constant()) return columns % 64 == 0;
+  const int64_t unit = product.transposed_b ? 64 : 32;
+  const int64_t needed = round_up(product.columns.constant(), unit);
+  return round_up(needed, columns) * 8 <= needed * 9;
+}
+
+int chunk_for(const Product& product, Gather gather) {
+  const int64_t channels = product.channels.bounds().hi;
+  if (gather == Gather::Patch && channels == 8) return 8;
+  if (channels <= 32) return channels <= 16 ? 16 : 32;
+  // Without taps, so few channels leave the tensor cores idle anyway.
+  const bool wasteful = round_up(channels, 64) * 4 > round_up(channels, 32) * 5;
+  return gather != Gather::Rows && wasteful ? 32 : 64;
+}
+
+/// The copies of A that one sum takes, at most.
+int64_t count_boxes(const Config& config, const Product& product) {
+  const int64_t chunks = divide_up(product.channels.bounds().hi, config.chunk);
+  return chunks * (config.gather == Gather::Pixels ? product.taps() : 1);
+}
+
+/// A step has a cost of its own, which the products of a small box do not cover.
+void add_steps(Config config, const Product& product, std::vector<Config>& to) {
+  to.push_back(config);
+  if (config.gather == Gather::Patch || !product.weights) return;
+  const int64_t boxes = count_boxes(config, product);
+  for (config.boxes = 2; config.boxes <= 4; ++config.boxes) {
+    const int products = config.rows() * config.columns * config.chunk * config.boxes;
+    if (boxes % (int64_t{config.boxes} * config.split) == 0 && products <= 128 * 64 * 192)
+      to.push_back(config);
+  }
+}
+
+/// Adds `config`, alone and in each kind of cluster that could pay.
+void add_clusters(Config config, const Product& product, const Demands& demands,
+                  std::vector<Config>& to) {
+  add_steps(config, product, to);
+  const int64_t boxes = count_boxes(config, product);
+  if (config.teams == 1 && config.accumulators() <= 64 && config.blocks == 1 &&
+      demands.reductions == 0) {
+    for (const int split : {2, 3, 4, 6, 8}) {
+      Config variant = config;
+      variant.split = split;
+      if (config.gather == Gather::Patch ? boxes % split == 0 : boxes >= 2 * split)
+        add_steps(variant, product, to);
+    }
+  }
+  const bool large = config.occupancy == 1 && config.rows() * config.columns >= 128 * 96;
+  if (!large || !product.weights || product.channels.constant() * product.taps() < 256) return;
+  config.share = Share::B;
+  to.push_back(config);
+  config.share = Share::A;
+  if (config.gather != Gather::Patch &&
+      divide_up(product.columns.constant(), config.columns) % 2 == 0)
+    to.push_back(config);
+}
+
+void add_patches(Config config, const Product& product, const Demands& demands,
+                 std::vector<Config>& to) {
+  config.gather = Gather::Patch;
+  config.chunk = chunk_for(product, Gather::Patch);
+  const int blocks = config.blocks * config.groups;
+  config.blocks_across = blocks % 4 == 0 ? 2 : 1;
+  if (config.blocks == 3 && config.blocks_across == 2) return;
+  add_clusters(config, product, demands, to);
+  if (config.chunk == 64 && product.window.strides[0] > 1) {
+    config.chunk = 32;
+    add_clusters(config, product, demands, to);
+  }
+  // A few columns would leave most of each product unused.
+  if (product.columns.constant() <= 8 && demands.reductions == 0 &&
+      product.window.dilations[1] == 1 && blocks != 3) {
+    config.fold = 4;
+    config.blocks_across = blocks;
+    config.chunk = std::min(config.chunk, blocks > 2 ? 16 : 32);
+    to.push_back(config);
+  }
+}
+
+}  // namespace
+
+std::string Config::name() const {
+  constexpr const char* kGathers[] = {"", "-im2col", "-patch"};
+  constexpr const char* kShares[] = {"", "-pair-a", "-pair-b"};
+  std::string text =
+      fmt::format("wgmma{}-{}x{}x{}-g{}t{}{}", kGathers[static_cast<int>(gather)], rows(), columns,
+                  chunk * boxes, groups, teams, kShares[static_cast<int>(share)]);
+  if (split > 1) text += fmt::format("-split{}", split);
+  if (fold > 1) text += fmt::format("-fold{}", fold);
+  return occupancy > 1 ? text + "-light" : text;
+}
+
+std::vector<Config> configs_for(const Product& product, const Demands& demands) {
+  std::vector<Config> configs;
+  // A patch's taps are unrolled.
+  const bool patches = product.window.kernel.size() == 2 && product.taps() > 1 &&
+                       product.taps() <= 128 && product.window.strides[0] <= 4;
+  for (const Crew& crew : kCrews) {
+    for (int blocks = 1; blocks <= crew.most_blocks; ++blocks) {
+      for (int columns = 32; columns <= 256; columns += 32) {
+        Config config{.gather = product.has_window() ? Gather::Pixels : Gather::Rows,
+                      .blocks = blocks,
+                      .groups = crew.groups,
+                      .teams = crew.teams,
+                      .columns = columns,
+                      .occupancy = crew.occupancy};
+        config.chunk = chunk_for(product, config.gather);
+        if (config.accumulators() < crew.least_accumulators ||
+            config.accumulators() > crew.most_accumulators || !suits(columns, product))
+          continue;
+        add_clusters(config, product, demands, configs);
+        if (patches) add_patches(config, product, demands, configs);
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace plumb::backend::cuda::hopper

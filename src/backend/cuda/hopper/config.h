@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/cuda/hopper/product.h"
+
+namespace plumb::backend::cuda::hopper {
+
+/// How A gets to shared memory: as rows of a matrix; for each tap, as the pixels that it meets; or
+/// once for all taps, as the rectangle of the image that a tile depends on.
+enum class Gather : uint8_t { Rows, Pixels, Patch };
+
+/// The operand whose tiles a pair of thread blocks fetch together.
+enum class Share : uint8_t { None, A, B };
+
+/// The choices that tell one tactic from another.
+struct Config {
+  Gather gather = Gather::Rows;
+  int blocks = 1;     ///< Of 64 rows, to a warpgroup.
+  int groups = 1;     ///< Warpgroups to a team, which makes one tile at a time.
+  int teams = 1;      ///< To a thread block.
+  int columns = 32;   ///< Of a tile.
+  int chunk = 64;     ///< Channels to a box, which is one copy of A.
+  int boxes = 1;      ///< To a step of the main loop.
+  int split = 1;      ///< Thread blocks to a sum.
+  int occupancy = 1;  ///< Thread blocks that a multiprocessor has room for, at least.
+  Share share = Share::None;
+  int blocks_across = 1;  ///< Of a patch, whose blocks are 8 by 8 pixels.
+  int fold = 1;           ///< Output rows that one row of a patch's tile makes, side by side.
+
+  int rows() const { return 64 * blocks * groups; }
+  int warpgroups() const { return groups * teams; }
+  int accumulators() const { return blocks * columns / 2; }
+  int cluster() const { return share == Share::None ? split : 2; }
+  /// A patch's tile, in output pixels.
+  int width() const { return 8 * blocks_across; }
+  int height() const { return rows() / width() * fold; }
+
+  /// "wgmma-128x128-g1t2-pair-b".
+  std::string name() const;
+};
+
+/// What an epilogue asks of the kernel around it.
+struct Demands {
+  int reductions = 0;
+  int input_registers = 0;  ///< For one run of eight columns.
+  int instructions = 0;     ///< For one element, roughly.
+  int traffic_bytes = 0;    ///< Loaded and stored for one element.
+};
+
+/// The configurations that could suit a product, at one size or another.
+std::vector<Config> configs_for(const Product& product, const Demands& demands);
+
+}  // namespace plumb::backend::cuda::hopper

@@ -1,0 +1,98 @@
+#include "backend/cuda/hopper/hopper.h"
+
+#include <limits>
+#include <mutex>
+
+#include "backend/cuda/hopper/variant.h"
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+constexpr int kRunWidth = 8;
+
+Demands demands_of(const codegen::Epilogue& epilogue, const plan::Kernel& kernel) {
+  Demands demands;
+  demands.reductions = epilogue.reductions();
+  for (const auto& input : epilogue.inputs()) {
+    demands.input_registers += static_cast<int>(byte_size(input.dtype)) * kRunWidth / 4;
+    demands.traffic_bytes += static_cast<int>(byte_size(input.dtype));
+  }
+  for (const auto& output : epilogue.outputs())
+    demands.traffic_bytes += static_cast<int>(byte_size(output.dtype));
+  demands.instructions = demands.traffic_bytes / 2 + 6 * demands.reductions;
+  for (const plan::Instruction& instruction : kernel.body) {
+    const auto* apply = instruction.as<plan::Instruction::Apply>();
+    if (apply != nullptr && !instruction.per_row) demands.instructions += ir::info(apply->op).cost;
+  }
+  return demands;
+}
+
+/// What a step's tactics have in common.
+struct Family {
+  Family(const Problem& problem, Product described)
+      : gpu(problem.gpu),
+        product(std::move(described)),
+        epilogue(problem, *product.epilogue, kRunWidth),
+        demands(demands_of(epilogue, *product.epilogue)) {}
+
+  Gpu gpu;
+  Product product;
+  codegen::Epilogue epilogue;
+  Demands demands;
+};
+
+class Tactic final : public KernelTactic {
+ public:
+  Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
+      : family_(std::move(family)), variant_{family_->gpu,     family_->product, family_->epilogue,
+                                             family_->demands, config,           layout} {}
+
+  std::string name() const override { return variant_.config.name(); }
+
+  std::vector<PackedConstant> packed() const override {
+    if (!variant_.product.weights) return {};
+    return {pack(variant_)};
+  }
+
+  std::optional<Launches> bind(const Bindings& sizes) const override {
+    const std::optional<Schedule> plan = schedule(variant_, sizes);
+    if (!plan) return std::nullopt;
+    Launches launches;
+    if (plan->clusters == 0) return launches;
+    // Most tactics are never bound.
+    std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source(variant_)); });
+    launches.kernels.push_back(prepare_launch(variant_, *plan, sizes));
+    launches.kernels.back().source = source_;
+    variant_.epilogue.finish(sizes, {plan->row_tiles, 0}, launches);
+    return launches;
+  }
+
+  double estimate(const Bindings& sizes) const override {
+    const std::optional<Schedule> plan = schedule(variant_, sizes);
+    return plan ? estimate_microseconds(variant_, *plan, sizes)
+                : std::numeric_limits<double>::infinity();
+  }
+
+ private:
+  std::shared_ptr<const Family> family_;
+  Variant variant_;
+  mutable std::once_flag written_;
+  mutable std::shared_ptr<const Source> source_;
+};
+
+}  // namespace
+
+KernelTactics tactics(const Problem& problem) {
+  if (problem.gpu.architecture != 90) return {};
+  std::optional<Product> product = describe(problem);
+  if (!product) return {};
+  const auto family = std::make_shared<const Family>(problem, std::move(*product));
+  KernelTactics result;
+  for (const Config& config : configs_for(family->product, family->demands)) {
+    if (const auto layout = lay_out(family->product, config, family->demands))
+      result.push_back(std::make_unique<Tactic>(family, config, *layout));
+  }
+  return result;
+}
+
+}  // namespace plumb::backend::cuda::hopper

@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda/hopper/variant.h"
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+constexpr int kElementBytes = 2;
+
+TensorMap start_map(const Variant& variant, const Product::Operand& operand,
+                    const Bindings& sizes) {
+  TensorMap map;
+  map.base = {Pointer::Space::Buffer, operand.buffer,
+              operand.offset.evaluate(sizes) * kElementBytes};
+  map.dtype = variant.product.dtype;
+  const int row_bytes = variant.config.chunk * kElementBytes;
+  map.swizzle_bytes = row_bytes > 16 ? row_bytes : 0;
+  return map;
+}
+
+/// An axis that nothing steps along has one element, and any stride that a map accepts.
+void add_axis(TensorMap& map, int64_t extent, int64_t stride, int64_t box) {
+  const bool moves = extent > 1 && stride != 0;
+  map.dims.push_back(moves ? extent : 1);
+  if (map.dims.size() > 1) map.byte_strides.push_back(moves ? stride * kElementBytes : 16);
+  map.box.push_back(box);
+  map.element_strides.push_back(1);
+}
+
+void add_batch_axes(TensorMap& map, const Product& product, const Product::Operand& operand,
+                    const Bindings& sizes) {
+  for (const int axis : {0, 1})
+    add_axis(map, product.batches[axis].evaluate(sizes),
+             operand.batch_strides[axis].evaluate(sizes), 1);
+}
+
+TensorMap map_image(const Variant& variant, const Bindings& sizes) {
+  const Product& product = variant.product;
+  TensorMap map = start_map(variant, product.a, sizes);
+  map.dims = evaluate(product.input, sizes);
+  map.dims.insert(map.dims.begin(), product.channels.constant());
+  int64_t stride = kElementBytes;
+  for (const int64_t extent : map.dims) map.byte_strides.push_back(stride *= extent);
+  map.dims.push_back(product.images.evaluate(sizes));
+  map.element_strides.assign(map.dims.size(), 1);
+  return map;
+}
+
+TensorMap map_a(const Variant& variant, const Bindings& sizes) {
+  const auto& [gpu, product, epilogue, demands, config, layout] = variant;
+  const int rows = config.rows() / (config.share == Share::A ? 2 : 1);
+  if (config.gather == Gather::Rows) {
+    TensorMap map = start_map(variant, product.a, sizes);
+    add_axis(map, product.channels.evaluate(sizes), 1, config.chunk);
+    add_axis(map, product.rows.evaluate(sizes), product.a.stride.evaluate(sizes), rows);
+    if (variant.is_batched()) add_batch_axes(map, product, product.a, sizes);
+    return map;
+  }
+  TensorMap map = map_image(variant, sizes);
+  const Shape& strides = product.window.strides;
+  if (config.gather == Gather::Patch) {
+    map.box = {config.chunk, layout.plane_width * strides[0], layout.plane_height, 1};
+    map.element_strides[1] = strides[0];
+  } else {
+    map.box = {config.chunk, rows};
+    std::ranges::copy(strides, map.element_strides.begin() + 1);
+    map.lower_corner = lower_corner(product.window);
+    map.upper_corner = upper_corner(product.window);
+  }
+  return map;
+}
+
+TensorMap map_b(const Variant& variant, const Bindings& sizes) {
+  const Product& product = variant.product;
+  const int64_t channels = product.channels.evaluate(sizes);
+  const int64_t columns = product.columns.evaluate(sizes);
+  const int64_t stride = product.b.stride.evaluate(sizes);
+  TensorMap map = start_map(variant, product.b, sizes);
+  if (product.transposed_b) {
+    add_axis(map, columns, 1, 64);
+    add_axis(map, channels, stride, variant.config.chunk);
+    map.swizzle_bytes = 128;
+  } else {
+    add_axis(map, channels, 1, variant.config.chunk);
+    add_axis(map, columns, stride, variant.config.columns);
+  }
+  add_batch_axes(map, product, product.b, sizes);
+  return map;
+}
+
+void add_divisor(uint64_t value, std::vector<Argument>& to) {
+  const uint64_t shift = std::bit_width(value - 1);
+  const uint64_t magic = ((uint64_t{1} << (31 + shift)) + value - 1) / value;
+  for (const uint64_t word : {value, magic, shift}) to.emplace_back(static_cast<int32_t>(word));
+}
+
+/// In the order of tiles.cuh's Sizes.
+void add_sizes(const Variant& variant, const Schedule& s, const Bindings& sizes,
+               std::vector<Argument>& to) {
+  const Product& product = variant.product;
+  Shape output = evaluate(product.output, sizes);
+  output.resize(3, 1);
+  for (const int64_t value :
+       {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
+        divide_up(output[0], variant.config.width()), output[0], output[1], output[2]})
+    add_divisor(value, to);
+  Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
+  for (const Product::Operand* operand : {&product.a, &product.b})
+    for (const Size& stride : operand->batch_strides) values.push_back(stride.evaluate(sizes) != 0);
+  for (const int64_t value : values) to.emplace_back(static_cast<int32_t>(value));
+}
+
+}  // namespace
+
+KernelLaunch prepare_launch(const Variant& variant, const Schedule& schedule,
+                            const Bindings& sizes) {
+  KernelLaunch launch;
+  launch.cluster[0] = variant.config.cluster();
+  launch.grid[0] = schedule.clusters * launch.cluster[0];
+  launch.block[0] = variant.layout.threads;
+  launch.shared_bytes = static_cast<int>(schedule.shared_bytes);
+  launch.arguments.emplace_back(map_a(variant, sizes));
+  if (variant.product.weights) {
+    launch.arguments.emplace_back(Pointer{Pointer::Space::Packed});
+  } else {
+    launch.arguments.emplace_back(map_b(variant, sizes));
+  }
+  add_sizes(variant, schedule, sizes, launch.arguments);
+  variant.epilogue.bind(sizes, {schedule.row_tiles, 0}, launch.arguments);
+  return launch;
+}
+
+}  // namespace plumb::backend::cuda::hopper

@@ -1,0 +1,122 @@
+#include "backend/cuda/hopper/layout.h"
+
+#include <algorithm>
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+constexpr int kSwizzleSpan = 1024;
+constexpr int kLongestBox = 256;
+
+int whole_spans(int64_t bytes) { return static_cast<int>(round_up(bytes, kSwizzleSpan)); }
+
+int folded_height(const Product& product, const Config& config) {
+  return static_cast<int>(product.window.kernel[1] + (config.fold - 1) * product.window.strides[1]);
+}
+
+bool lay_out_rows(const Config& config, Layout& layout) {
+  layout.a_slot_bytes = layout.a_load_bytes = config.boxes * config.rows() * config.chunk * 2;
+  layout.a_group_bytes = 8 * config.chunk * 2;
+  layout.slices = config.boxes * config.chunk / 16;
+  layout.panels_per_slot = config.boxes;
+  layout.panel_terms = config.chunk;
+  return config.rows() <= kLongestBox;
+}
+
+bool lay_out_patch(const Product& product, const Config& config, Layout& layout) {
+  const ir::Window& window = product.window;
+  const auto planes = static_cast<int>(window.strides[0]);
+  const auto down = static_cast<int>(window.strides[1]);
+  layout.plane_width =
+      config.width() + static_cast<int>((window.kernel[0] - 1) * window.dilations[0]) / planes;
+  layout.plane_height = (config.height() - 1) * down + 1 +
+                        static_cast<int>((window.kernel[1] - 1) * window.dilations[1]);
+  const int row_bytes = layout.plane_width * config.chunk * 2;
+  layout.a_load_bytes = planes * layout.plane_height * row_bytes;
+  layout.a_slot_bytes = planes * whole_spans(int64_t{layout.plane_height} * row_bytes);
+  layout.a_group_bytes = row_bytes * down * config.fold;
+  const int64_t taps = window.kernel[0] * folded_height(product, config);
+  layout.slices = static_cast<int>(divide_up(taps * config.chunk, 16));
+
+  // Slots long enough that their barriers cost little, even where products are narrow.
+  layout.panel_terms = 64;
+  const auto panels = static_cast<int>(divide_up(layout.slices, 4));
+  for (int count = 2; count * config.columns * 128 <= 24 * 1024; ++count)
+    if (panels % count == 0) layout.panels_per_slot = count;
+  layout.slots_per_step = panels / layout.panels_per_slot;
+  return layout.plane_width * planes <= kLongestBox && layout.plane_height <= kLongestBox &&
+         layout.slices * config.blocks <= 512;
+}
+
+int scratch_bytes(const Config& config, const Demands& demands) {
+  if (config.split > 1) {
+    const int pieces = config.rows() * config.columns / 256;
+    return static_cast<int>(round_up(pieces, config.split)) * 1024;
+  }
+  if (demands.reductions == 0) return 0;
+  return whole_spans(int64_t{4} * config.warpgroups() * (demands.reductions * config.columns + 1) *
+                     8);
+}
+
+void divide_registers(const Config& config, Layout& layout) {
+  const int warpgroups = config.warpgroups();
+  if (config.occupancy > 1 || warpgroups == 1) {
+    layout.threads = 128 * warpgroups + 64;
+    layout.consumer_registers = warpgroups == 1 ? 168 : 96;
+    return;
+  }
+  // The producers' whole warpgroup gives up what it does not need.
+  layout.threads = 128 * (warpgroups + 1);
+  layout.producer_registers = warpgroups == 2 ? 40 : 32;
+  const int pool = 65536 / layout.threads / 8 * 8 * (warpgroups + 1);
+  layout.consumer_registers = (pool - layout.producer_registers) / warpgroups / 8 * 8;
+}
+
+bool plan_early_loads(const Config& config, const Demands& demands, Layout& layout) {
+  // For addresses, the constants of two runs, and the values in hand.
+  constexpr int kWorking = 40;
+  const int spare = layout.consumer_registers - config.accumulators() - kWorking -
+                    24 * demands.reductions - demands.input_registers;
+  const int lines = config.accumulators() / 8;
+  layout.inputs_ahead = demands.input_registers == 0
+                            ? lines
+                            : std::clamp((spare - 4) / demands.input_registers, 1, lines);
+  return spare >= 0;
+}
+
+}  // namespace
+
+std::optional<Layout> lay_out(const Product& product, const Config& config,
+                              const Demands& demands) {
+  Layout layout;
+  const bool addressable = config.gather == Gather::Patch ? lay_out_patch(product, config, layout)
+                                                          : lay_out_rows(config, layout);
+  divide_registers(config, layout);
+  if (!addressable || !plan_early_loads(config, demands, layout)) return std::nullopt;
+  layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * 2;
+  layout.scratch_bytes = scratch_bytes(config, demands);
+
+  // Every row of tiles reads all of B, which is free only while B stays in L2.
+  constexpr int64_t kCachedElements = 6 << 20;
+  const Size weights = product.columns * product.channels * product.taps();
+  if (weights.bounds().hi > kCachedElements) layout.band = 8;
+  return layout;
+}
+
+std::vector<Tap> patch_taps(const Product& product, const Config& config, const Layout& layout) {
+  const ir::Window& window = product.window;
+  const int64_t planes = window.strides[0];
+  std::vector<Tap> taps;
+  for (int y = 0; y < folded_height(product, config); ++y) {
+    for (int x = 0; x < window.kernel[0]; ++x) {
+      const int64_t across = x * window.dilations[0];
+      const int64_t pixel = y * window.dilations[1] * layout.plane_width + across / planes;
+      const int64_t plane = across % planes * (layout.a_slot_bytes / planes);
+      taps.push_back({x, y, static_cast<int>(plane + pixel * config.chunk * 2)});
+    }
+  }
+  std::ranges::sort(taps, {}, &Tap::offset);
+  return taps;
+}
+
+}  // namespace plumb::backend::cuda::hopper

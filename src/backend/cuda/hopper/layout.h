@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/cuda/hopper/config.h"
+
+namespace plumb::backend::cuda::hopper {
+
+inline constexpr int kBarrierBytes = 1024;
+inline constexpr int kMaxDepth = 30;  ///< Slots to a ring; their barriers fit in the above.
+
+/// A position in a window that a patch's fold has made taller.
+struct Tap {
+  int x = 0;
+  int y = 0;
+  int offset = 0;  ///< In bytes from the start of a slot, for the tile's first pixel.
+};
+
+/// What follows from a configuration at any size: the use of shared memory and registers.
+///
+/// A step of the main loop takes one slot of A and `slots_per_step` slots of B. A slot of B is made
+/// of panels, each with `panel_terms` terms of the sum for all of the tile's columns.
+struct Layout {
+  int a_slot_bytes = 0;
+  int a_load_bytes = 0;
+  int a_group_bytes = 0;  ///< From eight rows to the next eight.
+  int slices = 0;         ///< Of 16 terms, to a step.
+  int panel_terms = 0;
+  int panels_per_slot = 1;
+  int slots_per_step = 1;
+  int b_slot_bytes = 0;
+  int scratch_bytes = 0;
+
+  int plane_width = 0;  ///< Of a patch, in pixels.
+  int plane_height = 0;
+
+  int threads = 0;
+  int consumer_registers = 0;
+  int producer_registers = 0;  ///< 0 where warps keep the registers that they start with.
+  int inputs_ahead = 0;        ///< Runs of one row that the epilogue loads before their turn.
+  int band = 1;                ///< Rows of tiles that are worked through together.
+};
+
+/// Nothing if it does not fit a multiprocessor or a tensor map.
+std::optional<Layout> lay_out(const Product& product, const Config& config, const Demands& demands);
+
+/// A patch's taps in the order in which they are summed, which is that of their offsets.
+std::vector<Tap> patch_taps(const Product& product, const Config& config, const Layout& layout);
+
+}  // namespace plumb::backend::cuda::hopper

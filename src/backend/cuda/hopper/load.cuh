@@ -1,0 +1,175 @@
+#pragma once
+
+#include "hopper/tiles.cuh"
+
+// The producers. One thread fills A's ring and another B's, so that weights are already on their
+// way while the first still waits for the kernels ahead.
+namespace hopper {
+
+// Of a shared tile, each block of the pair fetches half.
+constexpr int kOwnRows = kShareA ? kTileRows / 2 : kTileRows;
+DEVICE u32 first_own_row() { return kShareA ? cluster_rank() * kOwnRows : 0; }
+
+// A's rows as they lie in a matrix.
+struct RowReader {
+  int row, batch[2];
+
+  DEVICE RowReader(const Sizes& sizes, const Tile& tile, u32)
+      : row(tile.index * kTileRows + first_own_row()),
+        batch{int(tile.batch % sizes.inner_batches * sizes.a_moves[0]),
+              int(tile.batch / sizes.inner_batches * sizes.a_moves[1])} {}
+
+  DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
+    if constexpr (kBatched) {
+      copy_box<kShareA>(to, done, map, box * kChunk, row, batch[0], batch[1]);
+    } else {
+      copy_box<kShareA>(to, done, map, box * kChunk, row);
+    }
+  }
+};
+
+// For each tap in turn, the pixels that it meets, gathered by the copy engine.
+struct PixelReader {
+  int corner[kAxes];
+  int image;
+  u32 tap, chunk;
+
+  DEVICE PixelReader(const Sizes& sizes, const Tile& tile, u32 first_box)
+      : tap(kSplit > 1 ? first_box / sizes.chunks : 0), chunk(first_box - tap * sizes.chunks) {
+    u32 rest = tile.index * kTileRows + first_own_row();
+    UNROLL for (int axis = 0; axis < kAxes; ++axis) {
+      corner[axis] = int(rest % sizes.output[axis]) * kStrides[axis] - kPads[axis];
+      rest = rest / sizes.output[axis];
+    }
+    image = tile.batch + rest;
+  }
+
+  DEVICE void read(const Sizes& sizes, const TensorMap& map, u32 to, Barrier done, u32) {
+    u16 offsets[kAxes];
+    u32 rest = tap;
+    UNROLL for (int axis = 0; axis < kAxes; ++axis) {
+      offsets[axis] = rest % kWindow[axis] * kDilations[axis];
+      rest /= kWindow[axis];
+    }
+    copy_pixels<kShareA>(to, done, map, chunk * kChunk, corner, image, offsets);
+    if (++chunk == sizes.chunks) chunk = 0, ++tap;
+  }
+};
+
+// All that a rectangle of output pixels depends on, once. Columns that are a stride apart go to
+// one plane, where they are neighbours.
+struct PatchReader {
+  int x, y, image;
+
+  DEVICE PatchReader(const Sizes& sizes, const Tile& tile, u32) : image(tile.batch) {
+    const uint2 origin = tile.origin(sizes);
+    x = int(origin.x) * kStrides[0] - kPads[0];
+    y = int(origin.y) * kStrides[1] - kPads[1];
+  }
+
+  DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
+    UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) {
+      copy_box<false>(to + plane * (kASlotBytes / kStrides[0]), done, map, box * kChunk, x + plane,
+                      y, image);
+    }
+  }
+};
+
+template <class Reader>
+DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, RingA ring) {
+  const Steps steps(sizes);
+  u32 unit = first_unit();
+  Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
+  // As little as possible is left to do once the kernels ahead have ended.
+  u32 claimed = least<u32>(ring.depth, steps.last - steps.first);
+  _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.full(at).expect(kALoadBytes);
+  grid_wait();
+  while (true) {
+    _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
+      if (claimed > 0) {
+        --claimed;
+      } else {
+        ring.claim(kALoadBytes);
+      }
+      LANES(kBoxes) {
+        const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunk * 2;
+        reader.read(sizes, map, to, ring.full(), step * kBoxes + l);
+      }
+    }
+    unit += unit_stride();
+    if (unit >= unit_count(sizes)) break;
+    reader = Reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
+  }
+  ring.drain();
+}
+
+// Constants that pack.cpp has laid out as [panel][column][row of a panel], swizzled.
+struct PackedWeights {
+  const unsigned char* bytes;
+
+  DEVICE const unsigned char* panel(const Sizes& sizes, const Tile& tile, u32 index) const {
+    const u32 columns = sizes.column_units * (kShareA ? 2 : 1) * kColumns;
+    return bytes + (u64(index) * columns + tile.column) * kPanelRowBytes;
+  }
+
+  DEVICE void read(const Sizes& sizes, const Tile& tile, const RingB& ring, u32 slot) const {
+    constexpr u32 kOwnBytes = kShareB ? kPanelBytes / 2 : kPanelBytes;
+    const u32 skipped = kShareB ? cluster_rank() * kOwnBytes : 0;
+    _Pragma("unroll 1") for (int i = 0; i < kPanelsPerSlot; ++i) {
+      copy_bytes<kShareB>(ring.slot() + i * kPanelBytes + skipped, ring.full(),
+                          panel(sizes, tile, slot * kPanelsPerSlot + i) + skipped, kOwnBytes);
+    }
+  }
+
+  // Brings slots [first, last) as far as L2. Blocks that need the same ones divide them up.
+  DEVICE void prefetch(const Sizes& sizes, const Tile& tile, u32 first, u32 last) const {
+    const u32 sharers = least(sizes.row_tiles * sizes.batches, 4u);
+    const u32 turn = tile.batch * sizes.row_tiles + tile.index;
+    if (turn >= sharers || kBand > 1) return;
+    _Pragma("unroll 1") for (u32 i = first * kPanelsPerSlot + turn; i < last * kPanelsPerSlot;
+                             i += sharers) {
+      prefetch_to_l2(panel(sizes, tile, i), kPanelBytes);
+    }
+  }
+};
+
+// Any other B. With its columns adjacent, a slot is made of strips of 64 of them.
+struct MappedWeights {
+  const TensorMap& map;
+
+  DEVICE void read(const Sizes& sizes, const Tile& tile, const RingB& ring, u32 slot) const {
+    const int inner = tile.batch % sizes.inner_batches * sizes.b_moves[0];
+    const int outer = tile.batch / sizes.inner_batches * sizes.b_moves[1];
+    if constexpr (kTransposedB) {
+      UNROLL for (int strip = 0; strip < kColumns / 64; ++strip) {
+        copy_box<false>(ring.slot() + strip * kChunk * 128, ring.full(), map,
+                        tile.column + 64 * strip, slot * kChunk, inner, outer);
+      }
+    } else {
+      copy_box<false>(ring.slot(), ring.full(), map, slot * kChunk, tile.column, inner, outer);
+    }
+  }
+
+  DEVICE void prefetch(const Sizes&, const Tile&, u32, u32) const {}
+};
+
+template <class Weights>
+DEVICE void produce_b(const Sizes& sizes, const Weights& weights, RingB ring) {
+  const Steps steps(sizes);
+  const u32 first = steps.first * kSlotsPerStep;
+  const u32 last = steps.last * kSlotsPerStep;
+  if (!kPackedB) grid_wait();
+  for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
+    const Tile tile(sizes, unit);
+    _Pragma("unroll 1") for (u32 slot = first; slot < last; ++slot, ring.advance()) {
+      if (unit == first_unit() && slot == first + ring.depth)
+        weights.prefetch(sizes, tile, slot, last);
+      ring.claim(kBSlotBytes);
+      weights.read(sizes, tile, ring, slot);
+    }
+    if (sizes.b_stays) return;
+  }
+  ring.drain();
+}
+
+}  // namespace hopper

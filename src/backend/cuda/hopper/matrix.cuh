@@ -1,0 +1,76 @@
+#pragma once
+
+#include "hopper/load.cuh"
+#include "hopper/multiply.cuh"
+#include "hopper/store.cuh"
+
+// The kernel: consumer warpgroups first, then a warp for each producer.
+namespace hopper {
+
+// Teams take the block's tiles in turn, and the tensor cores too: while one runs its main loop,
+// the others run their epilogues. The order also keeps a team from waiting on a slot a lap early.
+template <class Finisher>
+DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& memory, u32 warp) {
+  constexpr int kTwoTeams = 64 * kTeamWarps;
+  const u32 team = kTeams == 1 ? 0 : warp / kTeamWarps;
+  const u32 member = warp - team * kTeamWarps;
+  const u32 units = unit_count(sizes);
+  RingA a = memory.a(sizes);
+  RingB b = memory.b(sizes);
+  u32 passed = team;
+  for (u32 unit = first_unit() + team * unit_stride(); unit < units;
+       unit += kTeams * unit_stride()) {
+    if (kTeams > 1) {
+      a.skip(passed * sizes.steps);
+      b.skip(passed * sizes.steps * kSlotsPerStep);
+      passed = kTeams - 1;
+    }
+    Finisher finisher(sizes, epilogue, Tile(sizes, unit), member);
+    if (kTeams > 1 && unit != first_unit()) sync_named<kTwoTeams>(1 + team);
+    Accumulators sums;
+    multiply(sizes, kGroups == 1 ? 0 : member / 4, a, b, sums, [&] {
+      if (kTeams > 1 && unit + unit_stride() < units)
+        arrive_named<kTwoTeams>(1 + (team + 1) % kTeams);
+    });
+    finisher.finish(sums, memory, team);
+    if (kSplit > 1) break;
+  }
+}
+
+template <class Reader, class Finisher, class Weights>
+DEVICE void run(const TensorMap& a, const Weights& b, const Sizes& sizes,
+                const Epilogue& epilogue) {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  const Memory memory{shared};
+  // Through a shuffle, the compiler knows that it is the same in every lane.
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+
+  grid_release();
+  if (elected()) {
+    if (warp < kConsumerWarps) {
+      memory.a(sizes).init(warp);
+      memory.b(sizes).init(warp);
+    } else if (warp == kConsumerWarps) {
+      prefetch_map(a);
+    } else if (kSplit > 1 && warp == kConsumerWarps + 1) {
+      SplitTile::init(memory.partial_sums());
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+  if (kCluster > 1) sync_cluster();
+
+  if (warp >= kConsumerWarps) {
+    if constexpr (kProducerRegisters > 0) shrink_registers<kProducerRegisters>();
+    if (warp == kConsumerWarps) {
+      if (elected()) produce_a<Reader>(sizes, a, memory.a(sizes));
+    } else if (warp == kConsumerWarps + 1) {
+      if (elected()) produce_b(sizes, b, memory.b(sizes));
+    }
+  } else {
+    if constexpr (kProducerRegisters > 0) grow_registers<kConsumerRegisters>();
+    consume<Finisher>(sizes, epilogue, memory, warp);
+  }
+}
+
+}  // namespace hopper

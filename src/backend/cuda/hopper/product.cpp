@@ -1,0 +1,151 @@
+#include "backend/cuda/hopper/product.h"
+
+#include <algorithm>
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+template <class T>
+std::vector<T> reversed(const std::vector<T>& values) {
+  return {values.rbegin(), values.rend()};
+}
+
+/// The middle axes of a channels-last tensor, width first.
+template <class T>
+std::vector<T> spatial(const std::vector<T>& values) {
+  return {values.rbegin() + 1, values.rend() - 1};
+}
+
+bool is_fixed(const Problem& problem, const plan::View& view) {
+  return problem.buffers[view.buffer].role == plan::Buffer::Role::Constant &&
+         view.offset.is_constant() && static_shape(view.dims) && static_shape(view.strides);
+}
+
+/// Merges batch axes that both operands step through evenly. A tensor map has room for two.
+bool add_batches(const plan::MatMul& matmul, Product& product) {
+  int used = 0;
+  for (int axis = static_cast<int>(matmul.a.dims.size()) - 3; axis >= 0; --axis) {
+    const Size& extent = matmul.a.dims[axis];
+    if (extent == Size(1)) continue;
+    const auto continues = [&](const plan::View& view, const Product::Operand& operand) {
+      return view.strides[axis] == operand.batch_strides[used - 1] * product.batches[used - 1];
+    };
+    if (used > 0 && continues(matmul.a, product.a) && continues(matmul.b, product.b)) {
+      product.batches[used - 1] *= extent;
+      continue;
+    }
+    if (used == 2) return false;
+    product.batches[used] = extent;
+    product.a.batch_strides[used] = matmul.a.strides[axis];
+    product.b.batch_strides[used++] = matmul.b.strides[axis];
+  }
+  return true;
+}
+
+std::optional<Product> describe_matmul(const Problem& problem, const plan::MatMul& matmul) {
+  const auto& [a, b, tf32, epilogue] = matmul;
+  const size_t last = a.dims.size() - 1;
+  if (a.strides[last] != Size(1)) return std::nullopt;
+
+  Product product;
+  product.dtype = problem.buffers[a.buffer].dtype;
+  product.epilogue = &epilogue;
+  product.rows = a.dims[last - 1];
+  product.columns = b.dims[last];
+  product.channels = a.dims[last];
+  product.a = {a.buffer, a.offset, a.strides[last - 1], {}};
+  const bool transposed = b.strides[last - 1] != Size(1);
+  product.b = {b.buffer, b.offset, b.strides[transposed ? last - 1 : last], {}};
+  if (!add_batches(matmul, product)) return std::nullopt;
+
+  if (is_fixed(problem, b) && product.b.batch_strides == std::array<Size, 2>{}) {
+    product.weights = {
+        b.offset.constant(), b.strides[last].constant(), b.strides[last - 1].constant(), {}};
+  } else {
+    product.transposed_b = transposed;
+  }
+  return product;
+}
+
+/// The limits of cuTensorMapEncodeIm2col, and of the offsets that a copy can be given.
+bool copy_engine_takes(const ir::Window& window) {
+  const int64_t limit = window.kernel.size() == 2 ? 128 : 16;
+  const Shape lower = lower_corner(window);
+  const Shape upper = upper_corner(window);
+  for (size_t axis = 0; axis < lower.size(); ++axis) {
+    const auto [least, most] = std::minmax(lower[axis], upper[axis]);
+    const int64_t reach = (window.kernel[axis] - 1) * window.dilations[axis];
+    if (least < -limit || most >= limit || reach >= 2 * limit || window.strides[axis] > 8)
+      return false;
+  }
+  return true;
+}
+
+bool is_pointwise(const ir::Window& window) {
+  const Shape ones(window.kernel.size(), 1);
+  const Shape zeros(window.kernel.size(), 0);
+  return window.kernel == ones && window.strides == ones && window.pads_before == zeros &&
+         window.pads_after == zeros;
+}
+
+std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& conv) {
+  if (conv.groups != 1 || !is_fixed(problem, conv.w) || conv.w.dims.back().constant() % 8 != 0)
+    return std::nullopt;
+  const ir::Window window{reversed(conv.window.kernel), reversed(conv.window.strides),
+                          reversed(conv.window.dilations), reversed(conv.window.pads_before),
+                          reversed(conv.window.pads_after)};
+  if (!copy_engine_takes(window)) return std::nullopt;
+
+  Product product;
+  product.dtype = problem.buffers[conv.x.buffer].dtype;
+  product.epilogue = &conv.epilogue;
+  product.columns = conv.w.dims.front();
+  product.channels = conv.w.dims.back();
+  product.images = conv.x.dims.front();
+  product.input = spatial(conv.x.dims);
+  product.output = spatial(conv.epilogue.axes);
+  product.a = {conv.x.buffer, conv.x.offset, product.channels, {}};
+  product.b.buffer = conv.w.buffer;
+  product.rows = plumb::product(product.output);
+  if (conv.epilogue.has_reduction()) {
+    product.batches[0] = product.images;
+    product.a.batch_strides[0] = plumb::product(product.input) * product.channels;
+  } else {
+    product.rows *= product.images;
+  }
+
+  const Shape strides = *static_shape(conv.w.strides);
+  product.weights = {conv.w.offset.constant(), strides.front(), strides.back(), {}};
+  if (!is_pointwise(window)) {
+    product.window = window;
+    product.weights->tap_strides = spatial(strides);
+  }
+  return product;
+}
+
+}  // namespace
+
+std::optional<Product> describe(const Problem& problem) {
+  std::optional<Product> product;
+  if (const auto* matmul = problem.step.as<plan::MatMul>())
+    product = describe_matmul(problem, *matmul);
+  if (const auto* conv = problem.step.as<plan::Conv>()) product = describe_conv(problem, *conv);
+  if (!product || !is_half(product->dtype)) return std::nullopt;
+  if (product->channels == Size(0) || product->columns == Size(0)) return std::nullopt;
+  return product;
+}
+
+Shape lower_corner(const ir::Window& window) {
+  Shape corner = window.pads_before;
+  for (int64_t& offset : corner) offset = -offset;
+  return corner;
+}
+
+Shape upper_corner(const ir::Window& window) {
+  Shape corner = window.pads_after;
+  for (size_t axis = 0; axis < corner.size(); ++axis)
+    corner[axis] -= (window.kernel[axis] - 1) * window.dilations[axis];
+  return corner;
+}
+
+}  // namespace plumb::backend::cuda::hopper

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "backend/cuda/tactic.h"
+
+namespace plumb::backend::cuda::hopper {
+
+/// A MatMul or a Conv in the kernel's terms: rows of A times columns of B, summed over channels
+/// and, in a convolution, over the window's taps.
+struct Product {
+  struct Operand {
+    plan::BufferId buffer = -1;
+    Size offset;
+    Size stride;                        ///< Along the matrix axis that is not contiguous.
+    std::array<Size, 2> batch_strides;  ///< Inner, outer.
+  };
+
+  DType dtype = DType::F16;
+  Operand a;
+  Operand b;
+  std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
+  Size rows;                          ///< Of one batch.
+  Size columns;
+  Size channels;
+
+  /// Where a constant B has its elements, which lets pack() lay them out afresh.
+  struct Weights {
+    int64_t offset = 0;
+    int64_t column_stride = 0;
+    int64_t channel_stride = 0;
+    Shape tap_strides;
+  };
+  std::optional<Weights> weights;
+  bool transposed_b = false;  ///< It is not packed, and its columns are adjacent.
+
+  /// Empty for a convolution that is a plain product of its pixels. Here and in `weights`, spatial
+  /// axes go from width outwards, as in a tensor map.
+  ir::Window window;
+  Size images;
+  Dims input;
+  Dims output;
+
+  const plan::Kernel* epilogue = nullptr;
+
+  bool has_window() const { return !window.kernel.empty(); }
+  bool is_batched() const { return batches[0] * batches[1] != Size(1); }
+  int64_t taps() const { return element_count(window.kernel); }
+};
+
+/// Nothing if the step is not one that the kernel can run at any size.
+std::optional<Product> describe(const Problem& problem);
+
+/// The corners of the box in which a window's first tap moves, relative to the image's own.
+Shape lower_corner(const ir::Window& window);
+Shape upper_corner(const ir::Window& window);
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+}  // namespace plumb::backend::cuda::hopper

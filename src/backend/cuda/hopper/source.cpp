@@ -1,0 +1,162 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cuda/hopper/variant.h"
+#include "core/text.h"
+
+namespace plumb::backend::cuda::hopper {
+namespace {
+
+constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
+
+template <class Item>
+std::string listed(int64_t count, Item item) {
+  std::vector<std::string> items;
+  items.reserve(count);
+  for (int64_t i = 0; i < count; ++i) items.push_back(item(i));
+  return join(items, ", ");
+}
+
+class Constants {
+ public:
+  void add(std::string_view name, int64_t value) {
+    text_ += fmt::format("constexpr int k{} = {};\n", name, value);
+  }
+  void flag(std::string_view name, bool value) {
+    text_ += fmt::format("constexpr bool k{} = {};\n", name, value);
+  }
+  void list(std::string_view name, const Shape& values) {
+    text_ +=
+        fmt::format("constexpr int k{}[] = {{{}}};\n", name,
+                    listed(std::ssize(values), [&](auto i) { return std::to_string(values[i]); }));
+  }
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+/// What each slice adds to the low word of A's descriptor. With eight channels a slice is two taps,
+/// and the leading offset goes from the first to the second.
+Shape slice_offsets(const Variant& variant) {
+  const Config& config = variant.config;
+  Shape starts;
+  if (config.gather == Gather::Patch) {
+    for (const Tap& tap : patch_taps(variant.product, config, variant.layout))
+      starts.push_back(tap.offset);
+  } else {
+    for (int64_t box = 0; box < config.boxes; ++box)
+      starts.push_back(box * variant.layout.a_slot_bytes / config.boxes);
+  }
+  Shape offsets;
+  for (size_t i = 0; i < starts.size(); i += config.chunk == 8 ? 2 : 1) {
+    const int64_t next = starts[std::min(i + 1, starts.size() - 1)];
+    const int64_t leading = config.chunk == 8 ? (next - starts[i]) / 16 : 1;
+    for (int channel = 0; channel < config.chunk; channel += 16)
+      offsets.push_back(leading << 16 | (starts[i] + 2 * channel) / 16);
+  }
+  return offsets;
+}
+
+void add_choices(const Config& config, Constants& constants) {
+  constants.add("Blocks", config.blocks);
+  constants.add("Groups", config.groups);
+  constants.add("Teams", config.teams);
+  constants.add("Columns", config.columns);
+  constants.add("Chunk", config.chunk);
+  constants.add("Boxes", config.boxes);
+  constants.add("Split", config.split);
+  constants.add("BlocksAcross", config.blocks_across);
+  constants.add("Fold", config.fold);
+  constants.flag("Patch", config.gather == Gather::Patch);
+  constants.flag("ShareA", config.share == Share::A);
+  constants.flag("ShareB", config.share == Share::B);
+}
+
+void add_layout(const Layout& layout, Constants& constants) {
+  constants.add("BarrierBytes", kBarrierBytes);
+  constants.add("MaxDepth", kMaxDepth);
+  constants.add("ScratchBytes", layout.scratch_bytes);
+  constants.add("ASlotBytes", layout.a_slot_bytes);
+  constants.add("ALoadBytes", layout.a_load_bytes);
+  constants.add("AGroupBytes", layout.a_group_bytes);
+  constants.add("Slices", layout.slices);
+  constants.add("PanelRowBytes", int64_t{2} * layout.panel_terms);
+  constants.add("PanelsPerSlot", layout.panels_per_slot);
+  constants.add("SlotsPerStep", layout.slots_per_step);
+  constants.add("ConsumerRegisters", layout.consumer_registers);
+  constants.add("ProducerRegisters", layout.producer_registers);
+  constants.add("InputsAhead", layout.inputs_ahead);
+  constants.add("Band", layout.band);
+}
+
+void add_product(const Variant& variant, Constants& constants) {
+  const Product& product = variant.product;
+  const ir::Window pointwise{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}};
+  const ir::Window& window = product.has_window() ? product.window : pointwise;
+  constants.add("Axes", std::ssize(window.kernel));
+  constants.list("Window", window.kernel);
+  constants.list("Strides", window.strides);
+  constants.list("Dilations", window.dilations);
+  constants.list("Pads", window.pads_before);
+  constants.list("SliceOffsets", slice_offsets(variant));
+  constants.flag("Batched", variant.is_batched());
+  constants.flag("PackedB", product.weights.has_value());
+  constants.flag("TransposedB", product.transposed_b);
+  constants.flag("RaggedColumns", product.columns.known_divisor() % variant.config.columns != 0);
+  constants.flag("ComputeLoads", std::ranges::any_of(product.epilogue->body, [](const auto& line) {
+                   return line.template as<plan::Instruction::Indirect>() != nullptr;
+                 }));
+}
+
+/// The instruction names every accumulator, so no template can write it.
+std::string wgmma_function(const Variant& variant) {
+  const int count = variant.config.columns / 2;
+  return fmt::format(
+      "DEVICE void wgmma(float (&d)[{0}], u64 a, u64 b, int accumulate) {{\n"
+      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{3}, 0;\"\n"
+      "    \" wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{4}.{4}\"\n"
+      "    \" {{{5}}}, %{0}, %{2}, p, 1, 1, 0, {6:d}; }}\"\n"
+      "    : {7}\n"
+      "    : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n"
+      "}}\n",
+      count, 2 * count, count + 1, count + 2, variant.product.dtype == DType::F16 ? "f16" : "bf16",
+      listed(count, [](auto i) { return fmt::format("%{}", i); }), variant.product.transposed_b,
+      listed(count, [](auto i) { return fmt::format("\"+f\"(d[{}])", i); }));
+}
+
+std::string entry_function(const Variant& variant, const std::string& entry) {
+  constexpr const char* kReaders[] = {"RowReader", "PixelReader", "PatchReader"};
+  const bool packed = variant.product.weights.has_value();
+  return fmt::format(
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
+      "    const __grid_constant__ hopper::TensorMap a, {} b,\n"
+      "    {} EPILOGUE_PARAMETERS) {{\n"
+      "  hopper::run<hopper::{}, hopper::{}>(a, hopper::{}{{b}},\n"
+      "      hopper::Sizes{{{}}}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "}}\n",
+      variant.layout.threads, variant.config.occupancy, entry,
+      packed ? "const unsigned char*" : "const __grid_constant__ hopper::TensorMap",
+      listed(kSizeWords, [](auto i) { return fmt::format("u32 size{}", i); }),
+      kReaders[static_cast<int>(variant.config.gather)],
+      variant.config.split > 1 ? "SplitTile" : "WholeTile",
+      packed ? "PackedWeights" : "MappedWeights",
+      listed(kSizeWords, [](auto i) { return fmt::format("size{}", i); }));
+}
+
+}  // namespace
+
+Source write_source(const Variant& variant) {
+  Constants constants;
+  add_choices(variant.config, constants);
+  add_layout(variant.layout, constants);
+  add_product(variant, constants);
+  std::string entry = variant.config.name();
+  std::ranges::replace(entry, '-', '_');
+  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n#include \"hopper/matrix.cuh\"\n{}",
+                             variant.epilogue.text(), constants.text(), wgmma_function(variant),
+                             entry_function(variant, entry))};
+}
+
+}  // namespace plumb::backend::cuda::hopper

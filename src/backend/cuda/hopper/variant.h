@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/cuda/codegen/epilogue.h"
+#include "backend/cuda/hopper/layout.h"
+
+namespace plumb::backend::cuda::hopper {
+
+/// One instance of the template. What it refers to is shared by all those of a step.
+struct Variant {
+  const Gpu& gpu;
+  const Product& product;
+  const codegen::Epilogue& epilogue;
+  const Demands& demands;
+  Config config;
+  Layout layout;
+
+  /// Patches never span images, and neither do tiles that are reduced.
+  bool is_batched() const { return config.gather == Gather::Patch || product.is_batched(); }
+};
+
+/// How a variant runs at given sizes. tiles.cuh's Sizes explains what it shares with this.
+struct Schedule {
+  int64_t batches = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_tiles = 0;
+  int64_t row_units = 0;
+  int64_t column_units = 0;
+  int64_t steps = 0;
+  int64_t chunks = 0;
+  int64_t clusters = 0;  ///< 0 if there is nothing to compute.
+  int64_t a_depth = 0;
+  int64_t b_depth = 0;
+  bool b_stays = false;
+  int64_t shared_bytes = 0;
+
+  int64_t units() const { return row_units * column_units; }
+};
+
+/// Nothing if the variant cannot run at these sizes.
+std::optional<Schedule> schedule(const Variant& variant, const Bindings& sizes);
+
+Source write_source(const Variant& variant);
+
+/// B as the kernel copies it to shared memory, if it is a constant.
+PackedConstant pack(const Variant& variant);
+
+/// Without its source.
+KernelLaunch prepare_launch(const Variant& variant, const Schedule& schedule,
+                            const Bindings& sizes);
+
+double estimate_microseconds(const Variant& variant, const Schedule& schedule,
+                             const Bindings& sizes);
+
+}  // namespace plumb::backend::cuda::hopper
