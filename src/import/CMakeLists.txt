@@ -1,0 +1,1 @@
+plumb_layer(import RECURSE USES core model ir)

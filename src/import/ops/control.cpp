@@ -1,0 +1,297 @@
+#include <algorithm>
+
+#include "import/operators.h"
+#include "import/regions.h"
+
+namespace plumb::import {
+namespace {
+
+/// A longer loop stays a loop, unless it works on sequences.
+constexpr int64_t kMostUnrolled = 32;
+constexpr int64_t kMostUnrolledForSequences = 1024;
+
+Exprs tensors_of(const Operands& operands) {
+  Exprs tensors;
+  for (const Operand& operand : operands) {
+    if (!operand.tensor)
+      fail<UnsupportedError>("only tensors can leave a branch or loop that the data controls");
+    tensors.push_back(operand.tensor);
+  }
+  return tensors;
+}
+
+// ---- If
+
+Operands inline_branch(const Call& c, bool taken) {
+  return c.scope().run_subgraph(c.graph(taken ? "then_branch" : "else_branch"), {});
+}
+
+/// Nothing if the branch cannot run at these sizes, or gives more than tensors.
+std::optional<Region> try_branch(const Call& c, bool taken, const Exprs& captures) {
+  Emitter& emitter = c.emitter();
+  const Emitter::Origin origin = emitter.origin();
+  try {
+    return emitter.region([&] {
+      for (const Expr value : captures) emitter.capture(value);
+      return tensors_of(inline_branch(c, taken));
+    });
+  } catch (const ModelError&) {
+    emitter.set_origin(origin);
+    return std::nullopt;
+  }
+}
+
+bool give_like_results(const Region& yes, const Region& no) {
+  return std::ranges::equal(yes.graph->results(), no.graph->results(), [](auto* a, auto* b) {
+    return a->dtype() == b->dtype() && a->rank() == b->rank();
+  });
+}
+
+/// For branches that no one program can serve, and a condition that is not of the inputs' sizes.
+bool choose_branch(const Call& c, const std::optional<Condition>& known, bool yes_runs,
+                   bool no_runs) {
+  Emitter& emitter = c.emitter();
+  if (const auto value = emitter.try_constant(c.input(0))) return value->values<bool>()[0];
+  if (yes_runs && no_runs && !known)
+    fail<UnsupportedError>(
+        "the branches' results differ in rank, and the data chooses between them");
+  const Condition truth =
+      known ? *known : at_least(emitter.one_size(c.input(0), "the condition"), 1);
+  // A size that comes from the data is seldom equal to anything in particular.
+  const bool likely = yes_runs != no_runs ? yes_runs : truth.kind != Condition::Kind::Zero;
+  return emitter.insist(truth, likely);
+}
+
+Operands if_else(const Call& c) {
+  Emitter& emitter = c.emitter();
+  const auto known = emitter.condition(c.input(0));
+  if (const auto truth = known ? emitter.decide(*known) : std::nullopt) {
+    if (!known->expression.is_constant()) emitter.symbols().note_risky_guess();
+    return inline_branch(c, *truth);
+  }
+  auto yes = try_branch(c, true, {});
+  auto no = try_branch(c, false, yes ? yes->captured : Exprs{});
+  if (yes && no && give_like_results(*yes, *no)) {
+    const Exprs results = branch(c.input(0), std::move(*yes), std::move(*no));
+    return {results.begin(), results.end()};
+  }
+  const bool yes_runs = yes.has_value();
+  const bool no_runs = no.has_value();
+  if (yes) emitter.discard(std::move(*yes));
+  if (no) emitter.discard(std::move(*no));
+  return inline_branch(c, choose_branch(c, known, yes_runs, no_runs));
+}
+
+// ---- Loop
+
+bool is_true(Expr condition) {
+  const auto known = condition.emitter().condition(condition);
+  return known && provably(*known);
+}
+
+/// Whether the body does nothing with a carried sequence but add one tensor to its end.
+bool only_appends(const model::Graph& body, size_t carried) {
+  const std::string& name = body.inputs[2 + carried].name;
+  int appends = 0;
+  for (const model::Node& node : body.nodes) {
+    if (std::ranges::count(model::names_read(node), name) == 0) continue;
+    if (node.op_type != "SequenceInsert" || node.has_input(2)) return false;
+    ++appends;
+  }
+  return appends == 1;
+}
+
+class LoopImporter {
+ public:
+  explicit LoopImporter(const Call& c) : c_(c), emitter_(c.emitter()), body_(c.graph("body")) {
+    if (c.operands().size() > 2) initial_.assign(c.operands().begin() + 2, c.operands().end());
+    if (body_.inputs.size() != initial_.size() + 2 || body_.outputs.size() <= initial_.size())
+      fail<ModelError>("the body's inputs and outputs do not match {} carried values",
+                       initial_.size());
+    if (const Expr count = c.optional(0)) {
+      const Size most = emitter_.one_size(count, "the trip count");
+      if (!most.is_constant() || most.constant() < kMaxExtent) trips_ = max(most, 0);
+    }
+    if (!trips_ && !c.optional(1)) fail<ModelError>("the loop has neither a count nor a condition");
+  }
+
+  Operands run() {
+    if (auto results = unrolled()) return std::move(*results);
+    if (!c_.optional(1)) return rolled(false);
+    return rolled(!trips_ || !is_true(c_.input(1)) || !stays_true());
+  }
+
+ private:
+  /// The condition, the carried values, then the scan outputs.
+  Operands step(Expr iteration, const Operands& carried) const {
+    Operands inputs{iteration, emitter_.scalar(DType::Bool, 1)};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    return c_.scope().run_subgraph(body_, inputs);
+  }
+
+  std::optional<Operands> unrolled() const {
+    const bool lists = !std::ranges::all_of(
+        initial_, [](const Operand& x) { return static_cast<bool>(x.tensor); });
+    if (!trips_ || !trips_->is_constant() || *trips_ == 0 ||
+        trips_->constant() > (lists ? kMostUnrolledForSequences : kMostUnrolled))
+      return std::nullopt;
+    Operands carried = initial_;
+    std::vector<Exprs> scans(body_.outputs.size() - 1 - carried.size());
+    Expr goes_on = c_.optional(1);
+    for (int64_t i = 0; i < trips_->constant(); ++i) {
+      if (goes_on && !is_true(goes_on)) return std::nullopt;
+      const Operands outputs = step(emitter_.size(i), carried);
+      if (goes_on) goes_on = outputs[0].as_tensor();
+      std::copy_n(outputs.begin() + 1, carried.size(), carried.begin());
+      for (size_t k = 0; k < scans.size(); ++k)
+        scans[k].push_back(outputs[1 + carried.size() + k].as_tensor());
+    }
+    for (const Exprs& scan : scans) carried.emplace_back(stack(scan, 0));
+    return carried;
+  }
+
+  /// Whether the body's condition is a copy of its input's, or the constant true.
+  bool stays_true() const {
+    std::string name = body_.outputs[0].name;
+    for (auto node = body_.nodes.rbegin(); node != body_.nodes.rend(); ++node) {
+      if (std::ranges::count(node->outputs, name) == 0) continue;
+      if (node->op_type == "Constant" && node->has("value"))
+        return is_true(emitter_.literal(node->get<Tensor>("value")));
+      if (node->op_type != "Identity" && node->op_type != "Cast") return false;
+      name = node->inputs[0];
+    }
+    return name == body_.inputs[1].name;
+  }
+
+  /// A sequence that grows by one item a trip is a stack, like a scan output.
+  Exprs rolled_step(Expr iteration, const Exprs& state, bool conditional) const {
+    Operands carried;
+    auto next = state.begin() + (conditional ? 1 : 0);
+    for (const Operand& first : initial_)
+      carried.push_back(first.tensor ? Operand(*next++) : Operand(Sequence{}));
+    const Operands outputs = step(iteration, carried);
+    Exprs results;
+    Exprs stacks;
+    if (conditional) results.push_back(reshape(outputs[0].as_tensor(), {}));
+    for (size_t i = 1; i < outputs.size(); ++i) {
+      if (i > initial_.size() || initial_[i - 1].tensor) {
+        (i > initial_.size() ? stacks : results).push_back(tensors_of({outputs[i]})[0]);
+      } else if (outputs[i].as_sequence().items.size() == 1 && only_appends(body_, i - 1)) {
+        stacks.push_back(outputs[i].sequence->items[0]);
+      } else {
+        fail<UnsupportedError>(
+            "a loop of unknown length can only append to a sequence, once a trip");
+      }
+    }
+    results.insert(results.end(), stacks.begin(), stacks.end());
+    return results;
+  }
+
+  Operands rolled(bool conditional) const {
+    Exprs state;
+    if (conditional) state.push_back(reshape(c_.input(1), {}));
+    for (const Operand& first : initial_)
+      if (first.tensor) state.push_back(first.tensor);
+    const auto body = [&](Expr i, const Exprs& values) {
+      return rolled_step(i, values, conditional);
+    };
+    const Exprs results = repeat(emitter_, trips_, state, body, conditional);
+    auto carried = results.begin() + (conditional ? 1 : 0);
+    auto stacked = results.begin() + std::ssize(state);
+    Operands outputs;
+    for (const Operand& first : initial_) {
+      if (first.tensor) {
+        outputs.emplace_back(*carried++);
+        continue;
+      }
+      const Sequence& before = first.as_sequence();
+      Exprs parts;
+      if (before.stacked) parts.push_back(before.stacked);
+      if (!before.items.empty()) parts.push_back(stack(before.items, 0));
+      parts.push_back(*stacked++);
+      outputs.emplace_back(Sequence{{}, concat(parts, 0)});
+    }
+    outputs.insert(outputs.end(), stacked, results.end());
+    return outputs;
+  }
+
+  const Call& c_;
+  Emitter& emitter_;
+  const model::Graph& body_;
+  Operands initial_;
+  std::optional<Size> trips_;
+};
+
+Operands loop(const Call& c) { return LoopImporter(c).run(); }
+
+// ---- Scan
+
+Shape one_each(const Call& c, std::string_view name, size_t count) {
+  Shape values = c.integers(name, Shape(count, 0));
+  if (values.size() != count)
+    fail<ModelError>("'{}' has {} entries, not {}", name, values.size(), count);
+  return values;
+}
+
+Exprs scan_once(const Call& c, const Exprs& inputs) {
+  const model::Graph& body = c.graph("body");
+  const auto scanned = static_cast<size_t>(c.positive("num_scan_inputs"));
+  if (scanned > inputs.size() || body.outputs.size() + scanned < inputs.size())
+    fail<ModelError>("num_scan_inputs does not match the node's inputs and the body's outputs");
+  const size_t carried = inputs.size() - scanned;
+  const Shape axes = one_each(c, "scan_input_axes", scanned);
+  const Shape backwards =
+      one_each(c, c.opset() < 9 ? "directions" : "scan_input_directions", scanned);
+  const Size length = inputs[carried].dim(axes[0]);
+  for (size_t k = 0; k < scanned; ++k)
+    c.emitter().require_equal(inputs[carried + k].dim(axes[k]), length,
+                              "the scanned axes must be equal");
+
+  const Exprs initial(inputs.begin(), inputs.end() - std::ssize(axes));
+  Exprs results = repeat(c.emitter(), length, initial, [&](Expr step, const Exprs& state) {
+    Operands operands(state.begin(), state.end());
+    for (size_t k = 0; k < scanned; ++k) {
+      const Expr x = inputs[carried + k];
+      const Expr place = backwards[k] != 0 ? c.emitter().size(length - 1) - step : step;
+      operands.emplace_back(gather(x, place, normalize_axis(axes[k], x.rank())));
+    }
+    return tensors_of(c.scope().run_subgraph(body, operands));
+  });
+  const Shape to = one_each(c, "scan_output_axes", results.size() - carried);
+  const Shape reversed = one_each(c, "scan_output_directions", to.size());
+  for (size_t k = 0; k < to.size(); ++k) {
+    Expr& y = results[carried + k];
+    y = move_axis(reversed[k] != 0 ? reverse(y, 0) : y, 0, normalize_axis(to[k], y.rank()));
+  }
+  return results;
+}
+
+/// At opset 8, everything has a batch axis first.
+Exprs scan_batch(const Call& c) {
+  if (c.optional(0)) fail<UnsupportedError>("sequence_lens is not supported");
+  return repeat(c.emitter(), c.input(1).dim(0), {}, [&](Expr sample, const Exprs&) {
+    Exprs inputs;
+    for (size_t i = 1; i < c.operands().size(); ++i)
+      inputs.push_back(gather(c.input(i), sample, 0));
+    return scan_once(c, inputs);
+  });
+}
+
+Operands scan(const Call& c) {
+  const Exprs results = c.opset() < 9 ? scan_batch(c) : scan_once(c, c.inputs());
+  return {results.begin(), results.end()};
+}
+
+}  // namespace
+
+Operators control_operators() {
+  return {
+      {"If", 1, if_else, "branches that give different ranks, or sequences, if the data chooses"},
+      {"Loop", 1, loop,
+       "unless the trip count is a small constant: a carried tensor that changes rank, or a "
+       "sequence that is not just appended to"},
+      {"Scan", 8, scan, "sequence_lens, at opset 8"},
+  };
+}
+
+}  // namespace plumb::import

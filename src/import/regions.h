@@ -1,0 +1,18 @@
+#pragma once
+
+#include "import/expr.h"
+
+namespace plumb::import {
+
+/// Takes the iteration number and the carried values. Gives the next carried values, then values to
+/// stack. It may be called several times, until the carried values' sizes are general enough.
+using LoopBody = std::function<Exprs(Expr iteration, const Exprs& carried)>;
+
+/// An ir::Loop, and its results: the last carried values, then the stacks.
+Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& initial,
+             const LoopBody& body, bool conditional = false);
+
+/// An ir::If, and its results. Those of the two regions must have equal types and ranks.
+Exprs branch(Expr condition, Region yes, Region no);
+
+}  // namespace plumb::import
