@@ -37,11 +37,11 @@ std::vector<MemoryAccess> accesses_of(const plan::Kernel& kernel) {
   return accesses;
 }
 
-std::vector<int> positions_where(const plan::Kernel& kernel,
-                                 const std::function<bool(const Instruction&)>& test) {
+std::vector<int> stores_of(const plan::Kernel& kernel, bool per_row) {
   std::vector<int> positions;
   for (int n = 0; n < kernel.body.size(); ++n) {
-    if (test(kernel.body[n])) positions.push_back(n);
+    if (kernel.body[n].as<Instruction::Store>() && kernel.body[n].per_row == per_row)
+      positions.push_back(n);
   }
   return positions;
 }
@@ -107,6 +107,22 @@ void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size
                  [&](Instruction::Indirect& op) { change_all(op.mask); },
                  [&](Instruction::Store& op) { op.offset = change(op.offset); }, [](auto&) {}},
       instruction.op);
+}
+
+void renumber_indirects(plan::Kernel& kernel, int shift) {
+  std::vector<int> ids;
+  const auto lookup = [&](const Atom& atom) -> std::optional<Size> {
+    if (atom.kind != Atom::Kind::Index || !std::ranges::count(ids, atom.id)) return std::nullopt;
+    return Size::index(atom.id + shift, atom.arguments[0]);
+  };
+  for (Instruction& instruction : kernel.body) {
+    if (auto* indirect = std::get_if<Instruction::Indirect>(&instruction.op)) {
+      ids.push_back(indirect->id);
+      indirect->id += shift;
+    }
+    if (ids.empty()) continue;
+    rewrite_sizes(instruction, [&](const Size& size) { return size.substitute(lookup); });
+  }
 }
 
 }  // namespace plumb::backend::cuda::codegen

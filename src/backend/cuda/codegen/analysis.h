@@ -19,8 +19,8 @@ struct MemoryAccess {
 };
 std::vector<MemoryAccess> accesses_of(const plan::Kernel& kernel);
 
-std::vector<int> positions_where(const plan::Kernel& kernel,
-                                 const std::function<bool(const Instruction&)>& test);
+/// The positions of the Stores that are made once per row, or of the others.
+std::vector<int> stores_of(const plan::Kernel& kernel, bool per_row);
 
 /// The Loads that `roots` need, short of any Reduce's result, and whose addresses need no data.
 std::vector<int> direct_loads(const plan::Kernel& kernel, const std::vector<int>& roots);
@@ -38,5 +38,8 @@ int dividing_width(const Size& extent, int limit);
 
 /// Applies `change` to every index expression of the instruction.
 void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size&)>& change);
+
+/// Raises the id of every Indirect by `shift`, to make room for that many more axes.
+void renumber_indirects(plan::Kernel& kernel, int shift);
 
 }  // namespace plumb::backend::cuda::codegen

@@ -9,9 +9,6 @@
 namespace plumb::backend::cuda::codegen {
 namespace {
 
-/// The ids of flat indices, beyond those of any axis or Indirect.
-constexpr int kFirstFlatId = 1 << 20;
-
 std::string literal_code(const Instruction::Literal& literal, DType type) {
   const std::string_view name = type_name(type);
   if (!is_float(type)) {
@@ -125,6 +122,10 @@ std::string Body::pack_type(int n) const {
   const auto* load = instruction.as<Instruction::Load>();
   const plan::BufferId buffer = load ? load->buffer : instruction.as<Instruction::Store>()->buffer;
   return fmt::format("Pack<{}, {}>", type_name(parameters_->dtype(buffer)), width_of(n));
+}
+
+bool Body::reads_constant(int n) const {
+  return parameters_->is_constant(kernel_->body[n].as<Instruction::Load>()->buffer);
 }
 
 void Body::fetch(Code& code, int n) {

@@ -33,6 +33,7 @@ class Body {
   /// The same, into a new variable.
   void fetch(Code& code, int n);
   void use_fetched(int n, std::string pack) { packs_[n] = std::move(pack); }
+  bool reads_constant(int n) const;
   bool is_fetched(int n) const { return !packs_[n].empty(); }
 
   /// Says that the variable `name` has instruction n's value.

@@ -1,7 +1,6 @@
 #include "backend/cuda/codegen/epilogue.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/statistics.h"
@@ -67,9 +66,7 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
       wide(wide),
       parameters(problem),
       statistics(statistics_of(kernel)),
-      stores(positions_where(kernel, [](const Instruction& instruction) {
-        return instruction.as<Instruction::Store>() && !instruction.per_row;
-      })) {
+      stores(stores_of(kernel, false)) {
   std::vector<int> roots = stores;
   for (const Statistic& statistic : statistics) {
     roots.push_back(statistic.reduces[0]);
@@ -228,9 +225,7 @@ void Epilogue::State::write_totals(Code& code) {
       body.define(code, n, reduced_value(kernel.body[n], fmt::format("totals[{}]", k), count));
     }
   }
-  for (int n = 0; n < kernel.body.size(); ++n) {
-    if (kernel.body[n].as<Instruction::Store>() && kernel.body[n].per_row) body.store(code, n);
-  }
+  for (const int n : stores_of(kernel, true)) body.store(code, n);
   code.close();
 }
 
@@ -286,8 +281,7 @@ void Epilogue::finish(const Bindings& sizes, const Partials& partials, Launches&
   const int64_t images = state_->kernel.axes.front().evaluate(sizes);
   const int64_t columns = state_->kernel.axes.back().evaluate(sizes);
   if (reductions() == 0 || images * columns == 0) return;
-  const int team = static_cast<int>(
-      std::clamp<uint64_t>(std::bit_ceil<uint64_t>(divide_up(partials.parts, 4)), 4, 128));
+  const int team = power_of_two(divide_up(partials.parts, 4), 4, 128);
   const int threads = team * kFinishSlots;
   KernelLaunch launch{.source = state_->finish,
                       .grid = {images * divide_up(columns, kFinishSlots), 1, 1},

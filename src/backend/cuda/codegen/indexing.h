@@ -30,6 +30,9 @@ Pattern pattern_of(const Size& size, const Lanes& lanes);
 /// Whether all lanes agree on it.
 bool is_uniform(const Condition& condition, const Lanes& lanes);
 
+/// The ids of flat indices, beyond those of any axis or Indirect.
+inline constexpr int kFirstFlatId = 1 << 20;
+
 /// Several axes, counted row-major by the one index `id`.
 struct FlatAxes {
   std::vector<int> axes;

@@ -11,6 +11,13 @@ namespace plumb::backend::cuda::codegen {
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+/// The least power of two that is at least `value`, kept within [low, high].
+constexpr int power_of_two(int64_t value, int low, int high) {
+  int result = low;
+  while (result < value && result < high) result *= 2;
+  return result;
+}
+
 /// The parameters of a kernel, gathered as its text is written. Each is named by its position, so
 /// that steps which differ only in their buffers have the same text. Indices are of type `idx`.
 class Parameters {
@@ -70,7 +77,7 @@ class Program {
   /// `text` follows the preamble, and its kernel's first parameters are `parameters`.
   Program(const std::string& entry, const std::string& text, Parameters parameters);
 
-  /// `more` are the values of further `idx` parameters.
+  /// `more` are the values of further `idx` parameters, to which the caller may add others.
   KernelLaunch launch(const Bindings& sizes, int64_t blocks, int threads,
                       const std::vector<int64_t>& more = {}) const;
 

@@ -1,0 +1,178 @@
+#include "backend/cuda/codegen/depthwise.h"
+
+#include <algorithm>
+
+#include "backend/cuda/codegen/contraction.h"
+#include "backend/cuda/codegen/statistics.h"
+
+namespace plumb::backend::cuda::codegen {
+namespace {
+
+constexpr int kMaxWeightRegisters = 100;
+constexpr int kMaxPatch = 400;
+constexpr int kRegistersInFlight = 48;
+constexpr int kMaxThreads = 256;
+/// Stands for an extent that is not known until run time.
+constexpr int64_t kTypicalExtent = 48;
+
+std::optional<PackedConstant> packed_weights(const Problem& problem) {
+  return repacked(problem, problem.step.as<plan::Conv>()->w, {1, 2, 0, 3}, DType::F32);
+}
+
+int64_t typical(const Size& extent) {
+  return extent.is_constant() ? std::max<int64_t>(extent.constant(), 1) : kTypicalExtent;
+}
+
+int64_t patch_along(const ir::Window& window, int axis, int tile) {
+  return (tile - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+}
+
+int64_t taps_of(const plan::Conv& conv) { return conv.window.kernel[0] * conv.window.kernel[1]; }
+
+int64_t patch_of(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+  return patch_along(conv.window, 0, tiling.down) * patch_along(conv.window, 1, tiling.across);
+}
+
+Size tiles_of(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+  return ceil_div(conv.epilogue.axes[1], tiling.down) *
+         ceil_div(conv.epilogue.axes[2], tiling.across);
+}
+
+int64_t typical_tiles(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+  return divide_up(typical(conv.epilogue.axes[1]), tiling.down) *
+         divide_up(typical(conv.epilogue.axes[2]), tiling.across);
+}
+
+int64_t instructions_per_thread(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+  const int64_t outputs = int64_t{tiling.width} * tiling.down * tiling.across;
+  return outputs * (taps_of(conv) + 9) + patch_of(conv, tiling) * (tiling.width + 3) +
+         taps_of(conv) + 80;
+}
+
+/// A block takes a whole image where it can, since its reductions then need no second launch.
+void shape_block(const plan::Conv& conv, DepthwiseTiling& tiling, int element_bytes) {
+  const int64_t vectors = conv.groups / tiling.width;
+  const int64_t tiles = typical_tiles(conv, tiling);
+  const int sector = std::max(32 / (tiling.width * element_bytes), 1);
+  const bool whole = conv.epilogue.has_reduction() && tiles * sector <= kMaxThreads;
+  const int64_t most = whole ? std::max<int64_t>(128 / tiles, sector) : 32;
+  tiling.slots = static_cast<int>(std::min(vectors, most));
+  for (int slots = tiling.slots; 2 * slots > tiling.slots; --slots) {
+    if (vectors % slots != 0 || (slots % sector != 0 && slots != vectors)) continue;
+    tiling.slots = slots;
+    break;
+  }
+  const int64_t team = whole ? tiles : std::max(128 / tiling.slots, 1);
+  tiling.team = static_cast<int>(divide_up(tiles, divide_up(tiles, team)));
+}
+
+/// The tile that does the least work in all, of those that give a thread at most `budget`
+/// instructions, or a single output.
+DepthwiseTiling tiling_within(const plan::Conv& conv, int width, int budget, int element_bytes) {
+  const auto work = [&](const DepthwiseTiling& tiling) {
+    return typical_tiles(conv, tiling) * instructions_per_thread(conv, tiling);
+  };
+  DepthwiseTiling best{width};
+  for (int down = 1; down <= 8; ++down) {
+    for (int across = 1; across * width <= 16 && across <= 8; ++across) {
+      const DepthwiseTiling tiling{width, down, across};
+      if (instructions_per_thread(conv, tiling) <= budget && patch_of(conv, tiling) <= kMaxPatch &&
+          work(tiling) < work(best)) {
+        best = tiling;
+      }
+    }
+  }
+  const int64_t row_registers =
+      patch_along(conv.window, 1, best.across) * divide_up(int64_t{width} * element_bytes, 4);
+  best.ahead = static_cast<int>(std::clamp<int64_t>(kRegistersInFlight / row_registers, 1,
+                                                    patch_along(conv.window, 0, best.down)));
+  shape_block(conv, best, element_bytes);
+  return best;
+}
+
+std::string slide(const ir::Window& window, int axis, int tile) {
+  return fmt::format("Slide{{{}, {}, {}, {}, {}}}", window.kernel[axis], window.strides[axis],
+                     window.dilations[axis], window.pads_before[axis], tile);
+}
+
+FusedProgram program_for(const Problem& problem, const DepthwiseTiling& tiling) {
+  const plan::Conv& conv = *problem.step.as<plan::Conv>();
+  Parameters parameters(problem);
+  std::string arguments = parameters.pointer(conv.x.buffer);
+  arguments += " + " + parameters.value(conv.x.offset);
+  arguments += ", " + parameters.pointer(parameters.add_packed(0, DType::F32));
+  for (const Size& extent :
+       {conv.x.dims[1], conv.x.dims[2], conv.epilogue.axes[1], conv.epilogue.axes[2]}) {
+    arguments += ", " + parameters.value(extent);
+  }
+  parameters.computes(product(conv.x.dims));
+  Code code;
+  code.line("depthwise<{}, {}, {}, {}, {}, {}>(epilogue, {}, parts);",
+            slide(conv.window, 0, tiling.down), slide(conv.window, 1, tiling.across), conv.groups,
+            tiling.slots, tiling.team, tiling.ahead, arguments);
+  return {"depthwise_conv",
+          "depthwise.cuh",
+          code,
+          tiling.slots * tiling.team,
+          parameters,
+          Epilogue(problem, conv.epilogue, tiling.width),
+          false};
+}
+
+}  // namespace
+
+Recipe depthwise_recipe(const Problem& problem, const DepthwiseTiling& tiling) {
+  const plan::Conv& conv = *problem.step.as<plan::Conv>();
+  const int threads = tiling.slots * tiling.team;
+  const Size parts = ceil_div(tiles_of(conv, tiling), tiling.team);
+  const Size blocks = conv.x.dims[0] * parts * divide_up(conv.groups / tiling.width, tiling.slots);
+  const auto reductions = static_cast<int>(statistics_of(conv.epilogue).size());
+  const int shared_bytes = reductions * 3 * threads * tiling.width * int{sizeof(float)};
+  const auto bind = [=, program = program_for(problem, tiling)](const Bindings& sizes) {
+    const int64_t count = parts.evaluate(sizes);
+    return program.launches(sizes, blocks.evaluate(sizes), count == 1 ? 0 : count, shared_bytes);
+  };
+
+  const Size bytes = (product(conv.x.dims) + product(conv.epilogue.axes)) *
+                     static_cast<int64_t>(byte_size(problem.buffers[conv.x.buffer].dtype));
+  const auto each = static_cast<double>(instructions_per_thread(conv, tiling));
+  const auto estimate = [=, gpu = problem.gpu](const Bindings& sizes) {
+    const double arithmetic = static_cast<double>(blocks.evaluate(sizes)) * threads * each /
+                              kInstructionsPerMicrosecondPerMultiprocessor;
+    const double memory =
+        static_cast<double>(bytes.evaluate(sizes)) / kBytesPerMicrosecondPerMultiprocessor;
+    const int launches = reductions > 0 && parts.evaluate(sizes) > 1 ? 2 : 1;
+    return launches * kLaunchMicroseconds + each / 1000 +
+           std::max(arithmetic, memory) / gpu.multiprocessors;
+  };
+  return {fmt::format("depthwise-{}x{}x{}-b{}x{}", tiling.down, tiling.across, tiling.width,
+                      tiling.team, tiling.slots),
+          bind,
+          estimate,
+          {packed_weights(problem).value()}};
+}
+
+Recipes depthwise(const Problem& problem) {
+  const auto* conv = problem.step.as<plan::Conv>();
+  if (!conv || conv->x.dims.size() != 4 || conv->w.dims[0] != conv->groups ||
+      conv->w.dims[3] != 1 || !packed_weights(problem) || taps_of(*conv) > kMaxWeightRegisters ||
+      patch_of(*conv, {}) > kMaxPatch) {
+    return {};
+  }
+  const auto element_bytes = static_cast<int>(byte_size(problem.buffers[conv->x.buffer].dtype));
+  const int widest = taps_of(*conv) <= 9 ? 4 : taps_of(*conv) * 2 <= kMaxWeightRegisters ? 2 : 1;
+  const int width = dividing_width(conv->x.offset, dividing_width(conv->groups, widest));
+
+  // Small tiles are quick when there is little to do, and large ones do less in all.
+  std::vector<DepthwiseTiling> tilings;
+  Recipes recipes;
+  for (const int budget : {500, 1100, 2400}) {
+    const DepthwiseTiling tiling = tiling_within(*conv, width, budget, element_bytes);
+    if (std::ranges::count(tilings, tiling)) continue;
+    tilings.push_back(tiling);
+    recipes.push_back(depthwise_recipe(problem, tiling));
+  }
+  return recipes;
+}
+
+}  // namespace plumb::backend::cuda::codegen
