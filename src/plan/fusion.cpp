@@ -1,7 +1,6 @@
 #include "plan/fusion.h"
 
 #include <algorithm>
-#include <map>
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"

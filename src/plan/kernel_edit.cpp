@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/fail.h"
 
@@ -34,25 +35,6 @@ bool steps_evenly_across(const Size& size, const Dims& axes, int k) {
   return outer && inner && !inner->has_index() && *outer == *inner * axes[k + 1];
 }
 
-void drop_unused(Kernel& kernel) {
-  const int count = static_cast<int>(kernel.body.size());
-  std::vector<bool> needed(count);
-  for (int i = count - 1; i >= 0; --i) {
-    if (!needed[i] && !kernel.body[i].as<Instruction::Store>()) continue;
-    needed[i] = true;
-    for (const int arg : kernel.body[i].args) needed[arg] = true;
-  }
-  std::vector<int> position(count);
-  std::vector<Instruction> kept;
-  for (int i = 0; i < count; ++i) {
-    if (!needed[i]) continue;
-    position[i] = static_cast<int>(kept.size());
-    kept.push_back(std::move(kernel.body[i]));
-    for (int& arg : kept.back().args) arg = position[arg];
-  }
-  kernel.body = std::move(kept);
-}
-
 void number_indirect_indices(Kernel& kernel) {
   std::map<int, Size> renamed;
   for (Instruction& instruction : kernel.body) {
@@ -74,9 +56,7 @@ void number_indirect_indices(Kernel& kernel) {
 }
 
 void classify(Kernel& kernel) {
-  const bool reduces = std::ranges::any_of(
-      kernel.body, [](const Instruction& i) { return i.as<Instruction::Reduce>() != nullptr; });
-  if (!reduces) kernel.reduced.assign(kernel.axes.size(), false);
+  const bool reduces = kernel.has_reduction();
   for (Instruction& instruction : kernel.body) {
     bool varies = !reduces || instruction.as<Instruction::Accumulator>();
     instruction.stage = 0;
@@ -148,8 +128,28 @@ void merge_axes(Kernel& kernel, int k) {
   kernel.reduced.erase(kernel.reduced.begin() + k + 1);
 }
 
+void drop_unused(Kernel& kernel) {
+  const int count = static_cast<int>(kernel.body.size());
+  std::vector<bool> needed(count);
+  for (int i = count - 1; i >= 0; --i) {
+    if (!needed[i] && !kernel.body[i].as<Instruction::Store>()) continue;
+    needed[i] = true;
+    for (const int arg : kernel.body[i].args) needed[arg] = true;
+  }
+  std::vector<int> position(count);
+  std::vector<Instruction> kept;
+  for (int i = 0; i < count; ++i) {
+    if (!needed[i]) continue;
+    position[i] = static_cast<int>(kept.size());
+    kept.push_back(std::move(kernel.body[i]));
+    for (int& arg : kept.back().args) arg = position[arg];
+  }
+  kernel.body = std::move(kept);
+  const auto reduces = [](const Instruction& i) { return i.as<Instruction::Reduce>() != nullptr; };
+  if (std::ranges::none_of(kernel.body, reduces)) kernel.reduced.assign(kernel.axes.size(), false);
+}
+
 void finish(Kernel& kernel) {
-  drop_unused(kernel);
   number_indirect_indices(kernel);
   classify(kernel);
 }

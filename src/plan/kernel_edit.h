@@ -21,7 +21,10 @@ bool merges_freely(const Kernel& kernel, int k);
 /// Makes one axis of axes k and k + 1.
 void merge_axes(Kernel& kernel, int k);
 
-/// Drops what no store needs, numbers the indirect indices, and sets per_row and stage.
+/// Drops the instructions that no store needs.
+void drop_unused(Kernel& kernel);
+
+/// Once the axes are final: numbers the indirect indices, and sets per_row and stage.
 void finish(Kernel& kernel);
 
 /// The view that an address over indices_over(dims) describes, if it is linear in them.

@@ -1,0 +1,1 @@
+plumb_layer(plan USES rewrite)

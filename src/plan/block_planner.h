@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "plan/lower.h"
+#include "plan/program.h"
+
+namespace plumb::plan {
+
+/// Plans one graph, and remembers enough of its choices to plan taps afterwards.
+class BlockPlanner {
+ public:
+  /// `next_step_id` counts through the whole program.
+  BlockPlanner(const ir::Graph& graph, const Options& options, rewrite::Journal& journal,
+               int& next_step_id);
+
+  const Block& block() const { return block_; }
+  Block take_block() { return std::move(block_); }
+
+  std::vector<Exposure> exposures() const;
+  std::optional<Tap> tap(const ir::Value& value, bool statistics_only) const;
+
+ private:
+  /// A group or a copy, on its way to being a stage or a step.
+  struct Item {
+    int group = -1;
+    std::optional<Write> copy;
+    std::optional<Step> step;
+    std::optional<HostStep> host;
+  };
+
+  std::vector<Item> arrange_operands();
+  void lower(Item& item, rewrite::Journal& journal);
+  /// Completes a step from its lowered kernel.
+  Step with_kernel(Step step, Lowering& lowering, const std::vector<Buffer>& buffers) const;
+  void assemble(std::vector<Item> items, rewrite::Journal& journal, int& next_step_id);
+  void mark_lasting();
+
+  std::optional<Storage> stored_view(const ir::Value& value) const;
+  void expose(const ir::Value& value, const Storage& storage, std::vector<Exposure>& found) const;
+
+  const ir::Graph& graph_;
+  const Options& options_;
+  Layouts layouts_;
+  Precisions precisions_;
+  Fusion fusion_;
+  Storages storages_;
+  Block block_;
+
+  std::map<int, Step> matrix_operands_;   ///< By group: its step before it had an epilogue.
+  std::vector<Write> copies_;             ///< Those of every copy step.
+  std::map<BufferId, Position> writers_;  ///< Parameters and constants have none.
+};
+
+}  // namespace plumb::plan

@@ -1,0 +1,164 @@
+#include "plan/step_facts.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/fail.h"
+#include "plan/kernel_edit.h"
+
+namespace plumb::plan {
+namespace {
+
+/// What a step touches beside its kernel.
+struct Touched {
+  std::vector<const View*> views_read;
+  const View* view_written = nullptr;
+  std::vector<BufferId> read;
+  std::vector<BufferId> written;
+  Dims sizes;
+};
+
+Touched touched_by(const Step& step) {
+  return std::visit(
+      Overloaded{
+          [](const Generated&) { return Touched{}; },
+          [](const MatMul& w) { return Touched{.views_read = {&w.a, &w.b}}; },
+          [](const Conv& w) { return Touched{.views_read = {&w.x, &w.w}}; },
+          [](const Attention& w) {
+            Touched touched{{&w.q, &w.k, &w.v}, &w.output};
+            if (w.bias) touched.views_read.push_back(&*w.bias);
+            return touched;
+          },
+          [](const TopK& w) {
+            return Touched{{}, {}, {w.x}, {w.values, w.positions}, {w.rows, w.length, w.k}};
+          },
+          [](const Scan& w) {
+            return Touched{{}, {}, {w.x}, {w.output}, {w.outer, w.length, w.inner}};
+          },
+          [](const Scatter& w) {
+            return Touched{{}, {}, {w.data, w.rows, w.updates}, {w.output}, {w.n, w.m, w.width}};
+          },
+          [](const Suppress& w) {
+            return Touched{
+                {}, {}, {w.boxes, w.candidates, w.threshold, w.limit}, {w.output}, {w.groups, w.n}};
+          },
+      },
+      step.work);
+}
+
+void sort_unique(std::vector<BufferId>& ids) {
+  std::ranges::sort(ids);
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+}
+
+double count(const Dims& dims, const Bindings& sizes) {
+  double result = 1;
+  for (const Size& dim : dims) result *= static_cast<double>(dim.evaluate(sizes));
+  return result;
+}
+
+}  // namespace
+
+const Kernel* kernel_of(const Step& step) {
+  if (const auto* generated = step.as<Generated>()) return &generated->kernel;
+  if (const auto* product = step.as<MatMul>()) return &product->epilogue;
+  if (const auto* conv = step.as<Conv>()) return &conv->epilogue;
+  return nullptr;
+}
+
+void list_buffers(Step& step) {
+  Touched touched = touched_by(step);
+  step.reads = std::move(touched.read);
+  step.writes = std::move(touched.written);
+  for (const View* view : touched.views_read) step.reads.push_back(view->buffer);
+  if (touched.view_written) step.writes.push_back(touched.view_written->buffer);
+  if (const Kernel* kernel = kernel_of(step)) {
+    for (const Instruction& instruction : kernel->body) {
+      if (const auto* load = instruction.as<Instruction::Load>())
+        step.reads.push_back(load->buffer);
+      if (const auto* store = instruction.as<Instruction::Store>()) {
+        step.writes.push_back(store->buffer);
+      }
+    }
+  }
+  sort_unique(step.reads);
+  sort_unique(step.writes);
+}
+
+std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers) {
+  std::set<int> ids;
+  const auto note = [&](const Size& size) {
+    for (const int id : size.symbol_ids()) ids.insert(id);
+  };
+  for (const Step& step : segment.steps) {
+    Touched touched = touched_by(step);
+    if (touched.view_written) touched.views_read.push_back(touched.view_written);
+    std::ranges::for_each(touched.sizes, note);
+    for (const View* view : touched.views_read) {
+      note(view->offset);
+      std::ranges::for_each(view->dims, note);
+      std::ranges::for_each(view->strides, note);
+    }
+    for (const BufferId id : step.reads) note(buffers[id].count);
+    for (const BufferId id : step.writes) note(buffers[id].count);
+    if (const Kernel* kernel = kernel_of(step)) {
+      std::ranges::for_each(kernel->axes, note);
+      for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
+    }
+  }
+  return {ids.begin(), ids.end()};
+}
+
+std::string_view kind_of(const Step& step) {
+  return std::visit(
+      Overloaded{
+          [](const Generated& w) { return w.kernel.has_reduction() ? "reduction" : "elementwise"; },
+          [](const MatMul&) { return "matmul"; },
+          [](const Conv&) { return "conv"; },
+          [](const Attention&) { return "attention"; },
+          [](const TopK&) { return "top_k"; },
+          [](const Scan&) { return "scan"; },
+          [](const Scatter&) { return "scatter"; },
+          [](const Suppress&) { return "suppress"; },
+      },
+      step.work);
+}
+
+double count_flops(const Step& step, const Bindings& sizes) {
+  if (const auto* w = step.as<MatMul>()) {
+    return 2 * count(w->epilogue.axes, sizes) * count({w->a.dims.back()}, sizes);
+  }
+  if (const auto* w = step.as<Conv>()) {
+    return 2 * count(w->epilogue.axes, sizes) *
+           count(Dims(w->w.dims.begin() + 1, w->w.dims.end()), sizes);
+  }
+  if (const auto* w = step.as<Attention>()) {
+    return 2 * (count(w->q.dims, sizes) + count(w->output.dims, sizes)) *
+           count({w->k.dims[2]}, sizes);
+  }
+  return 0;
+}
+
+double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const Bindings& sizes) {
+  // A kernel may read a small part of a large buffer, such as an embedding table.
+  std::map<BufferId, double> most_read;
+  if (const auto* generated = step.as<Generated>()) {
+    for (const Instruction& instruction : generated->kernel.body) {
+      if (const auto* load = instruction.as<Instruction::Load>()) {
+        most_read[load->buffer] += count(generated->kernel.axes, sizes);
+      }
+    }
+  }
+  double bytes = 0;
+  for (const auto* ids : {&step.reads, &step.writes}) {
+    for (const BufferId id : *ids) {
+      double elements = count({buffers[id].count}, sizes);
+      if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
+      bytes += elements * static_cast<double>(byte_size(buffers[id].dtype));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace plumb::plan

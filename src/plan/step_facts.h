@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "plan/step.h"
+
+namespace plumb::plan {
+
+/// The step's kernel or epilogue, if it has one.
+const Kernel* kernel_of(const Step& step);
+
+/// Fills in Step::reads and Step::writes from its work.
+void list_buffers(Step& step);
+
+/// The ids of the symbols that running the segment depends on, sorted.
+std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers);
+
+/// "conv", "reduction".
+std::string_view kind_of(const Step& step);
+
+/// Of matrix work only.
+double count_flops(const Step& step, const Bindings& sizes);
+/// Read and written, each element once.
+double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const Bindings& sizes);
+
+}  // namespace plumb::plan

@@ -1,0 +1,165 @@
+// The part of BlockPlanner that finds source tensors in a finished plan.
+
+#include <algorithm>
+#include <limits>
+
+#include "plan/block_planner.h"
+#include "plan/coordinates.h"
+#include "plan/step_facts.h"
+
+namespace plumb::plan {
+namespace {
+
+using ir::ReduceKind;
+using ir::ScalarOp;
+
+/// Above every id of the program, so a fault is reported for the step that the tap repeats.
+constexpr int kTapStepId = 1 << 30;
+
+/// A value that a tap needs was optimised away.
+struct NotStored {};
+
+/// Makes the lowering, whose axes are the value's dims, store the TapStatistics of that value.
+void store_statistics(Lowering& lowering, const ir::Value& value, BufferId output) {
+  // The extra axis keeps this a reduction when the value has one element.
+  Kernel& kernel = lowering.kernel();
+  if (value.count() == 1) kernel.axes.emplace_back(2);
+  kernel.reduced.assign(kernel.axes.size(), true);
+
+  const DType type =
+      value.dtype() == DType::F64 || !is_float(value.dtype()) ? DType::F64 : DType::F32;
+  const int x = lowering.convert(lowering.element(value, indices_over(value.dims())), type);
+  const int is_nan = lowering.apply(ScalarOp::IsNan, {x});
+  const int is_inf = lowering.apply(ScalarOp::IsInf, {x});
+  const int skipped = lowering.apply(ScalarOp::Or, {is_nan, is_inf});
+  const auto finite_or = [&](double fill) {
+    return lowering.apply(ScalarOp::Select, {skipped, lowering.literal(type, fill), x});
+  };
+  const auto store = [&](TapStatistic slot, int result) {
+    lowering.add({Instruction::Store{output, static_cast<int64_t>(slot)},
+                  DType::F64,
+                  {lowering.convert(result, DType::F64)}});
+  };
+  const auto reduce = [&](TapStatistic slot, ReduceKind kind, int arg) {
+    int result = lowering.add({Instruction::Reduce{kind}, kernel.body[arg].type, {arg}});
+    if (kind == ReduceKind::Sum && value.count() == 1) {
+      result = lowering.apply(ScalarOp::Div, {result, lowering.literal(kernel.body[arg].type, 2)});
+    }
+    store(slot, result);
+  };
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const int wide = lowering.convert(finite_or(0), DType::F64);
+  store(kCount, lowering.add({Instruction::IndexValue{value.count()}, DType::I64}));
+  reduce(kNans, ReduceKind::Sum, lowering.convert(is_nan, DType::I64));
+  reduce(kInfs, ReduceKind::Sum, lowering.convert(is_inf, DType::I64));
+  reduce(kMin, ReduceKind::Min, finite_or(kInfinity));
+  reduce(kMax, ReduceKind::Max, finite_or(-kInfinity));
+  reduce(kSum, ReduceKind::Sum, wide);
+  reduce(kSquares, ReduceKind::Sum, lowering.apply(ScalarOp::Mul, {wide, wide}));
+}
+
+}  // namespace
+
+std::optional<Storage> BlockPlanner::stored_view(const ir::Value& value) const {
+  const ir::Node& node = *value.producer;
+  if (!is_view(node)) {
+    const bool placed = fusion_.of(value).group >= 0 || node.is<ir::Parameter>();
+    return placed ? storages_.find(value) : std::nullopt;
+  }
+  const auto operand = stored_view(*node.inputs[0]);
+  return operand ? std::optional(Storages::through(node, *operand)) : std::nullopt;
+}
+
+/// A value that equals no source tensor, such as merged Q, K and V, is given as its views that do.
+void BlockPlanner::expose(const ir::Value& value, const Storage& storage,
+                          std::vector<Exposure>& found) const {
+  const auto writer = writers_.find(storage.buffer);
+  if (writer == writers_.end()) return;
+  if (!value.names.empty()) {
+    found.push_back({value.names, writer->second, storage.buffer, value.dims(), storage.address});
+    return;
+  }
+  for (const ir::Node* user : value.users) {
+    if (is_view(*user)) expose(*user->output(), Storages::through(*user, storage), found);
+  }
+}
+
+std::vector<Exposure> BlockPlanner::exposures() const {
+  std::vector<Exposure> found;
+  for (const ir::Node& node : graph_.nodes()) {
+    for (const ir::Value* value : node.outputs) {
+      if (is_view(node) || is_empty(value->dims())) continue;
+      if (const auto storage = stored_view(*value)) expose(*value, *storage, found);
+    }
+  }
+  for (const Write& copy : copies_) {
+    const ir::Node& node = *copy.value->producer;
+    if (!node.is<ir::Parameter>() && !node.is<ir::Literal>())
+      expose(*copy.value, copy.storage, found);
+  }
+  std::ranges::stable_sort(found, {}, &Exposure::after);
+  std::set<std::string> seen;
+  std::erase_if(found, [&](const Exposure& e) { return !seen.insert(e.names.front()).second; });
+  return found;
+}
+
+std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_only) const {
+  Tap tap{.buffers = block_.buffers, .stored = stored_view(value).has_value()};
+  const auto add_buffer = [&](Buffer buffer) {
+    tap.buffers.push_back(std::move(buffer));
+    return static_cast<BufferId>(tap.buffers.size()) - 1;
+  };
+  const ir::Value* copied = nullptr;  // The value whose storage is the tap's own.
+  const Lowering::Locate locate = [&](const ir::Value& loaded) -> Storage {
+    if (&loaded == copied) return {tap.output.buffer, row_major_address(value.dims())};
+    if (const auto storage = storages_.find(loaded)) return *storage;
+    if (!loaded.constant()) throw NotStored{};
+    return {add_buffer({Buffer::Role::Constant, precisions_.stored(loaded), loaded.count(),
+                        *loaded.constant()}),
+            row_major_address(loaded.dims())};
+  };
+  const auto add_step = [&](Step step, Lowering& lowering) {
+    Step& added =
+        tap.segment.steps.emplace_back(with_kernel(std::move(step), lowering, tap.buffers));
+    added.name = "tap_" + added.name;
+    added.id = kTapStepId;
+  };
+
+  const int group = tap.stored ? -1 : fusion_.of(value).group;
+  try {
+    if (group >= 0 || !statistics_only) {
+      tap.output = {add_buffer({Buffer::Role::Result, compute_type(value.dtype()), value.count()}),
+                    value.dims()};
+      Lowering lowering(fusion_, group, locate, value.dims());
+      lowering.write({&value, {tap.output.buffer, row_major_address(value.dims())}});
+      const auto matrix = matrix_operands_.find(group);
+      add_step(matrix == matrix_operands_.end() ? Step{} : matrix->second, lowering);
+    }
+    if (statistics_only) {
+      // Read as it stands, a member's view would lead back to the member.
+      ir::Node stand_in{.op = ir::Parameter{value.type}};
+      ir::Value written{.id = value.id, .type = value.type, .producer = &stand_in};
+      if (group >= 0) copied = &written;
+      const BufferId output = add_buffer({Buffer::Role::Result, DType::F64, kTapStatistics});
+      Lowering lowering(fusion_, -1, locate, value.dims());
+      store_statistics(lowering, group >= 0 ? written : value, output);
+      add_step({}, lowering);
+      tap.output = {output, {kTapStatistics}};
+    }
+  } catch (const NotStored&) {
+    return std::nullopt;
+  }
+
+  // What lies in the arena is read as soon as all of it is there; anything else outlasts the block.
+  bool reads_arena = false;
+  for (const BufferId id : tap.segment.steps.front().reads) {
+    reads_arena |= tap.buffers[id].role == Buffer::Role::Temporary;
+    if (const auto writer = writers_.find(id); writer != writers_.end()) {
+      tap.after = std::max(tap.after.value_or(Position{}), writer->second);
+    }
+  }
+  if (!reads_arena) tap.after.reset();
+  return tap;
+}
+
+}  // namespace plumb::plan
