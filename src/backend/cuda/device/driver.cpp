@@ -1,0 +1,169 @@
+#include "backend/cuda/device/driver.h"
+
+#include "core/fail.h"
+
+namespace plumb::backend::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+
+std::string reason(const Driver& api, CUresult result) {
+  const char* text = nullptr;
+  api.cuGetErrorString(result, &text);
+  return fmt::format("{} (CUDA error {})", text != nullptr ? text : "unknown error",
+                     static_cast<int>(result));
+}
+
+/// Dense fp16 operations per multiprocessor and clock, with fp32 sums; 0 if unknown.
+int tensor_rate(int architecture) {
+  switch (architecture) {
+    case 80: return 2048;
+    case 86:
+    case 89: return 1024;
+    case 90: return 4096;
+    case 100: return 8192;
+    default: return 0;
+  }
+}
+
+}  // namespace
+
+Driver::Driver() {
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS)
+    fail<DeviceError>("cannot start CUDA: {}; --device cpu needs no GPU", reason(*this, result));
+}
+
+const Driver& driver() {
+  static const Driver instance;
+  return instance;
+}
+
+std::string driver_version() {
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "query the driver");
+  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) fail<DeviceError>("cannot {}: {}", action, reason(driver(), result));
+}
+
+Hardware::Hardware(int ordinal) {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  if (ordinal < 0 || ordinal >= count)
+    fail<DeviceError>("there is no GPU cuda:{}: this machine has {}, numbered from 0", ordinal,
+                      count);
+  check(driver().cuDeviceGet(&device, ordinal), "find the GPU");
+  std::array<char, 256> text{};
+  check(driver().cuDeviceGetName(text.data(), text.size() - 1, device), "name the GPU");
+  name = text.data();
+  check(driver().cuDeviceTotalMem(&memory_bytes, device), "query the GPU");
+  gpu.architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (gpu.architecture < kOldestArchitecture)
+    fail<DeviceError>(
+        "cuda:{} ({}) has compute capability {}.{}, and Plumb needs 8.0 or later; use --device cpu",
+        ordinal, name, gpu.architecture / 10, gpu.architecture % 10);
+  gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  gpu.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+}
+
+int Hardware::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device), "query the GPU");
+  return value;
+}
+
+Device::Ceilings Hardware::ceilings(DType type) const {
+  const double clocks = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * gpu.multiprocessors;
+  const int fp32_rate = gpu.architecture == 80 ? 128 : 256;
+  const double transfers = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  return {clocks * (is_half(type) ? tensor_rate(gpu.architecture) : fp32_rate),
+          transfers * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
+}
+
+// Nothing is checked here: this runs in destructors too, perhaps after the driver has shut down,
+// and any other failure shows in the next call.
+ContextScope::ContextScope(CUcontext context)
+    : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+}
+
+ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+Context::Context(const Hardware& hardware) {
+  check(driver().cuDevicePrimaryCtxRetain(&handle_, hardware.device), "start a CUDA context");
+}
+
+Memory Context::allocate(size_t bytes) const {
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    size_t available = 0;
+    size_t total = 0;
+    driver().cuMemGetInfo(&available, &total);
+    fail<DeviceError>(
+        "the GPU is out of memory: {} MiB are needed, and {} of its {} MiB are free; use smaller "
+        "shapes or fp16, or free some memory",
+        (bytes >> 20) + 1, available >> 20, total >> 20);
+  }
+  check(result, "allocate GPU memory");
+  return own(reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
+             [](void* doomed) { driver().cuMemFree(address_of(doomed)); });
+}
+
+Memory Context::allocate_pinned(size_t bytes) const {
+  void* host = nullptr;
+  check(driver().cuMemHostAlloc(&host, std::max<size_t>(bytes, 1), 0), "allocate pinned memory");
+  return own(host, driver().cuMemFreeHost);
+}
+
+Owned<CUstream> Context::create_stream() const {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
+  return own(stream, driver().cuStreamDestroy);
+}
+
+Owned<CUevent> Context::create_event() const {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create a CUDA event");
+  return own(event, driver().cuEventDestroy);
+}
+
+void synchronize(CUstream stream) {
+  check(driver().cuStreamSynchronize(stream), "finish the GPU's work");
+}
+
+void fill_bytes(void* device, uint8_t value, size_t bytes, CUstream stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemsetD8Async(address_of(device), value, bytes, stream), "fill GPU memory");
+}
+
+void upload(void* device, const void* host, size_t bytes, CUstream stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyHtoDAsync(address_of(device), host, bytes, stream), "copy to the GPU");
+}
+
+void download(void* host, const void* device, size_t bytes, CUstream stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyDtoHAsync(host, address_of(device), bytes, stream), "copy from the GPU");
+}
+
+void copy(void* to, const void* from, size_t bytes, CUstream stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, stream),
+        "copy on the GPU");
+}
+
+double milliseconds_between(const Owned<CUevent>& start, const Owned<CUevent>& end) {
+  float milliseconds = 0;
+  check(driver().cuEventElapsedTime(&milliseconds, start.get(), end.get()), "read the GPU's clock");
+  return milliseconds;
+}
+
+}  // namespace plumb::backend::cuda

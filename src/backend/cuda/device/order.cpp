@@ -1,0 +1,41 @@
+#include "backend/cuda/device/order.h"
+
+#include <algorithm>
+
+namespace plumb::backend::cuda {
+namespace {
+
+/// A step waits for all that are this far behind it. It is enough to look back twice as far, because
+/// the step at this distance waits for the rest.
+constexpr int kWindow = 32;
+
+bool overlap(const std::vector<Extent>& some, const std::vector<Extent>& others) {
+  return std::ranges::any_of(some, [&](const Extent& one) {
+    return std::ranges::any_of(others, [&](const Extent& other) { return one.overlaps(other); });
+  });
+}
+
+bool conflict(const Footprint& a, const Footprint& b) {
+  return overlap(a.writes, b.reads) || overlap(a.writes, b.writes) || overlap(a.reads, b.writes);
+}
+
+}  // namespace
+
+std::vector<std::vector<int>> dependencies(std::span<const Footprint> steps) {
+  const int count = static_cast<int>(steps.size());
+  std::vector<std::vector<int>> waits(count);
+  // Bit d says that the step d places back has ended when this one has.
+  std::vector<uint64_t> ended(count, 1);
+  for (int step = 0; step < count; ++step) {
+    for (int distance = 1; distance < 2 * kWindow && distance <= step; ++distance) {
+      const int earlier = step - distance;
+      if ((ended[step] >> distance & 1) != 0) continue;
+      if (distance < kWindow && !conflict(steps[earlier], steps[step])) continue;
+      waits[step].push_back(earlier);
+      ended[step] |= ended[earlier] << distance;
+    }
+  }
+  return waits;
+}
+
+}  // namespace plumb::backend::cuda

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/libraries/library.h"
+#include "backend/cuda/tuning/task.h"
+
+namespace plumb::backend::cuda {
+
+/// Tactics of one family share their code, and so any fault in it.
+enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Attention };
+inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
+constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
+
+/// One way to run a task at any size, ours or a library's.
+struct Tactic {
+  std::string name;
+  Family family = Family::Plain;
+  std::string algorithm;  ///< A library's.
+  std::vector<PackedConstant> packed;
+  std::function<std::optional<Work>(const Bindings&)> bind;
+
+  /// What the timing cache keeps.
+  std::string text() const { return algorithm.empty() ? name : name + ' ' + algorithm; }
+};
+
+/// A tactic at known sizes.
+struct Candidate {
+  std::shared_ptr<const Tactic> tactic;
+  std::shared_ptr<Work> work;
+};
+
+/// Loads each library when it is first wanted: that takes a good part of a second and much memory.
+/// Different libraries may be used from different threads.
+class Libraries {
+ public:
+  explicit Libraries(const Context& context) : context_(context) {}
+
+  /// Null if it cannot be loaded.
+  Library* get(Family family);
+  /// Why those that could not be loaded could not, each given once.
+  std::vector<std::string> take_failures();
+
+ private:
+  struct Slot {
+    bool tried = false;
+    std::unique_ptr<Library> library;
+    std::string failure;
+  };
+  Context context_;
+  std::array<Slot, kLibraries.size()> slots_;
+};
+
+/// All the tactics for one task.
+class Candidates {
+ public:
+  Candidates(Task task, const Gpu& gpu, Libraries& libraries);
+  Candidates(const Candidates&) = delete;
+  Candidates& operator=(const Candidates&) = delete;
+
+  const Task& task() const { return task_; }
+  /// Whether there may be more than one.
+  bool is_contested() const;
+
+  /// Of ours that are not switched off, up to `most` with the best estimates, and the best of each
+  /// other family.
+  std::vector<Candidate> shortlist(const Bindings& sizes, int most) const;
+  /// The library's, if it has a chance against `ours`. Safe to call for two libraries at once.
+  std::vector<Candidate> from_library(Family family, const Bindings& sizes,
+                                      std::span<const Candidate> ours) const;
+  /// The plainest of ours that can run, even if it is switched off.
+  std::optional<Candidate> last_resort(const Bindings& sizes) const;
+
+  /// The tactic whose text() this is; null if there is none now.
+  std::shared_ptr<const Tactic> find(const std::string& text) const;
+
+ private:
+  struct Own {
+    std::shared_ptr<const KernelTactic> kernels;
+    Family family;
+  };
+  /// What follows a library's product when the library cannot apply the epilogue.
+  struct Detached {
+    plan::Step step;
+    std::vector<plan::Buffer> buffers;
+  };
+
+  bool is_enabled(const std::string& name) const;
+  std::optional<Request> request(const Bindings& sizes, bool detached) const;
+  std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
+                                               std::string algorithm) const;
+  Work followed_by(Work product, Work epilogue, const Bindings& sizes) const;
+  std::vector<Candidate> propose(Family family, const Bindings& sizes, bool detached,
+                                 bool may_compile) const;
+
+  Task task_;
+  Gpu gpu_;
+  Libraries& libraries_;
+  std::vector<Own> own_;
+  std::optional<plan::PlainEpilogue> plain_;
+  Detached detached_;
+};
+
+}  // namespace plumb::backend::cuda

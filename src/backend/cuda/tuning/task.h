@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/step.h"
+
+namespace plumb::backend::cuda {
+
+/// A step with buffers of its own, numbered from 0. The layers of a model mostly repeat, and steps
+/// with one signature are generated, compiled, tuned and bound once.
+struct Task {
+  plan::Step step;
+  std::vector<plan::Buffer> buffers;
+  /// Stands for all that a tactic may depend on. It is the same in every run.
+  std::string signature;
+  /// The ids of the symbols that it uses.
+  std::vector<int> symbols;
+  /// The sizes that decide which tactic is quickest.
+  Dims extents;
+  /// Multiplications and additions for a product; elements for the rest.
+  Size operations;
+
+  /// Sizes whose extents are within the same powers of two share a tactic.
+  std::string bucket(const Bindings& sizes) const;
+  /// Whether there is nothing to write.
+  bool is_empty(const Bindings& sizes) const;
+  bool writes(plan::BufferId buffer) const;
+};
+
+/// `originals` gets the id in `buffers` of each of the task's buffers.
+Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
+               std::vector<plan::BufferId>& originals);
+
+/// The epilogue of a MatMul or Conv; else null.
+const plan::Kernel* epilogue_of(const plan::Step& step);
+
+/// Whether the step's F32 operands may be rounded to TF32.
+bool allows_tf32(const plan::Step& step);
+
+}  // namespace plumb::backend::cuda

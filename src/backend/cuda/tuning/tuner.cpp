@@ -1,0 +1,244 @@
+#include "backend/cuda/tuning/tuner.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "backend/cuda/tuning/racetrack.h"
+#include "core/fail.h"
+#include "core/log.h"
+
+namespace plumb::backend::cuda {
+namespace {
+
+/// Compiling is most of a cold build, so the products of a model share this many candidates.
+constexpr int kCandidateBudget = 200;
+constexpr int kFewestCandidates = 5;
+constexpr int kMostCandidates = 20;
+/// With fewer operations than this, every tactic takes as long as its launch.
+constexpr int64_t kFewestOperationsToTime = int64_t{1} << 14;
+/// A library costs time and memory to load, so it has to win clearly.
+constexpr double kLibraryHandicap = 1.03;
+
+Candidate nothing_to_do() {
+  return {std::make_shared<Tactic>(Tactic{"empty"}), std::make_shared<Work>()};
+}
+
+Shape symbol_values(const Task& task, const Bindings& sizes) {
+  Shape values;
+  for (const int symbol : task.symbols) values.push_back(sizes.at(symbol));
+  return values;
+}
+
+Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const Monitor& monitor) {
+  const plan::Step& step = candidates.task().step;
+  std::optional<Candidate> candidate = candidates.last_resort(sizes);
+  if (!candidate)
+    fail<UnsupportedError>("no GPU kernel can run {} at the sizes {}; --device cpu can", step.name,
+                           to_string(evaluate(candidates.task().extents, sizes)));
+  if (!step.disabled_tactics.empty())
+    log(monitor, LogLevel::Note, "every tactic for {} is switched off, so it uses {}", step.name,
+        candidate->tactic->name);
+  return *candidate;
+}
+
+/// The position of the winner.
+size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate> candidates,
+              std::vector<Trial> trials, const Monitor& monitor) {
+  const std::string& step = task.step.name;
+  const std::string extents = to_string(evaluate(task.extents, sizes));
+  for (size_t i = 0; i < trials.size(); ++i) {
+    const Tactic& tactic = *candidates[i].tactic;
+    if (trials[i].failure.empty())
+      log(monitor, LogLevel::Verbose, "{} ({}): {} takes {:.2f} us", step, extents, tactic.name,
+          trials[i].microseconds);
+    else
+      log(monitor, is_library(tactic.family) ? LogLevel::Verbose : LogLevel::Warning,
+          "{} ({}): {} is left out: {}", step, extents, tactic.name, trials[i].failure);
+    if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
+  }
+
+  const Verdict verdict = judge(trials, !is_half(task.step.precision) && !allows_tf32(task.step));
+  if (!verdict.winner && verdict.rejected.empty())
+    fail<DeviceError>("no tactic for {} runs: {}", step, trials[0].failure);
+  // If no two agree, the plainest is the likeliest to be right.
+  const auto plainness = [&](size_t i) {
+    return std::pair(candidates[i].tactic->family == Family::Plain, trials[i].microseconds);
+  };
+  const size_t winner =
+      verdict.winner ? *verdict.winner : std::ranges::max(verdict.rejected, {}, plainness);
+  for (const size_t i : verdict.rejected)
+    if (i != winner)
+      log(monitor, LogLevel::Warning, "{} ({}): {} is left out: no other tactic gives its result",
+          step, extents, candidates[i].tactic->name);
+  log(monitor, LogLevel::Verbose, "{} ({}): chose {}", step, extents,
+      candidates[winner].tactic->name);
+  return winner;
+}
+
+}  // namespace
+
+Tuner::Tuner(const Context& context, const Hardware& hardware, Weights& weights,
+             std::shared_ptr<Cache> cache)
+    : context_(context),
+      hardware_(hardware),
+      weights_(weights),
+      cache_(std::move(cache)),
+      modules_(context, hardware.gpu, cache_),
+      libraries_(context) {}
+
+Contest& Tuner::enter(Task task) {
+  std::unique_ptr<Contest>& contest = contests_[task.signature];
+  if (!contest) contest = std::make_unique<Contest>(std::move(task), hardware_.gpu, libraries_);
+  return *contest;
+}
+
+void Tuner::settle(std::span<Contest* const> contests, const Bindings& sizes,
+                   const Monitor& monitor) {
+  std::vector<Contest*> changed;
+  std::unordered_set<Contest*> seen;
+  std::vector<Heat> heats;
+  for (Contest* contest : contests) {
+    if (!seen.insert(contest).second ||
+        contest->current_sizes == symbol_values(contest->candidates.task(), sizes))
+      continue;
+    contest->current_sizes.reset();
+    changed.push_back(contest);
+    if (auto key = recall(*contest, sizes, monitor)) heats.push_back({contest, std::move(*key)});
+  }
+
+  if (!heats.empty()) {
+    gather(heats, sizes, monitor);
+    race(heats, sizes, monitor);
+  }
+  for (Heat& heat : heats) {
+    const Candidate& winner = heat.contest->current = heat.candidates.front();
+    heat.contest->winners[heat.key] = winner.tactic;
+    if (cache_) cache_->store(Cache::Kind::Tactic, heat.key, winner.tactic->text());
+  }
+  for (const std::string& failure : libraries_.take_failures())
+    log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);
+
+  std::vector<Work*> works;
+  works.reserve(changed.size());
+  for (Contest* contest : changed) works.push_back(contest->current.work.get());
+  modules_.load(works, monitor);
+  for (Contest* contest : changed)
+    contest->current_sizes = symbol_values(contest->candidates.task(), sizes);
+}
+
+// A bucket's winner may be unable to run some of its sizes, such as unaligned ones. Those go on to a
+// second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
+std::optional<std::string> Tuner::recall(Contest& contest, const Bindings& sizes,
+                                         const Monitor& monitor) {
+  const Task& task = contest.candidates.task();
+  if (task.is_empty(sizes)) {
+    contest.current = nothing_to_do();
+    return std::nullopt;
+  }
+  if (!contest.candidates.is_contested()) {
+    const std::vector<Candidate> only = contest.candidates.shortlist(sizes, 1);
+    contest.current = only.empty() ? last_resort(contest.candidates, sizes, monitor) : only[0];
+    return std::nullopt;
+  }
+  const std::string bucket = task.bucket(sizes);
+  for (int place = 1;; ++place) {
+    const std::string key = fmt::format("{} {}#{}", task.signature, bucket, place);
+    if (!contest.winners.contains(key)) {
+      const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, key) : std::nullopt;
+      if (!text) return key;
+      contest.winners[key] = contest.candidates.find(*text);
+    }
+    const std::shared_ptr<const Tactic>& tactic = contest.winners[key];
+    if (std::optional<Work> work = tactic ? tactic->bind(sizes) : std::nullopt) {
+      contest.current = {tactic, std::make_shared<Work>(std::move(*work))};
+      return std::nullopt;
+    }
+  }
+}
+
+void Tuner::gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor) {
+  const auto products = std::ranges::count_if(heats, [](const Heat& heat) {
+    return epilogue_of(heat.contest->candidates.task().step) != nullptr;
+  });
+  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
+                              kFewestCandidates, kMostCandidates);
+  for (Heat& heat : heats) {
+    const Candidates& candidates = heat.contest->candidates;
+    const bool timed = candidates.task().operations.evaluate(sizes) >= kFewestOperationsToTime;
+    heat.candidates = candidates.shortlist(sizes, timed ? most : 1);
+    if (!timed && heat.candidates.size() > 1) heat.candidates.resize(1);
+  }
+
+  // Each library searches on one thread while the other threads compile.
+  std::array<std::vector<std::vector<Candidate>>, kLibraries.size()> offers;
+  std::vector<std::function<void()>> searches;
+  for (size_t i = 0; i < kLibraries.size(); ++i)
+    searches.emplace_back([&, i] {
+      for (const Heat& heat : heats)
+        offers[i].push_back(
+            heat.contest->candidates.from_library(kLibraries[i], sizes, heat.candidates));
+    });
+  compile(heats, searches, monitor);
+
+  for (size_t i = 0; i < heats.size(); ++i) {
+    std::vector<Candidate>& candidates = heats[i].candidates;
+    for (const auto& offered : offers) std::ranges::copy(offered[i], std::back_inserter(candidates));
+    if (candidates.empty())
+      candidates.push_back(last_resort(heats[i].contest->candidates, sizes, monitor));
+  }
+  compile(heats, {}, monitor);
+}
+
+// Drops the candidates that do not compile, as long as one is left.
+void Tuner::compile(std::span<Heat> heats, std::span<const std::function<void()>> meanwhile,
+                    const Monitor& monitor) {
+  std::vector<Work*> works;
+  for (const Heat& heat : heats)
+    for (const Candidate& candidate : heat.candidates) works.push_back(candidate.work.get());
+  const std::vector<std::string> failures = modules_.try_load(works, meanwhile, monitor);
+  auto failure = failures.begin();
+  for (Heat& heat : heats) {
+    std::vector<Candidate> compiled;
+    for (Candidate& candidate : heat.candidates) {
+      if (failure->empty())
+        compiled.push_back(std::move(candidate));
+      else if (compiled.empty() && &candidate == &heat.candidates.back())
+        throw InternalError(*failure);
+      else
+        log(monitor, LogLevel::Warning, "{}: {} is left out: {}",
+            heat.contest->candidates.task().step.name, candidate.tactic->name, *failure);
+      ++failure;
+    }
+    heat.candidates = std::move(compiled);
+  }
+}
+
+// Leaves each heat with its winner alone. The constants are placed for the race only, so that the
+// forms which losers wanted do not stay.
+void Tuner::race(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor) {
+  std::vector<Heat*> open;
+  std::vector<Use> uses;
+  for (Heat& heat : heats) {
+    if (heat.candidates.size() == 1) continue;
+    open.push_back(&heat);
+    std::vector<const plan::Buffer*> buffers;
+    for (const plan::Buffer& buffer : heat.contest->candidates.task().buffers)
+      buffers.push_back(&buffer);
+    for (const Candidate& candidate : heat.candidates) uses.push_back({&candidate, buffers});
+  }
+  if (open.empty()) return;
+
+  const std::vector<Placement> placements = place_constants(uses, weights_, monitor);
+  std::span<const Placement> rest = placements;
+  Racetrack track(context_, hardware_);
+  for (size_t i = 0; i < open.size(); ++i) {
+    const Task& task = open[i]->contest->candidates.task();
+    std::vector<Candidate>& candidates = open[i]->candidates;
+    std::vector<Trial> trials = track.race(task, sizes, candidates, rest.first(candidates.size()));
+    rest = rest.subspan(candidates.size());
+    candidates = {candidates[decide(task, sizes, candidates, std::move(trials), monitor)]};
+    report_progress(monitor, "timing tactics", static_cast<int64_t>(i + 1), std::ssize(open));
+  }
+}
+
+}  // namespace plumb::backend::cuda

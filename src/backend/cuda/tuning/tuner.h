@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "backend/cuda/device/modules.h"
+#include "backend/cuda/tuning/placement.h"
+
+namespace plumb::backend::cuda {
+
+/// One task's candidates, and what has been settled about them.
+struct Contest {
+  Contest(Task task, const Gpu& gpu, Libraries& libraries)
+      : candidates(std::move(task), gpu, libraries) {}
+
+  Candidates candidates;
+  /// By their keys in the timing cache. Null for a cached one that no longer exists.
+  std::map<std::string, std::shared_ptr<const Tactic>> winners;
+  /// The winner at the sizes last asked for, ready to run, and the values of the task's symbols then.
+  Candidate current;
+  std::optional<Shape> current_sizes;
+};
+
+/// Chooses tactics: from memory, from the timing cache, or by timing them.
+class Tuner {
+ public:
+  /// `cache` may be null.
+  Tuner(const Context& context, const Hardware& hardware, Weights& weights,
+        std::shared_ptr<Cache> cache);
+
+  /// The same one for tasks with the same signature. It lives as long as the tuner.
+  Contest& enter(Task task);
+
+  /// Sets each contest's `current` for these sizes.
+  void settle(std::span<Contest* const> contests, const Bindings& sizes, const Monitor& monitor);
+
+ private:
+  /// A contest that has no winner yet for these sizes.
+  struct Heat {
+    Contest* contest;
+    std::string key;
+    std::vector<Candidate> candidates;
+  };
+
+  /// Sets `current` if a winner is known, and else gives the key under which to keep one.
+  std::optional<std::string> recall(Contest& contest, const Bindings& sizes, const Monitor& monitor);
+  void gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor);
+  void compile(std::span<Heat> heats, std::span<const std::function<void()>> meanwhile,
+               const Monitor& monitor);
+  void race(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor);
+
+  Context context_;
+  const Hardware& hardware_;
+  Weights& weights_;
+  std::shared_ptr<Cache> cache_;
+  Modules modules_;
+  Libraries libraries_;
+  std::unordered_map<std::string, std::unique_ptr<Contest>> contests_;
+};
+
+}  // namespace plumb::backend::cuda
