@@ -22,6 +22,7 @@ endif()
 
 if(PLUMB_CUDA AND NOT missing)
   set(PLUMB_HAS_CUDA ON CACHE INTERNAL "Whether the CUDA backend is built")
+  set(PLUMB_CUDA_INCLUDES ${PLUMB_CUDA_INCLUDES} PARENT_SCOPE)
   add_subdirectory(cuda)
 else()
   if(missing)

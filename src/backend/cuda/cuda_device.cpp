@@ -103,9 +103,8 @@ class CudaDevice final : public Device {
   // algorithm carries its library's version instead.
   std::string fingerprint() const override {
     const Gpu& gpu = shared_.hardware.gpu;
-    return fmt::format("{}, sm_{}, {} multiprocessors, {}, kernels {}", name(),
-                       gpu.architecture, gpu.multiprocessors, driver_version(),
-                       embedded_digest());
+    return fmt::format("{}, sm_{}, {} multiprocessors, {}, kernels {}", name(), gpu.architecture,
+                       gpu.multiprocessors, driver_version(), embedded_digest());
   }
 
   rewrite::Target target() const override { return rewrite::Target::gpu(); }

@@ -94,9 +94,9 @@ class KernelTactic {
   virtual double estimate(const Bindings& /*sizes*/) const { return 0; }
 };
 
-/// What a family of kernels is asked to offer tactics for. All of it outlives them. Steps that differ
-/// only in their buffers share their tactics, so a tactic may depend on a constant's shape but not on
-/// its values, and on the step's id only to report a fault.
+/// What a family of kernels is asked to offer tactics for. All of it outlives them. Steps that
+/// differ only in their buffers share their tactics, so a tactic may depend on a constant's shape
+/// but not on its values, and on the step's id only to report a fault.
 struct Problem {
   const plan::Step& step;
   const std::vector<plan::Buffer>& buffers;

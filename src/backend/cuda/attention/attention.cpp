@@ -53,7 +53,9 @@ class Binder {
 class AttentionTactic final : public KernelTactic {
  public:
   AttentionTactic(const Problem& problem, std::string_view element, Variant variant)
-      : work_(*problem.step.as<plan::Attention>()), gpu_(problem.gpu), variant_(std::move(variant)) {
+      : work_(*problem.step.as<plan::Attention>()),
+        gpu_(problem.gpu),
+        variant_(std::move(variant)) {
     Binder binder;
     const std::string members = problem_text(binder);
     sizes_ = binder.sizes();
@@ -86,7 +88,8 @@ class AttentionTactic final : public KernelTactic {
     launch.shared_bytes = variant_.shared_bytes;
     for (const plan::View* view : {&work_.q, &work_.k, &work_.v, &work_.output})
       launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, view->buffer});
-    if (work_.bias) launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work_.bias->buffer});
+    if (work_.bias)
+      launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work_.bias->buffer});
     for (const Size& size : sizes_) launch.arguments.emplace_back(size.evaluate(sizes));
     return Launches{{std::move(launch)}};
   }
@@ -135,8 +138,8 @@ struct Tiling {
   int row_warps, tiles, key_warps, keys, stages;
 };
 
-// The first few spread the keys of 16 or 32 queries over a block. The last take a whole short sequence
-// in one block, so that its keys are read once.
+// The first few spread the keys of 16 or 32 queries over a block. The last take a whole short
+// sequence in one block, so that its keys are read once.
 constexpr std::array<Tiling, 12> kTilings = {{{1, 1, 4, 32, 2},
                                               {1, 1, 8, 16, 2},
                                               {1, 1, 4, 16, 2},
@@ -151,15 +154,14 @@ constexpr std::array<Tiling, 12> kTilings = {{{1, 1, 4, 32, 2},
                                               {7, 2, 1, 32, 3}}};
 
 bool is_aligned(const plan::Attention& work) {
-  return std::ranges::all_of(std::array{&work.q, &work.k, &work.v, &work.output},
-                             [](const plan::View* view) {
-                               bool aligned = view->offset.known_divisor() % 8 == 0 &&
-                                              view->dims[3].known_divisor() % 8 == 0;
-                               for (int axis = 0; axis < 3; ++axis)
-                                 aligned &= view->dims[axis] == 1 ||
-                                            view->strides[axis].known_divisor() % 8 == 0;
-                               return aligned;
-                             });
+  return std::ranges::all_of(
+      std::array{&work.q, &work.k, &work.v, &work.output}, [](const plan::View* view) {
+        bool aligned =
+            view->offset.known_divisor() % 8 == 0 && view->dims[3].known_divisor() % 8 == 0;
+        for (int axis = 0; axis < 3; ++axis)
+          aligned &= view->dims[axis] == 1 || view->strides[axis].known_divisor() % 8 == 0;
+        return aligned;
+      });
 }
 
 std::optional<Variant> flash_variant(const plan::Attention& work, const Gpu& gpu,
@@ -190,8 +192,8 @@ std::optional<Variant> flash_variant(const plan::Attention& work, const Gpu& gpu
                                       : "None",
                           is_aligned(work), row_warps, tiles, key_warps, keys, stages),
       .threads = threads,
-      .least_blocks = std::max(1, std::min(65536 / (threads * registers),
-                                           gpu.shared_bytes / (shared_bytes + 1024))),
+      .least_blocks = std::max(
+          1, std::min(65536 / (threads * registers), gpu.shared_bytes / (shared_bytes + 1024))),
       .rows = rows,
       .value_columns = value_depth,
       .shared_bytes = shared_bytes,

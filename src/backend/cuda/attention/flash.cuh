@@ -5,10 +5,10 @@
 
 // Attention on tensor cores, in one pass over the keys with a running softmax.
 //
-// A block's warps form a grid of RowWarps by KeyWarps. Each has Tiles tiles of 16 queries, and takes
-// Keys keys from every stage of the pipeline. Spreading keys over warps shortens the critical path
-// when there are too few queries to fill the GPU; the parts are joined at the end, in a fixed order.
-// Depth and ValueDepth are the head sizes, rounded up to 16.
+// A block's warps form a grid of RowWarps by KeyWarps. Each has Tiles tiles of 16 queries, and
+// takes Keys keys from every stage of the pipeline. Spreading keys over warps shortens the critical
+// path when there are too few queries to fill the GPU; the parts are joined at the end, in a fixed
+// order. Depth and ValueDepth are the head sizes, rounded up to 16.
 
 enum class Bias { None, ByKey, ByQueryAndKey };
 
@@ -54,7 +54,8 @@ struct FlashAttention {
 
   // What lies beyond `rows` and `columns` becomes zero.
   template <int Rows, int Pitch>
-  DEVICE static void fetch(T (&tile)[Rows][Pitch], const T* from, i64 stride, int rows, int columns) {
+  DEVICE static void fetch(T (&tile)[Rows][Pitch], const T* from, i64 stride, int rows,
+                           int columns) {
     constexpr int kPieces = Pitch / 8 - 1;
     UNROLL for (int pass = 0; pass * kThreads < Rows * kPieces; ++pass) {
       const u32 i = pass * kThreads + threadIdx.x;

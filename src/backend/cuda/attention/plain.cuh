@@ -36,7 +36,8 @@ struct PlainAttention {
     constexpr int kWidth = Pitch - 4;
     UNROLL for (int pass = 0; pass < Rows * kWidth / kThreads; ++pass) {
       const int i = pass * kThreads + threadIdx.x, row = i / kWidth, column = i % kWidth;
-      tile[row][column] = row < rows && column < columns ? widen(from[row * stride + column]) : 0.0f;
+      tile[row][column] =
+          row < rows && column < columns ? widen(from[row * stride + column]) : 0.0f;
     }
   }
 

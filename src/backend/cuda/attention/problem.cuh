@@ -10,7 +10,9 @@ struct Heads {
   T* data;
   i64 batch_stride, head_stride, row_stride;
 
-  DEVICE T* of(int batch, int head) const { return data + batch * batch_stride + head * head_stride; }
+  DEVICE T* of(int batch, int head) const {
+    return data + batch * batch_stride + head * head_stride;
+  }
 };
 
 template <class T>
@@ -28,8 +30,8 @@ struct Attention {
     return causal ? greatest(least(row_end, queries) + keys - queries, 0) : keys;
   }
 
-  // What a row's weighted sum is multiplied by. The weights' total is at least 1, unless the whole row
-  // is masked; then the sum is 0 too, and infinity makes it NaN.
+  // What a row's weighted sum is multiplied by. The weights' total is at least 1, unless the whole
+  // row is masked; then the sum is 0 too, and infinity makes it NaN.
   DEVICE float normalizer(float total) const {
     return total == 0 && (zero_masked_rows || keys == 0) ? 0.0f : quick_reciprocal(total);
   }

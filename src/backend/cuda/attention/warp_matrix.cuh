@@ -6,7 +6,8 @@
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-// Starts a copy of 16 bytes to shared memory. If it is not `valid`, it reads nothing and writes zeros.
+// Starts a copy of 16 bytes to shared memory. If it is not `valid`, it reads nothing and writes
+// zeros.
 DEVICE void copy_async(void* to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(valid ? 16 : 0)
@@ -35,12 +36,12 @@ DEVICE void load_matrices(u32 (&to)[4], const void* row) {
   }
 }
 
-// c (16x8) += a (16x16) b (16x8). Lane 4 g + t has c's columns 2 t and 2 t + 1 of row g, then those of
-// row g + 8.
-#define WARP_PRODUCT(type)                                                                  \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                      \
+// c (16x8) += a (16x16) b (16x8). Lane 4 g + t has c's columns 2 t and 2 t + 1 of row g, then those
+// of row g + 8.
+#define WARP_PRODUCT(type)                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
 
 template <class T>

@@ -101,8 +101,9 @@ Graph::Nodes Graph::capture(CUgraph graph, const LibraryCall& call, const Frame&
     const CUgraphNode* nodes = nullptr;
     const CUgraphEdgeData* edges = nullptr;
     size_t count = 0;
-    check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
-          kBuild);
+    check(
+        driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        kBuild);
     ends.assign(nodes, nodes + count);
   } catch (...) {
     driver().cuStreamEndCapture(stream, &graph);

@@ -72,7 +72,8 @@ void GraphLaunch::place_counters() {
 }
 
 void GraphLaunch::set_addresses(const Addresses& addresses, int first, int last) {
-  const size_t misalignment = padded(address_of(addresses.workspace)) - address_of(addresses.workspace);
+  const size_t misalignment =
+      padded(address_of(addresses.workspace)) - address_of(addresses.workspace);
   for (int i = first; i < last; ++i) {
     BoundStep& step = steps_[i];
     for (const BoundStep::Operand& operand : step.operands)
@@ -154,8 +155,8 @@ void GraphLaunch::record(Replay& replay) const {
   }
 }
 
-// The graph's edges were found from the old addresses. They still suffice if no buffer has moved onto
-// another, which is so when the caller brings new inputs and outputs.
+// The graph's edges were found from the old addresses. They still suffice if no buffer has moved
+// onto another, which is so when the caller brings new inputs and outputs.
 bool GraphLaunch::follow_addresses(Replay& replay) const {
   for (size_t i = 0; i < replay.frames.size(); ++i) {
     const BoundStep& step = steps_[replay.first + i];

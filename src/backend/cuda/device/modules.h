@@ -15,8 +15,8 @@ class Modules {
   /// `cache` may be null.
   Modules(const Context& context, const Gpu& gpu, std::shared_ptr<Cache> cache);
 
-  /// Gives every kernel call its function, compiling in parallel what the cache lacks. Functions stay
-  /// loaded for as long as this object.
+  /// Gives every kernel call its function, compiling in parallel what the cache lacks. Functions
+  /// stay loaded for as long as this object.
   void load(std::span<Work* const> works, const Monitor& monitor);
 
   /// The same for candidates, whose functions go with their last user. Gives, for each work, why it

@@ -5,8 +5,8 @@
 namespace plumb::backend::cuda {
 namespace {
 
-/// A step waits for all that are this far behind it. It is enough to look back twice as far, because
-/// the step at this distance waits for the rest.
+/// A step waits for all that are this far behind it. It is enough to look back twice as far,
+/// because the step at this distance waits for the rest.
 constexpr int kWindow = 32;
 
 bool overlap(const std::vector<Extent>& some, const std::vector<Extent>& others) {

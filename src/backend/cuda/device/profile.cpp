@@ -3,8 +3,8 @@
 #include <algorithm>
 
 // An event between two kernels costs more than a small kernel does, and ends the overlap of their
-// launches. So a step's time is the difference between two spans that start some steps before it, one
-// ending just ahead of it and one just behind. Spans that are a period apart share a graph.
+// launches. So a step's time is the difference between two spans that start some steps before it,
+// one ending just ahead of it and one just behind. Spans that are a period apart share a graph.
 namespace plumb::backend::cuda {
 namespace {
 

@@ -72,9 +72,9 @@ std::vector<std::shared_ptr<const Weight>> Weights::upload_together(
   *bytes_ += offsets.back();
   const Memory counted(memory.get(),
                        [memory, total = bytes_, bytes = offsets.back()](void*) mutable {
- *total -= bytes;
- memory.reset();
- });
+                         *total -= bytes;
+                         memory.reset();
+                       });
   if (!stream_) stream_ = context_.create_stream();
   parallel_jobs(std::ssize(requests), [&](int64_t i) {
     const ContextScope scope = context_.enter();
@@ -86,9 +86,9 @@ std::vector<std::shared_ptr<const Weight>> Weights::upload_together(
 
   std::vector<std::shared_ptr<const Weight>> weights;
   for (size_t i = 0; i < requests.size(); ++i) {
-    weights.push_back(std::make_shared<Weight>(
-        Weight{Memory(counted, advance(memory.get(), offsets[i])), values[i].byte_count(),
-               requests[i].buffer->constant}));
+    weights.push_back(
+        std::make_shared<Weight>(Weight{Memory(counted, advance(memory.get(), offsets[i])),
+                                        values[i].byte_count(), requests[i].buffer->constant}));
     placed_[key_of(requests[i])] = weights.back();
   }
   return weights;

@@ -26,8 +26,8 @@ class Weights {
 
   explicit Weights(const Context& context);
 
-  /// One for each request. Those that are new share a few large allocations, since the driver rounds
-  /// each one up, so they should be wanted for equally long.
+  /// One for each request. Those that are new share a few large allocations, since the driver
+  /// rounds each one up, so they should be wanted for equally long.
   std::vector<std::shared_ptr<const Weight>> place(std::span<const Request> requests,
                                                    const Monitor& monitor);
 

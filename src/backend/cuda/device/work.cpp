@@ -55,8 +55,9 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
                 box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                 map_swizzle(map.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS)
-    check(result, fmt::format("encode a tensor map of {} with strides {} and a box of {}",
-                              to_string(map.dims), to_string(map.byte_strides), to_string(map.box)));
+    check(result,
+          fmt::format("encode a tensor map of {} with strides {} and a box of {}",
+                      to_string(map.dims), to_string(map.byte_strides), to_string(map.box)));
 }
 
 void enqueue(const KernelCall& call, const Frame& frame, const Gpu& gpu, CUstream stream) {
@@ -72,10 +73,9 @@ void enqueue(const KernelCall& call, const Frame& frame, const Gpu& gpu, CUstrea
   }
   const Parameters parameters(call, frame);
   const CUDA_KERNEL_NODE_PARAMS& node = parameters.node();
-  const CUlaunchConfig config{node.gridDimX,       node.gridDimY,  node.gridDimZ,
-                              node.blockDimX,      node.blockDimY, node.blockDimZ,
-                              node.sharedMemBytes, stream,         attributes.data(),
-                              count};
+  const CUlaunchConfig config{
+      node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
+      node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), count};
   const CUresult result = driver().cuLaunchKernelEx(&config, node.func, node.kernelParams, nullptr);
   if (result != CUDA_SUCCESS) check(result, "launch the kernel " + call.launch.source->entry);
 }

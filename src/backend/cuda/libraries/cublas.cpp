@@ -66,7 +66,8 @@ struct Matrices {
   Axis batch, rows, columns;
 };
 
-/// The axes before `rows` as the batch, those before `columns` as the rows, the rest as the columns.
+/// The axes before `rows` as the batch, those before `columns` as the rows, the rest as the
+/// columns.
 std::optional<Matrices> as_matrices(const Operand& operand, size_t rows, size_t columns) {
   const auto batch = merge_axes(operand, 0, rows);
   const auto down = merge_axes(operand, rows, columns);
@@ -143,16 +144,18 @@ bool describe_epilogue(Product& product, const Request& request) {
     product.has_bias = true;
     product.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, data_type(bias->dtype));
   }
-  product.set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-              static_cast<uint32_t>((request.bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
-                                    (request.relu ? CUBLASLT_EPILOGUE_RELU : 0) |
-                                    (request.bias || request.relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT)));
+  product.set(
+      CUBLASLT_MATMUL_DESC_EPILOGUE,
+      static_cast<uint32_t>((request.bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+                            (request.relu ? CUBLASLT_EPILOGUE_RELU : 0) |
+                            (request.bias || request.relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT)));
   return true;
 }
 
 std::optional<Product> describe(const Request& request) {
   const auto* conv = request.step.as<plan::Conv>();
-  if (conv != nullptr ? !is_pointwise(*conv) : !request.step.as<plan::MatMul>()) return std::nullopt;
+  if (conv != nullptr ? !is_pointwise(*conv) : !request.step.as<plan::MatMul>())
+    return std::nullopt;
   const Operand& left = request.inputs[0];
   const Operand& right = request.inputs[1];
   const Operand& output = request.output;
@@ -199,7 +202,8 @@ cublasLtMatmulPreferenceOpaque_t preferences(const Product& product) {
   return result;
 }
 
-/// An algorithm's text is the library's version, the alignment that it was chosen for, and its words.
+/// An algorithm's text is the library's version, the alignment that it was chosen for, and its
+/// words.
 class Cublas final : public Library {
  public:
   explicit Cublas(const Context& context) {
@@ -251,16 +255,16 @@ class Cublas final : public Library {
                    size_t workspace_bytes) const {
     std::vector<Pointer> operands = described.operands;
     operands.push_back({Pointer::Space::Workspace});
-    return {std::move(operands), [handle = handle_, described, algorithm, workspace_bytes](
-                                     CUstream stream, std::span<void* const> at) {
-              Product product = described;
-              if (product.has_bias) product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[4]);
-              const float alpha = 1;
-              check(api().cublasLtMatmul(handle.get(), &product.operation, &alpha, at[0],
-                                         &product.a, at[1], &product.b, &product.beta, at[2],
-                                         &product.c, at[3], &product.d, &algorithm, at.back(),
-                                         workspace_bytes, stream));
-            }};
+    return {
+        std::move(operands), [handle = handle_, described, algorithm, workspace_bytes](
+                                 CUstream stream, std::span<void* const> at) {
+          Product product = described;
+          if (product.has_bias) product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[4]);
+          const float alpha = 1;
+          check(api().cublasLtMatmul(handle.get(), &product.operation, &alpha, at[0], &product.a,
+                                     at[1], &product.b, &product.beta, at[2], &product.c, at[3],
+                                     &product.d, &algorithm, at.back(), workspace_bytes, stream));
+        }};
   }
 
   Owned<cublasLtHandle_t> handle_;

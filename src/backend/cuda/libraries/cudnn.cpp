@@ -47,7 +47,8 @@ std::string to_text(const Descriptor& configuration, const Descriptor& engine) {
   append(engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64));
   for (const Descriptor& knob : configuration.get_parts(
            CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMostKnobs)) {
-    append(knob.get<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE));
+    append(
+        knob.get<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE));
     append(knob.get<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64));
   }
   return text;
@@ -139,7 +140,8 @@ class Cudnn final : public Library {
             .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, session_->handle.get())
             .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *configuration)
             .finalize();
-    const auto bytes = plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64);
+    const auto bytes =
+        plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64);
     if (bytes.empty() || bytes[0] > kMostWorkspace) return std::nullopt;
 
     operations->operands.push_back({Pointer::Space::Workspace});

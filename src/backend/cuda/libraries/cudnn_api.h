@@ -31,8 +31,8 @@ const Api& api();
 /// Throws DeviceError.
 void check(cudnnStatus_t status);
 
-/// A failure, which is how cuDNN says that it cannot do something, passes to every descriptor that is
-/// built from this one. So only the last needs to be looked at.
+/// A failure, which is how cuDNN says that it cannot do something, passes to every descriptor that
+/// is built from this one. So only the last needs to be looked at.
 class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t type);

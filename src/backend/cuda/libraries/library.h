@@ -40,8 +40,8 @@ class Library {
   virtual ~Library() = default;
 
   /// Up to `most` algorithms that keep the numeric contract, likeliest first, each as text that can
-  /// be cached. Those that the library compiles on the spot take a second each, and are offered only
-  /// if `may_compile` and there is no other.
+  /// be cached. Those that the library compiles on the spot take a second each, and are offered
+  /// only if `may_compile` and there is no other.
   virtual std::vector<std::string> propose(const Request& request, int most, bool may_compile) = 0;
 
   /// Nothing if the algorithm cannot do this request, or is from another version of the library.

@@ -19,7 +19,9 @@ constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
 constexpr int64_t kFewestLibraryKeys = 512;
 constexpr std::string_view kDetached = "+epilogue";
 
-std::string_view name_of(Family library) { return library == Family::Cublas ? "cublaslt" : "cudnn"; }
+std::string_view name_of(Family library) {
+  return library == Family::Cublas ? "cublaslt" : "cudnn";
+}
 
 std::shared_ptr<const Tactic> as_tactic(const std::shared_ptr<const KernelTactic>& kernels,
                                         Family family) {
@@ -229,9 +231,9 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
     if (!launches) return std::nullopt;
     return followed_by(std::move(*work), to_work(std::move(*launches)), sizes);
   };
-  return std::make_shared<Tactic>(Tactic{std::move(name), family, std::move(algorithm),
-                                         detached ? epilogue->packed() : std::vector<PackedConstant>(),
-                                         bind});
+  return std::make_shared<Tactic>(
+      Tactic{std::move(name), family, std::move(algorithm),
+             detached ? epilogue->packed() : std::vector<PackedConstant>(), bind});
 }
 
 // The sums go at the start of the workspace. The two parts run in turn, so they share the rest.

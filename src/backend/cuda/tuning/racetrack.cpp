@@ -72,7 +72,11 @@ std::vector<Trial> Racetrack::race(const Task& task, const Bindings& sizes,
   std::vector<Runner> runners;
   for (size_t i = 0; i < candidates.size(); ++i) {
     trials[i].family = static_cast<int>(candidates[i].tactic->family);
-    runners.push_back({candidates[i], placements[i], trials[i], {}, context_.create_event(),
+    runners.push_back({candidates[i],
+                       placements[i],
+                       trials[i],
+                       {},
+                       context_.create_event(),
                        context_.create_event()});
   }
   lay_out(task, sizes, runners);
@@ -86,7 +90,8 @@ std::vector<Trial> Racetrack::race(const Task& task, const Bindings& sizes,
     quickest = std::min(quickest, runner.trial.microseconds);
   }
   // A single launch is timed with the host's overhead, which for a library can be this much.
-  std::erase_if(able, [&](Runner* runner) { return runner->trial.microseconds > 3 * quickest + 200; });
+  std::erase_if(able,
+                [&](Runner* runner) { return runner->trial.microseconds > 3 * quickest + 200; });
   time_in_graphs(able, quickest);
   return trials;
 }
@@ -165,7 +170,8 @@ void Racetrack::try_once(const Task& task, const Bindings& sizes, Runner& runner
   CUstream stream = stream_.get();
   fill_bytes(frame.counters, 0, work.counter_bytes, stream);
   for (const plan::BufferId output : task.step.writes)
-    fill_bytes(frame.buffers[output], kPoison, task.buffers[output].bytes().evaluate(sizes), stream);
+    fill_bytes(frame.buffers[output], kPoison, task.buffers[output].bytes().evaluate(sizes),
+               stream);
   try {
     // The first launch loads a library's code.
     enqueue(work, frame, gpu_, stream);
@@ -201,13 +207,15 @@ Tensor Racetrack::sample(const void* device, DType type, int64_t count) {
 
 // The runners take turns, so that a change in the GPU's clock rate falls on all alike.
 void Racetrack::time_in_graphs(std::vector<Runner*> runners, double quickest) {
-  const int repeats = std::clamp(static_cast<int>(kMicrosecondsPerGraph / quickest), 2, kMostRepeats);
+  const int repeats =
+      std::clamp(static_cast<int>(kMicrosecondsPerGraph / quickest), 2, kMostRepeats);
   CUstream stream = stream_.get();
   for (Runner* runner : runners) {
     Graph& graph = runner->graph.emplace(context_, gpu_);
     Graph::Nodes ends;
     for (int i = 0; i < repeats; ++i)
-      ends = graph.add(*runner->candidate.work, runner->frames[i % runner->frames.size()], ends).ends;
+      ends =
+          graph.add(*runner->candidate.work, runner->frames[i % runner->frames.size()], ends).ends;
     graph.launch(stream);
   }
   for (int round = 0; round < kRounds && !runners.empty(); ++round) {
@@ -223,7 +231,8 @@ void Racetrack::time_in_graphs(std::vector<Runner*> runners, double quickest) {
       best = std::min(best, runner->trial.microseconds);
     }
     if (round > 0)
-      std::erase_if(runners, [&](Runner* runner) { return runner->trial.microseconds > 1.3 * best; });
+      std::erase_if(runners,
+                    [&](Runner* runner) { return runner->trial.microseconds > 1.3 * best; });
   }
 }
 

@@ -12,7 +12,8 @@ namespace {
 
 using plan::Instruction;
 
-/// Walks a task's step once: renumbers its buffers in order of appearance, and writes all of it out.
+/// Walks a task's step once: renumbers its buffers in order of appearance, and writes all of it
+/// out.
 class Localizer {
  public:
   Localizer(Task& task, const std::vector<plan::Buffer>& buffers,
@@ -82,25 +83,24 @@ class Localizer {
   void visit(Instruction& instruction) {
     write(instruction.op.index(), instruction.type, instruction.args, instruction.per_row,
           instruction.stage);
-    std::visit(Overloaded{[&](Instruction::Literal& op) { write(op.real, op.integer); },
-                          [&](Instruction::IndexValue& op) { write(op.value); },
-                          [&](Instruction::Test& op) { write(op.conditions); },
-                          [&](Instruction::Load& op) {
-                            renumber({&op.buffer});
-                            write(op.offset, op.mask);
-                          },
-                          [&](Instruction::Indirect& op) {
-                            write(op.id, op.extent, op.mask, task_.step.id);
-                          },
-                          [&](Instruction::Apply& op) { write(op.op); },
-                          [&](Instruction::Convert& op) { write(op.to); },
-                          [&](Instruction::Reduce& op) { write(op.kind); },
-                          [](Instruction::Accumulator&) {},
-                          [&](Instruction::Store& op) {
-                            renumber({&op.buffer});
-                            write(op.offset);
-                          }},
-               instruction.op);
+    std::visit(
+        Overloaded{
+            [&](Instruction::Literal& op) { write(op.real, op.integer); },
+            [&](Instruction::IndexValue& op) { write(op.value); },
+            [&](Instruction::Test& op) { write(op.conditions); },
+            [&](Instruction::Load& op) {
+              renumber({&op.buffer});
+              write(op.offset, op.mask);
+            },
+            [&](Instruction::Indirect& op) { write(op.id, op.extent, op.mask, task_.step.id); },
+            [&](Instruction::Apply& op) { write(op.op); },
+            [&](Instruction::Convert& op) { write(op.to); },
+            [&](Instruction::Reduce& op) { write(op.kind); }, [](Instruction::Accumulator&) {},
+            [&](Instruction::Store& op) {
+              renumber({&op.buffer});
+              write(op.offset);
+            }},
+        instruction.op);
   }
 
   void visit(plan::Kernel& kernel) {

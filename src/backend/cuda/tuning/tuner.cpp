@@ -126,8 +126,8 @@ void Tuner::settle(std::span<Contest* const> contests, const Bindings& sizes,
     contest->current_sizes = symbol_values(contest->candidates.task(), sizes);
 }
 
-// A bucket's winner may be unable to run some of its sizes, such as unaligned ones. Those go on to a
-// second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
+// A bucket's winner may be unable to run some of its sizes, such as unaligned ones. Those go on to
+// a second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
 std::optional<std::string> Tuner::recall(Contest& contest, const Bindings& sizes,
                                          const Monitor& monitor) {
   const Task& task = contest.candidates.task();
@@ -182,7 +182,8 @@ void Tuner::gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& 
 
   for (size_t i = 0; i < heats.size(); ++i) {
     std::vector<Candidate>& candidates = heats[i].candidates;
-    for (const auto& offered : offers) std::ranges::copy(offered[i], std::back_inserter(candidates));
+    for (const auto& offered : offers)
+      std::ranges::copy(offered[i], std::back_inserter(candidates));
     if (candidates.empty())
       candidates.push_back(last_resort(heats[i].contest->candidates, sizes, monitor));
   }

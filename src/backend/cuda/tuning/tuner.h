@@ -16,7 +16,8 @@ struct Contest {
   Candidates candidates;
   /// By their keys in the timing cache. Null for a cached one that no longer exists.
   std::map<std::string, std::shared_ptr<const Tactic>> winners;
-  /// The winner at the sizes last asked for, ready to run, and the values of the task's symbols then.
+  /// The winner at the sizes last asked for, ready to run, and the values of the task's symbols
+  /// then.
   Candidate current;
   std::optional<Shape> current_sizes;
 };
@@ -43,7 +44,8 @@ class Tuner {
   };
 
   /// Sets `current` if a winner is known, and else gives the key under which to keep one.
-  std::optional<std::string> recall(Contest& contest, const Bindings& sizes, const Monitor& monitor);
+  std::optional<std::string> recall(Contest& contest, const Bindings& sizes,
+                                    const Monitor& monitor);
   void gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor);
   void compile(std::span<Heat> heats, std::span<const std::function<void()>> meanwhile,
                const Monitor& monitor);

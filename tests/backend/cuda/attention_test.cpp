@@ -1,0 +1,194 @@
+#include "backend/cuda/attention/attention.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "backend/cuda/nvrtc.h"
+#include "core/parallel.h"
+#include "workbench.h"
+
+namespace plumb::backend::cuda {
+namespace {
+
+enum class Mask { None, ByKey, Full };
+
+struct Case {
+  std::string name;
+  DType type = DType::F16;
+  int64_t batch = 2, heads = 2, key_heads = 2, queries = 37, keys = 37, depth = 64,
+          value_depth = 64;
+  Mask mask = Mask::None;
+  float fill = -INFINITY;
+  ir::AttentionOptions options{0.7};
+  bool dynamic = false;
+
+  int64_t mask_rows() const { return mask == Mask::Full ? queries : 1; }
+};
+
+void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
+
+/// Ragged lengths. The first row of the last item is wholly masked.
+Tensor make_bias(const Case& c) {
+  Tensor bias = random_tensor(DType::F32, c.batch * c.mask_rows() * c.keys, 4);
+  for (int64_t row = 0; row < c.batch * c.mask_rows(); ++row)
+    for (int64_t key = 0; key < c.keys; ++key)
+      if (row == (c.batch - 1) * c.mask_rows() || (key * 7 / c.keys + row) % 3 == 0)
+        bias.values<float>()[row * c.keys + key] = c.fill;
+  return bias;
+}
+
+/// Tensors are [batch, sequence, head, column], as a transformer has them.
+struct Layer {
+  explicit Layer(const Case& c) : c(c) {
+    const Size queries = c.dynamic ? Size::symbol(0, "queries") : c.queries;
+    const Size keys = c.dynamic ? Size::symbol(1, "keys") : c.keys;
+    const auto view = [&](int64_t heads, const Size& rows, int64_t columns, unsigned seed) {
+      const Size count = c.batch * heads * rows * columns;
+      const plan::BufferId buffer =
+          seed == 0 ? bench.output(c.type, count)
+                    : bench.input(random_tensor(c.type, count.evaluate(sizes()), seed));
+      return plan::View{buffer,
+                        0,
+                        {c.batch, heads, rows, columns},
+                        {rows * heads * columns, columns, heads * columns, 1}};
+    };
+    work = {view(c.heads, queries, c.depth, 1),        view(c.key_heads, keys, c.depth, 2),
+            view(c.key_heads, keys, c.value_depth, 3), std::nullopt,
+            view(c.heads, queries, c.value_depth, 0),  c.options};
+    if (c.mask != Mask::None)
+      work.bias = {bench.input(make_bias(c)),
+                   0,
+                   {c.batch, c.heads, queries, keys},
+                   {c.mask_rows() * keys, 0, c.mask == Mask::Full ? keys : 0, 1}};
+    bench.add_step(
+        work, {work.q.buffer, work.k.buffer, work.v.buffer, work.bias ? work.bias->buffer : -1},
+        work.output.buffer);
+  }
+
+  Bindings sizes() const { return {c.queries, c.keys}; }
+
+  KernelTactics tactics(const Gpu& gpu) const {
+    return attention::tactics({bench.segment.steps[0], bench.buffers, gpu});
+  }
+
+  std::vector<double> exact() const {
+    const auto q = bench.given(work.q.buffer);
+    const auto k = bench.given(work.k.buffer);
+    const auto v = bench.given(work.v.buffer);
+    const auto bias = work.bias ? bench.given(work.bias->buffer) : std::vector<double>();
+    std::vector<double> out(c.batch * c.queries * c.heads * c.value_depth);
+    for (int64_t row = 0; row < c.batch * c.queries * c.heads; ++row) {
+      const int64_t b = row / c.heads / c.queries;
+      const int64_t i = row / c.heads % c.queries;
+      const auto key_row = [&](int64_t j) {
+        return (b * c.keys + j) * c.key_heads + row % c.heads / (c.heads / c.key_heads);
+      };
+      std::vector<double> scores(c.keys);
+      double peak = -HUGE_VAL;
+      for (int64_t j = 0; j < c.keys; ++j) {
+        const double* key = &k[key_row(j) * c.depth];
+        const double* query = &q[row * c.depth];
+        double& score = scores[j];
+        for (int64_t d = 0; d < c.depth; ++d) score += c.options.scale * query[d] * key[d];
+        if (work.bias) score += bias[(b * c.mask_rows() + i % c.mask_rows()) * c.keys + j];
+        if (c.options.causal && j > i + c.keys - c.queries) score = -HUGE_VAL;
+        peak = std::max(peak, score);
+      }
+      if (peak == -HUGE_VAL && c.options.zero_masked_rows) continue;
+      double total = 0;
+      for (double& score : scores) total += score = std::exp(score - peak);
+      for (int64_t j = 0; j < c.keys; ++j) {
+        const double* value = &v[key_row(j) * c.value_depth];
+        double* sums = &out[row * c.value_depth];
+        for (int64_t d = 0; d < c.value_depth; ++d) sums[d] += scores[j] / total * value[d];
+      }
+    }
+    return out;
+  }
+
+  Case c;
+  Workbench bench;
+  plan::Attention work;
+};
+
+const std::vector<Case> kCases = {
+    {.name = "ragged", .queries = 197, .keys = 197},
+    {.name = "long_and_causal", .batch = 1, .queries = 150, .keys = 411, .options = {0.7, true}},
+    {.name = "more_queries_than_causal_keys", .queries = 70, .keys = 21, .options = {0.7, true}},
+    {.name = "padding_with_the_lowest_float", .keys = 128, .mask = Mask::ByKey, .fill = -FLT_MAX},
+    {.name = "masked_rows_give_nan", .keys = 150, .mask = Mask::Full},
+    {.name = "masked_rows_give_zeros", .mask = Mask::Full, .options = {0.7, true, true}},
+    {.name = "grouped_decoding",
+     .type = DType::BF16,
+     .heads = 6,
+     .queries = 1,
+     .keys = 300,
+     .depth = 128,
+     .value_depth = 128,
+     .options = {0.3, true},
+     .dynamic = true},
+    {.name = "unaligned_heads", .depth = 13, .value_depth = 21, .options = {-0.7}},
+    {.name = "wide_heads", .keys = 70, .depth = 256, .value_depth = 200},
+    {.name = "wider_than_tensor_cores_take", .depth = 300, .value_depth = 300},
+    {.name = "no_keys", .keys = 0, .depth = 24, .value_depth = 24, .dynamic = true},
+    {.name = "fp32",
+     .type = DType::F32,
+     .keys = 131,
+     .depth = 40,
+     .value_depth = 72,
+     .mask = Mask::Full,
+     .options = {0.7, true}},
+};
+
+class AttentionCase : public testing::TestWithParam<Case> {};
+INSTANTIATE_TEST_SUITE_P(, AttentionCase, testing::ValuesIn(kCases),
+                         testing::PrintToStringParamName());
+
+TEST_P(AttentionCase, CompilesForAmpereWithinItsSharedMemory) {
+  if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
+  const Gpu gpu{86, 82, 99 * 1024};
+  const Layer layer(GetParam());
+  const KernelTactics tactics = layer.tactics(gpu);
+  ASSERT_GE(tactics.size(), 2);
+  const KernelLaunch launch = tactics.back()->bind(layer.sizes()).value().kernels.at(0);
+  EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
+  EXPECT_FALSE(compile(*launch.source, gpu.architecture).empty());
+}
+
+TEST_P(AttentionCase, EveryTacticMatchesFloat64AndRepeatsItsBits) {
+  REQUIRE_GPU();
+  const Layer model(GetParam());
+  const std::vector<double> exact = model.exact();
+  const KernelTactics tactics = model.tactics({});
+  parallel_jobs(std::ssize(tactics), [&](int64_t i) {
+    SCOPED_TRACE(tactics[i]->name());
+    Layer layer(GetParam());
+    for (const auto& other : tactics)
+      if (other != tactics[i])
+        layer.bench.segment.steps[0].disabled_tactics.push_back(other->name());
+    layer.bench.segment.steps[0].disabled_tactics.emplace_back("cudnn*");
+    layer.bench.bind(layer.sizes());
+    if (layer.bench.logged("is switched off")) return;  // Too large for this GPU.
+    ASSERT_EQ(layer.bench.launch->tactic(0), tactics[i]->name());
+    layer.bench.run();
+    const std::vector<double> got = layer.bench.read(layer.work.output.buffer);
+    // The weights are rounded as well as the result.
+    EXPECT_LE(error(got, exact), 2 * rounding_error(GetParam().type));
+    layer.bench.run();
+    EXPECT_EQ(error(layer.bench.read(layer.work.output.buffer), got), 0);
+  });
+}
+
+TEST(Attention, CudnnMatchesFloat64) {
+  REQUIRE_GPU();
+  Layer layer({.batch = 1, .queries = 100, .keys = 520});
+  layer.bench.segment.steps[0].disabled_tactics = {"attention-*"};
+  layer.bench.bind();
+  if (layer.bench.logged("is switched off")) GTEST_SKIP() << "this cuDNN has no such attention";
+  layer.bench.run();
+  EXPECT_LE(error(layer.bench.read(layer.work.output.buffer), layer.exact()),
+            2 * rounding_error(DType::F16));
+}
+
+}  // namespace
+}  // namespace plumb::backend::cuda

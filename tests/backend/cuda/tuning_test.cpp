@@ -1,0 +1,77 @@
+#include <cmath>
+
+#include "backend/cuda/tuning/task.h"
+#include "backend/cuda/tuning/verdict.h"
+#include "workbench.h"
+
+namespace plumb::backend::cuda {
+namespace {
+
+Trial trial(int family, double microseconds, float factor = 1) {
+  Tensor values = random_tensor(DType::F32, 1000, 1);
+  for (float& value : values.values<float>()) value *= factor;
+  return {"", microseconds, {values}, family};
+}
+
+TEST(Verdict, TheQuickestWins) {
+  const Verdict verdict = judge(std::vector{trial(0, 9), trial(1, 3), trial(1, 4)}, true);
+  EXPECT_EQ(verdict.winner, 1);
+  EXPECT_TRUE(verdict.rejected.empty());
+}
+
+TEST(Verdict, AFamilyThatSharesAFaultCannotVouchForItself) {
+  const Verdict verdict =
+      judge(std::vector{trial(0, 9), trial(1, 3, 2), trial(1, 4, 2), trial(2, 5)}, true);
+  EXPECT_EQ(verdict.winner, 3);
+  EXPECT_EQ(verdict.rejected, (std::vector<size_t>{1, 2}));
+}
+
+TEST(Verdict, ACandidateThatFailedCannotWin) {
+  EXPECT_EQ(judge(std::vector<Trial>{{"no such algorithm"}, trial(1, 3)}, true).winner, 1);
+}
+
+TEST(Verdict, Tf32IsNoticedWhereFp32WasAskedFor) {
+  EXPECT_FALSE(agree(trial(0, 1), trial(1, 1, 1.0005F), true));
+  EXPECT_TRUE(agree(trial(0, 1), trial(1, 1, 1.0005F), false));
+}
+
+TEST(Verdict, UnwrittenElementsAreNoticed) {
+  Trial partial = trial(1, 1);
+  std::ranges::fill(partial.samples[0].values<float>().last(5), NAN);
+  EXPECT_FALSE(agree(trial(0, 1), partial, false));
+  EXPECT_TRUE(agree(partial, partial, false));
+}
+
+Task task_of(Workbench& bench, ir::ScalarOp op, const Size& count, bool square = false) {
+  const plan::BufferId a = bench.output(DType::F32, count);
+  const plan::BufferId b = square ? a : bench.output(DType::F32, count);
+  const plan::Step& step = bench.add_elementwise(op, a, b, bench.output(DType::F32, count));
+  std::vector<plan::BufferId> originals;
+  Task task = make_task(step, bench.buffers, originals);
+  EXPECT_EQ(originals.at(task.step.writes[0]), step.writes[0]);
+  return task;
+}
+
+TEST(Task, OnlyStepsThatDifferInNothingButTheirBuffersShareASignature) {
+  Workbench bench;
+  const auto signature = [&](auto... arguments) { return task_of(bench, arguments...).signature; };
+  const std::string first = signature(ir::ScalarOp::Mul, 8);
+  EXPECT_EQ(first, signature(ir::ScalarOp::Mul, 8));
+  EXPECT_NE(first, signature(ir::ScalarOp::Add, 8));
+  EXPECT_NE(first, signature(ir::ScalarOp::Mul, 9));
+  EXPECT_NE(first, signature(ir::ScalarOp::Mul, 8, true));
+  EXPECT_NE(signature(ir::ScalarOp::Mul, Size::symbol(0, "n")),
+            signature(ir::ScalarOp::Mul, Size::symbol(1, "n")));
+}
+
+TEST(Task, BucketsArePowersOfTwo) {
+  Workbench bench;
+  const Task task = task_of(bench, ir::ScalarOp::Add, Size::symbol(0, "n"));
+  EXPECT_EQ(task.bucket({65}), task.bucket({128}));
+  EXPECT_NE(task.bucket({128}), task.bucket({129}));
+  EXPECT_NE(task.bucket({0}), task.bucket({1}));
+  EXPECT_TRUE(task.is_empty({0}));
+}
+
+}  // namespace
+}  // namespace plumb::backend::cuda
