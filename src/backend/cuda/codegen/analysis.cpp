@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "backend/cuda/codegen/indexing.h"
-#include "core/fail.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -91,38 +90,6 @@ int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& para
 
 int dividing_width(const Size& extent, int limit) {
   return static_cast<int>(std::gcd(extent.known_divisor(), int64_t{limit}));
-}
-
-void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size&)>& change) {
-  const auto change_all = [&](std::vector<Condition>& conditions) {
-    for (Condition& condition : conditions) condition.expression = change(condition.expression);
-  };
-  std::visit(
-      Overloaded{[&](Instruction::IndexValue& op) { op.value = change(op.value); },
-                 [&](Instruction::Test& op) { change_all(op.conditions); },
-                 [&](Instruction::Load& op) {
-                   op.offset = change(op.offset);
-                   change_all(op.mask);
-                 },
-                 [&](Instruction::Indirect& op) { change_all(op.mask); },
-                 [&](Instruction::Store& op) { op.offset = change(op.offset); }, [](auto&) {}},
-      instruction.op);
-}
-
-void renumber_indirects(plan::Kernel& kernel, int shift) {
-  std::vector<int> ids;
-  const auto lookup = [&](const Atom& atom) -> std::optional<Size> {
-    if (atom.kind != Atom::Kind::Index || !std::ranges::count(ids, atom.id)) return std::nullopt;
-    return Size::index(atom.id + shift, atom.arguments[0]);
-  };
-  for (Instruction& instruction : kernel.body) {
-    if (auto* indirect = std::get_if<Instruction::Indirect>(&instruction.op)) {
-      ids.push_back(indirect->id);
-      indirect->id += shift;
-    }
-    if (ids.empty()) continue;
-    rewrite_sizes(instruction, [&](const Size& size) { return size.substitute(lookup); });
-  }
 }
 
 }  // namespace plumb::backend::cuda::codegen

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "backend/cuda/codegen/program.h"
@@ -35,11 +34,5 @@ int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& para
 
 /// The largest power of two, at most `limit`, known to divide `extent`.
 int dividing_width(const Size& extent, int limit);
-
-/// Applies `change` to every index expression of the instruction.
-void rewrite_sizes(Instruction& instruction, const std::function<Size(const Size&)>& change);
-
-/// Raises the id of every Indirect by `shift`, to make room for that many more axes.
-void renumber_indirects(plan::Kernel& kernel, int shift);
 
 }  // namespace plumb::backend::cuda::codegen

@@ -1,8 +1,8 @@
 #include "backend/cuda/codegen/codegen.h"
 
-#include "backend/cuda/codegen/analysis.h"
 #include "backend/cuda/codegen/recipe.h"
 #include "core/fail.h"
+#include "plan/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -26,7 +26,7 @@ Recipes for_kernel(const Problem& problem, plan::Kernel kernel) {
   if (kernel.axes.empty()) {
     kernel.axes = {1};
     kernel.reduced = {false};
-    renumber_indirects(kernel, 1);
+    plan::finish(kernel);
   }
   if (!kernel.has_reduction()) return {elementwise(kernel, Parameters(problem))};
   int axis = static_cast<int>(kernel.axes.size()) - 1;

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/recipe.h"
+#include "plan/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -43,17 +44,7 @@ std::optional<plan::Kernel> flattened(plan::Kernel kernel) {
   for (const MemoryAccess& access : accesses_of(kernel)) {
     if (access.is_store && !flat.collapse(access.offset)) return std::nullopt;
   }
-  const Size count = product(kernel.axes);
-  const auto to_first = [&](const Atom& atom) -> std::optional<Size> {
-    if (atom.kind != Atom::Kind::Index || atom.id != flat.id) return std::nullopt;
-    return Size::index(0, count);
-  };
-  for (Instruction& instruction : kernel.body) {
-    rewrite_sizes(instruction,
-                  [&](const Size& size) { return flat.rewrite(size).substitute(to_first); });
-  }
-  kernel.axes = {count};
-  kernel.reduced = {false};
+  while (kernel.axes.size() > 1) plan::merge_axes(kernel, 0);
   return kernel;
 }
 

@@ -6,6 +6,7 @@
 #include "backend/cuda/codegen/statistics.h"
 #include "backend/cuda/embedded.h"
 #include "core/text.h"
+#include "plan/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -16,18 +17,6 @@ constexpr int kFinishSlots = 8;
 /// The floats that one part of an image has for each column: a sum, then perhaps a count and an m2.
 int fields_of(const Statistic& statistic) {
   return statistic.kind == ir::ReduceKind::Variance ? 3 : 1;
-}
-
-std::optional<plan::View> view_over(const Dims& axes, plan::BufferId buffer, const Size& offset) {
-  plan::View view{buffer, offset, axes, {}};
-  for (int k = 0; k < axes.size(); ++k) {
-    const std::optional<Size> stride = offset.stride_along(k);
-    if (!stride || stride->has_index()) return std::nullopt;
-    view.strides.push_back(*stride);
-    view.offset = view.offset - *stride * Size::index(k, axes[k]);
-  }
-  if (view.offset.has_index()) return std::nullopt;
-  return view;
 }
 
 }  // namespace
@@ -79,12 +68,13 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
     (by_column ? constant_loads : input_loads).push_back(n);
     if (by_column) continue;
     inputs.push_back({parameters.dtype(load.buffer)});
-    if (load.mask.empty()) inputs.back().view = view_over(kernel.axes, load.buffer, load.offset);
+    if (load.mask.empty())
+      inputs.back().view = plan::as_view(load.buffer, load.offset, kernel.axes);
   }
   for (const int n : stores) {
     const auto& store = *kernel.body[n].as<Instruction::Store>();
     outputs.push_back(
-        {parameters.dtype(store.buffer), view_over(kernel.axes, store.buffer, store.offset)});
+        {parameters.dtype(store.buffer), plan::as_view(store.buffer, store.offset, kernel.axes)});
   }
   parameters.computes(product(kernel.axes));
 

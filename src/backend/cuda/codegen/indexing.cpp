@@ -117,18 +117,6 @@ std::optional<Size> FlatAxes::collapse(const Size& size) const {
   return result;
 }
 
-Size FlatAxes::rewrite(const Size& size) const {
-  if (std::optional<Size> collapsed = collapse(size)) return *collapsed;
-  const Size flat = Size::index(id, product(extents));
-  const Dims strides = row_major_strides(extents);
-  return size.substitute([&](const Atom& atom) -> std::optional<Size> {
-    if (atom.kind != Atom::Kind::Index || !contains(atom.id)) return std::nullopt;
-    const auto k = std::ranges::find(axes, atom.id) - axes.begin();
-    const Size high = floor_div(flat, strides[k]);
-    return k == 0 ? high : mod(high, extents[k]);
-  });
-}
-
 std::vector<int> first_axes(size_t count) {
   std::vector<int> axes(count);
   std::iota(axes.begin(), axes.end(), 0);

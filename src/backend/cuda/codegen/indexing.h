@@ -43,8 +43,6 @@ struct FlatAxes {
   bool contains(int axis) const;
   /// The expression over the flat index, if that needs no division.
   std::optional<Size> collapse(const Size& size) const;
-  /// The same, with division where it must.
-  Size rewrite(const Size& size) const;
 };
 
 /// 0, 1, ..., count - 1.

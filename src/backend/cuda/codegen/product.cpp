@@ -6,6 +6,7 @@
 #include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/contraction.h"
 #include "backend/cuda/codegen/recipe.h"
+#include "plan/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -67,22 +68,21 @@ FusedProgram tiled_program(const Problem& problem, const Contraction& c, bool wi
 /// The product as a reduction, whose per-row instructions are the epilogue.
 plan::Kernel as_reduction(const Contraction& c) {
   plan::Kernel epilogue = *c.epilogue;
-  renumber_indirects(epilogue, static_cast<int>(depth_axes(c).size()));
+  epilogue.axes = c.axes;
+  plan::finish(epilogue);  // Its indirect indices make way for the new axes.
+
   plan::Kernel kernel{c.axes, std::vector<bool>(c.axes.size(), true)};
   std::fill_n(kernel.reduced.begin(), c.column_axis() + 1, false);
   constexpr int kProduct = 2;
   kernel.body = {{c.a}, {c.b}, {Instruction::Apply{ir::ScalarOp::Mul}, DType::F32, {0, 1}}};
   for (Instruction instruction : epilogue.body) {
-    instruction.per_row = true;
-    for (int& arg : instruction.args) {
-      arg += kProduct + 1;
-      instruction.stage = std::max(instruction.stage, kernel.body[arg].stage);
-    }
+    for (int& arg : instruction.args) arg += kProduct + 1;
     if (instruction.as<Instruction::Accumulator>()) {
-      instruction = {Instruction::Reduce{ir::ReduceKind::Sum}, DType::F32, {kProduct}, true, 1};
+      instruction = {Instruction::Reduce{ir::ReduceKind::Sum}, DType::F32, {kProduct}};
     }
     kernel.body.push_back(std::move(instruction));
   }
+  plan::finish(kernel);
   return kernel;
 }
 
