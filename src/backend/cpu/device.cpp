@@ -1,0 +1,179 @@
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <utility>
+
+#include "backend/backend.h"
+#include "backend/cpu/memory.h"
+#include "backend/cpu/routines.h"
+#include "backend/cpu/simd/simd.h"
+#include "core/log.h"
+#include "core/parallel.h"
+
+namespace plumb::backend {
+namespace cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Routines = std::vector<std::unique_ptr<Routine>>;
+
+double milliseconds(Clock::duration span) {
+  return std::chrono::duration<double, std::milli>(span).count();
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+/// Work is done by the time that it has been queued.
+class CpuQueue final : public Queue {
+ public:
+  void set_stream(void*) override {}
+  void upload(void* device, const void* host, size_t bytes) override { copy(device, host, bytes); }
+  void download(void* host, const void* device, size_t bytes) override {
+    copy(host, device, bytes);
+  }
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0 && to != from) std::memmove(to, from, bytes);
+  }
+
+  std::optional<int> synchronize() override { return std::exchange(fault_, std::nullopt); }
+  void report_fault(int step) { fault_ = std::min(step, fault_.value_or(step)); }
+
+  void mark() override { marks_.push_back(Clock::now()); }
+  std::vector<double> take_marks() override {
+    std::vector<double> times;
+    times.reserve(marks_.size());
+    for (const Clock::time_point mark : marks_) times.push_back(milliseconds(mark - marks_[0]));
+    marks_.clear();
+    return times;
+  }
+
+ private:
+  std::optional<int> fault_;
+  std::vector<Clock::time_point> marks_;
+};
+
+class CpuLaunch final : public Launch {
+ public:
+  CpuLaunch(const plan::Segment& segment, const Routines& routines, const Bindings& sizes,
+            int threads, CpuQueue& queue)
+      : segment_(segment), queue_(queue), threads_(threads) {
+    for (const auto& routine : routines) {
+      const Task& task = *tasks_.emplace_back(routine->bind(sizes, threads));
+      shared_bytes_ = std::max(shared_bytes_, round_up(task.shared_bytes(), kCacheLine));
+      thread_bytes_ = std::max(thread_bytes_, round_up(task.thread_bytes(), kCacheLine));
+    }
+    thread_bytes_ += kCacheLine;
+  }
+
+  size_t workspace_bytes() const override {
+    return kCacheLine + shared_bytes_ + threads_ * thread_bytes_;
+  }
+  std::string tactic(int step) const override { return tasks_.at(step)->tactic(); }
+
+  void run(const Addresses& addresses, int first, int last) override {
+    const auto start = reinterpret_cast<intptr_t>(addresses.workspace);
+    auto* memory = static_cast<std::byte*>(addresses.workspace) + (-start & (kCacheLine - 1));
+    std::atomic<bool> fault = false;
+    const Frame frame{.buffers = addresses.buffers,
+                      .shared = memory + threads_ * thread_bytes_,
+                      .threads_memory = memory,
+                      .thread_stride = thread_bytes_,
+                      .threads = threads_,
+                      .index_fault = &fault};
+    for (int step = first; step < last; ++step) {
+      tasks_[step]->run(frame);
+      if (fault.exchange(false)) queue_.report_fault(segment_.steps[step].id);
+    }
+  }
+
+  std::vector<double> profile(const Addresses& addresses) override {
+    std::vector<double> times(tasks_.size());
+    for (int step = 0; step < std::ssize(tasks_); ++step) {
+      const Clock::time_point start = Clock::now();
+      run(addresses, step, step + 1);
+      times[step] = milliseconds(Clock::now() - start);
+    }
+    return times;
+  }
+
+ private:
+  const plan::Segment& segment_;
+  CpuQueue& queue_;
+  int threads_;
+  std::vector<std::unique_ptr<Task>> tasks_;
+  int64_t shared_bytes_ = 0;
+  int64_t thread_bytes_ = 0;
+};
+
+class CpuExecutable final : public Executable {
+ public:
+  /// One step after another, so that only one weight is ever in memory twice.
+  CpuExecutable(const plan::Segment& segment, const Resources& resources, const Monitor& monitor)
+      : segment_(segment), threads_(resources.threads) {
+    for (const plan::Step& step : segment.steps) {
+      poll(monitor);
+      routines_.push_back(
+          std::visit([&](const auto& work) { return compile(work, resources); }, step.work));
+    }
+  }
+
+  std::unique_ptr<Launch> bind(Queue& queue, const Bindings& sizes, const Monitor&) const override {
+    return std::make_unique<CpuLaunch>(segment_, routines_, sizes, threads_,
+                                       dynamic_cast<CpuQueue&>(queue));
+  }
+
+ private:
+  const plan::Segment& segment_;
+  int threads_;
+  Routines routines_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads > 0 ? threads : available_threads()) {}
+
+  std::string name() const override { return processor_name(); }
+  std::string fingerprint() const override { return fmt::format("cpu {}", vector_maps().target); }
+  rewrite::Target target() const override { return rewrite::Target::cpu(); }
+  bool is_host() const override { return true; }
+
+  Memory allocate(size_t bytes) override { return allocate_memory(bytes); }
+  Memory allocate_host(size_t bytes) override { return allocate_memory(bytes); }
+  std::unique_ptr<Queue> create_queue() override { return std::make_unique<CpuQueue>(); }
+
+  std::vector<std::unique_ptr<Executable>> compile(std::span<const Unit> units, const Bindings&,
+                                                   const Monitor& monitor) override {
+    std::vector<std::unique_ptr<Executable>> executables;
+    for (const Unit& unit : units) {
+      const Resources resources{*unit.buffers, weights_, threads_};
+      executables.push_back(std::make_unique<CpuExecutable>(*unit.segment, resources, monitor));
+    }
+    return executables;
+  }
+
+  uint64_t weight_bytes() const override { return weights_.bytes(); }
+  Ceilings ceilings(DType) const override { return {}; }
+
+ private:
+  int threads_;
+  Weights weights_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Device> open_cpu(int threads) { return std::make_unique<cpu::CpuDevice>(threads); }
+
+std::vector<Finding> survey_cpu() {
+  return {{"CPU", fmt::format("{}, {} threads, {}", cpu::processor_name(), available_threads(),
+                              cpu::vector_maps().target)}};
+}
+
+}  // namespace plumb::backend

@@ -1,0 +1,211 @@
+// Attention a block of keys at a time, with a running maximum and sum for each query, so that
+// scores exist only for a few queries at once.
+
+#include <cmath>
+
+#include "backend/cpu/matrix/panels.h"
+#include "backend/cpu/routines.h"
+#include "backend/cpu/tile/maps.h"
+
+namespace plumb::backend::cpu {
+namespace {
+
+constexpr int64_t kKeyBlock = 256;
+constexpr int64_t kQueryBlock = 48 * kStripRows;
+constexpr int64_t kQueryStrip = 2 * kStripRows;
+
+struct CompiledAttention {
+  const plan::Attention& step;
+  const VectorProducts& simd;
+  const VectorMaps& maps;
+  Slot q, k, v, bias, output;
+};
+
+class AttentionTask final : public Task {
+ public:
+  AttentionTask(const CompiledAttention& compiled, const Bindings& sizes, int threads)
+      : compiled_(compiled),
+        q_(compiled.step.q, compiled.q, sizes),
+        k_(compiled.step.k, compiled.k, sizes),
+        v_(compiled.step.v, compiled.v, sizes),
+        output_(compiled.step.output, compiled.output, sizes),
+        queries_(q_.dims[2]),
+        keys_(k_.dims[2]),
+        key_block_(even_piece(keys_, kKeyBlock, 64)) {
+    if (compiled.step.bias) bias_.emplace(*compiled.step.bias, compiled.bias, sizes);
+    // Each job packs all keys and values, so queries are cut up only as far as the threads need.
+    const int64_t cuts =
+        divide_up(threads > 1 ? 2 * threads : 1, std::max<int64_t>(q_.batches(), 1));
+    query_block_ = even_piece(
+        queries_,
+        std::clamp(round_up(divide_up(queries_, cuts), kQueryStrip), kQueryStrip, kQueryBlock),
+        kQueryStrip);
+  }
+
+  void run(const Frame& frame) const override;
+  std::string tactic() const override {
+    return fmt::format("attention_{}x{}", query_block_, key_block_);
+  }
+  int64_t thread_bytes() const override;
+
+ private:
+  class Worker;
+
+  const CompiledAttention& compiled_;
+  BoundView q_, k_, v_, output_;
+  std::optional<BoundView> bias_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t key_block_;
+  int64_t query_block_;
+};
+
+class AttentionTask::Worker {
+ public:
+  Worker(const AttentionTask& task, const Frame& frame, Scratch& scratch)
+      : task_(task),
+        frame_(frame),
+        simd_(task.compiled_.simd),
+        maps_(task.compiled_.maps),
+        options_(task.compiled_.step.options),
+        depth_(task.q_.dims[3]),
+        width_(task.v_.dims[3]),
+        padded_width_(round_up(width_, simd_.lanes)),
+        padded_keys_(round_up(task.key_block_, simd_.lanes)),
+        scores_(scratch.take<float>(kQueryStrip * padded_keys_)),
+        key_panels_(scratch.take<float>(depth_ * padded_keys_)),
+        value_panels_(scratch.take<float>(task.key_block_ * padded_width_)),
+        sums_(scratch.take<float>(task.query_block_ * padded_width_)),
+        largest_(scratch.take<float>(task.query_block_)),
+        weights_(scratch.take<float>(task.query_block_)),
+        room_(scratch.take<float>(std::max(task.key_block_, kQueryStrip) *
+                                  std::max({depth_, width_, int64_t{1}}))) {}
+
+  void run(int64_t head, int64_t first, int64_t count) {
+    const int64_t shared_head = head / (task_.q_.dims[1] / task_.k_.dims[1]);
+    const Matrix q = task_.q_.matrix(frame_, head).from(first, 0);
+    const Matrix k = task_.k_.matrix(frame_, shared_head);
+    const Matrix v = task_.v_.matrix(frame_, shared_head);
+    if (task_.bias_) bias_ = task_.bias_->matrix(frame_, head).from(first, 0);
+    first_query_ = first;
+    std::fill_n(sums_, count * padded_width_, 0.0F);
+    std::fill_n(largest_, count, -INFINITY);
+    std::fill_n(weights_, count, 0.0F);
+    for (int64_t key = 0; key < visible_keys(count - 1); key += task_.key_block_) {
+      const int64_t keys = std::min(task_.key_block_, task_.keys_ - key);
+      pack_block(simd_, k.from(key, 0).transposed(), {depth_, keys}, key_panels_, room_);
+      pack_block(simd_, v.from(key, 0), {keys, width_}, value_panels_, room_);
+      for (int64_t row = 0; row < count; row += kQueryStrip) {
+        attend(q, row, key, {std::min(kQueryStrip, count - row), keys});
+      }
+    }
+    write(task_.output_.matrix(frame_, head).from(first, 0), count);
+  }
+
+ private:
+  int64_t visible_keys(int64_t row) const {
+    return options_.causal ? first_query_ + row + 1 + task_.keys_ - task_.queries_ : task_.keys_;
+  }
+
+  void attend(const Matrix& q, int64_t row, int64_t key, Extent extent) {
+    const int64_t visible = visible_keys(row + extent.rows - 1) - key;
+    if (visible <= 0) return;
+    const int64_t cols =
+        std::min(round_up(visible, simd_.panel_width), round_up(extent.cols, simd_.lanes));
+    BlockProduct scores{float_rows(q.from(row, 0), {extent.rows, depth_}, room_),
+                        key_panels_,
+                        depth_,
+                        {extent.rows, cols}};
+    simd_.multiply_block(scores, {.out = scores_, .stride = padded_keys_});
+    for (int64_t r = 0; r < extent.rows; ++r) {
+      weigh(scores_ + r * padded_keys_, row + r, key, extent.cols);
+    }
+    float* sums = sums_ + row * padded_width_;
+    BlockProduct values{
+        {scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, padded_width_}};
+    simd_.multiply_block(
+        values, {.addends = {Rows{sums, padded_width_}}, .out = sums, .stride = padded_width_});
+  }
+
+  /// Turns one query's scores into weights, relative to its largest score so far.
+  void weigh(float* scores, int64_t row, int64_t key, int64_t keys) {
+    const int64_t count = std::clamp<int64_t>(visible_keys(row) - key, 0, keys);
+    std::fill(scores + count, scores + keys, 0.0F);
+    const float* bias = bias_ ? float_rows(bias_->from(row, key), {1, count}, room_).data : nullptr;
+    const float before = largest_[row];
+    const auto scale = static_cast<float>(options_.scale);
+    largest_[row] = std::max(before, maps_.scale_and_max(scores, scale, bias, count));
+    if (largest_[row] > before && before != -INFINITY) {
+      const float factor = std::exp(before - largest_[row]);
+      weights_[row] *= factor;
+      float* sums = sums_ + row * padded_width_;
+      for (int64_t c = 0; c < width_; ++c) sums[c] *= factor;
+    }
+    weights_[row] +=
+        maps_.exp_and_sum(scores, largest_[row] == -INFINITY ? 0 : largest_[row], count);
+  }
+
+  void write(const Matrix& output, int64_t count) {
+    if (options_.zero_masked_rows || task_.keys_ == 0)
+      std::replace(weights_, weights_ + count, 0.0F, 1.0F);
+    const Extent extent{count, width_};
+    const std::array planes{Plane{sums_, padded_width_, true}, Plane{weights_, 1, false}};
+    const MapFunction divide = maps_.find(ir::ScalarOp::Div);
+    if (output.dtype == DType::F32) {
+      return divide(planes.data(), const_cast<void*>(output.data), output.row_stride, extent);
+    }
+    divide(planes.data(), sums_, padded_width_, extent);
+    for (int64_t r = 0; r < count; ++r) {
+      convert(DType::F32, sums_ + r * padded_width_, output.dtype,
+              const_cast<void*>(output.from(r, 0).data), width_);
+    }
+  }
+
+  const AttentionTask& task_;
+  const Frame& frame_;
+  const VectorProducts& simd_;
+  const VectorMaps& maps_;
+  const ir::AttentionOptions& options_;
+  int64_t depth_;
+  int64_t width_;
+  int64_t padded_width_;
+  int64_t padded_keys_;
+  float* scores_;
+  float* key_panels_;
+  float* value_panels_;
+  float* sums_;     ///< Of weighted values, for each query.
+  float* largest_;  ///< Each query's largest score.
+  float* weights_;  ///< The sum of each query's weights.
+  float* room_;
+  std::optional<Matrix> bias_;
+  int64_t first_query_ = 0;
+};
+
+void AttentionTask::run(const Frame& frame) const {
+  if (v_.dims[3] == 0) return;
+  const int64_t blocks = divide_up(queries_, query_block_);
+  const double cost = static_cast<double>(q_.batches() * (queries_ + 16)) *
+                      static_cast<double>(keys_ * (q_.dims[3] + v_.dims[3] + 32)) / 16;
+  frame.spread(q_.batches() * blocks, cost, [&](int64_t job, Scratch scratch) {
+    const int64_t first = job % blocks * query_block_;
+    Worker(*this, frame, scratch)
+        .run(job / blocks, first, std::min(query_block_, queries_ - first));
+  });
+}
+
+int64_t AttentionTask::thread_bytes() const {
+  Scratch measure;
+  Worker(*this, Frame{}, measure);
+  return measure.used();
+}
+
+}  // namespace
+
+std::unique_ptr<Routine> compile(const plan::Attention& step, const Resources& resources) {
+  const auto slot = [&](const plan::View& view) { return resources.slot(view.buffer); };
+  return routine_of<AttentionTask>(
+      CompiledAttention{step, vector_products(), vector_maps(), slot(step.q), slot(step.k),
+                        slot(step.v), step.bias ? slot(*step.bias) : Slot{}, slot(step.output)});
+}
+
+}  // namespace plumb::backend::cpu

@@ -1,0 +1,170 @@
+// Convolution with one filter per channel: vectors run along the channels, and nothing is copied.
+
+#include "backend/cpu/matrix/conv.h"
+#include "backend/cpu/matrix/product.h"
+#include "backend/cpu/tile/tiling.h"
+#include "core/convert.h"
+
+namespace plumb::backend::cpu {
+namespace {
+
+struct CompiledDepthwise {
+  const plan::Conv& step;
+  const VectorProducts& simd;
+  Program epilogue;
+  Slot x;
+  const float* filters;  ///< [taps, channels]
+};
+
+class DepthwiseTask final : public Task {
+ public:
+  DepthwiseTask(const CompiledDepthwise& compiled, const Bindings& sizes, int threads)
+      : compiled_(compiled), shape_(compiled.step, sizes), epilogue_(compiled.epilogue, sizes) {
+    // Few enough channels for the window's rows, and the filters, to stay in the first-level cache.
+    constexpr int64_t kMostChannels = 128;
+    block_channels_ = even_piece(shape_.channels, kMostChannels, kCacheLine / sizeof(float));
+    // A remainder that is less than a vector joins the block before it.
+    channel_blocks_ = (shape_.channels - compiled.simd.lanes) / block_channels_ + 1;
+    const int64_t line = std::max<int64_t>(shape_.output[2], 1);
+    const int64_t most_pixels = std::max<int64_t>(kTileElements / block_channels_, 1);
+    chunk_pixels_ =
+        line <= most_pixels ? most_pixels / line * line : even_piece(line, most_pixels, 4);
+    epilogue_.set_tile({chunk_pixels_, block_channels_ + compiled.simd.lanes});
+    const int64_t cuts = divide_up(int64_t{8} * threads, channel_blocks_);
+    job_pixels_ = round_up(divide_up(shape_.pixels() + 1, cuts), std::max(line, chunk_pixels_));
+  }
+
+  void run(const Frame& frame) const override {
+    const float* x = widened(frame);
+    const double cost = static_cast<double>(shape_.pixels() * shape_.channels) *
+                        static_cast<double>(shape_.taps() + 4) / 8;
+    const int64_t jobs = divide_up(shape_.pixels(), job_pixels_) * channel_blocks_;
+    frame.spread(jobs, cost, [&](int64_t job, Scratch scratch) {
+      Room room(*this, frame, scratch);
+      const int64_t block = job % channel_blocks_;
+      const int64_t channel = block * block_channels_;
+      const int64_t channels =
+          block + 1 < channel_blocks_ ? block_channels_ : shape_.channels - channel;
+      const int64_t first = job / channel_blocks_ * job_pixels_;
+      const int64_t last = std::min(first + job_pixels_, shape_.pixels());
+      for (int64_t pixel = first; pixel < last; pixel += chunk_pixels_) {
+        const Extent tile{std::min(chunk_pixels_, last - pixel), channels};
+        Finish finish{.out = room.sums, .stride = channels};
+        epilogue_.attach_head(frame, pixel, channel, finish);
+        convolve(x, pixel, channel, tile, finish, room.taps);
+        epilogue_.run(room.interpreter, {room.sums, channels}, pixel, channel, tile, true);
+      }
+    });
+  }
+
+  std::string tactic() const override { return "depthwise"; }
+  int64_t thread_bytes() const override {
+    Scratch measure;
+    Room(*this, Frame{}, measure);
+    return measure.used();
+  }
+  int64_t shared_bytes() const override {
+    return compiled_.x.dtype == DType::F32 ? 0 : x_count() * static_cast<int64_t>(sizeof(float));
+  }
+
+ private:
+  struct Room {
+    Room(const DepthwiseTask& task, const Frame& frame, Scratch& scratch)
+        : interpreter(task.epilogue_.bound(), frame, scratch),
+          sums(scratch.take<float>(task.epilogue_.bound().tile.count())),
+          taps(scratch.take<ChannelProduct::Tap>(task.shape_.taps())) {}
+    Interpreter interpreter;
+    float* sums;
+    ChannelProduct::Tap* taps;
+  };
+
+  int64_t x_count() const { return shape_.images * shape_.input[0] * shape_.pitches[0]; }
+
+  const float* widened(const Frame& frame) const {
+    const Slot& x = compiled_.x;
+    if (x.dtype == DType::F32) return static_cast<const float*>(frame.address(x, shape_.x_offset));
+    constexpr int64_t kPiece = 1 << 14;
+    auto* wide = reinterpret_cast<float*>(frame.shared);
+    frame.spread(divide_up(x_count(), kPiece), static_cast<double>(x_count()),
+                 [&](int64_t i, Scratch) {
+                   convert(x.dtype, frame.address(x, shape_.x_offset + i * kPiece), DType::F32,
+                           wide + i * kPiece, std::min(kPiece, x_count() - i * kPiece));
+                 });
+    return wide;
+  }
+
+  /// Goes along the output's lines in runs of pixels that have the same taps inside the input.
+  void convolve(const float* x, int64_t first, int64_t channel, Extent tile, const Finish& finish,
+                ChannelProduct::Tap* taps) const {
+    const int64_t step = shape_.strides[2];
+    const int64_t last_whole = shape_.input[2] - 1 - (shape_.kernel[2] - 1) * shape_.dilations[2];
+    for (int64_t done = 0; done < tile.rows;) {
+      ConvShape::Pixel pixel = shape_.pixel(first + done);
+      const int64_t line_end = std::min(tile.rows, done + shape_.output[2] - pixel.at[2]);
+      while (done < line_end) {
+        const int64_t corner = pixel.corner[2];
+        const bool whole = corner >= 0 && corner <= last_whole;
+        const int64_t run = whole ? std::min((last_whole - corner) / step + 1, line_end - done) : 1;
+        compiled_.simd.multiply_channels({.x = {x + channel, step * shape_.channels},
+                                          .w = compiled_.filters + channel,
+                                          .taps = taps,
+                                          .tap_count = list_taps(pixel, taps),
+                                          .extent = {run, tile.cols}},
+                                         finish.from_row(done));
+        pixel.corner[2] += run * step;
+        pixel.offset += run * step * shape_.channels;
+        done += run;
+      }
+    }
+  }
+
+  int64_t list_taps(const ConvShape::Pixel& pixel, ChannelProduct::Tap* taps) const {
+    const auto [first_z, last_z] = shape_.taps_inside(0, pixel.corner[0]);
+    const auto [first_y, last_y] = shape_.taps_inside(1, pixel.corner[1]);
+    const auto [first_x, last_x] = shape_.taps_inside(2, pixel.corner[2]);
+    const auto pitch = [&](int axis) { return shape_.dilations[axis] * shape_.pitches[axis]; };
+    const int64_t channels = shape_.channels;
+    const int64_t step = pitch(2);
+    int64_t count = 0;
+    for (int64_t z = first_z; z < last_z; ++z) {
+      for (int64_t y = first_y; y < last_y; ++y) {
+        const int64_t x_line = pixel.offset + z * pitch(0) + y * pitch(1);
+        const int64_t w_line = (z * shape_.kernel[1] + y) * shape_.kernel[2] * channels;
+        for (int64_t x = first_x; x < last_x; ++x) {
+          taps[count++] = {x_line + x * step, w_line + x * channels};
+        }
+      }
+    }
+    return count;
+  }
+
+  const CompiledDepthwise& compiled_;
+  ConvShape shape_;
+  Epilogue epilogue_;
+  int64_t block_channels_;
+  int64_t channel_blocks_;
+  int64_t chunk_pixels_;
+  int64_t job_pixels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::Kernel& epilogue,
+                                           const Resources& resources) {
+  const VectorProducts& simd = vector_products();
+  if (step.groups < std::max<int64_t>(simd.lanes, 2) || step.w.dims[0] != step.groups ||
+      step.w.dims.back() != 1 || !resources.is_fixed(step.w)) {
+    return nullptr;
+  }
+  plan::View by_tap = step.w;
+  std::swap(by_tap.dims[0], by_tap.dims.back());
+  std::swap(by_tap.strides[0], by_tap.strides.back());
+  const void* filters = resources.weights.arranged(
+      resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
+      [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
+  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, Program(epilogue, resources),
+                                                     resources.slot(step.x.buffer),
+                                                     static_cast<const float*>(filters)});
+}
+
+}  // namespace plumb::backend::cpu

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "backend/cpu/matrix/epilogue.h"
+#include "backend/cpu/matrix/panels.h"
+
+namespace plumb::backend::cpu {
+
+/// Names a view of static sizes, for Weights::arranged.
+std::string describe(const plan::View& view);
+
+/// Matrix products with an epilogue; what derives from it says where the operands are.
+///
+/// A job makes one block of the result. It goes through the depth a block at a time, with the right
+/// operand's panels in the second-level cache and a few rows of the left one in the first.
+class Product : public Task {
+ public:
+  struct Problem {
+    int64_t batches;
+    int64_t rows;
+    int64_t cols;
+    int64_t depth;
+    /// In the epilogue's matrix, the batches lie side by side, not one below the other.
+    bool side_by_side;
+    bool left_in_place;  ///< left() never copies.
+  };
+
+  void run(const Frame& frame) const final;
+  int64_t thread_bytes() const final;
+
+ protected:
+  /// `packed` is empty where the right operand has to be packed as it is used.
+  Product(const Program& epilogue, const Bindings& sizes, const VectorProducts& simd,
+          const std::optional<Panels>& packed)
+      : simd_(simd), packed_(packed), epilogue_(epilogue, sizes) {}
+
+  /// Call once, before any use.
+  void plan_jobs(const Problem& problem, int threads);
+  std::string tactic_named(std::string_view name) const;
+
+  /// The part that starts at [row, k]. It may be put in `room`.
+  virtual Rows left(const Frame& frame, int64_t batch, int64_t row, int64_t k, Extent extent,
+                    float* room) const = 0;
+  virtual Matrix right(const Frame& frame, int64_t batch) const = 0;
+
+  /// The most rows that left() is asked to copy at once.
+  static constexpr int64_t kMostCopiedRows = 17 * kStripRows - 1;
+
+ private:
+  class Worker;
+  struct Block {
+    int64_t batch, row, col;
+    Extent extent;
+  };
+
+  void choose_block(int threads);
+  Block block_of(int64_t job) const;
+
+  const VectorProducts& simd_;
+  const std::optional<Panels>& packed_;
+  Epilogue epilogue_;
+  Problem problem_{};
+  int64_t block_depth_ = 1;
+  Extent block_;
+  Extent blocks_;           ///< How many there are in each batch.
+  bool rows_outer_ = true;  ///< Neighbouring jobs share their rows, not their columns.
+  int64_t chunk_rows_ = 1;  ///< Copied, multiplied and finished together.
+  int64_t jobs_ = 0;
+};
+
+}  // namespace plumb::backend::cpu

@@ -1,0 +1,166 @@
+#include <algorithm>
+
+#include "backend/cpu/simd/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/products.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/math-inl.h"
+
+// A tile of sums stays in registers only if every loop over it is unrolled.
+#undef PLUMB_EACH
+#define PLUMB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+
+HWY_BEFORE_NAMESPACE();
+namespace plumb::backend::cpu::HWY_NAMESPACE {
+namespace {
+
+/// With kStripRows, this fills 12 of 16 registers, or 24 of 32.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+constexpr int64_t kLineBytes = 64;
+
+template <int kRows, int kVectors>
+struct Sums {
+  HWY_INLINE Sums() { PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = splat(0); }
+
+  HWY_INLINE void finish(const Finish& how, int64_t row, int64_t col) {
+    PLUMB_EACH(i, Finish::kAddends) {
+      const Rows addend = how.addends[i];
+      if (addend.data == nullptr) continue;
+      const float* first = addend.data + row * addend.stride + col;
+      PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
+        at[r][v] = Add(at[r][v], load(first + r * addend.stride + v * kLanes));
+      }
+    }
+    if (how.relu) PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = relu(at[r][v]);
+    const int64_t stride = how.stride;
+    float* out = how.out + row * stride + col;
+    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) store(at[r][v], out + r * stride + v * kLanes);
+  }
+
+  HWY_INLINE void add_outer_product(const float* const* a, int64_t k, const float* b) {
+    Vec columns[kVectors];
+    PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
+    PLUMB_EACH(r, kRows) {
+      const Vec x = splat(a[r][k]);
+      PLUMB_EACH(v, kVectors) at[r][v] = MulAdd(x, columns[v], at[r][v]);
+    }
+  }
+
+  Vec at[kRows][kVectors];
+};
+
+/// Fetches a line of `upcoming` for every four steps of depth.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_panel(const BlockProduct& product, const Finish& finish, int64_t row,
+                                 int64_t col, const char* upcoming) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  const int64_t depth = product.depth;
+  const float* a[kRows];
+  PLUMB_EACH(r, kRows) a[r] = product.a.data + (row + r) * product.a.stride;
+  const float* b = product.panels + col * depth;
+  Sums<kRows, kVectors> sums;
+  for (const float* end = b + depth / 4 * 4 * kWidth; b != end; b += 4 * kWidth) {
+    __builtin_prefetch(upcoming, 0, 2);
+    upcoming += kLineBytes;
+    PLUMB_EACH(k, 4) sums.add_outer_product(a, k, b + k * kWidth);
+    PLUMB_EACH(r, kRows) {
+      a[r] += 4;
+      // Or GCC keeps an offset for each row and step, and runs out of registers.
+      asm("" : "+r"(a[r]));
+    }
+  }
+#pragma GCC unroll 1
+  for (int64_t k = 0; k < depth % 4; ++k) sums.add_outer_product(a, k, b + k * kWidth);
+  sums.finish(finish, row, col);
+}
+
+using PanelFunction = decltype(&multiply_panel<1, 1>);
+
+template <int kVectors = kPanelVectors>
+HWY_INLINE PanelFunction panel_function(int64_t rows, int64_t vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return panel_function<kVectors - 1>(rows, vectors);
+  }
+  static constexpr PanelFunction kByRows[kStripRows] = {
+      multiply_panel<1, kVectors>, multiply_panel<2, kVectors>, multiply_panel<3, kVectors>,
+      multiply_panel<4, kVectors>, multiply_panel<5, kVectors>, multiply_panel<6, kVectors>};
+  return kByRows[rows - 1];
+}
+
+void multiply_block(BlockProduct& product, const Finish& finish) {
+  const auto [rows, cols] = product.extent;
+  for (int64_t row = 0; row < rows;) {
+    // Under four rows the adders wait on each other, so the last two strips share evenly.
+    const int64_t left = rows - row;
+    const int64_t strip = left <= kStripRows ? left : left < 2 * kStripRows ? left / 2 : kStripRows;
+    for (int64_t col = 0; col < cols; col += kPanelWidth) {
+      const int64_t fetched = std::min(product.upcoming_bytes, product.depth / 4 * kLineBytes);
+      const void* in_use = product.panels + col * product.depth;
+      const char* upcoming = fetched > 0 ? product.upcoming : static_cast<const char*>(in_use);
+      panel_function(strip, (cols - col) / kLanes)(product, finish, row, col, upcoming);
+      product.upcoming += fetched;
+      product.upcoming_bytes -= fetched;
+    }
+    row += strip;
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_taps(const ChannelProduct& product, const Finish& finish, int64_t row,
+                              int64_t col) {
+  const int64_t stride = product.x.stride;
+  const float* first = product.x.data + row * stride + col;
+  Sums<kRows, kVectors> sums;
+  for (int64_t t = 0; t < product.tap_count; ++t) {
+    const float* x = first + product.taps[t].x;
+    PLUMB_EACH(v, kVectors) {
+      const Vec w = load(product.w + product.taps[t].w + col + v * kLanes);
+      PLUMB_EACH(r, kRows) {
+        sums.at[r][v] = MulAdd(load(x + r * stride + v * kLanes), w, sums.at[r][v]);
+      }
+    }
+  }
+  sums.finish(finish, row, col);
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& finish,
+                                  int64_t row) {
+  const int64_t cols = product.extent.cols;
+  int64_t col = 0;
+  for (; col + kVectors * kLanes <= cols; col += kVectors * kLanes) {
+    multiply_taps<kRows, kVectors>(product, finish, row, col);
+  }
+  // The last vector may overlap the one before it, and then writes the same values again.
+  for (; col < cols; col += kLanes) {
+    multiply_taps<kRows, 1>(product, finish, row, std::min(col, cols - kLanes));
+  }
+}
+
+void multiply_channels(const ChannelProduct& product, const Finish& finish) {
+  int64_t row = 0;
+  for (; row + 4 <= product.extent.rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
+  for (; row < product.extent.rows; ++row) multiply_pixels<1, 6>(product, finish, row);
+}
+
+}  // namespace
+
+const VectorProducts* products_table() {
+  static constexpr VectorProducts kTable{kLanes, kPanelWidth, multiply_block, multiply_channels};
+  return &kTable;
+}
+
+}  // namespace plumb::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plumb::backend::cpu {
+
+HWY_EXPORT(products_table);
+const VectorProducts& vector_products() { return *HWY_DYNAMIC_DISPATCH(products_table)(); }
+
+}  // namespace plumb::backend::cpu
+#endif

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backend/cpu/simd/plane.h"
+#include "ir/scalar_op.h"
+
+/// The fp32 inner loops, compiled once per instruction set. Each table is the one for this CPU.
+namespace plumb::backend::cpu {
+
+struct VectorMaps {
+  const char* target;
+  /// Null for an operator that has no vector form.
+  MapFunction (*find)(ir::ScalarOp op);
+  /// Combines each row's columns by Add, Min or Max. The plane is wide.
+  void (*fold_rows)(ir::ScalarOp op, Plane x, float* out, Extent extent);
+  /// x = x * scale + bias; gives the largest, and may pass over NaNs. `bias` may be null.
+  float (*scale_and_max)(float* x, float scale, const float* bias, int64_t count);
+  /// x = exp(x - shift); gives the sum.
+  float (*exp_and_sum)(float* x, float shift, int64_t count);
+  /// out[c * out_stride + r] = in[r * in_stride + c], for any 4-byte elements.
+  void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride,
+                    Extent extent);
+};
+const VectorMaps& vector_maps();
+
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// What happens to sums while they are still in registers: out = relu(sums + addends...).
+struct Finish {
+  static constexpr int kAddends = 3;
+
+  std::array<Rows, kAddends> addends;  ///< Added in order; null ones are skipped.
+  bool relu = false;
+  float* out = nullptr;
+  int64_t stride = 0;
+
+  Finish from_row(int64_t row) const {
+    Finish moved = *this;
+    for (Rows& addend : moved.addends) addend.data += row * addend.stride;
+    moved.out += row * stride;
+    return moved;
+  }
+};
+
+/// The most rows that one pass over a packed block serves.
+inline constexpr int64_t kStripRows = 6;
+
+/// a [rows, depth] times a block of panels, each [depth, panel_width] but the last, which is as
+/// wide as the columns that remain. `extent.cols` is a multiple of the lanes.
+struct BlockProduct {
+  Rows a;
+  const float* panels;
+  int64_t depth;
+  Extent extent;
+  /// Worth fetching into the cache meanwhile; multiply_block leaves what it did not get to.
+  const char* upcoming = nullptr;
+  int64_t upcoming_bytes = 0;
+};
+
+/// out[pixel, channel] = the sum over taps of x[pixel * x.stride + tap.x + channel] * w[tap.w +
+/// channel]. There are at least as many channels as lanes.
+struct ChannelProduct {
+  struct Tap {
+    int64_t x;
+    int64_t w;
+  };
+  Rows x;
+  const float* w;
+  const Tap* taps;
+  int64_t tap_count;
+  Extent extent;
+};
+
+struct VectorProducts {
+  int64_t lanes;
+  int64_t panel_width;
+  void (*multiply_block)(BlockProduct& product, const Finish& finish);
+  void (*multiply_channels)(const ChannelProduct& product, const Finish& finish);
+};
+const VectorProducts& vector_products();
+
+}  // namespace plumb::backend::cpu

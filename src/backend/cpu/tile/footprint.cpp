@@ -1,0 +1,166 @@
+#include "backend/cpu/tile/footprint.h"
+
+#include <cstring>
+
+#include "backend/cpu/simd/simd.h"
+#include "backend/cpu/tile/maps.h"
+
+namespace plumb::backend::cpu {
+namespace {
+
+template <class T>
+void copy_run(const T* from, T* to, int64_t count) {
+  if (count == 1) {
+    *to = *from;
+  } else {
+    std::memcpy(to, from, count * sizeof(T));
+  }
+}
+
+}  // namespace
+
+Footprint::Footprint(Scratch& scratch, Extent largest)
+    : rows_{scratch.take<int64_t>(largest.rows), scratch.take<uint8_t>(largest.rows)},
+      cols_{scratch.take<int64_t>(largest.cols), scratch.take<uint8_t>(largest.cols)},
+      points_{scratch.take<int64_t>(largest.count()), scratch.take<uint8_t>(largest.count())},
+      run_ends_(scratch.take<int32_t>(largest.cols)) {}
+
+void Footprint::start(Extent extent, int64_t first, int64_t row_stride, int64_t col_stride) {
+  extent_ = extent;
+  first_ = first;
+  row_stride_ = extent.rows > 1 ? row_stride : 0;
+  col_stride_ = extent.cols > 1 ? col_stride : 0;
+  rows_.used = cols_.used = points_.used = false;
+}
+
+Footprint::Layer& Footprint::layer_for(Extent varying) {
+  Layer& layer = varying.cols == 1 ? rows_ : varying.rows == 1 ? cols_ : points_;
+  if (!layer.used) {
+    std::fill_n(layer.offsets, varying.count(), 0);
+    std::fill_n(layer.live, varying.count(), 1);
+    layer.used = true;
+  }
+  return layer;
+}
+
+void Footprint::shift(Plane offsets) {
+  const Extent varying = offsets.within(extent_);
+  if (varying.count() == 1) {
+    first_ += offsets.at<int64_t>(0, 0);
+    return;
+  }
+  int64_t* sum = layer_for(varying).offsets;
+  for (int64_t r = 0; r < varying.rows; ++r) {
+    for (int64_t c = 0; c < varying.cols; ++c) *sum++ += offsets.row<int64_t>(r)[c];
+  }
+}
+
+void Footprint::require(Plane values, Condition::Kind kind) {
+  Extent varying = values.within(extent_);
+  if (varying.cols == 1) varying.rows = extent_.rows;
+  uint8_t* live = layer_for(varying).live;
+  const bool ordered = kind == Condition::Kind::NonNegative;
+  const bool zero = kind == Condition::Kind::Zero;
+  for (int64_t r = 0; r < varying.rows; ++r) {
+    const auto* row = values.row<int64_t>(r);
+    for (int64_t c = 0; c < varying.cols; ++c) {
+      *live++ &= ordered ? row[c] >= 0 : (row[c] == 0) == zero;
+    }
+  }
+}
+
+Extent Footprint::distinct() const {
+  return {row_stride_ != 0 || rows_.used || points_.used ? extent_.rows : 1,
+          col_stride_ != 0 || cols_.used || points_.used ? extent_.cols : 1};
+}
+
+Plane Footprint::mask(void* out) const {
+  const Extent extent = distinct();
+  auto* flag = static_cast<uint8_t*>(out);
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    for (int64_t c = 0; c < extent.cols; ++c) {
+      *flag++ = (!rows_.used || rows_.live[r]) && (!cols_.used || cols_.live[c]) &&
+                (!points_.used || points_.live[r * extent.cols + c]);
+    }
+  }
+  return Plane::dense(out, extent);
+}
+
+template <class Move>
+void Footprint::for_each_run(Extent extent, Move move) const {
+  const int64_t step = col_stride_;
+  const auto offset = [&](int64_t c) { return c * step + (cols_.used ? cols_.offsets[c] : 0); };
+  const auto live = [&](int64_t c) { return !cols_.used || cols_.live[c]; };
+  int64_t runs = 0;
+  for (int64_t c = 1; cols_.used && c <= extent.cols; ++c) {
+    const bool joins =
+        c < extent.cols && live(c) == live(c - 1) && (!live(c) || offset(c) == offset(c - 1) + 1);
+    if (!joins) run_ends_[runs++] = static_cast<int32_t>(c);
+  }
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    if (rows_.used && !rows_.live[r]) continue;
+    const int64_t first = first_ + r * row_stride_ + (rows_.used ? rows_.offsets[r] : 0);
+    if (points_.used) {
+      for (int64_t c = 0, p = r * extent.cols; c < extent.cols; ++c, ++p) {
+        if (live(c) && points_.live[p]) move(r, c, first + offset(c) + points_.offsets[p], 1);
+      }
+    } else if (cols_.used) {
+      for (int64_t i = 0, c = 0; i < runs; c = run_ends_[i++]) {
+        if (live(c)) move(r, c, first + offset(c), run_ends_[i] - c);
+      }
+    } else if (step == 1) {
+      move(r, 0, first, extent.cols);
+    } else {
+      for (int64_t c = 0; c < extent.cols; ++c) move(r, c, first + c * step, 1);
+    }
+  }
+}
+
+Plane Footprint::load(const void* buffer, DType type, void* out) const {
+  const auto bytes = static_cast<int64_t>(byte_size(type));
+  const bool regular = !rows_.used && !cols_.used && !points_.used;
+  if (regular && (col_stride_ == 0 || col_stride_ == 1)) {
+    return {advance(buffer, first_ * bytes), row_stride_, col_stride_ == 1};
+  }
+  const Extent extent = distinct();
+  if (regular && row_stride_ == 1 && bytes == sizeof(float)) {
+    vector_maps().transpose(static_cast<const float*>(buffer) + first_, col_stride_,
+                            static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
+    return Plane::dense(out, extent);
+  }
+  if (!regular) std::memset(out, 0, extent.count() * bytes);
+  with_bits_of(type, [&]<class T>(T) {
+    for_each_run(extent, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
+      copy_run(static_cast<const T*>(buffer) + element, static_cast<T*>(out) + r * extent.cols + c,
+               count);
+    });
+  });
+  return Plane::dense(out, extent);
+}
+
+void Footprint::store(Plane values, DType type, void* buffer) const {
+  const auto bytes = static_cast<int64_t>(byte_size(type));
+  if (!rows_.used && !cols_.used && !points_.used) {
+    void* first = advance(buffer, first_ * bytes);
+    if (col_stride_ == 1) {
+      if (values.data != first) expand(values, type, first, row_stride_, extent_);
+      return;
+    }
+    if (row_stride_ == 1 && bytes == sizeof(float) && values.wide) {
+      return vector_maps().transpose(values.row<float>(0), values.stride,
+                                     static_cast<float*>(first), col_stride_, extent_);
+    }
+  }
+  with_bits_of(type, [&]<class T>(T) {
+    for_each_run(extent_, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
+      T* to = static_cast<T*>(buffer) + element;
+      if (values.wide) {
+        copy_run(values.row<T>(r) + c, to, count);
+      } else {
+        std::fill_n(to, count, *values.row<T>(r));
+      }
+    });
+  });
+}
+
+}  // namespace plumb::backend::cpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "backend/cpu/tile/footprint.h"
+#include "backend/cpu/tile/program.h"
+
+namespace plumb::backend::cpu {
+
+/// One thread's registers for running a program on tile after tile.
+class Interpreter {
+ public:
+  /// Only takes pieces of `scratch`, so it also serves to measure them.
+  Interpreter(const BoundProgram& bound, const Frame& frame, Scratch& scratch);
+
+  /// The tile's first point, by axis. The caller sets them all.
+  std::span<int64_t> origin() { return {origin_, bound_.extents.size()}; }
+
+  /// Runs a node on a tile. Reduces and the accumulator are the caller's to set.
+  void execute(int node, Extent tile);
+
+  Plane& value(int node) { return values_[node]; }
+  void* register_of(const Node& node) const;
+
+ private:
+  /// The linear part of a form, over the tile.
+  struct Grid {
+    int64_t first, row_stride, col_stride;
+  };
+
+  Grid grid_of(int form) const;
+  Plane evaluate(int form, Extent extent, void* out) const;
+  void locate(int form, Extent extent);
+  /// False if no point passes.
+  bool apply_mask(const Node& node, Extent extent);
+
+  Plane load(const Node& node, Extent extent);
+  Plane resolve_indices(const Node& node, Extent extent);
+  Plane map(const Node& node, Extent extent);
+  Plane convert(const Node& node, Extent extent);
+  void store(const Node& node, Extent extent);
+
+  const BoundProgram& bound_;
+  const std::vector<Node>& nodes_;
+  const Frame& frame_;
+  int64_t point_bytes_;
+  int64_t row_bytes_;
+  int64_t* origin_;
+  Plane* values_;
+  std::byte* point_registers_;
+  std::byte* row_registers_;
+  std::byte* spare_;
+  Footprint footprint_;
+};
+
+}  // namespace plumb::backend::cpu
