@@ -58,7 +58,7 @@ class PLUMB_API Context {
 
   /// Copies a host tensor to the device. It stays the input until another is set.
   void set_input(const std::string& name, const Tensor& tensor);
-  /// Uses the caller's memory in place.
+  /// Uses the caller's memory in place. A null pointer sets the shape alone, for output_shape().
   void bind_input(const std::string& name, const DeviceTensor& tensor);
   /// Has an output written to the caller's memory; null returns to memory of the context's.
   void bind_output(const std::string& name, void* data, size_t capacity_bytes);

@@ -51,6 +51,7 @@ class PLUMB_API Engine {
   std::shared_ptr<runtime::EngineState> state_;
 };
 
+/// The engine keeps `monitor.log`, for notes from later runs, as does one that is loaded.
 PLUMB_API Engine build(const Model& model, const BuildOptions& options = {},
                        const Monitor& monitor = {});
 

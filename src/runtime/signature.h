@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "import/import.h"
+#include "plumb/options.h"
+
+/// Matching a call's inputs to what a model, a profile and a compiled program take.
+namespace plumb::runtime {
+
+/// Throws InputError unless the shape is one that the model declares and the profile allows.
+void check_shape(const model::ValueInfo& declared, const BuildOptions& profile, const Shape& shape);
+
+/// The tensor in the declared type. A float takes any float, and an integer any integer that fits.
+Tensor convert_input(const model::ValueInfo& declared, const Tensor& tensor);
+
+/// The position of a named input or output. Throws InputError, listing the names that there are.
+size_t position_of(const std::vector<model::ValueInfo>& declared, const std::string& name,
+                   std::string_view what);
+
+/// Binds the symbols that the inputs decide, and gives whether the signature accepts those inputs.
+/// The rest of `sizes` keeps the typical values. Without `example.values`, only shapes are looked
+/// at.
+bool bind_inputs(const import::Signature& signature, const import::Example& example,
+                 Bindings& sizes);
+
+/// Whether binding needs the values of inputs, and not only their shapes.
+bool reads_values(const import::Signature& signature);
+
+/// The symbols that the inputs' shapes bind, each once.
+std::vector<const Atom*> shape_symbols(const import::Signature& signature);
+
+Shapes input_shapes(const import::Signature& signature, const Bindings& sizes);
+
+}  // namespace plumb::runtime

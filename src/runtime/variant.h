@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/backend.h"
+#include "import/import.h"
+#include "plan/program.h"
+#include "plumb/inspection.h"
+
+namespace plumb::runtime {
+
+struct CompiledSegment {
+  const std::vector<plan::Buffer>* buffers = nullptr;
+  const plan::Segment* segment = nullptr;
+  std::unique_ptr<backend::Executable> executable;
+  std::vector<int> symbols;  ///< Those that it depends on.
+};
+
+std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> units,
+                                              backend::Device& device, const Bindings& typical,
+                                              const Monitor& monitor);
+
+/// The model compiled for the inputs that one signature accepts. Most engines have only one.
+struct Variant {
+  import::Signature signature;
+  /// For each input: how many different values it can have if it is used as an index, else 0.
+  Dims index_limits;
+  std::vector<std::string> labels;  ///< Of the source nodes, by id.
+  std::vector<RewriteInfo> rewrites;
+  std::unique_ptr<plan::Program> program;
+  std::unordered_map<const plan::Segment*, CompiledSegment> segments;
+
+  /// Whether these symbols follow from the inputs, and so are known before a run.
+  bool is_settled_by_inputs(const std::vector<int>& symbols) const;
+  std::vector<std::string> labels_of(const ir::Sources& sources) const;
+  /// "node 'gather'", for messages.
+  std::string describe(const ir::Sources& sources) const;
+};
+
+import::Module import_for(const model::Model& model, const BuildOptions& options,
+                          const import::Example* example, const Monitor& monitor);
+
+/// Rewrites, plans and compiles, and tunes for the signature's typical sizes.
+std::shared_ptr<const Variant> compile_variant(const model::Model& model, import::Module module,
+                                               const BuildOptions& options,
+                                               const rewrite::Target& target,
+                                               backend::Device& device, const Monitor& monitor);
+
+}  // namespace plumb::runtime
