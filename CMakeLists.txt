@@ -15,7 +15,7 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # In dependency order: a layer may use only layers before it.
-foreach(layer core report model io network reference ir import rewrite plan backend runtime accuracy)
+foreach(layer core report model io reference ir import network rewrite plan backend runtime accuracy)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()

@@ -1,0 +1,77 @@
+# Each target installs what it needs: missing apt packages, and pinned ones in a virtual environment.
+#
+#   make          the program (build/plumb), the library and the Python package (build/python)
+#   make demo     build, run and check a small model
+#   make test     the quick tests; `make test-all` adds the slow ones
+#   make lint     formatting, clang-tidy, ruff and mypy; `make format` mends the first
+#   make wheel    a wheel in dist/ that carries the libraries it needs
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+CLANG_FORMAT ?= clang-format-19
+CLANG_TIDY ?= clang-tidy-22
+# With a GPU, CUDA's headers and libraries come from PyPI. CUDA=1 fetches them on any machine.
+CUDA ?= $(if $(shell command -v nvidia-smi),1)
+
+BIN := $(abspath $(VENV))/bin
+CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+
+.PHONY: build demo test test-all lint tidy format wheel packages clean
+.NOTPARALLEL:
+
+build: build/build.ninja
+	cmake --build build -j $(JOBS) --target plumb plumb_python
+
+demo: build
+	PYTHONPATH=$(CURDIR)/build/python $(BIN)/python examples/demo.py build/demo
+
+test: $(VENV)/.requirements build/build.ninja
+	cmake --build build -j $(JOBS)
+	ctest --test-dir build --output-on-failure -j $(JOBS)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-all: PYTEST_FLAGS += --slow
+test-all: test
+
+lint: $(VENV)/.requirements
+	@scripts/install-packages $(CLANG_FORMAT)
+	@$(CLANG_FORMAT) --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(MAKE) tidy
+
+# Some sources include headers that the build generates.
+tidy: build
+	@scripts/install-packages $(CLANG_TIDY) $(CLANG_TIDY:clang-tidy-%=libomp-%-dev)
+	run-$(CLANG_TIDY) -p build -j $(JOBS) -quiet -hide-progress \
+	  -extra-arg=-Wno-unknown-warning-option '^$(CURDIR)/(src|python|tests|examples)/'
+
+format: $(VENV)/.requirements
+	@scripts/install-packages $(CLANG_FORMAT)
+	@$(CLANG_FORMAT) -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(VENV)/.requirements-cuda
+	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
+
+clean:
+	rm -rf build build-wheel dist
+
+packages:
+	@scripts/install-packages $(shell cat apt-packages.txt)
+
+$(BIN)/pip: | packages
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Plumb needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# .requirements-build records that requirements-build.txt is installed, and so on.
+$(VENV)/.%: %.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+build/build.ninja: $(VENV)/.requirements-build $(if $(CUDA),$(VENV)/.requirements-cuda) | packages
+	cmake -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python
+	@touch $@
