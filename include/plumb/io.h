@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "plumb/model.h"
@@ -29,5 +30,8 @@ PLUMB_API std::vector<Tensors> read_inputs(const std::vector<std::string>& sourc
 /// float32, except in .bin.
 PLUMB_API void write_inputs(const std::string& path, const std::vector<Tensors>& iterations);
 PLUMB_API void write_outputs(const std::string& path, const std::vector<Tensors>& iterations);
+
+/// Writes a report or any other text, atomically too.
+PLUMB_API void write_text(const std::string& path, std::string_view text);
 
 }  // namespace plumb

@@ -43,6 +43,10 @@ PLUMB_API TensorSummary summarize(const std::string& name, const Tensor& tensor)
 PLUMB_API std::string to_text(const std::vector<std::vector<TensorSummary>>& runs);
 PLUMB_API std::string to_json(const std::vector<std::vector<TensorSummary>>& runs);
 
+/// Every element. The JSON is trtexec's: an array of {name, dimensions, values}.
+PLUMB_API std::string to_text(const Tensors& tensors);
+PLUMB_API std::string to_json(const Tensors& tensors);
+
 /// "stored", "fused" or "recomputed".
 PLUMB_API std::string_view to_string(TapOrigin origin);
 

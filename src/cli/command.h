@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,6 +18,12 @@ enum class Status : uint8_t {
   BadInput = 2,    ///< Usage, model or input.
   DeviceFailed = 3,
   InternalError = 4,
+};
+
+/// Ends a command with Status::Inaccurate.
+class Inaccurate : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 /// One flag or positional argument, and the variable that takes its value. A bool is a switch and
@@ -37,6 +44,8 @@ struct Description {
   std::string summary;
   std::vector<Option> options;        ///< Every command also gets --json and --verbose.
   std::vector<std::string> examples;  ///< Whole command lines.
+  /// If set, takes the arguments that match no option, which are otherwise an error.
+  std::vector<std::string>* unknown = nullptr;
 
   void add(const std::vector<Option>& more) {
     options.insert(options.end(), more.begin(), more.end());

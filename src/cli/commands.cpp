@@ -8,6 +8,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(run_command());
   commands.push_back(bench_command());
   commands.push_back(inspect_command());
+  commands.push_back(trtexec_command());
   commands.push_back(doctor_command());
   return commands;
 }

@@ -51,6 +51,9 @@ CLI::App* add_command(CLI::App& program, Description description, Console& conso
     CLI::Option* bound = std::visit(bind_to, option.variable);
     bound->type_name(option.value_name)->required(option.required)->group(option.group);
   }
+  if (description.unknown != nullptr) {
+    app->allow_extras()->callback([app, kept = description.unknown] { *kept = app->remaining(); });
+  }
   std::string footer = "Examples:";
   for (const std::string& example : description.examples) footer += "\n  " + example;
   app->footer(footer);
@@ -108,6 +111,8 @@ Status run_program(int argc, char** argv) {
   };
   try {
     return dispatch(argc, argv, console);
+  } catch (const Inaccurate& error) {
+    return failed(Status::Inaccurate, error.what());
   } catch (const InternalError& error) {
     return failed(Status::InternalError, error.what());
   } catch (const DeviceError& error) {

@@ -37,11 +37,16 @@ class Target {
   /// All but --tolerance, whose meaning is each command's own.
   std::vector<Option> options();
 
+  /// --tolerance as a build flag, which the second open() obeys.
+  Option tolerance_option();
+
   const std::string& path() const { return path_; }
 
   /// Loads an engine file, or builds an ONNX file. Build flags given with an engine file add to
   /// those that it remembers, and make it build again from its source graph.
   Engine open(Console& console) const;
+  /// With --tolerance, searches for precisions that meet it on the inputs, or throws Inaccurate.
+  Engine open(Console& console, const InputFlags& inputs) const;
 
   /// The model, and the options that open() would build it with, without building an ONNX file.
   std::pair<Model, BuildOptions> source(Console& console) const;
@@ -59,6 +64,7 @@ class Target {
   std::string min_shapes_;
   std::string opt_shapes_;
   std::string max_shapes_;
+  std::optional<double> tolerance_;
   bool no_fusion_ = false;
   std::vector<std::string> disable_;
   int threads_ = 0;

@@ -66,14 +66,18 @@ std::vector<Tensors> read_tensors(const std::string& path) {
   }
 }
 
+void write_text(const std::string& path, std::string_view text) {
+  write_atomically(path, [&](const Sink& sink) { sink(text); });
+}
+
 void write_inputs(const std::string& path, const std::vector<Tensors>& iterations) {
   if (!path.ends_with(".json")) return write_one_set(path, iterations);
-  write_atomically(path, [&](const Sink& sink) { sink(io::polygraphy_inputs(iterations)); });
+  write_text(path, io::polygraphy_inputs(iterations));
 }
 
 void write_outputs(const std::string& path, const std::vector<Tensors>& iterations) {
   if (!path.ends_with(".json")) return write_one_set(path, iterations);
-  write_atomically(path, [&](const Sink& sink) { sink(io::polygraphy_outputs(iterations)); });
+  write_text(path, io::polygraphy_outputs(iterations));
 }
 
 }  // namespace plumb
