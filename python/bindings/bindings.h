@@ -20,6 +20,8 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_engine(nb::module_& module);
 void bind_context(nb::module_& module);
+void bind_network(nb::module_& module);
+void bind_accuracy(nb::module_& module);
 
 /// A result as JSON and as text, which plumb.results makes an object of.
 using Rendered = std::pair<std::string, std::string>;
@@ -34,6 +36,13 @@ T field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
+/// Throws UsageError.
+DType dtype_named(std::string_view name);
+
+/// What plumb.model.tensor_infos takes.
+nb::list describe(const std::vector<TensorInfo>& tensors);
+/// The keywords of plumb.BuildOptions.
+nb::dict describe(const BuildOptions& options);
 /// From plumb.BuildOptions.
 BuildOptions build_options_of(nb::handle options);
 

@@ -45,7 +45,7 @@ class BoundContext {
   void bind_input(const std::string& name, nb::handle object) {
     Array array = import_array(object, name);
     const DeviceTensor view = view_of(array);
-    if (on_host(array) && (gpu_ >= 0 || !has_type(engine_.inputs(), name, view.dtype))) {
+    if (on_host(array) && (gpu_ >= 0 || type_of(engine_.inputs(), name) != view.dtype)) {
       const Tensor tensor = tensor_of(array, name);
       use([&](Context& context) { context.set_input(name, tensor); });
     } else {
@@ -59,6 +59,10 @@ class BoundContext {
     Array array = import_array(object, name);
     check_device(array, name);
     const DeviceTensor view = view_of(array);
+    if (const auto dtype = type_of(engine_.outputs(), name); dtype && dtype != view.dtype) {
+      throw InputError("the array for '" + name + "' holds " + std::string(to_string(view.dtype)) +
+                       ", but the output is " + std::string(to_string(*dtype)));
+    }
     use([&](Context& context) { context.bind_output(name, view.data, array.nbytes()); });
     outputs_[name] = std::move(array);
   }
@@ -116,12 +120,12 @@ class BoundContext {
   }
 
  private:
-  static bool has_type(const std::vector<TensorInfo>& tensors, const std::string& name,
-                       DType dtype) {
+  static std::optional<DType> type_of(const std::vector<TensorInfo>& tensors,
+                                      const std::string& name) {
     for (const TensorInfo& info : tensors) {
-      if (info.name == name) return info.dtype == dtype;
+      if (info.name == name) return info.dtype;
     }
-    return false;
+    return std::nullopt;
   }
 
   void check_device(const Array& array, const std::string& name) const {
@@ -146,9 +150,8 @@ using Name = const std::string&;
 
 void bind_input_address(BoundContext& self, Name name, uintptr_t address, std::string_view type,
                         const Shape& shape) {
-  const std::optional<DType> dtype = parse_dtype(type);
-  if (!dtype) throw UsageError("'" + std::string(type) + "' is not an element type");
-  self.use([&](Context& context) { context.bind_input(name, {pointer(address), *dtype, shape}); });
+  const DType dtype = dtype_named(type);
+  self.use([&](Context& context) { context.bind_input(name, {pointer(address), dtype, shape}); });
 }
 
 nb::tuple tap_statistics(BoundContext& self, Name name) {

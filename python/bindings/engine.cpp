@@ -8,32 +8,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-nb::list describe(const std::vector<TensorInfo>& tensors) {
-  nb::list result;
-  for (const TensorInfo& info : tensors) {
-    result.append(nb::make_tuple(info.name, to_string(info.dtype), info.shape, info.dim_names));
-  }
-  return result;
-}
-
-nb::dict describe(const BuildOptions& options) {
-  nb::list node_precisions;
-  for (const NodePrecision& node : options.node_precisions) {
-    node_precisions.append(nb::make_tuple(node.nodes, to_string(node.precision)));
-  }
-  nb::dict fields;
-  fields["device"] = options.device;
-  fields["precision"] = to_string(options.precision);
-  fields["node_precisions"] = node_precisions;
-  fields["min_shapes"] = options.min_shapes;
-  fields["opt_shapes"] = options.opt_shapes;
-  fields["max_shapes"] = options.max_shapes;
-  fields["fusion"] = options.fusion;
-  fields["disable"] = options.disable;
-  fields["threads"] = options.threads;
-  return fields;
-}
-
 CustomOperators operators_in(const Strings& libraries) {
   CustomOperators all;
   for (const std::string& library : libraries) {
@@ -121,6 +95,37 @@ void bind_files(nb::module_& module) {
 }
 
 }  // namespace
+
+DType dtype_named(std::string_view name) {
+  if (const std::optional<DType> dtype = parse_dtype(name)) return *dtype;
+  throw UsageError("'" + std::string(name) + "' is not an element type, such as fp32 or int64");
+}
+
+nb::list describe(const std::vector<TensorInfo>& tensors) {
+  nb::list result;
+  for (const TensorInfo& info : tensors) {
+    result.append(nb::make_tuple(info.name, to_string(info.dtype), info.shape, info.dim_names));
+  }
+  return result;
+}
+
+nb::dict describe(const BuildOptions& options) {
+  nb::list node_precisions;
+  for (const NodePrecision& node : options.node_precisions) {
+    node_precisions.append(nb::make_tuple(node.nodes, to_string(node.precision)));
+  }
+  nb::dict fields;
+  fields["device"] = options.device;
+  fields["precision"] = to_string(options.precision);
+  fields["node_precisions"] = node_precisions;
+  fields["min_shapes"] = options.min_shapes;
+  fields["opt_shapes"] = options.opt_shapes;
+  fields["max_shapes"] = options.max_shapes;
+  fields["fusion"] = options.fusion;
+  fields["disable"] = options.disable;
+  fields["threads"] = options.threads;
+  return fields;
+}
 
 BuildOptions build_options_of(nb::handle options) {
   BuildOptions result{.device = field<std::string>(options, "device"),

@@ -42,4 +42,5 @@ NB_MODULE(_core, module) {
   module.def("doctor", [] { return render(plumb::survey()); }, WithoutGil());
   bind_engine(module);
   bind_context(module);
+  bind_network(module);
 }

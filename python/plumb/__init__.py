@@ -24,6 +24,7 @@ from plumb.errors import (
 from plumb.files import read_tensors, write_inputs, write_outputs
 from plumb.model import Model, TensorInfo
 from plumb.monitor import Monitor
+from plumb.network import Network, Value
 from plumb.options import BuildOptions
 from plumb.results import BenchResult, Inspection, Survey
 
@@ -45,11 +46,13 @@ __all__ = [
     "Model",
     "ModelError",
     "Monitor",
+    "Network",
     "Survey",
     "TapStatistics",
     "TensorInfo",
     "UnsupportedError",
     "UsageError",
+    "Value",
     "bench",
     "build",
     "doctor",

@@ -74,7 +74,13 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelLike = Model | PathLike | bytes | bytearray | memoryview | ModelProto
+class ModelSource(Protocol):
+    """A `plumb.Network`, for one."""
+
+    def to_model(self) -> Model: ...
+
+
+ModelLike = Model | ModelSource | PathLike | bytes | bytearray | memoryview | ModelProto
 
 
 def to_model(source: ModelLike) -> Model:
@@ -86,6 +92,8 @@ def to_model(source: ModelLike) -> Model:
         return Model.parse(source)
     if hasattr(source, "SerializeToString"):
         return Model.parse(source.SerializeToString())
+    if hasattr(source, "to_model"):
+        return source.to_model()
     advice = "; use plumb.torch.convert" if hasattr(source, "state_dict") else ""
     raise UsageError(
         f"a model is an ONNX file's path, its bytes or a ModelProto, not a "

@@ -1,0 +1,1 @@
+plumb_layer(network USES core model import)
