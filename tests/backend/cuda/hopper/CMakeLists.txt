@@ -1,0 +1,3 @@
+if(PLUMB_HAS_CUDA)
+  plumb_test(hopper USES cuda)
+endif()

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/hopper/hopper.h"
+
+namespace plumb::backend::cuda::hopper {
+
+/// After the bias, which every case has.
+enum class Ending : uint8_t { Nothing, ResidualAndRelu, Statistics, TransposedStore };
+
+enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance };
+
+/// A step with all that it takes to run and to check it.
+struct Case {
+  std::string name;
+  plan::Step step;
+  std::vector<plan::Buffer> buffers;
+  Bindings sizes;
+  Ending ending = Ending::Nothing;
+  Gpu gpu;
+
+  KernelTactics tactics() const { return hopper::tactics({step, buffers, gpu}); }
+  /// Those that can run at `sizes`.
+  KernelTactics usable_tactics() const;
+
+  /// Small multiples of 1/4 for each buffer that is read, so that every sum is exact in fp32.
+  std::vector<double> values(plan::BufferId buffer) const;
+  /// What a buffer that is written should hold, in float64.
+  std::vector<double> expected(plan::BufferId buffer) const;
+
+  friend void PrintTo(const Case& c, std::ostream* to) { *to << c.name; }
+};
+
+struct ConvOptions {
+  Dims input;  ///< [N, spatial..., C].
+  int64_t filters = 0;
+  ir::Window window;
+  Ending ending = Ending::Nothing;
+  DType dtype = DType::F16;
+  Bindings sizes;
+};
+Case conv_case(std::string name, const ConvOptions& options);
+
+struct MatMulOptions {
+  plan::View a;  ///< The buffers are filled in.
+  plan::View b;
+  bool constant_b = true;
+  Ending ending = Ending::Nothing;
+  DType dtype = DType::F16;
+  Bindings sizes;
+};
+Case matmul_case(std::string name, MatMulOptions options);
+
+plan::View dense(const Dims& dims);
+ir::Window square_window(int64_t kernel, int64_t stride, int64_t pad, int64_t dilation = 1);
+
+/// Ragged in every extent, and between them reaching every path of the kernel.
+std::vector<Case> ragged_cases();
+
+}  // namespace plumb::backend::cuda::hopper
