@@ -100,6 +100,10 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   constexpr int64_t kCachedElements = 6 << 20;
   const Size weights = product.columns * product.channels * product.taps();
   if (weights.bounds().hi > kCachedElements) layout.band = 8;
+  // L2 holds the end of what the kernel ahead went through, and generated kernels go forwards. But
+  // a product that widens onto a residual stands between two of ours, which read and will read it.
+  layout.backwards =
+      demands.input_registers == 0 || !provably(less_than(product.channels, product.columns));
   return layout;
 }
 

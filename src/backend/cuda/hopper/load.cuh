@@ -123,8 +123,8 @@ struct PackedWeights {
 
   // Brings slots [first, last) as far as L2. Blocks that need the same ones divide them up.
   DEVICE void prefetch(const Sizes& sizes, const Tile& tile, u32 first, u32 last) const {
-    const u32 sharers = least(sizes.row_tiles * sizes.batches, 4u);
-    const u32 turn = tile.batch * sizes.row_tiles + tile.index;
+    const u32 sharers = least(sizes.row_units, 4u);
+    const u32 turn = first_unit() / sizes.column_units;
     if (turn >= sharers || kBand > 1) return;
     _Pragma("unroll 1") for (u32 i = first * kPanelsPerSlot + turn; i < last * kPanelsPerSlot;
                              i += sharers) {

@@ -89,6 +89,7 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("ProducerRegisters", layout.producer_registers);
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
+  constants.flag("Backwards", layout.backwards);
 }
 
 void add_product(const Variant& variant, Constants& constants) {

@@ -63,6 +63,7 @@ struct Tile {
     const u32 height = kBand == 1 ? 1 : least<u32>(kBand, sizes.row_units - band * kBand);
     index = band * kBand + within % height;
     column = within / height;
+    if (kBackwards) index = sizes.row_units - 1 - index;
     if (kShareB) index = 2 * index + cluster_rank();
     if (kShareA) column = 2 * column + cluster_rank();
     column *= kColumns;
