@@ -40,7 +40,7 @@ struct Layout {
   int producer_registers = 0;  ///< 0 where warps keep the registers that they start with.
   int inputs_ahead = 0;        ///< Runs of one row that the epilogue loads before their turn.
   int band = 1;                ///< Rows of tiles that are worked through together.
-  bool backwards = false;  ///< The last rows go first.
+  bool backwards = false;      ///< The last rows go first.
 };
 
 /// Nothing if it does not fit a multiprocessor or a tensor map.

@@ -56,13 +56,14 @@ Size extent_of(const plan::View& view) {
 void add_buffers(Case& c, const plan::View& a, const plan::View& b, const Dims& axes, DType dtype,
                  bool constant_b) {
   const Size statistics = axes.front() * axes.back();
-  c.buffers = {{Role::Parameter, dtype, extent_of(a)},
-               {constant_b ? Role::Constant : Role::Parameter, dtype, extent_of(b)},
-               {axes.back().is_constant() ? Role::Constant : Role::Parameter, DType::F32, axes.back()},
-               {Role::Parameter, dtype, product(axes)},
-               {Role::Result, dtype, product(axes)},
-               {Role::Result, DType::F32, statistics},
-               {Role::Result, DType::F32, statistics}};
+  c.buffers = {
+      {Role::Parameter, dtype, extent_of(a)},
+      {constant_b ? Role::Constant : Role::Parameter, dtype, extent_of(b)},
+      {axes.back().is_constant() ? Role::Constant : Role::Parameter, DType::F32, axes.back()},
+      {Role::Parameter, dtype, product(axes)},
+      {Role::Result, dtype, product(axes)},
+      {Role::Result, DType::F32, statistics},
+      {Role::Result, DType::F32, statistics}};
   for (const plan::BufferId id : {kB, kBias}) {
     plan::Buffer& buffer = c.buffers[id];
     if (buffer.role != Role::Constant) continue;
@@ -78,7 +79,8 @@ void add_buffers(Case& c, const plan::View& a, const plan::View& b, const Dims& 
 
 Shape coordinates(int64_t flat, const Shape& extents) {
   Shape at(extents.size());
-  for (size_t axis = extents.size(); axis-- > 0; flat /= extents[axis]) at[axis] = flat % extents[axis];
+  for (size_t axis = extents.size(); axis-- > 0; flat /= extents[axis])
+    at[axis] = flat % extents[axis];
   return at;
 }
 
@@ -210,8 +212,8 @@ Case conv_case(std::string name, const ConvOptions& options) {
   }
   filter.push_back(options.input.back());
   axes.emplace_back(options.filters);
-  plan::Conv conv{dense(options.input), dense(filter), window, 1, false,
-                  make_epilogue(axes, options.ending)};
+  plan::Conv conv{
+      dense(options.input), dense(filter), window, 1, false, make_epilogue(axes, options.ending)};
   conv.x.buffer = kA;
   conv.w.buffer = kB;
   Case c{std::move(name), {conv}, {}, options.sizes, options.ending};
@@ -238,8 +240,9 @@ std::vector<Case> ragged_cases() {
   const Size s1 = symbol(1);
   const Size s2 = symbol(2);
   return {
-      matmul_case("long_sum", {dense({s0, 760}), {-1, 0, {760, 376}, {1, 760}}, true,
-                               ResidualAndRelu, kHalf, {333}}),
+      matmul_case(
+          "long_sum",
+          {dense({s0, 760}), {-1, 0, {760, 376}, {1, 760}}, true, ResidualAndRelu, kHalf, {333}}),
       matmul_case("many_tiles", {dense({30011, 264}), dense({264, 72}), true, Nothing, kBrain}),
       matmul_case("sliced_rows_and_odd_columns",
                   {{-1, 16, {3, 70, 21}, {4000, 40, 1}}, {-1, 0, {3, 21, 37}, {0, 37, 1}}}),
@@ -249,12 +252,17 @@ std::vector<Case> ragged_cases() {
                            Nothing,
                            kHalf,
                            {150, 197}}),
-      matmul_case("values", {{-1, 0, {5, 130, s0}, {130 * 200, 200, 1}}, dense({5, s0, 120}), false,
-                             ResidualAndRelu, kBrain, {197}}),
-      matmul_case("weights_beyond_the_cache", {dense({s0, 24}), dense({24, s1}), false, Nothing,
-                                               kHalf, {1300, 520}}),
-      conv_case("padded",
-                {{s0, s1, s2, 128}, 120, square_window(3, 1, 1), ResidualAndRelu, kHalf, {3, 19, 13}}),
+      matmul_case("values", {{-1, 0, {5, 130, s0}, {130 * 200, 200, 1}},
+                             dense({5, s0, 120}),
+                             false,
+                             ResidualAndRelu,
+                             kBrain,
+                             {197}}),
+      matmul_case("weights_beyond_the_cache",
+                  {dense({s0, 24}), dense({24, s1}), false, Nothing, kHalf, {1300, 520}}),
+      conv_case(
+          "padded",
+          {{s0, s1, s2, 128}, 120, square_window(3, 1, 1), ResidualAndRelu, kHalf, {3, 19, 13}}),
       conv_case("many_patches", {{7, 99, 77, 16}, 40, square_window(3, 1, 0), Statistics}),
       conv_case("strided_statistics", {{3, 37, 29, 72}, 128, square_window(3, 2, 1), Statistics}),
       conv_case("pointwise_statistics", {{3, 17, 19, 40}, 24, square_window(1, 1, 0), Statistics}),
@@ -263,9 +271,8 @@ std::vector<Case> ragged_cases() {
       conv_case("strided_pointwise", {{2, 15, 15, 256}, 96, square_window(1, 2, 0)}),
       conv_case("stem", {{2, 45, 39, 8}, 64, square_window(7, 2, 3)}),
       conv_case("head", {{2, 75, 43, 32}, 3, square_window(5, 1, 2), TransposedStore}),
-      conv_case("volume", {{2, 7, 9, 11, 16},
-                           32,
-                           {{2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}, {0, 1, 1}}}),
+      conv_case("volume",
+                {{2, 7, 9, 11, 16}, 32, {{2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}, {0, 1, 1}}}),
   };
 }
 

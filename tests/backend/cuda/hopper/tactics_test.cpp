@@ -120,7 +120,10 @@ TEST_P(EveryCase, LaunchesWithinTheLimitsOfTheHardware) {
 
 TEST_P(EveryCase, PacksEachWeightOnceForEachRowOfAFold) {
   const Case& c = GetParam();
-  if (c.buffers[kB].role != Role::Constant) return EXPECT_TRUE(c.tactics()[0]->packed().empty());
+  if (c.buffers[kB].role != Role::Constant) {
+    EXPECT_TRUE(c.tactics()[0]->packed().empty());
+    return;
+  }
   const Tensor weights = c.buffers[kB].constant.read(c.buffers[kB].dtype);
   const auto total_size = [](const Tensor& tensor) {
     const Tensor wide = tensor.to(DType::F32);
