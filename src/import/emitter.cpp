@@ -28,6 +28,13 @@ ir::Value* materialize(ir::Builder& builder, const Dims& elements, const ir::Typ
   }
   if (elements.size() == 1)
     return builder.cast(builder.add(ir::Iota{type.dims, elements[0]}, {}), type.dtype);
+  const Size count = std::ssize(elements);
+  const Size step = elements[1] - elements[0];
+  const auto is_uneven = [&](const Size& a, const Size& b) { return b - a != step; };
+  if (step.is_constant() && std::ranges::adjacent_find(elements, is_uneven) == elements.end()) {
+    const ir::Iota evenly{{count}, elements[0] + step * Size::index(0, count)};
+    return builder.cast(builder.reshape(builder.add(evenly, {}), type.dims), type.dtype);
+  }
   std::vector<ir::Value*> parts;
   for (const Size& element : elements) parts.push_back(builder.add(ir::Iota{{1}, element}, {}));
   return builder.cast(builder.reshape(builder.concat(parts, 0), type.dims), type.dtype);

@@ -10,11 +10,13 @@ namespace {
 constexpr int64_t kMostUnrolled = 32;
 constexpr int64_t kMostUnrolledForSequences = 1024;
 
+bool is_tensor(const Operand& operand) { return static_cast<bool>(operand.tensor); }
+
 Exprs tensors_of(const Operands& operands) {
   Exprs tensors;
   for (const Operand& operand : operands) {
     if (!operand.tensor)
-      fail<UnsupportedError>("only tensors can leave a branch or loop that the data controls");
+      fail<UnsupportedError>("a loop of unknown length can give only tensors here");
     tensors.push_back(operand.tensor);
   }
   return tensors;
@@ -26,40 +28,58 @@ Operands inline_branch(const Call& c, bool taken) {
   return c.scope().run_subgraph(c.graph(taken ? "then_branch" : "else_branch"), {});
 }
 
-/// Nothing if the branch cannot run at these sizes, or gives more than tensors.
-std::optional<Region> try_branch(const Call& c, bool taken, const Exprs& captures) {
+/// A branch as a region; or why it cannot be one.
+struct Attempt {
+  Region region;
+  std::string misfit;  ///< Not empty if the branch cannot run at these sizes.
+  bool gives_tensors = true;
+};
+
+Attempt try_branch(const Call& c, bool taken, const Exprs& captures) {
   Emitter& emitter = c.emitter();
   const Emitter::Origin origin = emitter.origin();
+  Attempt attempt;
   try {
-    return emitter.region([&] {
+    attempt.region = emitter.region([&] {
       for (const Expr value : captures) emitter.capture(value);
-      return tensors_of(inline_branch(c, taken));
+      const Operands results = inline_branch(c, taken);
+      attempt.gives_tensors = std::ranges::all_of(results, is_tensor);
+      return attempt.gives_tensors ? tensors_of(results) : Exprs{};
     });
-  } catch (const ModelError&) {
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const ModelError& error) {
     emitter.set_origin(origin);
-    return std::nullopt;
+    attempt.misfit = error.what();
   }
+  return attempt;
 }
 
-bool give_like_results(const Region& yes, const Region& no) {
-  return std::ranges::equal(yes.graph->results(), no.graph->results(), [](auto* a, auto* b) {
+bool give_like_results(const Attempt& yes, const Attempt& no) {
+  const auto alike = [](auto* a, auto* b) {
     return a->dtype() == b->dtype() && a->rank() == b->rank();
-  });
+  };
+  return yes.misfit.empty() && no.misfit.empty() && yes.gives_tensors && no.gives_tensors &&
+         std::ranges::equal(yes.region.graph->results(), no.region.graph->results(), alike);
 }
 
 /// For branches that no one program can serve, and a condition that is not of the inputs' sizes.
-bool choose_branch(const Call& c, const std::optional<Condition>& known, bool yes_runs,
-                   bool no_runs) {
+bool choose_branch(const Call& c, const std::optional<Condition>& known, const Attempt& yes,
+                   const Attempt& no) {
   Emitter& emitter = c.emitter();
   if (const auto value = emitter.try_constant(c.input(0))) return value->values<bool>()[0];
-  if (yes_runs && no_runs && !known)
-    fail<UnsupportedError>(
-        "the branches' results differ in rank, and the data chooses between them");
+  if (yes.misfit.empty() && no.misfit.empty()) {
+    if (!known)
+      fail<UnsupportedError>(
+          "the data chooses between branches that give sequences or different ranks");
+    // A size that comes from the data is seldom equal to anything in particular.
+    return emitter.insist(*known, known->kind != Condition::Kind::Zero);
+  }
   const Condition truth =
       known ? *known : at_least(emitter.one_size(c.input(0), "the condition"), 1);
-  // A size that comes from the data is seldom equal to anything in particular.
-  const bool likely = yes_runs != no_runs ? yes_runs : truth.kind != Condition::Kind::Zero;
-  return emitter.insist(truth, likely);
+  const bool taken = yes.misfit.empty();
+  emitter.require(taken ? truth : truth.negated(), (taken ? no : yes).misfit);
+  return taken;
 }
 
 Operands if_else(const Call& c) {
@@ -69,17 +89,15 @@ Operands if_else(const Call& c) {
     if (!known->expression.is_constant()) emitter.symbols().note_risky_guess();
     return inline_branch(c, *truth);
   }
-  auto yes = try_branch(c, true, {});
-  auto no = try_branch(c, false, yes ? yes->captured : Exprs{});
-  if (yes && no && give_like_results(*yes, *no)) {
-    const Exprs results = branch(c.input(0), std::move(*yes), std::move(*no));
+  Attempt yes = try_branch(c, true, {});
+  Attempt no = try_branch(c, false, yes.region.captured);
+  if (give_like_results(yes, no)) {
+    const Exprs results = branch(c.input(0), std::move(yes.region), std::move(no.region));
     return {results.begin(), results.end()};
   }
-  const bool yes_runs = yes.has_value();
-  const bool no_runs = no.has_value();
-  if (yes) emitter.discard(std::move(*yes));
-  if (no) emitter.discard(std::move(*no));
-  return inline_branch(c, choose_branch(c, known, yes_runs, no_runs));
+  emitter.discard(std::move(yes.region));
+  emitter.discard(std::move(no.region));
+  return inline_branch(c, choose_branch(c, known, yes, no));
 }
 
 // ---- Loop
@@ -130,8 +148,7 @@ class LoopImporter {
   }
 
   std::optional<Operands> unrolled() const {
-    const bool lists = !std::ranges::all_of(
-        initial_, [](const Operand& x) { return static_cast<bool>(x.tensor); });
+    const bool lists = !std::ranges::all_of(initial_, is_tensor);
     if (!trips_ || !trips_->is_constant() || *trips_ == 0 ||
         trips_->constant() > (lists ? kMostUnrolledForSequences : kMostUnrolled))
       return std::nullopt;

@@ -140,6 +140,16 @@ Expr is_inf(const Call& c, Expr x) {
 Expr cast_to(const Call& c, Expr x) { return cast(x, c.dtype("to")); }
 Expr cast_like(const Call& c, Expr x) { return cast(x, c.input(1).dtype()); }
 
+Expr bit_cast(const Call& c, Expr x) {
+  const DType to = c.dtype("to");
+  if (byte_size(to) != byte_size(x.dtype()))
+    fail<ModelError>("{} and {} differ in width", to_string(x.dtype()), to_string(to));
+  if (to != x.dtype() && (is_float(to) || is_float(x.dtype())))
+    fail<UnsupportedError>("reinterpreting {} as {} is not supported", to_string(x.dtype()),
+                           to_string(to));
+  return cast(x, to);
+}
+
 Operands dropout(const Call& c) {
   Emitter& emitter = c.emitter();
   const auto is_zero = [&](Expr x, std::string_view what) {
@@ -167,6 +177,7 @@ Operators elementwise_operators() {
       {"Asinh", 9, plain<Asinh>},
       {"Atan", 7, plain<Atan>},
       {"Atanh", 9, plain<Atanh>},
+      {"BitCast", 26, of<bit_cast>, "to or from a float type"},
       {"BitShift", 11, of<bit_shift>},
       {"BitwiseAnd", 18, plain<And>},
       {"BitwiseNot", 18, plain<Not>},

@@ -58,16 +58,20 @@ Operands split(const Call& c) {
 /// One end of a slice, counted from the front and kept within [low, high].
 Size slice_end(Emitter& emitter, const Size& given, const Size& dim, const Size& low,
                const Size& high) {
-  // A short constant almost surely lies inside, and assuming so keeps sizes plain. A long one is
-  // as likely to be a cap.
+  // A short constant almost surely lies inside, and a huge one outside: assuming so keeps sizes
+  // plain. One in between is a cap that some inputs reach.
   constexpr int64_t kShort = 64;
+  constexpr int64_t kHuge = int64_t{1} << 24;
   if (given.is_constant() && given.constant() >= kMaxExtent) return high;
   if (given.is_constant() && given.constant() <= -kMaxExtent) return low;
   const Size place = emitter.choose(at_least(given, 0), given, given + dim);
-  const bool capped = given.is_constant() && std::abs(given.constant()) > kShort;
-  if (capped || emitter.symbols().depends_on_data(place - dim) ||
-      emitter.symbols().depends_on_data(dim))
+  const int64_t magnitude = given.is_constant() ? std::abs(given.constant()) : 0;
+  const Symbols& symbols = emitter.symbols();
+  if ((magnitude > kShort && magnitude < kHuge) || symbols.depends_on_data(place) ||
+      symbols.depends_on_data(dim))
     return max(min(place, high), low);
+  if (magnitude >= kHuge && emitter.insist(less_than(dim, magnitude), true))
+    return given.constant() > 0 ? high : low;
   if (!emitter.insist(at_least(place, low), true)) return low;
   return emitter.insist(at_least(high, place), true) ? place : high;
 }

@@ -37,6 +37,22 @@ std::vector<Fraction> fractions_of(Expr values, std::string_view what) {
   return fractions;
 }
 
+/// The short fraction that a float32 scale was rounded from, if there is one: 0.6F stands for 3
+/// / 5.
+Fraction intended(const Fraction& scale) {
+  constexpr int64_t kLongest = 4096;
+  if (!scale.numerator.is_constant() || !scale.denominator.is_constant()) return scale;
+  const double value = static_cast<double>(scale.numerator.constant()) /
+                       static_cast<double>(scale.denominator.constant());
+  for (int64_t denominator = 1; denominator <= kLongest; ++denominator) {
+    const auto parts = static_cast<double>(denominator);
+    const double numerator = std::round(value * parts);
+    if (static_cast<float>(numerator / parts) == static_cast<float>(value))
+      return {static_cast<int64_t>(numerator), denominator};
+  }
+  return scale;
+}
+
 struct Axis {
   int axis = 0;
   Size from;
@@ -115,6 +131,8 @@ class Resizer {
         const Expr size = size_as(scales, a.from) * select(scales, 0, static_cast<int64_t>(i));
         a.to = emitter_.extent(emitter_.one_size(cast(size, DType::I64), "a size"), "a size");
       }
+      // Pixel 3 at a scale of 0.6F is pixel 5, though the exact quotient falls just short of it.
+      if (mode_ == "nearest") a.scale = intended(a.scale);
     }
   }
 

@@ -57,10 +57,40 @@ bool copies_size(Emitter& emitter, const Size& entry, Expr x, size_t axis) {
   return emitter.decide(equal_to(entry, 0), false).value_or(false);
 }
 
+/// A shape with entries that only the device knows, any of which may be 0 or -1.
+Dims resolved_at_run_time(Expr x, Dims entries, bool allow_zero) {
+  Emitter& emitter = x.emitter();
+  for (size_t axis = 0; axis < entries.size(); ++axis) {
+    Size& entry = entries[axis];
+    emitter.require(at_least(entry, -1), "a dimension other than -1 must not be negative");
+    if (!allow_zero && axis < x.dims().size())
+      entry = emitter.choose(equal_to(entry, 0), x.dims()[axis], entry, false);
+  }
+  Dims dims = entries;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (provably(at_least(dims[axis], 0))) continue;
+    const auto function = [axis](std::span<const int64_t> values) {
+      if (values[axis] >= 0) return values[axis];
+      int64_t left = values.back();
+      for (const int64_t other : values.first(values.size() - 1))
+        left /= std::max<int64_t>(other, 1);
+      return left;
+    };
+    dims[axis] = Size::opaque(fmt::format("reshaped_{}", axis), concat(entries, {x.count()}),
+                              function, {0, kMaxExtent});
+  }
+  return dims;
+}
+
 Operands reshape_to(const Call& c) {
   Emitter& emitter = c.emitter();
   const Expr x = c.input(0);
   Dims dims = emitter.sizes(with_rank(c.input(1), 1, "the shape"), "the shape");
+  const auto is_unseen = [&](const Size& entry) {
+    return emitter.symbols().depends_on_data(entry) && !provably(at_least(entry, 0));
+  };
+  if (std::ranges::any_of(dims, is_unseen))
+    return {reshape(x, resolved_at_run_time(x, dims, c.flag("allowzero")))};
   std::optional<size_t> open;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (emitter.decide(equal_to(dims[axis], -1), false).value_or(false)) {
@@ -153,18 +183,12 @@ Operands eye_like(const Call& c) {
 
 Operators shape_operators() {
   return {
-      {"Constant", 1, constant},
-      {"ConstantOfShape", 9, constant_of_shape},
-      {"Expand", 8, expand_to},
-      {"EyeLike", 9, eye_like},
-      {"Flatten", 1, flatten_at},
-      {"Identity", 1, identity},
-      {"Range", 11, range},
-      {"Reshape", 5, reshape_to, "a 0 or -1 that the device computes from data"},
-      {"Shape", 1, shape},
-      {"Size", 1, size},
-      {"Squeeze", 1, squeeze_axes},
-      {"Unsqueeze", 1, unsqueeze_axes},
+      {"Constant", 1, constant},    {"ConstantOfShape", 9, constant_of_shape},
+      {"Expand", 8, expand_to},     {"EyeLike", 9, eye_like},
+      {"Flatten", 1, flatten_at},   {"Identity", 1, identity},
+      {"Range", 11, range},         {"Reshape", 5, reshape_to},
+      {"Shape", 1, shape},          {"Size", 1, size},
+      {"Squeeze", 1, squeeze_axes}, {"Unsqueeze", 1, unsqueeze_axes},
   };
 }
 
