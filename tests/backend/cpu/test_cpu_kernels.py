@@ -1,0 +1,133 @@
+"""Generated kernels on the CPU, at sizes that take each schedule, against NumPy in float64."""
+
+import numpy as np
+import onnx.parser
+import plumb
+import pytest
+
+TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+def run(body, outputs, **inputs):
+    """Run ONNX text on one thread and on three, which must give the same bits."""
+    declared = ", ".join(
+        f"{TYPE_NAMES.get(x.dtype.name, x.dtype.name)}{list(x.shape) or ''} {name}"
+        for name, x in inputs.items()
+    )
+    header = '<ir_version: 10, opset_import: ["": 17]>'
+    model = onnx.parser.parse_model(f"{header} g ({declared}) => ({outputs}) {{ {body} }}")
+    one, three = (plumb.build(model, device="cpu", threads=n).run(inputs) for n in (1, 3))
+    assert all(one[name].tobytes() == three[name].tobytes() for name in one)
+    return one["y"]
+
+
+def result(exact, type_name="float"):
+    return f"{type_name}[{','.join('?' * exact.ndim)}] y"
+
+
+def normal(shape, mean=0.0):
+    return (np.random.default_rng(0).standard_normal(shape) + mean).astype(np.float32)
+
+
+def error(got, exact):
+    assert got.shape == exact.shape
+    return np.abs(got - exact).max() / np.abs(exact).max()
+
+
+REDUCTIONS = [
+    ((37, 100), [1]),
+    ((3, 9001), [1]),
+    ((1, 300_001), [1]),
+    ((5000, 3), [1]),
+    ((2, 49, 333), [1]),
+    ((1, 20_000, 24), [1]),
+    ((2, 700, 6, 10), [1, 3]),
+    ((3, 50, 5, 70), [0, 2]),
+    ((4, 300, 3), [0, 2]),
+]
+
+
+@pytest.mark.parametrize(("shape", "axes"), REDUCTIONS)
+@pytest.mark.parametrize("kind", ["Mean", "Max"])
+def test_reductions_are_accurate_in_every_schedule(kind, shape, axes):
+    x = normal(shape, mean=3)
+    exact = getattr(np, kind.lower())(x.astype(np.float64), tuple(axes), keepdims=True)
+    assert error(run(f"y = Reduce{kind} <axes={axes}> (x)", result(exact), x=x), exact) < 3e-7
+
+
+@pytest.mark.parametrize(("shape", "axes"), REDUCTIONS)
+def test_integer_reductions_are_exact(shape, axes):
+    x = np.random.default_rng(0).integers(-(2**62), 2**62, shape)
+    exact = x.min(tuple(axes), keepdims=True)
+    got = run(f"y = ReduceMin <axes={axes}> (x)", result(exact, "int64"), x=x)
+    np.testing.assert_array_equal(got, exact)
+
+
+@pytest.mark.parametrize("shape", [shape for shape, axes in REDUCTIONS if axes == [1]])
+def test_argmax_gives_the_first_of_equal_values(shape):
+    x = np.round(normal(shape))
+    exact = x.argmax(1, keepdims=True)
+    np.testing.assert_array_equal(
+        run("y = ArgMax <axis=1> (x)", result(exact, "int64"), x=x), exact
+    )
+
+
+@pytest.mark.parametrize("shape", [shape for shape, axes in REDUCTIONS if axes == [1]])
+def test_softmax_makes_several_passes_over_any_row(shape):
+    x = normal(shape, mean=100)
+    exact = np.exp(x.astype(np.float64) - 100)
+    exact /= exact.sum(1, keepdims=True)
+    assert error(run("y = Softmax <axis=1> (x)", result(exact), x=x), exact) < 1e-6
+
+
+@pytest.mark.parametrize("length", [5, 768, 200_003])
+def test_variance_survives_a_large_mean(length):
+    x = normal((2, length), mean=1000)
+    wide = x.astype(np.float64)
+    exact = 1 / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
+    got = run("n, m, y = LayerNormalization (x, g)", result(exact), x=x, g=normal(length))
+    assert error(got, exact) < 1e-6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
+@pytest.mark.parametrize("shape", [(2, 131, 70), (1, 3, 5001), (1, 5001, 3)])
+def test_transposes_move_every_element(shape, dtype):
+    x = (normal(shape) * 50).astype(np.int64).astype(dtype)
+    exact = x.transpose(0, 2, 1)
+    got = run("y = Transpose <perm=[0,2,1]> (x)", result(exact, TYPE_NAMES.get(dtype, dtype)), x=x)
+    np.testing.assert_array_equal(got, exact)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
+def test_masked_and_irregular_loads(mode):
+    x = normal((3, 70, 90))
+    exact = np.pad(x, ((1, 0), (2, 5), (7, 3)), mode)
+    body = f'p = Constant <value_ints=[1,2,7,0,5,3]> () y = Pad <mode="{mode}"> (x, p)'
+    np.testing.assert_array_equal(run(body, result(exact), x=x), exact)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_indirect_loads_wrap_and_report_faults(axis):
+    x = normal((90, 90))
+    i = np.random.default_rng(0).integers(-90, 90, 200)
+    body = f"y = Gather <axis={axis}> (x, i)"
+    np.testing.assert_array_equal(run(body, result(x), x=x, i=i), x.take(i, axis))
+    i[177] = 90
+    with pytest.raises(plumb.InputError):
+        run(body, result(x), x=x, i=i)
+
+
+def test_long_scans_do_not_drift():
+    x = normal((2, 100_000, 3), mean=1)
+    exact = x.astype(np.float64).cumsum(1)
+    got = run("a = Constant <value_int=1> () y = CumSum (x, a)", result(exact), x=x)
+    assert error(got, exact) < 1e-7
+
+
+@pytest.mark.parametrize("k", [1, 7, 3000])
+def test_top_k_is_stable_and_nan_is_largest(k):
+    x = np.round(normal((3, 3000)) * 3)
+    x[1, 17] = np.nan
+    exact = np.argsort(-np.nan_to_num(x, nan=np.inf), kind="stable")[:, :k]
+    got = run(f"k = Constant <value_ints=[{k}]> () v, y = TopK (x, k)", result(exact, "int64"), x=x)
+    np.testing.assert_array_equal(got, exact)
