@@ -83,7 +83,9 @@ class Driver {
 
   void apply(const Rule& rule, const Patch& patch, Node& root, ir::Sources sources) {
     if (--patches_left_ < 0) fail<InternalError>("rule {} does not settle", rule.info.name);
-    if (patch.heir && patch.heir->sources.size() + sources.size() <= kMaxSources / 2)
+    // With fusion off, sources are what tells one source operator's pieces from another's.
+    if (patch.heir && journal_.fusion() &&
+        patch.heir->sources.size() + sources.size() <= kMaxSources / 2)
       patch.heir->sources = ir::merged(patch.heir->sources, sources);
 
     const int first_new = graph_.node_count();

@@ -91,4 +91,12 @@ Value* remap(Builder& b, Value* x, Dims dims, Dims coordinates, std::vector<Cond
   return b.add(ir::Remap{std::move(dims), std::move(coordinates), std::move(mask)}, inputs);
 }
 
+Value* remap_or_zero(Builder& b, Value* x, Dims dims, const Dims& coordinates) {
+  std::vector<Condition> mask;
+  for (int axis = 0; axis < x->rank(); ++axis)
+    mask.insert(mask.end(),
+                {at_least(coordinates[axis], 0), less_than(coordinates[axis], x->dims()[axis])});
+  return remap(b, x, std::move(dims), coordinates, std::move(mask));
+}
+
 }  // namespace plumb::rewrite

@@ -51,6 +51,10 @@ bool has_one_reader(const ir::Graph& graph, const Value* value);
 /// F32, F16 and BF16: the types that matrix kernels take.
 inline bool is_matrix_type(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
 
+inline bool all_are(int64_t value, const Shape& shape) {
+  return shape == Shape(shape.size(), value);
+}
+
 /// `dims` with ones in front, up to `rank`.
 Dims with_rank(Dims dims, size_t rank);
 Dims joined(Dims first, const Dims& second);
@@ -69,5 +73,8 @@ Value* swap_last_axes(Builder& b, Value* x);
 /// A Remap without the conditions that always hold. The fill is 0 unless given.
 Value* remap(Builder& b, Value* x, Dims dims, Dims coordinates, std::vector<Condition> mask = {},
              const Constant& fill = {});
+
+/// A Remap that gives 0 wherever the coordinates fall outside x.
+Value* remap_or_zero(Builder& b, Value* x, Dims dims, const Dims& coordinates);
 
 }  // namespace plumb::rewrite

@@ -1,6 +1,9 @@
 #include "rewrite/subpixel.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "rewrite/coordinates.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -33,6 +36,28 @@ Value* phase_weights(Builder& b, const ir::ConvTranspose& op, Value* w, const ir
 ir::Window plain_window(Shape kernel) {
   const Shape ones(kernel.size(), 1), zeros(kernel.size(), 0);
   return {std::move(kernel), ones, ones, zeros, zeros};
+}
+
+const ir::Conv* dense_conv(const Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  if (!conv || conv->groups != 1 || !is_matrix_type(node.output()->dtype())) return nullptr;
+  const bool empty = is_empty(node.inputs[0]->dims()) || is_empty(node.output()->dims());
+  return node.inputs[1]->constant() && !empty ? conv : nullptr;
+}
+
+int64_t round_up(int64_t value, int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t alignment) {
+  return round_up(channels, alignment / std::gcd(alignment, element_count(strides)));
+}
+
+Shape kernel_in_strides(const ir::Window& window) {
+  Shape kernel = window.kernel;
+  for (size_t axis = 0; axis < kernel.size(); ++axis)
+    kernel[axis] = (kernel[axis] - 1) / window.strides[axis] + 1;
+  return kernel;
 }
 
 Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, const Shape& first,

@@ -11,6 +11,16 @@ namespace plumb::rewrite {
 /// A stride-1 window with no padding or dilation.
 ir::Window plain_window(Shape kernel);
 
+/// A Conv of a matrix type in one group, with constant weights and no size that is 0.
+const ir::Conv* dense_conv(const Node& node);
+
+int64_t round_up(int64_t value, int64_t multiple);
+
+/// The channels that each phase of the stride is padded to when phases become channels.
+int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t alignment);
+/// The extents of the kernel that remains.
+Shape kernel_in_strides(const ir::Window& window);
+
 /// From [N, groups * block... * K, spatial...] to [N, groups * K, spatial * block...], of which it
 /// keeps `result` from the pixel `first` on.
 Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, const Shape& first,

@@ -4,10 +4,43 @@
 
 namespace plumb::rewrite {
 
-extern const Rule kFoldExactConstants, kFoldConstants, kShareCommon;
+extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCommon,
+    kSinkBroadcast, kMergeCasts, kMergeViews, kMergeSlices, kGatherToSlice, kDecideComparison,
+    kSimplifyArithmetic, kRaiseGelu, kRaiseGeluTanh, kRaiseSilu, kRaiseSoftmax, kRaiseNorm,
+    kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
+    kFoldPad, kMergeMatmuls, kPatchEmbedding, kFoldUpsample, kBlockOutputs, kSpaceToDepth,
+    kAlignOperands;
 
 std::span<const Rule* const> all_rules() {
-  static constexpr std::array kRules = {&kFoldExactConstants, &kFoldConstants, &kShareCommon};
+  static constexpr std::array kRules = {&kRemoveIdentity,
+                                        &kFoldExactConstants,
+                                        &kFoldConstants,
+                                        &kShareCommon,
+                                        &kSinkBroadcast,
+                                        &kMergeCasts,
+                                        &kMergeViews,
+                                        &kMergeSlices,
+                                        &kGatherToSlice,
+                                        &kDecideComparison,
+                                        &kSimplifyArithmetic,
+                                        &kRaiseGelu,
+                                        &kRaiseGeluTanh,
+                                        &kRaiseSilu,
+                                        &kRaiseSoftmax,
+                                        &kRaiseNorm,
+                                        &kRaiseAttention,
+                                        &kAttentionScale,
+                                        &kAttentionMask,
+                                        &kGroupQueries,
+                                        &kFoldScale,
+                                        &kMergeScales,
+                                        &kFoldPad,
+                                        &kMergeMatmuls,
+                                        &kPatchEmbedding,
+                                        &kFoldUpsample,
+                                        &kBlockOutputs,
+                                        &kSpaceToDepth,
+                                        &kAlignOperands};
   return kRules;
 }
 
