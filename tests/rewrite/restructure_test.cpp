@@ -1,0 +1,95 @@
+#include "scene.h"
+
+namespace plumb::rewrite::test {
+namespace {
+
+class Restructure : public Scene {
+ protected:
+  Value* upsampled(Value* x, int64_t factor) {
+    const Dims dims{x->dims()[0], x->dims()[1], x->dims()[2] * factor, x->dims()[3] * factor};
+    const Dims at = indices_over(dims);
+    return add(ir::Remap{dims, {at[0], at[1], floor_div(at[2], factor), floor_div(at[3], factor)}},
+               {x});
+  }
+  Value* padded(Value* x, ir::Pad::Mode mode, int64_t amount) {
+    return add(ir::Pad{mode, {0, 0, amount, amount}, {0, 0, amount, amount}}, {x});
+  }
+  Dims filter() const { return found<ir::Conv>().inputs[1]->dims(); }
+};
+
+TEST_F(Restructure, ProjectionsOfOneInputBecomeOneProduct) {
+  Value* x = input({n, 4});
+  Value* q = reshape(op(Add, {matmul(x, weights({4, 6})), weights({6})}), {n, 3, 2});
+  Value* k = reshape(matmul(x, weights({4, 2})), {n, 1, 2});
+  Value* other = op(Relu, {matmul(x, weights({4, 2}))});
+  EXPECT_EQ(shown({q, k}), "reshape(add(matmul(x0, c), c)); reshape(matmul(x0, c))");
+  EXPECT_EQ(optimized({q, k, other}),
+            "reshape(slice(add(matmul(x0, c), c))); reshape(slice(add(matmul(x0, c), c))); "
+            "relu(matmul(x0, c))");
+  EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 8}));
+}
+
+TEST_F(Restructure, APatchEmbeddingIsAProduct) {
+  EXPECT_EQ(optimized({conv(input({n, 3, s + 4, 9}), weights({5, 3, 4, 4}), 4)}),
+            "transpose(matmul(reshape(remap(x0)), c))");
+  EXPECT_EQ(optimized({conv(input({n, 3, 8, 8}), weights({5, 3, 4, 4}), 4, 1)}), "conv(x0, c)");
+}
+
+TEST_F(Restructure, AStemTakesItsStrideAsChannelsOnTheGpuAlone) {
+  const auto stem = [&] { return conv(input({n, 3, s + 1, 6}), weights({8, 3, 7, 7}), 2, 3); };
+  EXPECT_EQ(optimized({stem()}), "conv(x0, c)");
+  target = Target::gpu();
+  EXPECT_EQ(optimized({stem()}), "conv(remap(x0, 0), c)");
+  EXPECT_EQ(filter(), (Dims{8, 16, 4, 4}));
+  optimized({conv(input({n, 1, s + 20}), weights({8, 1, 10}), 4)});
+  EXPECT_EQ(filter(), (Dims{8, 8, 3}));
+}
+
+TEST_F(Restructure, FewOutputChannelsBecomeABlockOfPixels) {
+  target = Target::gpu();
+  sizes = {{1, 2, 0}};
+  EXPECT_EQ(optimized({conv(input({1, 8, s + 3, s + 5}), weights({3, 8, 5, 5}), 1, 2)}),
+            "slice(reshape(transpose(reshape(conv(x0, c)))))");
+  EXPECT_EQ(filter(), (Dims{48, 8, 8, 8}));
+  EXPECT_EQ(optimized({conv(input({1, 3, 3, 8}), weights({8, 3, 3, 9}), 1, 1)}),
+            "conv(pad(x0, 0), c)")
+      << "too narrow for blocks";
+  EXPECT_EQ(optimized({conv(input({1, 3, 3, 16}), weights({8, 3, 3, 9}))}),
+            "reshape(transpose(reshape(conv(remap(x0, 0), c))))");
+}
+
+TEST_F(Restructure, AConvolutionOfAnUpsamplingRunsAtLowResolution) {
+  Value* y = conv(upsampled(input({n, 2, s, 3}), 2), weights({3, 2, 3, 3}), 1, 1);
+  EXPECT_EQ(shown({y}), "conv(remap(x0), c)");
+  EXPECT_EQ(optimized({y}), "slice(reshape(transpose(reshape(conv(x0, c)))))");
+  EXPECT_EQ(filter(), (Dims{12, 2, 2, 2}));
+}
+
+TEST_F(Restructure, UpsamplingFoldsWithEveryPaddingThatLowResolutionCanExpress) {
+  using enum ir::Pad::Mode;
+  for (const int64_t factor : {2, 3}) {
+    for (const int64_t kernel : {3, 4}) {
+      for (const int64_t amount : {1, 2, 3}) {
+        const auto image = [&] { return upsampled(input({1, 1, 3, 2}), factor); };
+        optimized({conv(image(), weights({2, 1, kernel, kernel}), 1, amount - 1)});
+        EXPECT_TRUE(fired("fold-upsample"));
+        for (const auto mode : {Reflect, Edge, Wrap}) {
+          optimized({conv(padded(image(), mode, amount), weights({2, 1, kernel, kernel}))});
+          EXPECT_EQ(fired("fold-upsample"), mode != Reflect || amount < factor);
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Restructure, SummedAxesArePaddedToTheAlignment) {
+  target = Target::gpu();
+  EXPECT_EQ(optimized({matmul(input({n, 12}), weights({12, 128}))}), "matmul(pad(x0, 0), c)");
+  EXPECT_EQ(found<ir::MatMul>().inputs[0]->dims(), (Dims{n, 16}));
+  EXPECT_EQ(optimized({conv(input({1, 10, 3, 3}), weights({16, 10, 3, 3}))}),
+            "conv(pad(x0, 0), c)");
+  EXPECT_EQ(optimized({matmul(input({n, 12}), weights({12, 4}))}), "matmul(x0, c)");
+}
+
+}  // namespace
+}  // namespace plumb::rewrite::test
