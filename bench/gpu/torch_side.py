@@ -34,6 +34,7 @@ class TorchSide:
     def __init__(self, workload: Workload, files: Files) -> None:
         warnings.simplefilter("ignore")
         self._files = files
+        self._needs_dynamo = workload.architecture == "gpt2"
         self._model, self._inputs = make(workload)
 
     @torch.no_grad()
@@ -50,7 +51,7 @@ class TorchSide:
             str(files.model),
             input_names=list(self._inputs),
             output_names=["output"],
-            dynamo=dynamo,
+            dynamo=dynamo or self._needs_dynamo,
             verbose=False,
         )
         torch.cuda.empty_cache()

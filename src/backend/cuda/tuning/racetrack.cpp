@@ -31,9 +31,10 @@ Tensor noise(DType type) {
   return Tensor({kNoiseElements}, values).to(type);
 }
 
-double median(std::vector<double> values) {
+/// Other processes on the GPU can only add to a time.
+double lower_quartile(std::vector<double> values) {
   std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
+  return values[values.size() / 4];
 }
 
 }  // namespace
@@ -227,7 +228,7 @@ void Racetrack::time_in_graphs(std::vector<Runner*> runners, double quickest) {
     double best = HUGE_VAL;
     for (Runner* runner : runners) {
       runner->times.push_back(runner->microseconds() / repeats);
-      runner->trial.microseconds = median(runner->times);
+      runner->trial.microseconds = lower_quartile(runner->times);
       best = std::min(best, runner->trial.microseconds);
     }
     if (round > 0)
