@@ -2,8 +2,9 @@
 
 import numpy as np
 import onnx.parser
-import plumb
 import pytest
+
+import plumb
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
 
