@@ -4,8 +4,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/align.h"
 #include "core/convert.h"
 #include "core/fail.h"
+#include "core/file.h"
 #include "core/parallel.h"
 
 namespace plumb {
@@ -41,6 +43,13 @@ Tensor converted(const Tensor& source, DType dtype) {
 }
 
 }  // namespace
+
+Tensor aligned(const Tensor& tensor) {
+  if (reinterpret_cast<uintptr_t>(tensor.data()) % byte_size(tensor.dtype()) == 0) return tensor;
+  Tensor copy = tensor.clone();
+  evict(tensor.owner(), tensor.data(), tensor.byte_count());
+  return copy;
+}
 
 int64_t element_count(const Shape& shape) {
   // Zeros are skipped, so that an empty tensor's strides cannot overflow either.
@@ -103,7 +112,7 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 Tensor Tensor::to(DType dtype) const {
-  return !defined() || dtype == dtype_ ? *this : converted(*this, dtype);
+  return !defined() || dtype == dtype_ ? *this : converted(aligned(*this), dtype);
 }
 
 Tensor Tensor::clone() const { return defined() ? converted(*this, dtype_) : *this; }

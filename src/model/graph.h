@@ -86,7 +86,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
-  std::map<std::string, Tensor> initializers;  ///< Memory-mapped where the file allows.
+  std::map<std::string, Tensor> initializers;  ///< Memory-mapped; see core/align.h.
   std::map<std::string, Unsupported> unsupported_initializers;
 };
 

@@ -195,7 +195,7 @@ class Reader {
         case wire::graph::Input: graph.inputs.push_back(value_info(field.view(), call)); break;
         case wire::graph::Output: graph.outputs.push_back(value_info(field.view(), call)); break;
         case wire::graph::Initializer:
-          initializer(tensors_.dense(field.view()), call, graph);
+          initializer(tensors_.dense(field.view(), true), call, graph);
           break;
         case wire::graph::Sparse: initializer(tensors_.sparse(field.view()), call, graph); break;
         default: break;

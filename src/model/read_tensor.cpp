@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "core/align.h"
 #include "core/fail.h"
 #include "model/fields.h"
 #include "model/identify.h"
@@ -95,13 +96,8 @@ Bytes external_bytes(const TensorProto& proto, uint64_t needed, const ExternalFi
 
 Tensor from_bytes(DType dtype, const Shape& shape, const Bytes& bytes) {
   if (dtype == DType::Bool) return Tensor::copy_of(DType::U8, shape, bytes.span).to(DType::Bool);
-  if (!bytes.span.empty() &&
-      reinterpret_cast<uintptr_t>(bytes.span.data()) % byte_size(dtype) == 0) {
-    return Tensor::borrow(dtype, shape, bytes.span.data(), bytes.owner);
-  }
-  Tensor copy = Tensor::copy_of(dtype, shape, bytes.span);
-  evict(bytes.owner, bytes.span.data(), bytes.span.size());
-  return copy;
+  if (bytes.span.empty()) return {dtype, shape};
+  return Tensor::borrow(dtype, shape, bytes.span.data(), bytes.owner);
 }
 
 template <class T>
@@ -145,7 +141,7 @@ std::vector<int64_t> sparse_positions(const std::string& name, const Tensor& ind
 
 }  // namespace
 
-NamedTensor TensorReader::dense(std::string_view message) const {
+NamedTensor TensorReader::dense(std::string_view message, bool is_initializer) const {
   const TensorProto proto = parse(message);
   const auto dtype = dtype_from_onnx(proto.type);
   if (!dtype) return {proto.name, Unsupported{onnx_type_name(proto.type)}};
@@ -159,7 +155,11 @@ NamedTensor TensorReader::dense(std::string_view message) const {
     fail<ModelError>("tensor '{}' is {} {}, which takes {} bytes, but it has {}", proto.name,
                      to_string(*dtype), to_string(proto.shape), needed, bytes.span.size());
   }
-  return {proto.name, from_bytes(*dtype, proto.shape, bytes)};
+  // An aligned copy would stay in memory beside the packed weights for as long as the engine lives.
+  constexpr uint64_t kLargeWeight = 1 << 17;
+  const Tensor tensor = from_bytes(*dtype, proto.shape, bytes);
+  const bool stays = is_initializer && is_float(*dtype) && needed > kLargeWeight;
+  return {proto.name, stays ? tensor : aligned(tensor)};
 }
 
 NamedTensor TensorReader::sparse(std::string_view message) {

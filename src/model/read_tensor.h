@@ -19,7 +19,8 @@ class TensorReader {
   TensorReader(Bytes file, ExternalFiles external)
       : file_(std::move(file)), external_(std::move(external)) {}
 
-  NamedTensor dense(std::string_view message) const;
+  /// A large float initializer stays in place even if it is not aligned there.
+  NamedTensor dense(std::string_view message, bool is_initializer = false) const;
   NamedTensor sparse(std::string_view message);
 
   /// Accounts for memory that the file's size does not bound. Throws ModelError past the limit.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/align.h"
 #include "core/half.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -54,7 +55,8 @@ class Evaluator {
     poll(options_.monitor);
     Scope scope{.outer = outer};
     for (const auto& [name, tensor] : graph.initializers) {
-      scope.values[name] = {tensor, tensor.dtype(), nullptr, tensor.count() > kSmallConstant};
+      scope.values[name] = {aligned(tensor), tensor.dtype(), nullptr,
+                            tensor.count() > kSmallConstant};
     }
     for (size_t i = 0; i < arguments.size(); ++i) {
       scope.values[graph.inputs[i].name] = std::move(arguments[i]);

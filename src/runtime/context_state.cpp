@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/align.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "reference/reference.h"
@@ -214,7 +215,7 @@ void ContextState::run_reference() {
   Tensors results;
   for (const auto& [name, statistics_only] : tap_requests_) {
     if (inputs.contains(name)) results[name] = inputs[name].clone();
-    if (graph.initializers.contains(name)) results[name] = graph.initializers.at(name);
+    if (graph.initializers.contains(name)) results[name] = aligned(graph.initializers.at(name));
   }
   const auto keep = [&](const model::Node&, const std::string& name, DType, const Tensor& value) {
     if (tap_requests_.contains(name)) results[name] = value;

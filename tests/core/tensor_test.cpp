@@ -4,7 +4,9 @@
 
 #include <atomic>
 #include <cmath>
+#include <cstring>
 
+#include "core/align.h"
 #include "core/half.h"
 #include "core/parallel.h"
 #include "plumb/error.h"
@@ -67,6 +69,16 @@ TEST(Tensor, IntegersWrapAndRoundOnce) {
   EXPECT_EQ(converted<uint8_t>(x), (std::vector<uint8_t>{1, 255, 0}));
   EXPECT_EQ(converted<uint8_t>(x.to(DType::Bool)), (std::vector<uint8_t>{1, 1, 1}));
   EXPECT_EQ(converted<float>(x), (std::vector<float>{0x1.000002p60F, -1, 256}));
+}
+
+TEST(Tensor, OnlyMisalignedElementsAreCopiedToAlignThem) {
+  const Tensor x({3}, std::vector<float>{1, 2, 3});
+  EXPECT_EQ(aligned(x).data(), x.data());
+  alignas(float) char bytes[13];
+  std::memcpy(bytes + 1, x.data(), 12);
+  const Tensor copy = aligned(Tensor::borrow(DType::F32, {3}, bytes + 1));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(copy.data()) % sizeof(float), 0);
+  EXPECT_EQ(converted<float>(copy), converted<float>(x));
 }
 
 TEST(Tensor, MisuseIsRefused) {
