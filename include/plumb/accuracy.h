@@ -251,6 +251,7 @@ PLUMB_API std::string to_text(const Explanation& result);
 PLUMB_API std::string to_json(const Explanation& result);
 /// One page that needs no other file.
 PLUMB_API std::string to_html(const Explanation& result);
+PLUMB_API void save_html(const Explanation& result, const std::string& path);
 PLUMB_API std::string to_text(const ToleranceResult& result);
 PLUMB_API std::string to_json(const ToleranceResult& result);
 PLUMB_API std::string to_text(const Reduction& result);

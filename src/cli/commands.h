@@ -9,6 +9,9 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> trtexec_command();
+std::unique_ptr<Command> check_command();
+std::unique_ptr<Command> explain_command();
+std::unique_ptr<Command> reduce_command();
 std::unique_ptr<Command> doctor_command();
 
 }  // namespace plumb::cli

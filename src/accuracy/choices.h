@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+
+/// Nodes whose result jumps when an operand moves a little, and when a jump is to be excused.
+namespace plumb::accuracy {
+
+/// The output that holds the node's choice, or nothing if it makes none. `operand` is the declared
+/// type of its first input.
+std::string choice_of(const model::Node& node, DType operand);
+
+/// A choice in which the subject and the reference differ.
+struct Flip {
+  const model::Node* node = nullptr;
+  std::string tensor;
+  Tensor exact;
+  Tensor got;
+};
+
+struct Operand {
+  std::string name;
+  DType declared = DType::F32;
+  Tensor exact;
+  double slack = 0;  ///< How far off each element may rightly be.
+  Tensor got;        ///< The subject's, if it is known.
+};
+
+/// Whether operands within their slack can give the subject's choice.
+bool is_tie(const Flip& flip, const std::vector<Operand>& operands);
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,168 @@
+#include "accuracy/cure.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "accuracy/contribution.h"
+#include "core/fail.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "report/format.h"
+
+namespace plumb::accuracy {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr size_t kMostRewritesTried = 6;
+constexpr size_t kMostKernelsWidened = 4;
+
+Names united(Names names, const Names& more) {
+  for (const std::string& name : more) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+std::optional<std::string> tactic_switch(const KernelInfo& kernel) {
+  const bool competes =
+      kernel.kind == "conv" || kernel.kind == "matmul" || kernel.kind == "attention";
+  if (!competes || kernel.tactic.empty() || kernel.sources.empty()) return std::nullopt;
+  return fmt::format("tactic:{}@{}", kernel.tactic, kernel.sources.front());
+}
+
+}  // namespace
+
+Trial Clinic::disabling(const Names& switches) const {
+  Trial trial{.options = engine_.options()};
+  for (const std::string& name : switches) {
+    trial.options.disable.push_back(name);
+    trial.flags.insert(trial.flags.end(), {"--disable", name});
+  }
+  return trial;
+}
+
+Trial Clinic::widening(const Names& nodes) const {
+  Trial trial{.options = engine_.options()};
+  for (const std::string& node : nodes) {
+    trial.options.node_precisions.push_back({node, Precision::FP32});
+    trial.flags.insert(trial.flags.end(), {"--node-precision", node + "=fp32"});
+  }
+  return trial;
+}
+
+std::vector<Trial> Clinic::precision_cures() const {
+  const bool overflow = finding_.diagnosis.cause == Cause::Overflow;
+  Names nodes{finding_.diagnosis.node};
+  std::vector<Trial> trials{widening(nodes)};
+  const auto widen_too = [&](const Names& more) {
+    trials.push_back(widening(nodes = united(nodes, more)));
+  };
+  widen_too(trace_.nodes(finding_.kernel));
+  if (overflow) widen_too(nodes_out_of_range(trace_.judge(), DType::F16));
+  const std::vector<size_t> order = by_contribution(trace_.kernels());
+  Names largest;
+  for (size_t i = 0; i < std::min(order.size(), kMostKernelsWidened); ++i)
+    largest = united(largest, trace_.nodes(order[i]));
+  widen_too(largest);
+  for (const Precision precision : {Precision::BF16, Precision::FP32}) {
+    if (precision == engine_.options().precision || (precision == Precision::BF16 && !overflow))
+      continue;
+    Trial& trial = trials.emplace_back(
+        Trial{{"--precision", std::string(to_string(precision))}, engine_.options()});
+    trial.options.precision = precision;
+  }
+  return trials;
+}
+
+std::vector<Trial> Clinic::switch_cures() const {
+  const std::string& node = finding_.diagnosis.node;
+  std::vector<Trial> trials;
+  if (const auto tactic = tactic_switch(trace_.kernels()[finding_.kernel].kernel))
+    trials.push_back(disabling({*tactic}));
+  for (const RewriteInfo& rewrite : engine_.inspect(shapes_of(trace_.run().inputs)).rewrites) {
+    if (std::ranges::count(rewrite.sources, node) > 0 && trials.size() < kMostRewritesTried)
+      trials.push_back(disabling({rewrite.id}));
+  }
+  trials.push_back(disabling({node}));
+  if (engine_.options().fusion)
+    trials.emplace_back(Trial{{"--no-fusion"}, engine_.options()}).options.fusion = false;
+  return trials;
+}
+
+Trial Clinic::attempt(Trial trial) {
+  const Standard& standard = trace_.judge().standard();
+  log(standard.monitor, LogLevel::Verbose, "trying {}", report::brief_list(trial.flags));
+  try {
+    const Run run =
+        run_engine(build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled}),
+                   trace_.run().inputs);
+    const Verdict verdict = trace_.judge().judge(run.outputs, run.probe);
+    trial.error = verdict.error();
+    trial.cured = verdict.passed();
+    // The outputs did not show the fault before either, so only the kernels can tell.
+    if (trial.cured && trace_.verdict().passed()) {
+      const Trace again(trace_.truth(), run, standard, standard.without_limits());
+      trial.cured = std::ranges::all_of(
+          again.kernels(), [](const KernelError& kernel) { return kernel.own.passed; });
+    }
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log(standard.monitor, LogLevel::Verbose, "that cannot be done: {}", error.what());
+    trial.error = HUGE_VAL;
+  }
+  return trial;
+}
+
+std::vector<Trial> Clinic::find_cure() {
+  if (finding_.kernel >= trace_.kernels().size()) return {};
+  const KernelError& kernel = trace_.kernels()[finding_.kernel];
+  const Cause cause = finding_.diagnosis.cause;
+  const bool misbehaves =
+      !kernel.own.passed && cause != Cause::Overflow && cause != Cause::Underflow;
+  std::vector<Trial> candidates = misbehaves ? switch_cures() : precision_cures();
+  if (misbehaves) candidates.push_back(widening(trace_.nodes(finding_.kernel)));
+  if (!misbehaves && !kernel.own.passed)
+    std::ranges::move(switch_cures(), std::back_inserter(candidates));
+
+  std::vector<Trial> trials;
+  for (const Trial& candidate : candidates) {
+    if (std::ranges::count(trials, candidate.flags, &Trial::flags) > 0) continue;
+    report_progress(trace_.judge().standard().monitor, "trying cures", trials.size(),
+                    candidates.size());
+    if (trials.emplace_back(attempt(candidate)).cured) break;
+  }
+  return trials;
+}
+
+std::optional<Trial> Clinic::bisect() {
+  const Inspection inspection = engine_.inspect(shapes_of(trace_.run().inputs));
+  Names switches;
+  for (const RewriteInfo& rewrite : inspection.rewrites) switches.push_back(rewrite.id);
+  // The last rewrites go first: disabling one of those leaves the ones before it as they were.
+  std::ranges::reverse(switches);
+  Names tactics;
+  for (const KernelInfo& kernel : inspection.kernels) {
+    if (const auto tactic = tactic_switch(kernel)) tactics.push_back(*tactic);
+  }
+  Trial last;
+  const auto cures = [&](const Names& off) { return (last = attempt(disabling(off))).cured; };
+  // Apart, since a kernel that a rewrite made has no tactic to disable once the rewrite is off.
+  if (bisect_switches(tactics, cures) || bisect_switches(switches, cures)) return last;
+  return std::nullopt;
+}
+
+std::optional<std::string> bisect_switches(const Names& switches,
+                                           const std::function<bool(const Names&)>& cures) {
+  if (switches.empty() || !cures(switches)) return std::nullopt;
+  size_t fails = 0, works = switches.size();
+  while (works - fails > 1) {
+    const size_t middle = (fails + works) / 2;
+    (cures({switches.begin(), switches.begin() + static_cast<int64_t>(middle)}) ? works : fails) =
+        middle;
+  }
+  return cures({switches[fails]}) ? std::optional(switches[fails]) : std::nullopt;
+}
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,229 @@
+#include "accuracy/judge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "accuracy/choices.h"
+#include "accuracy/compare.h"
+#include "accuracy/nodes.h"
+#include "model/edit.h"
+#include "plumb/error.h"
+
+namespace plumb::accuracy {
+namespace {
+
+constexpr int64_t kSampleSize = 2048;
+/// One draw of the floor can be small by luck, above all where few elements carry the error. Before
+/// a near miss counts, more are drawn, each with one bit fewer and scaled back.
+constexpr int kMostDraws = 4;
+constexpr double kNearMiss = 256 * kMargin;
+/// Larger values are masks, which say nothing of the scale of the scores beside them.
+constexpr double kOrdinary = 1e20;
+
+TensorFacts facts_of(const Tensor& tensor, DType declared) {
+  return {declared, tensor.shape(), largest_magnitude(tensor, HUGE_VAL),
+          sample_of(tensor, kSampleSize)};
+}
+
+/// Adds the tensors that the known ones merely cast or reshape.
+Tensors with_sources(Tensors known, const model::Graph& graph, const Judge& judge) {
+  for (const model::Node& node : std::views::reverse(graph.nodes)) {
+    if (!keeps_elements(node) || !node.has_input(0) || !node.has_output(0)) continue;
+    const auto result = known.find(node.outputs[0]);
+    if (result != known.end() && !is_float(judge.declared_type(node.inputs[0]))) {
+      known.emplace(node.inputs[0], result->second);
+    }
+  }
+  return known;
+}
+
+Tensor like(const Tensor& got, const Tensor& exact) {
+  return (got.count() == exact.count() ? got.reshaped(exact.shape()) : got).to(exact.dtype());
+}
+
+}  // namespace
+
+Standard::Standard(const model::Model& model, const BuildOptions& build,
+                   const CheckOptions& options, const Monitor& monitor)
+    : rounding(model, build),
+      limits(options.limits),
+      output_limits(options.output_limits),
+      threads(build.threads),
+      monitor(monitor) {}
+
+Standard Standard::without_limits() const {
+  Standard result = *this;
+  result.limits = {};
+  result.output_limits.clear();
+  return result;
+}
+
+Limits Standard::limits_for(const std::string& tensor, DType type) const {
+  Limits result = is_float(type) ? limits : Limits();
+  if (const auto own = output_limits.find(tensor); own != output_limits.end()) {
+    for (const auto field : {&Limits::tolerance, &Limits::atol, &Limits::rtol}) {
+      if (own->second.*field) result.*field = own->second.*field;
+    }
+  }
+  return result;
+}
+
+reference::Options Standard::reference_options() const {
+  return {.threads = threads, .monitor = {.cancelled = monitor.cancelled}};
+}
+
+Judge::Judge(model::Model model, Tensors inputs, Standard standard,
+             const std::function<void(const std::string&, const Tensor&)>& watch)
+    : model_(std::move(model)), inputs_(std::move(inputs)), standard_(std::move(standard)) {
+  reference::Options options = standard_.reference_options();
+  options.on_tensor = [&](const model::Node&, const std::string& name, DType declared,
+                          Tensor& value) {
+    survey_[name] = facts_of(value, declared);
+    if (watch) watch(name, value);
+  };
+  plain_.exact = reference::evaluate(model_, inputs_, options);
+  for (const model::ValueInfo& input : model_.graph.inputs) {
+    survey_[input.name] = facts_of(inputs_.at(input.name), *input.dtype);
+  }
+}
+
+DType Judge::declared_type(const std::string& tensor) const {
+  if (const auto facts = survey_.find(tensor); facts != survey_.end())
+    return facts->second.declared;
+  const auto constant = model_.graph.initializers.find(tensor);
+  return constant == model_.graph.initializers.end() ? DType::I64 : constant->second.dtype();
+}
+
+Verdict Judge::judge(const Tensors& got, const Probe& probe) {
+  Verdict verdict = weigh(got, model_, plain_);
+  if (verdict.passed()) return verdict;
+  try {
+    return follow_choices(got, probe).value_or(verdict);
+  } catch (const InputError&) {
+    // The subject chose something impossible, such as an index out of range.
+    return verdict;
+  }
+}
+
+Verdict Judge::weigh(const Tensors& got, const model::Model& model, Evaluation& evaluation) {
+  if (evaluation.draws == 0 && standard_.reports_floors) draw_floors(model, evaluation);
+  for (;; draw_floors(model, evaluation)) {
+    Verdict verdict;
+    bool near_miss = false;
+    for (const model::ValueInfo& output : model_.graph.outputs) {
+      const Tensor &tensor = got.at(output.name), &exact = evaluation.exact.at(output.name);
+      const Limits limits = standard_.limits_for(output.name, exact.dtype());
+      const Comparison& c = verdict.tensors[output.name] =
+          assess(tensor, exact, limits, floor_of(output.name, tensor.dtype(), evaluation));
+      near_miss |= !c.passed && !any_set(limits) && is_float(exact.dtype()) &&
+                   (evaluation.draws == 0 || floor_ratio(c) < kNearMiss);
+    }
+    if (!near_miss || evaluation.draws >= kMostDraws) return verdict;
+  }
+}
+
+void Judge::draw_floors(const model::Model& model, Evaluation& evaluation) {
+  const int coarser = evaluation.draws++;
+  reference::Options options = standard_.reference_options();
+  options.rounding = [&](const model::Node& node, const std::vector<Shape>& operands,
+                         DType declared) {
+    const reference::Rounding bits = standard_.rounding.at(node, operands, declared);
+    return reference::Rounding{bits.operand_bits - coarser, bits.result_bits - coarser};
+  };
+  options.on_tensor = [&](const model::Node&, const std::string& name, DType, Tensor& value) {
+    if (const auto choice = evaluation.choices.find(name); choice != evaluation.choices.end())
+      value = choice->second;
+    if (&evaluation != &plain_ || coarser > 0 || !survey_.contains(name)) return;
+    const double l2_floor = compare(sample_of(value, kSampleSize), survey_[name].sample).l2_error;
+    survey_[name].l2_floor = std::isfinite(l2_floor) ? l2_floor : 0;
+  };
+  try {
+    for (const auto& [name, rounded] : reference::evaluate(model, inputs_, options)) {
+      const Comparison c = compare(rounded, evaluation.exact.at(name));
+      Floor& floor = evaluation.floors[name];
+      floor.largest = std::max(floor.largest, std::ldexp(c.max_absolute, -coarser));
+      floor.rms = std::max(floor.rms, std::ldexp(c.rms_absolute, -coarser));
+    }
+  } catch (const InputError&) {
+    // Rounding flipped a choice that the rest of the model cannot take; this draw says nothing.
+  }
+}
+
+/// Never less than one rounding of the tensor itself.
+Floor Judge::floor_of(const std::string& tensor, DType stored, const Evaluation& evaluation) const {
+  const DType declared = declared_type(tensor);
+  if (!is_float(declared)) return {};
+  const model::Node* node = producer_of(model_.graph, tensor);
+  const DType expected = standard_.rounding.storage(node ? *node : model::Node(), declared);
+  // An output is rounded to its declared type, whatever the precision.
+  const double unit =
+      std::max(unit_roundoff(expected), stored == declared ? unit_roundoff(declared) : 0);
+  const Tensor& exact = evaluation.exact.at(tensor);
+  const Tensor sample = sample_of(exact, kSampleSize);
+  const auto measured = evaluation.floors.find(tensor);
+  const Floor floor = measured == evaluation.floors.end() ? Floor() : measured->second;
+  return {std::max(floor.largest, unit * largest_magnitude(exact, HUGE_VAL)),
+          std::max(floor.rms, unit / 2 * compare(sample, sample).exact_rms)};
+}
+
+std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& probe) {
+  std::map<std::string, const model::Node*> choosers;
+  std::vector<std::string> wanted, results;
+  for (const model::ValueInfo& output : model_.graph.outputs) results.push_back(output.name);
+  for (const model::Node& node : model_.graph.nodes) {
+    const std::string choice =
+        node.has_input(0) ? choice_of(node, declared_type(node.inputs[0])) : "";
+    if (choice.empty()) continue;
+    choosers[choice] = &node;
+    wanted.push_back(choice);
+    for (const std::string& name : model::names_read(node)) results.push_back(name);
+  }
+  if (choosers.empty()) return std::nullopt;
+  Tensors theirs = with_sources(got, model_.graph, *this);
+  std::erase_if(wanted, [&](const std::string& name) { return theirs.contains(name); });
+  theirs.merge(probe(wanted));
+
+  Evaluation followed;
+  std::vector<Flip> flips;
+  reference::Options options = standard_.reference_options();
+  options.on_tensor = [&](const model::Node&, const std::string& name, DType, Tensor& value) {
+    if (!choosers.contains(name) || !theirs.contains(name)) return;
+    const Tensor chosen = followed.choices[name] = like(theirs.at(name), value);
+    if (compare(chosen, value).error != 0)
+      flips.push_back({choosers.at(name), name, value, chosen});
+    value = chosen;
+  };
+  const model::Model with_operands = model::extract(model_, {}, results);
+  followed.exact = reference::evaluate(with_operands, inputs_, options);
+  if (!flips.empty()) draw_floors(with_operands, followed);
+  Verdict verdict = weigh(got, with_operands, followed);
+  if (flips.empty()) return verdict.passed() ? std::optional(verdict) : std::nullopt;
+
+  wanted.clear();
+  for (const Flip& flip : flips)
+    std::ranges::copy(model::names_read(*flip.node), std::back_inserter(wanted));
+  Tensors their_operands = probe(wanted);
+  for (const Flip& flip : flips) {
+    std::vector<Operand> operands;
+    for (const std::string& name : model::names_read(*flip.node)) {
+      const Tensor& exact = followed.exact.at(name);
+      const DType declared = declared_type(name);
+      const double scale = largest_magnitude(exact, kOrdinary);
+      const double least = unit_roundoff(standard_.rounding.storage(*flip.node, declared)) * scale;
+      const double measured = followed.floors[name].largest;
+      const double by_floor = kMargin * std::max(least, measured < kOrdinary ? measured : 0);
+      const auto tolerance = standard_.limits.tolerance;
+      operands.push_back({name, declared, exact,
+                          tolerance ? std::min(*tolerance * scale, by_floor) : by_floor,
+                          their_operands[name]});
+    }
+    if (!is_tie(flip, operands)) return std::nullopt;
+    const int64_t count = compare(flip.got, flip.exact).unequal_count;
+    verdict.ties.push_back(
+        {flip.node->label, count > 0 ? count : std::abs(flip.got.count() - flip.exact.count())});
+  }
+  return verdict;
+}
+
+}  // namespace plumb::accuracy

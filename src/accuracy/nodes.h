@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+
+/// What the analysis knows about operators.
+namespace plumb::accuracy {
+
+/// A convolution, a matrix product, attention or a recurrent layer.
+bool is_product(const model::Node& node);
+/// Divides by a deviation or a length, and has an epsilon.
+bool is_norm(const model::Node& node);
+/// Sums many elements, but is neither of the above.
+bool is_reduction(const model::Node& node);
+/// Implemented by an approximation that is good to a few units in the last place.
+bool is_approximated(const model::Node& node);
+/// Gives its first operand's elements in their order, if perhaps in another type or shape.
+bool keeps_elements(const model::Node& node);
+
+/// How many products go into each element of the result; 1 for a node that is not a product.
+int64_t summed_terms(const model::Node& node, const std::vector<Shape>& operands);
+
+std::vector<std::string> labels_of(const model::Graph& graph);
+/// Null if the tensor is an input or an initializer.
+const model::Node* producer_of(const model::Graph& graph, const std::string& tensor);
+/// The tensors of the graph that depend on none of its inputs are those not in this list.
+std::vector<std::string> tensors_from_inputs(const model::Graph& graph);
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/target.h"
+#include "plumb/accuracy.h"
+
+namespace plumb::cli {
+
+/// What check, explain and reduce share: the target, the inputs, the verdict, and saved runs.
+class AccuracyFlags {
+ public:
+  std::vector<Option> options();
+
+  const Target& target() const { return target_; }
+  bool has_saved_runs() const { return !against_.empty(); }
+
+  CheckOptions check_options(const std::vector<TensorInfo>& inputs) const;
+
+  struct Saved {
+    Model model;
+    BuildOptions build;
+    std::vector<SavedRun> runs;
+    CheckOptions options;
+  };
+  /// The --against files, with the inputs that they were computed from.
+  Saved saved(Console& console) const;
+
+ private:
+  Target target_;
+  InputFlags inputs_;
+  bool sweep_ = false;
+  std::vector<std::string> tolerances_;
+  std::vector<std::string> atols_;
+  std::vector<std::string> rtols_;
+  std::vector<std::string> against_;
+  std::string reference_model_;
+};
+
+}  // namespace plumb::cli
