@@ -28,6 +28,17 @@ std::string name_for(const std::map<int, const ir::Node*>& nodes, const ir::Node
   return words.empty() ? "copy" : join(words, "_");
 }
 
+/// The last view of an operator that another kernel has computed does not make this one its kernel.
+ir::Sources own_sources(const ir::Node& node, const std::map<int, const ir::Node*>& computed) {
+  const ir::Node& producer = producer_behind_views(*node.output());
+  ir::Sources sources = node.sources;
+  if (!computed.contains(producer.id)) {
+    std::erase_if(sources,
+                  [&](int32_t id) { return std::ranges::binary_search(producer.sources, id); });
+  }
+  return sources;
+}
+
 /// The type of the largest operand that is not a constant, floats first; else the result's.
 DType operand_type(const Step& step, const std::vector<Buffer>& buffers, const Bindings& typical) {
   const auto weight = [&](BufferId id) {
@@ -152,7 +163,7 @@ Step BlockPlanner::with_kernel(Step step, Lowering& lowering,
   Kernel& kernel = lowering.kernel();
   const ir::Node* anchor = nullptr;
   for (const auto& [id, node] : lowering.nodes()) {
-    step.sources = ir::merged(step.sources, node->sources);
+    step.sources = ir::merged(step.sources, own_sources(*node, lowering.nodes()));
     if (node->is<ir::Conv>() || node->is<ir::MatMul>()) anchor = node;
   }
   step.name = name_for(lowering.nodes(), anchor);

@@ -18,8 +18,11 @@ inline constexpr rewrite::RuleInfo kFollowLayout{
 inline constexpr rewrite::RuleInfo kKeepWide{"keep-wide", false,
                                              "Keeps in fp32 what fp16 or bf16 would put at risk."};
 
+inline constexpr rewrite::RuleInfo kSharePadded{
+    "share-padded", false, "Reads a tensor from inside its padded copy, so only that is stored."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide};
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide, kSharePadded};
 }
 
 }  // namespace plumb::plan

@@ -55,12 +55,6 @@ Group::Kind kind_of(const ir::Node& node) {
   return Group::Kind::Generated;
 }
 
-const ir::Node& producer_behind_views(const ir::Value& value) {
-  const ir::Node* node = value.producer;
-  while (is_view(*node)) node = node->inputs[0]->producer;
-  return *node;
-}
-
 bool includes(const ir::Axes& axes, int axis) {
   return std::ranges::find(axes, axis) != axes.end();
 }

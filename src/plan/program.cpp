@@ -2,43 +2,14 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "plan/block_planner.h"
+#include "plan/prepare.h"
 
 namespace plumb::plan {
-namespace {
-
-/// Each element of a concatenation tests every part, and each part is a kernel parameter.
-constexpr size_t kMostConcatParts = 8;
-
-void nest_long_concats(ir::Graph& graph) {
-  std::vector<ir::Node*> concats;
-  for (ir::Node& node : graph.nodes()) {
-    for (const auto& region : node.regions) nest_long_concats(*region);
-    if (node.is<ir::Concat>() && node.inputs.size() > kMostConcatParts) concats.push_back(&node);
-  }
-  for (ir::Node* node : concats) {
-    ir::Builder builder(graph, node, node->sources);
-    std::vector<ir::Value*> parts = node->inputs;
-    while (parts.size() > 1) {
-      std::vector<ir::Value*> joined;
-      for (auto first = parts.begin(); first != parts.end();) {
-        const auto last = first + std::min<ptrdiff_t>(kMostConcatParts, parts.end() - first);
-        joined.push_back(builder.concat({first, last}, node->as<ir::Concat>()->axis));
-        first = last;
-      }
-      parts = std::move(joined);
-    }
-    graph.replace(node->output(), parts[0]);
-    graph.erase(node);
-  }
-}
-
-}  // namespace
 
 Program::Program(std::unique_ptr<ir::Graph> graph, Options options, rewrite::Journal& journal)
     : graph_(std::move(graph)), options_(std::move(options)) {
-  nest_long_concats(*graph_);
+  prepare(*graph_, journal);
   int next_step_id = 0;
   planner_ = std::make_unique<BlockPlanner>(*graph_, options_, journal, next_step_id);
 }

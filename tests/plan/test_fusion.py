@@ -1,0 +1,139 @@
+"""Which nodes share a kernel, and that the results are the reference's however they are grouped."""
+
+import numpy as np
+import plumb
+import pytest
+from small_models import parse
+
+
+def weights(*shape, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.3, shape).astype(np.float32)
+
+
+def kernels(model, device="cpu:gpu-plan", shapes=None, **options):
+    """Check the engine against the reference, and return each kernel's source nodes."""
+    engine = plumb.build(model, device=device, **options)
+    inputs = engine.sample_inputs(shapes)
+    exact = plumb.build(model, device="reference").run(inputs)
+    tolerance = 4e-3 if options.get("precision") == "fp16" else 1e-5
+    for name, got in engine.run(inputs).items():
+        assert got.shape == exact[name].shape
+        assert np.abs(got - exact[name]).max() <= tolerance * np.abs(exact[name]).max()
+    return [
+        {source.removeprefix("to_") for source in kernel.sources}
+        for kernel in engine.inspect(shapes).kernels
+    ]
+
+
+def bottleneck():
+    return parse(
+        """block (float[N, 8, H, W] x) => (float[N, 16, H, W] y) {
+            a = Conv <pads = [1, 1, 1, 1]> (x, wa)
+            active = Relu(a)
+            b = Conv <pads = [1, 1, 1, 1]> (active, wb)
+            shortcut = Conv(x, ws)
+            total = Add(b, shortcut)
+            y = Relu(total)
+        }""",
+        wa=weights(8, 8, 3, 3),
+        wb=weights(16, 8, 3, 3),
+        ws=weights(16, 8, 1, 1),
+    )
+
+
+def test_the_long_branch_takes_the_residual_and_the_shortcut_runs_first(any_plan):
+    found = [k for k in kernels(bottleneck(), any_plan, "x:2x8x7x5") if k]
+    assert found == [{"shortcut"}, {"a", "active"}, {"b", "total", "y"}]
+
+
+def test_without_fusion_each_node_has_a_kernel_of_its_own():
+    found = kernels(bottleneck(), shapes="x:2x8x7x5", fusion=False)
+    assert all(len(kernel) <= 1 for kernel in found)
+    assert set().union(*found) == {"a", "active", "b", "shortcut", "total", "y"}
+
+
+def test_one_fusion_can_be_switched_off_by_its_id():
+    found = kernels(bottleneck(), shapes="x:1x8x4x4", disable="fuse-epilogue@to_a..to_active")
+    assert {"a"} in found
+    assert {"b", "total", "y"} in found
+
+
+def test_a_named_node_is_fused_with_nothing():
+    assert {"total"} in kernels(bottleneck(), shapes="x:1x8x4x4", disable="to_total")
+
+
+def test_a_misspelt_switch_is_refused():
+    with pytest.raises(plumb.UsageError, match="fuse-epilogue"):
+        plumb.build(bottleneck(), device="cpu", disable="fuse-epilog")
+
+
+def test_a_sum_and_its_layer_norm_are_one_kernel(any_plan):
+    model = parse(
+        """norm (float[N, S, 40] a, float[N, S, 40] b) => (float[N, S, 40] y, float[N, S, 40] s) {
+            s = Add(a, b)
+            y = LayerNormalization(s, gain, shift)
+        }""",
+        gain=weights(40),
+        shift=weights(40, seed=1),
+    )
+    assert kernels(model, any_plan, "a:2x3x40") == [{"s", "y"}]
+
+
+def test_views_between_products_cost_no_kernel(any_plan):
+    model = parse(
+        """tokens (float[N, 8, 4, 6] x) => (float[N, 24, 8] y) {
+            mapped = Conv(x, w)
+            flat = Reshape(mapped, dims)
+            turned = Transpose <perm = [0, 2, 1]> (flat)
+            y = MatMul(turned, v)
+        }""",
+        w=weights(16, 8, 1, 1),
+        v=weights(16, 8),
+        dims=np.array([0, 16, 24]),
+    )
+    assert len(kernels(model, any_plan, "x:3x8x4x6")) <= 3  # At most one to lay the input out.
+
+
+def residual_with_instance_norm():
+    return parse(
+        """style (float[1, 8, 24, 20] x) => (float[1, 8, 24, 20] y) {
+            first = Conv(x, w1)
+            normal = InstanceNormalization(first, gain, shift)
+            active = Relu(normal)
+            padded = Pad <mode = "reflect"> (active, pads)
+            second = Conv(padded, w3)
+            y = Add(second, active)
+        }""",
+        w1=weights(8, 8, 1, 1),
+        w3=weights(8, 8, 3, 3),
+        gain=weights(8),
+        shift=weights(8, seed=1),
+        pads=np.array([0, 0, 1, 1, 0, 0, 1, 1]),
+    )
+
+
+def test_instance_norm_takes_its_statistics_from_the_convolution_and_is_applied_in_the_pad():
+    found = [k for k in kernels(residual_with_instance_norm(), precision="fp16") if k]
+    assert found == [{"first", "normal"}, {"normal", "active", "padded"}, {"second", "y"}]
+
+
+def test_a_long_concatenation_is_right(any_plan):
+    parts = [f"p{k}" for k in range(70)]
+    body = "\n".join(f"{p} = Add(x, c{k})" for k, p in enumerate(parts))
+    model = parse(
+        f"wide (float[N, 3] x) => (float[N, 210] y) {{ {body} y = Concat <axis = 1> ({', '.join(parts)}) }}",
+        **{f"c{k}": weights(3, seed=k) for k in range(70)},
+    )
+    assert "y" in kernels(model, any_plan, "x:5x3")[-1]
+
+
+def test_a_value_read_at_other_positions_is_not_taken_from_the_same_kernel(any_plan):
+    model = parse(
+        """mirror (float[6, 8] x) => (float[6, 6] y) {
+            product = MatMul(x, w)
+            turned = Transpose(product)
+            y = Sub(product, turned)
+        }""",
+        w=weights(8, 6),
+    )
+    assert kernels(model, any_plan) == [{"product"}, {"turned", "y"}]

@@ -1,0 +1,78 @@
+"""What the planner stores in which type."""
+
+import numpy as np
+import plumb
+import pytest
+from small_models import parse
+
+RANDOM = np.random.default_rng(0)
+
+
+def two_products(scale=1.0):
+    return parse(
+        """two (float[N, 16] x) => (float[N, 8] y) {
+            first = MatMul(x, a)
+            bent = Tanh(first)
+            y = MatMul(bent, b)
+        }""",
+        a=RANDOM.normal(size=(16, 16)).astype(np.float32),
+        b=(RANDOM.normal(size=(16, 8)) * scale).astype(np.float32),
+    )
+
+
+def product_precisions(engine):
+    return [k.precision for k in engine.inspect().kernels if k.kind == "matmul"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "expected"),
+    [("declared", "fp32"), ("fp32", "fp32"), ("fp16", "fp16"), ("bf16", "bf16")],
+)
+def test_products_take_the_precision_asked_for(any_plan, precision, expected):
+    engine = plumb.build(two_products(), device=any_plan, precision=precision)
+    assert product_precisions(engine) == [expected] * 2
+    assert engine.run(engine.sample_inputs())["y"].dtype == np.float32
+
+
+def test_a_precision_given_by_name_is_obeyed(any_plan):
+    wide = plumb.build(
+        two_products(), device=any_plan, precision="fp16", node_precisions={"to_y": "fp32"}
+    )
+    narrow = plumb.build(two_products(), device=any_plan, node_precisions={"to_f*": "fp16"})
+    assert product_precisions(wide) == product_precisions(narrow) == ["fp16", "fp32"]
+
+
+def test_a_precision_for_no_node_is_refused():
+    with pytest.raises(plumb.UsageError, match="absent"):
+        plumb.build(two_products(), device="cpu", node_precisions={"absent": "fp32"})
+
+
+def test_a_node_made_fp16_by_name_rounds_though_it_could_be_fused(any_plan):
+    model = parse("f (float[64] x) => (float[64] y) { e = Sqrt(x) y = Neg(e) }")
+    x = np.arange(64, dtype=np.float32)
+    y = plumb.build(model, device=any_plan, node_precisions={"to_e": "fp16"}).run({"x": x})["y"]
+    np.testing.assert_array_equal(y, -np.sqrt(x).astype(np.float16))
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e-7])
+def test_weights_outside_the_range_of_fp16_keep_their_product_wide(any_plan, scale):
+    model = two_products(scale)
+    engine = plumb.build(model, device=any_plan, precision="fp16")
+    assert product_precisions(engine) == ["fp16", "fp32"]
+    inputs = engine.sample_inputs()
+    exact = plumb.build(model, device="reference").run(inputs)["y"]
+    assert np.abs(engine.run(inputs)["y"] - exact).max() < 5e-3 * np.abs(exact).max()
+
+
+def test_squares_that_feed_a_sum_stay_wide_without_fusion(any_plan):
+    model = parse(
+        """length (float[2, 64] x) => (float[2, 1] y) {
+            squares = Mul(x, x)
+            energy = ReduceSum(squares, last)
+            y = Sqrt(energy)
+        }""",
+        last=np.array([1]),
+    )
+    engine = plumb.build(model, device=any_plan, precision="fp16", fusion=False)
+    y = engine.run({"x": np.full((2, 64), 1000, np.float32)})["y"]
+    np.testing.assert_array_equal(y, [[8000], [8000]])

@@ -1,0 +1,1 @@
+plumb_test(runtime USES runtime)

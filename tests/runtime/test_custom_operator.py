@@ -1,0 +1,69 @@
+"""Builds examples/custom_operator as its page says, and uses it."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import plumb
+import pytest
+from small_models import X, parse
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLE = ROOT / "examples" / "custom_operator"
+INPUTS = {"x": X, "weights": np.array([2, -3], np.float32)}
+EXPECTED = -np.abs(X) * [[1], [-1.5]]
+
+
+def model():
+    made = parse(
+        """f (float[N, 3] x, float[N] weights) => (float[N, 3] y) {
+            size = Abs(x)
+            scaled = example.RowScale <factor = 0.5> (size, weights)
+            y = Neg(scaled)
+        }"""
+    )
+    made.opset_import.append(onnx.helper.make_opsetid("example", 1))
+    return made
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("operators") / "librow_scale.so"
+    command = ["g++", "-fPIC"]
+    if plumb.gpu_count() > 0 and shutil.which("nvcc"):
+        command = ["nvcc", "-Xcompiler=-fPIC", "-DROW_SCALE_CUDA", EXAMPLE / "row_scale_gpu.cu"]
+    command += ["-std=c++20", "-shared", EXAMPLE / "row_scale.cpp", f"-I{ROOT}/include", "-o", path]
+    subprocess.run([*command, f"-L{ROOT}/build", "-lplumb"], check=True)
+    return path
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_it_runs_between_kernels_at_any_shape(library, device, precision):
+    if device == "cuda" and not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    engine = plumb.build(model(), device=device, precision=precision, operators=library)
+    np.testing.assert_array_equal(engine.run(INPUTS)["y"], EXPECTED)
+    first_row = {name: array[:1] for name, array in INPUTS.items()}
+    np.testing.assert_array_equal(engine.run(first_row)["y"], EXPECTED[:1])
+
+
+def test_the_reference_uses_its_float64_code(library):
+    y = plumb.build(model(), device="reference", operators=library).run(INPUTS)["y"]
+    assert y.dtype == np.float64
+    np.testing.assert_array_equal(y, EXPECTED)
+
+
+def test_an_engine_file_loads_no_library_by_itself(library):
+    data = plumb.build(model(), device="cpu", operators=library).serialize()
+    assert library.name.encode() not in data
+    with pytest.raises(plumb.UnsupportedError, match="RowScale"):
+        plumb.load(data)
+    np.testing.assert_array_equal(plumb.load(data, operators=library).run(INPUTS)["y"], EXPECTED)
+
+
+def test_a_file_that_is_no_library_is_refused(tmp_path):
+    (tmp_path / "text.so").write_text("not code")
+    with pytest.raises(plumb.FileError, match=r"text\.so"):
+        plumb.build(model(), device="cpu", operators=tmp_path / "text.so")
