@@ -39,6 +39,10 @@ class _Log(plumb.Monitor):
         self.lines.append(f"{time.perf_counter() - self._start:6.2f} {level}: {message}")
         super().log(level, message)
 
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if done == total:
+            self.log("verbose", f"finished {stage} ({total})")
+
 
 class PlumbSide:
     def __init__(self, files: Files) -> None:
