@@ -1,9 +1,7 @@
-// Convolution as a product of patches and filters. Only the few patches in use are ever laid out,
-// in the first-level cache.
+// Convolution as a product of patches and filters. A patch is read in pieces from where it lies in
+// the input; only pieces that are very short, of halves, or partly padding are copied first.
 
 #include "backend/cpu/matrix/conv.h"
-
-#include <cstring>
 
 #include "backend/cpu/matrix/product.h"
 #include "core/convert.h"
@@ -30,7 +28,9 @@ class ConvTask final : public Product {
         w_offset_(compiled.step.w.offset.evaluate(sizes)),
         group_channels_(shape_.channels / compiled.step.groups),
         group_filters_(compiled.step.w.dims[0].evaluate(sizes) / compiled.step.groups),
-        joined_taps_(compiled.step.groups == 1 && shape_.dilations[2] == 1 ? shape_.kernel[2] : 1),
+        joined_taps_(compiled.step.groups == 1 && shape_.dilations[2] == 1 && shape_.channels < 32
+                         ? shape_.kernel[2]
+                         : 1),
         pointwise_(shape_.taps() == 1 && shape_.input == shape_.output &&
                    shape_.strides == ConvShape::Point{1, 1, 1} &&
                    shape_.pads == ConvShape::Point{}) {
@@ -46,61 +46,87 @@ class ConvTask final : public Product {
   std::string tactic() const override { return tactic_named(pointwise_ ? "gemm" : "patches"); }
 
  private:
-  Rows left(const Frame& frame, int64_t group, int64_t row, int64_t k, Extent extent,
-            float* room) const override {
+  /// Elements [begin, end) of the joined taps that start at `shift` in a window.
+  struct Piece {
+    ConvShape::Point shift;
+    int64_t offset;
+    int64_t begin, end;
+  };
+
+  void left(const Frame& frame, int64_t group, int64_t row, int64_t k, const LeftRoom& room,
+            BlockProduct& part) const override {
+    const int64_t rows = part.extent.rows;
     const Matrix x{frame.address(x_, shape_.x_offset + group * group_channels_), x_.dtype,
                    shape_.channels, 1};
-    if (pointwise_) return float_rows(x.from(row, k), extent, room);
+    if (pointwise_) {
+      part.a = float_rows(x.from(row, k), {rows, part.depth}, room.values);
+      return;
+    }
     std::array<ConvShape::Pixel, kMostCopiedRows> pixels;
-    for (int64_t r = 0; r < extent.rows; ++r) {
-      if (r == 0 || pixels[r - 1].at[2] + 1 == shape_.output[2]) {
-        pixels[r] = shape_.pixel(row + r);
-        continue;
+    shape_.list_pixels(row, std::span(pixels).first(rows));
+    const bool in_place = x.dtype == DType::F32 && joined_taps_ * group_channels_ >= kShortestPiece;
+    part.a = {room.values, part.depth};
+    part.pieces = {room.starts, rows, room.lengths, 0};
+    for (int64_t done = 0; done < part.depth;) {
+      const Piece piece = piece_at(k + done, part.depth - done);
+      const float** starts = room.starts + part.pieces.count * rows;
+      for (int64_t r = 0; r < rows; ++r) {
+        float* copy = room.values + r * part.depth + done;
+        if (in_place) {
+          starts[r] = find(x, pixels[r], piece, copy);
+        } else {
+          copy_piece(x, pixels[r], piece, copy);
+        }
       }
-      pixels[r] = pixels[r - 1];
-      pixels[r].at[2] += 1;
-      pixels[r].corner[2] += shape_.strides[2];
-      pixels[r].offset += shape_.strides[2] * shape_.channels;
+      if (in_place) room.lengths[part.pieces.count++] = piece.end - piece.begin;
+      done += piece.end - piece.begin;
     }
-    const int64_t length = joined_taps_ * group_channels_;
-    for (int64_t done = 0; done < extent.cols;) {
-      const int64_t begin = (k + done) % length;
-      const int64_t end = std::min(length, begin + extent.cols - done);
-      copy_line(x, std::span(pixels).first(extent.rows), (k + done) / length * joined_taps_, begin,
-                end, room + done, extent.cols);
-      done += end - begin;
-    }
-    return {room, extent.cols};
   }
 
-  /// For each pixel, elements [begin, end) of the joined taps that start at `tap`.
-  void copy_line(const Matrix& x, std::span<const ConvShape::Pixel> pixels, int64_t tap,
-                 int64_t begin, int64_t end, float* out, int64_t out_stride) const {
-    ConvShape::Point shift;
-    int64_t offset = 0;
+  Piece piece_at(int64_t k, int64_t most) const {
+    const int64_t length = joined_taps_ * group_channels_;
+    Piece piece{.offset = 0, .begin = k % length, .end = std::min(length, k % length + most)};
+    int64_t tap = k / length * joined_taps_;
     for (int axis = 3; axis-- > 0; tap /= shape_.kernel[axis]) {
-      shift[axis] = tap % shape_.kernel[axis] * shape_.dilations[axis];
-      offset += shift[axis] * shape_.pitches[axis];
+      piece.shift[axis] = tap % shape_.kernel[axis] * shape_.dilations[axis];
+      piece.offset += piece.shift[axis] * shape_.pitches[axis];
     }
-    for (const ConvShape::Pixel& pixel : pixels) {
-      const auto inside = [&](int axis) {
-        return static_cast<uint64_t>(pixel.corner[axis] + shift[axis]) < shape_.input[axis];
-      };
-      const int64_t column = pixel.corner[2] + shift[2];
-      const int64_t lo = std::max(begin, -column * group_channels_);
-      const int64_t hi =
-          inside(0) && inside(1) ? std::min(end, (shape_.input[2] - column) * group_channels_) : 0;
-      if (hi - lo < end - begin) std::fill_n(out, end - begin, 0.0F);
-      if (lo < hi && x.dtype == DType::F32) {
-        std::memcpy(out + lo - begin,
-                    static_cast<const float*>(x.data) + pixel.offset + offset + lo,
-                    (hi - lo) * sizeof(float));
-      } else if (lo < hi) {
-        convert(x.dtype, x.from(0, pixel.offset + offset + lo).data, DType::F32, out + lo - begin,
-                hi - lo);
-      }
-      out += out_stride;
+    return piece;
+  }
+
+  /// The elements of the piece that are not padding.
+  std::pair<int64_t, int64_t> inside(const ConvShape::Pixel& pixel, const Piece& piece) const {
+    for (const int axis : {0, 1}) {
+      const int64_t at = pixel.corner[axis] + piece.shift[axis];
+      if (at < 0 || at >= shape_.input[axis]) return {0, 0};
     }
+    const int64_t column = pixel.corner[2] + piece.shift[2];
+    return {std::max(piece.begin, -column * group_channels_),
+            std::min(piece.end, (shape_.input[2] - column) * group_channels_)};
+  }
+
+  const float* find(const Matrix& x, const ConvShape::Pixel& pixel, const Piece& piece,
+                    float* room) const {
+    static constexpr float kZeros[kDeepestBlock] = {};
+    if (!pixel.whole) {
+      const auto [lo, hi] = inside(pixel, piece);
+      if (lo >= hi) return kZeros;
+      if (hi - lo < piece.end - piece.begin) return copy_piece(x, pixel, piece, room);
+    }
+    return static_cast<const float*>(x.data) + (pixel.offset + piece.offset + piece.begin);
+  }
+
+  float* copy_piece(const Matrix& x, const ConvShape::Pixel& pixel, const Piece& piece,
+                    float* out) const {
+    const auto [lo, hi] = inside(pixel, piece);
+    if (hi - lo < piece.end - piece.begin) std::fill_n(out, piece.end - piece.begin, 0.0F);
+    const int64_t first = pixel.offset + piece.offset + lo;
+    if (lo < hi && x.dtype == DType::F32) {
+      std::copy_n(static_cast<const float*>(x.data) + first, hi - lo, out + lo - piece.begin);
+    } else if (lo < hi) {
+      convert(x.dtype, x.from(0, first).data, DType::F32, out + lo - piece.begin, hi - lo);
+    }
+    return out;
   }
 
   Matrix right(const Frame& frame, int64_t group) const override {
@@ -209,14 +235,31 @@ ConvShape::ConvShape(const plan::Conv& conv, const Bindings& sizes)
 }
 
 ConvShape::Pixel ConvShape::pixel(int64_t i) const {
-  Pixel result{};
+  Pixel result{.column = i % output[2]};
   for (int axis = 3; axis-- > 0; i /= output[axis]) {
-    result.at[axis] = i % output[axis];
-    result.corner[axis] = result.at[axis] * strides[axis] - pads[axis];
+    result.corner[axis] = i % output[axis] * strides[axis] - pads[axis];
     result.offset += result.corner[axis] * pitches[axis];
   }
   result.offset += i * input[0] * pitches[0];
   return result;
+}
+
+void ConvShape::list_pixels(int64_t first, std::span<Pixel> pixels) const {
+  const auto fits = [&](int axis, int64_t corner) {
+    return corner >= 0 && corner + (kernel[axis] - 1) * dilations[axis] < input[axis];
+  };
+  for (size_t done = 0; done < pixels.size();) {
+    const Pixel next = pixel(first + static_cast<int64_t>(done));
+    const bool line_fits = fits(0, next.corner[0]) && fits(1, next.corner[1]);
+    for (int64_t x = next.column; x < output[2] && done < pixels.size(); ++x) {
+      const int64_t shift = (x - next.column) * strides[2];
+      const int64_t corner = next.corner[2] + shift;
+      pixels[done++] = {x,
+                        {next.corner[0], next.corner[1], corner},
+                        next.offset + shift * channels,
+                        line_fits && fits(2, corner)};
+    }
+  }
 }
 
 std::unique_ptr<Routine> compile(const plan::Conv& step, const Resources& resources) {

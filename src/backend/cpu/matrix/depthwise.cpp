@@ -100,7 +100,7 @@ class DepthwiseTask final : public Task {
     const int64_t last_whole = shape_.input[2] - 1 - (shape_.kernel[2] - 1) * shape_.dilations[2];
     for (int64_t done = 0; done < tile.rows;) {
       ConvShape::Pixel pixel = shape_.pixel(first + done);
-      const int64_t line_end = std::min(tile.rows, done + shape_.output[2] - pixel.at[2]);
+      const int64_t line_end = std::min(tile.rows, done + shape_.output[2] - pixel.column);
       while (done < line_end) {
         const int64_t corner = pixel.corner[2];
         const bool whole = corner >= 0 && corner <= last_whole;

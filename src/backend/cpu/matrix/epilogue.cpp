@@ -1,8 +1,33 @@
 #include "backend/cpu/matrix/epilogue.h"
 
+#include <cstring>
+
 namespace plumb::backend::cpu {
 
+namespace {
+
+using ir::ScalarOp;
 using Kind = Node::Kind;
+
+int other_operand(const Node& node, int operand) {
+  return node.args[node.args[0] == operand ? 1 : 0];
+}
+
+/// Whether `node` applies `op` to `operand` and a literal number, which then goes in `value`.
+bool take_literal(const std::vector<Node>& nodes, const Node& node, int operand, ScalarOp op,
+                  float& value) {
+  if (node.op == ScalarOp::Relu && op == ScalarOp::Max) {
+    value = 0;
+    return true;
+  }
+  if (node.op != op || nodes[other_operand(node, operand)].kind != Kind::Literal) return false;
+  float literal = 0;
+  std::memcpy(&literal, &nodes[other_operand(node, operand)].literal, sizeof literal);
+  if (!std::isnan(literal)) value = literal;
+  return !std::isnan(literal);
+}
+
+}  // namespace
 
 Epilogue::Epilogue(const Program& program, const Bindings& sizes)
     : bound_(program, sizes), in_head_(program.nodes.size()) {
@@ -38,27 +63,64 @@ bool Epilogue::is_plain_access(const Node& node) const {
 
 void Epilogue::find_head() {
   const std::vector<Node>& nodes = bound_.program.nodes;
-  const auto found = std::ranges::find(nodes, Kind::Accumulator, &Node::kind);
   if (std::ranges::count(nodes, Kind::Accumulator, &Node::kind) != 1) return;
-  head_end_ = static_cast<int>(found - nodes.begin());
-  while (nodes[head_end_].readers.size() == 1) {
-    const int next = nodes[head_end_].readers[0];
-    const Node& node = nodes[next];
-    if (node.op == ir::ScalarOp::Add && !relu_ && addends_.size() + 1 < Finish::kAddends) {
-      const int other = node.args[node.args[0] == head_end_ ? 1 : 0];
-      if (nodes[other].kind != Kind::Load || !is_plain_access(nodes[other])) return;
-      addends_.push_back(other);
-      in_head_[other] = nodes[other].readers.size() == 1;
-    } else if (node.op == ir::ScalarOp::Relu) {
-      relu_ = true;
-    } else {
-      const bool is_all = std::ranges::count(in_head_, false) == 2;
-      if (node.kind == Kind::Store && is_all && is_plain_access(node)) store_ = next;
-      return;
-    }
-    in_head_[head_end_] = true;
-    head_end_ = next;
+  head_end_ =
+      static_cast<int>(std::ranges::find(nodes, Kind::Accumulator, &Node::kind) - nodes.begin());
+  find_addends();
+  find_ramp();
+  const std::vector<int>& readers = nodes[head_end_].readers;
+  if (std::ranges::count(in_head_, false) == 2 && readers.size() == 1 &&
+      nodes[readers[0]].kind == Kind::Store && is_plain_access(nodes[readers[0]])) {
+    store_ = readers[0];
   }
+}
+
+void Epilogue::extend_head(int node) {
+  const std::vector<Node>& nodes = bound_.program.nodes;
+  in_head_[head_end_] = true;
+  head_end_ = node;
+  const auto absorbed = [&](int reader) { return in_head_[reader] || reader == head_end_; };
+  for (const int arg : nodes[node].args)
+    in_head_[arg] = in_head_[arg] || std::ranges::all_of(nodes[arg].readers, absorbed);
+}
+
+void Epilogue::find_addends() {
+  const std::vector<Node>& nodes = bound_.program.nodes;
+  while (nodes[head_end_].readers.size() == 1 && addends_.size() + 1 < Finish::kAddends) {
+    const int next = nodes[head_end_].readers[0];
+    if (nodes[next].op != ScalarOp::Add) return;
+    const int addend = other_operand(nodes[next], head_end_);
+    if (nodes[addend].kind != Kind::Load || !is_plain_access(nodes[addend])) return;
+    addends_.push_back(addend);
+    extend_head(next);
+  }
+}
+
+void Epilogue::find_ramp() {
+  const std::vector<Node>& nodes = bound_.program.nodes;
+  const std::vector<int>& readers = nodes[head_end_].readers;
+  if (readers.empty() || readers.size() > 2) return;
+  const bool gated = readers.size() == 2;
+  Ramp ramp{gated ? Ramp::Form::Gated : Ramp::Form::Clamp};
+  std::vector<int> chain{head_end_};
+  const auto follow = [&](ScalarOp op, float& value) {
+    const std::vector<int>& next = nodes[chain.back()].readers;
+    const bool sole = chain.size() == 1 || next.size() == 1;
+    if (sole && take_literal(nodes, nodes[next[0]], chain.back(), op, value))
+      chain.push_back(next[0]);
+  };
+  if (gated) follow(ScalarOp::Mul, ramp.scale);
+  if (gated) follow(ScalarOp::Add, ramp.shift);
+  follow(ScalarOp::Max, ramp.low);
+  follow(ScalarOp::Min, ramp.high);
+  if (chain.size() == 1) return;
+  if (gated) {
+    const int gate = readers[1];
+    if (nodes[gate].op != ScalarOp::Mul || nodes[chain.back()].readers != std::vector{gate}) return;
+    chain.push_back(gate);
+  }
+  ramp_ = ramp;
+  for (const int node : std::span(chain).subspan(1)) extend_head(node);
 }
 
 void Epilogue::attach_head(const Frame& frame, int64_t row, int64_t col, Finish& finish) const {
@@ -72,7 +134,7 @@ void Epilogue::attach_head(const Frame& frame, int64_t row, int64_t col, Finish&
     const auto [data, stride] = rows_of(addends_[i]);
     finish.addends[i + 1] = {data, stride};
   }
-  finish.relu = relu_;
+  finish.ramp = ramp_;
   if (stores_directly()) std::tie(finish.out, finish.stride) = rows_of(store_);
 }
 

@@ -6,7 +6,7 @@
 namespace plumb::backend::cpu {
 
 /// A product's epilogue, over a matrix whose rows are all its axes but the last. The additions and
-/// the ReLU that it starts with, its head, are done while the sums are still in registers; the rest
+/// the ramp that it starts with, its head, are done while the sums are still in registers; the rest
 /// is interpreted while they are in the first-level cache.
 class Epilogue {
  public:
@@ -31,12 +31,16 @@ class Epilogue {
   bool is_regular(int form, int from_axis) const;
   bool is_plain_access(const Node& node) const;
   void find_head();
+  /// Takes the node into the head, which then gives its value.
+  void extend_head(int node);
+  void find_addends();
+  void find_ramp();
 
   BoundProgram bound_;
   int64_t regular_rows_ = 1;  ///< Runs of this many rows are linear in every form.
   int head_end_ = -1;         ///< The node whose value the head gives.
   std::vector<int> addends_;
-  bool relu_ = false;
+  Ramp ramp_;
   int store_ = -1;
   std::vector<bool> in_head_;
 };

@@ -32,9 +32,10 @@ class MatMulTask final : public Product {
   std::string tactic() const override { return tactic_named("gemm"); }
 
  private:
-  Rows left(const Frame& frame, int64_t batch, int64_t row, int64_t k, Extent extent,
-            float* room) const override {
-    return float_rows(a_.matrix(frame, batch).from(row, k), extent, room);
+  void left(const Frame& frame, int64_t batch, int64_t row, int64_t k, const LeftRoom& room,
+            BlockProduct& part) const override {
+    part.a = float_rows(a_.matrix(frame, batch).from(row, k), {part.extent.rows, part.depth},
+                        room.values);
   }
   Matrix right(const Frame& frame, int64_t batch) const override { return b_.matrix(frame, batch); }
 

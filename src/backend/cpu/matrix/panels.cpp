@@ -87,8 +87,6 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
   }
 }
 
-int64_t block_depth(int64_t depth) { return even_piece(depth, 384, 16); }
-
 Tensor pack_panels(const VectorProducts& simd, const Matrix& x, int64_t batches, Extent each,
                    int threads) {
   const int64_t padded_cols = round_up(each.cols, simd.lanes);

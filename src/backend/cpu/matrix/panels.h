@@ -44,7 +44,8 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
 
 /// Sums are formed a block of this depth at a time, which keeps the operands in the caches and
 /// their rounding errors small.
-int64_t block_depth(int64_t depth);
+inline constexpr int64_t kDeepestBlock = 384;
+constexpr int64_t block_depth(int64_t depth) { return even_piece(depth, kDeepestBlock, 16); }
 
 /// A constant right operand, packed block by block, in its own type.
 struct Panels {

@@ -27,7 +27,10 @@ class Product::Worker {
     const int64_t depth = product.block_depth_;
     const bool in_place = product.packed_ && product.packed_->dtype == DType::F32;
     chunk_sums_ = scratch.take<float>(chunk.rows * width);
-    left_room_ = scratch.take<float>(product.problem_.left_in_place ? 0 : chunk.rows * depth);
+    const int64_t copied_rows = product.problem_.left_in_place ? 0 : chunk.rows;
+    const int64_t pieces = depth / kShortestPiece + 2;
+    left_room_ = {scratch.take<float>(copied_rows * depth),
+                  scratch.take<const float*>(copied_rows * pieces), scratch.take<int64_t>(pieces)};
     partial_sums_ =
         scratch.take<float>(product.problem_.depth > depth ? product.block_.rows * width : 0);
     panels_ = scratch.take<float>(in_place ? 0 : depth * width);
@@ -100,8 +103,7 @@ class Product::Worker {
       const int64_t left = block.extent.rows - r;
       const bool rest = at_once || left < product_.chunk_rows_ + kStripRows;
       part.extent = {rest ? left : product_.chunk_rows_, padded(block)};
-      part.a = product_.left(frame_, block.batch, block.row + r, k, {part.extent.rows, part.depth},
-                             left_room_);
+      product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
       float* partial = partial_sums_ + r * padded(block);
       Finish finish{.out = last ? chunk_sums_ : partial, .stride = padded(block)};
       if (k > 0) finish.addends[0] = {partial, padded(block)};
@@ -118,7 +120,7 @@ class Product::Worker {
   const Frame& frame_;
   Interpreter interpreter_;
   float* chunk_sums_;
-  float* left_room_;
+  LeftRoom left_room_;
   float* partial_sums_;
   float* panels_;
   float* packing_room_;

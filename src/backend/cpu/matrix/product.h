@@ -37,9 +37,18 @@ class Product : public Task {
   void plan_jobs(const Problem& problem, int threads);
   std::string tactic_named(std::string_view name) const;
 
-  /// The part that starts at [row, k]. It may be put in `room`.
-  virtual Rows left(const Frame& frame, int64_t batch, int64_t row, int64_t k, Extent extent,
-                    float* room) const = 0;
+  /// Room for the left operand's part, and for a table of pieces no shorter than kShortestPiece
+  /// but for the first and the last.
+  struct LeftRoom {
+    float* values;
+    const float** starts;
+    int64_t* lengths;
+  };
+  static constexpr int64_t kShortestPiece = 8;
+
+  /// Sets part.a, or part.pieces, to the part that starts at [row, k].
+  virtual void left(const Frame& frame, int64_t batch, int64_t row, int64_t k, const LeftRoom& room,
+                    BlockProduct& part) const = 0;
   virtual Matrix right(const Frame& frame, int64_t batch) const = 0;
 
   /// The most rows that left() is asked to copy at once.

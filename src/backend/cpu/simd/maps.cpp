@@ -45,8 +45,15 @@ HWY_INLINE void map_row(float* out, int64_t count, Operands... in) {
   // The last vector may overlap the one before it, so it is read before anything is written.
   const int64_t last = count - kLanes;
   const Vec tail = kFunction(in.at(last)...);
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < last; i += kLanes) store(kFunction(in.at(i)...), out + i);
+  int64_t i = 0;
+  // Two at a time, since one long chain of dependent operations leaves the processor half idle.
+  for (; i + kLanes < last; i += 2 * kLanes) {
+    const Vec first = kFunction(in.at(i)...);
+    const Vec second = kFunction(in.at(i + kLanes)...);
+    store(first, out + i);
+    store(second, out + i + kLanes);
+  }
+  if (i < last) store(kFunction(in.at(i)...), out + i);
   store(tail, out + last);
 }
 
@@ -219,12 +226,12 @@ float exp_and_sum(float* x, float shift, int64_t count) {
   Vec sum = splat(0);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    const Vec y = exp(Sub(load(x + i), splat(shift)));
+    const Vec y = exp_of_term(Sub(load(x + i), splat(shift)));
     store(y, x + i);
     sum = Add(sum, y);
   }
   if (i < count) {
-    const Vec y = exp(Sub(load_some(x + i, count - i, -INFINITY), splat(shift)));
+    const Vec y = exp_of_term(Sub(load_some(x + i, count - i, -INFINITY), splat(shift)));
     store_some(y, x + i, count - i);
     sum = Add(sum, y);
   }

@@ -23,11 +23,17 @@ HWY_INLINE Vec splat(float x) { return hn::Set(Floats(), x); }
 HWY_INLINE Vec load(const float* p) { return hn::LoadU(Floats(), p); }
 HWY_INLINE void store(Vec x, float* p) { hn::StoreU(x, Floats(), p); }
 
-// Highway's Min and Max treat NaN differently on each target; in these it wins.
-HWY_INLINE Vec relu(Vec x) { return IfThenZeroElse(Lt(x, splat(0)), x); }
-HWY_INLINE Vec minimum(Vec a, Vec b) { return IfThenElse(Or(Lt(a, b), IsNaN(a)), a, b); }
-HWY_INLINE Vec maximum(Vec a, Vec b) { return IfThenElse(Or(Gt(a, b), IsNaN(a)), a, b); }
-HWY_INLINE Vec at_most(Vec x, float most) { return IfThenElse(Gt(x, splat(most)), splat(most), x); }
+// Highway's Min and Max treat NaN differently on each target. Here a NaN in x stays.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+HWY_INLINE Vec at_least(Vec x, Vec bound) { return Max(bound, x); }
+HWY_INLINE Vec at_most(Vec x, Vec bound) { return Min(bound, x); }
+#else
+HWY_INLINE Vec at_least(Vec x, Vec bound) { return IfThenElse(Lt(x, bound), bound, x); }
+HWY_INLINE Vec at_most(Vec x, Vec bound) { return IfThenElse(Gt(x, bound), bound, x); }
+#endif
+HWY_INLINE Vec relu(Vec x) { return at_least(x, splat(0)); }
+HWY_INLINE Vec minimum(Vec a, Vec b) { return IfThenElse(Eq(b, b), at_most(a, b), b); }
+HWY_INLINE Vec maximum(Vec a, Vec b) { return IfThenElse(Eq(b, b), at_least(a, b), b); }
 
 /// Coefficients go from the constant upwards.
 template <class... Rest>
@@ -39,44 +45,63 @@ HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
   }
 }
 
-HWY_INLINE Vec power_of_two(hn::Vec<Integers> n) {
-  return BitCast(Floats(), hn::ShiftLeft<23>(Add(n, hn::Set(Integers(), 127))));
-}
+/// exp(x) = significand * 2^exponent, where only the exponent's low nine bits count.
+struct Exponential {
+  Vec significand;
+  hn::Vec<Integers> exponent;
+};
 
-/// exp(x + low) for a sum in [-104, 89], where `low` is small and too fine to be added to x.
-HWY_INLINE Vec exp_in_range(Vec x, Vec low, Vec sum) {
+/// Of x = high + low, where `high` may be exact though x is not.
+template <class... Low>
+HWY_INLINE Exponential exponential(Vec x, Vec high, Low... low) {
   constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-  const Vec shifted = MulAdd(sum, splat(1.44269504F), splat(kRounder));
+  const Vec shifted = MulAdd(x, splat(1.44269504F), splat(kRounder));
   const Vec n = Sub(shifted, splat(kRounder));
   // The first part of ln 2 is short enough for its product with n to be exact.
-  const Vec r = Add(NegMulAdd(n, splat(0.693359375F), x), MulAdd(n, splat(2.12194440e-4F), low));
-  const Vec y = polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.166665152F, 0.041668456F, 0.00836941041F,
-                           0.00138131611F);
-  // Two factors, since 2^n itself may be out of range.
-  const auto whole = Sub(BitCast(Integers(), shifted), BitCast(Integers(), splat(kRounder)));
-  const auto half = hn::ShiftRight<1>(whole);
-  return Mul(Mul(y, power_of_two(half)), power_of_two(Sub(whole, half)));
+  Vec r = NegMulAdd(n, splat(0.693359375F), high);
+  ((r = Add(r, low)), ...);
+  r = MulAdd(n, splat(2.12194440e-4F), r);
+  return {polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.166665152F, 0.041668456F, 0.00836941041F,
+                     0.00138131611F),
+          BitCast(Integers(), shifted)};
+}
+
+/// 2^n, which must be a normal float, for an n in the low bits.
+HWY_INLINE Vec power_of_two(hn::Vec<Integers> n) {
+  return BitCast(Floats(), hn::ShiftLeft<23>(Add(n, hn::Set(Integers(), 127))));
 }
 
 HWY_INLINE Vec exp(Vec x) {
   // Masked scores take this path in bulk, and real underflow is slow on some processors.
   const auto vanishes = Lt(x, splat(-104));
-  const Vec safe = IfThenZeroElse(vanishes, at_most(x, 89));
-  return IfThenZeroElse(vanishes, exp_in_range(safe, splat(0), safe));
+  x = IfThenZeroElse(vanishes, at_most(x, splat(89)));
+  const auto [significand, exponent] = exponential(x, x);
+  // Two factors, since the whole power may be out of range.
+  const auto half = hn::ShiftRight<1>(exponent);
+  const Vec y = Mul(Mul(significand, power_of_two(half)), power_of_two(Sub(exponent, half)));
+  return IfThenZeroElse(vanishes, y);
 }
 
-/// The normal distribution's mass beyond t >= 0.
+/// exp(x) for x below 88, but 0 where that is subnormal: for terms of a sum that holds a 1.
+HWY_INLINE Vec exp_of_term(Vec x) {
+  const auto [significand, exponent] = exponential(x, x);
+  return Mul(IfThenZeroElse(Lt(x, splat(-87)), significand),
+             IfThenZeroElse(Lt(x, splat(-87)), power_of_two(exponent)));
+}
+
+/// The normal distribution's mass beyond t >= 0, but 0 where that is subnormal.
 HWY_INLINE Vec normal_tail(Vec t) {
-  const auto vanishes = Gt(t, splat(14.4F));
-  t = IfThenZeroElse(vanishes, t);
-  // The square of twelve bits is exact, so exp's argument carries no rounding error.
+  const auto vanishes = Gt(t, splat(12.94F));
+  t = at_most(t, splat(12.94F));
+  // The square of twelve bits is exact, so the exponent carries no rounding error.
   const Vec head = And(t, BitCast(Floats(), hn::Set(Integers(), ~0xFFF)));
   const Vec high = Mul(Mul(head, splat(-0.5F)), head);
   const Vec low = Mul(Mul(Sub(t, head), splat(-0.5F)), Add(t, head));
+  const auto [significand, exponent] = exponential(Mul(Mul(t, splat(-0.5F)), t), high, low);
   const Vec p = polynomial(t, 0.5F, 0.43759504F, 0.182690188F, 0.0404418297F, 0.00408560364F);
   const Vec q =
       polynomial(t, 1.0F, 1.67307496F, 1.20029712F, 0.468025088F, 0.101379208F, 0.0102409674F);
-  return IfThenZeroElse(vanishes, Mul(exp_in_range(high, low, Add(high, low)), Div(p, q)));
+  return Mul(significand, Mul(Div(p, q), IfThenZeroElse(vanishes, power_of_two(exponent))));
 }
 
 HWY_INLINE Vec gelu(Vec x) {
@@ -88,15 +113,15 @@ HWY_INLINE Vec erf(Vec x) {
   const Vec near =
       Mul(x, polynomial(Mul(x, x), 1.12837923F, -0.376126289F, 0.112836175F, -0.0268549155F,
                         0.00519016245F, -0.000802481838F, 7.89869373e-05F));
-  const Vec tail = normal_tail(Mul(at_most(Abs(x), 5), splat(1.41421356F)));
+  const Vec tail = normal_tail(Mul(Abs(x), splat(1.41421356F)));
   return IfThenElse(Lt(Abs(x), splat(1)), near, CopySign(NegMulAdd(splat(2), tail, splat(1)), x));
 }
 
 HWY_INLINE Vec tanh(Vec x) {
   const Vec near = Mul(x, polynomial(Mul(x, x), 1.0F, -0.333332807F, 0.133314416F, -0.0537397154F,
                                      0.0206390861F, -0.0057049864F));
-  const Vec twice = Mul(at_most(Abs(x), 10), splat(2));
-  const Vec far = Sub(splat(1), Div(splat(2), Add(exp_in_range(twice, splat(0), twice), splat(1))));
+  const Vec twice = Mul(at_most(Abs(x), splat(10)), splat(2));
+  const Vec far = Sub(splat(1), Div(splat(2), Add(exp_of_term(twice), splat(1))));
   return IfThenElse(Lt(Abs(x), splat(0.625F)), near, CopySign(far, x));
 }
 

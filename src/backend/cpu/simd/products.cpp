@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "backend/cpu/simd/simd.h"
 
@@ -20,10 +21,26 @@ namespace {
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kLookAhead = 512;
 
 template <int kRows, int kVectors>
 struct Sums {
   HWY_INLINE Sums() { PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = splat(0); }
+
+  HWY_INLINE void apply(const Ramp& ramp) {
+    if (ramp.form == Ramp::Form::Identity) return;
+    const Vec low = splat(ramp.low);
+    const Vec high = splat(ramp.high);
+    if (ramp.form == Ramp::Form::Clamp) {
+      PLUMB_EACH(r, kRows)
+      PLUMB_EACH(v, kVectors) at[r][v] = at_most(at_least(at[r][v], low), high);
+      return;
+    }
+    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
+      const Vec line = Add(Mul(at[r][v], splat(ramp.scale)), splat(ramp.shift));
+      at[r][v] = Mul(at_most(at_least(line, low), high), at[r][v]);
+    }
+  }
 
   HWY_INLINE void finish(const Finish& how, int64_t row, int64_t col) {
     PLUMB_EACH(i, Finish::kAddends) {
@@ -34,7 +51,7 @@ struct Sums {
         at[r][v] = Add(at[r][v], load(first + r * addend.stride + v * kLanes));
       }
     }
-    if (how.relu) PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = relu(at[r][v]);
+    apply(how.ramp);
     const int64_t stride = how.stride;
     float* out = how.out + row * stride + col;
     PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) store(at[r][v], out + r * stride + v * kLanes);
@@ -54,26 +71,31 @@ struct Sums {
 
 /// Fetches a line of `upcoming` for every four steps of depth.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_panel(const BlockProduct& product, const Finish& finish, int64_t row,
-                                 int64_t col, const char* upcoming) {
+HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const char* upcoming,
+                                 const Finish& finish, int64_t row, int64_t col) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  const int64_t depth = product.depth;
-  const float* a[kRows];
-  PLUMB_EACH(r, kRows) a[r] = product.a.data + (row + r) * product.a.stride;
-  const float* b = product.panels + col * depth;
   Sums<kRows, kVectors> sums;
-  for (const float* end = b + depth / 4 * 4 * kWidth; b != end; b += 4 * kWidth) {
-    __builtin_prefetch(upcoming, 0, 2);
-    upcoming += kLineBytes;
-    PLUMB_EACH(k, 4) sums.add_outer_product(a, k, b + k * kWidth);
-    PLUMB_EACH(r, kRows) {
-      a[r] += 4;
-      // Or GCC keeps an offset for each row and step, and runs out of registers.
-      asm("" : "+r"(a[r]));
+  for (int64_t piece = 0; piece < strip.count; ++piece) {
+    const int64_t depth = strip.lengths[piece];
+    const float* a[kRows];
+    PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + r];
+    for (const float* end = b + (depth & ~3) * kWidth; b != end; b += 4 * kWidth) {
+      __builtin_prefetch(upcoming, 0, 2);
+      upcoming += kLineBytes;
+      PLUMB_EACH(k, 4) {
+        // So few rows use up the panels as fast as memory can bring them.
+        if constexpr (kRows <= 2) __builtin_prefetch(b + k * kWidth + kLookAhead);
+        sums.add_outer_product(a, k, b + k * kWidth);
+      }
+      PLUMB_EACH(r, kRows) {
+        a[r] += 4;
+        // Or GCC keeps an offset for each row and step, and runs out of registers.
+        asm("" : "+r"(a[r]));
+      }
     }
-  }
 #pragma GCC unroll 1
-  for (int64_t k = 0; k < depth % 4; ++k) sums.add_outer_product(a, k, b + k * kWidth);
+    for (int64_t k = 0; k < (depth & 3); ++k, b += kWidth) sums.add_outer_product(a, k, b);
+  }
   sums.finish(finish, row, col);
 }
 
@@ -92,19 +114,27 @@ HWY_INLINE PanelFunction panel_function(int64_t rows, int64_t vectors) {
 
 void multiply_block(BlockProduct& product, const Finish& finish) {
   const auto [rows, cols] = product.extent;
-  for (int64_t row = 0; row < rows;) {
+  const int64_t fetched = product.depth / 4 * kLineBytes;
+  const float* starts[kStripRows];
+  Pieces strip = product.pieces.count > 0 ? product.pieces : Pieces{starts, 0, &product.depth, 1};
+  for (int64_t row = 0, count = 0; row < rows; row += count) {
     // Under four rows the adders wait on each other, so the last two strips share evenly.
     const int64_t left = rows - row;
-    const int64_t strip = left <= kStripRows ? left : left < 2 * kStripRows ? left / 2 : kStripRows;
-    for (int64_t col = 0; col < cols; col += kPanelWidth) {
-      const int64_t fetched = std::min(product.upcoming_bytes, product.depth / 4 * kLineBytes);
-      const void* in_use = product.panels + col * product.depth;
-      const char* upcoming = fetched > 0 ? product.upcoming : static_cast<const char*>(in_use);
-      panel_function(strip, (cols - col) / kLanes)(product, finish, row, col, upcoming);
-      product.upcoming += fetched;
-      product.upcoming_bytes -= fetched;
+    count = left <= kStripRows ? left : left < 2 * kStripRows ? left / 2 : kStripRows;
+    if (product.pieces.count > 0) {
+      strip.starts = product.pieces.starts + row;
+    } else {
+      for (int64_t r = 0; r < count; ++r) starts[r] = product.a.data + (row + r) * product.a.stride;
     }
-    row += strip;
+    for (int64_t col = 0; col < cols; col += kPanelWidth) {
+      const float* panel = product.panels + col * product.depth;
+      const auto* upcoming = reinterpret_cast<const char*>(panel);
+      if (product.upcoming_bytes > 0) {
+        upcoming = std::exchange(product.upcoming, product.upcoming + fetched);
+        product.upcoming_bytes -= fetched;
+      }
+      panel_function(count, (cols - col) / kLanes)(strip, panel, upcoming, finish, row, col);
+    }
   }
 }
 

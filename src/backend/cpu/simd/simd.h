@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "backend/cpu/simd/plane.h"
@@ -17,7 +18,7 @@ struct VectorMaps {
   void (*fold_rows)(ir::ScalarOp op, Plane x, float* out, Extent extent);
   /// x = x * scale + bias; gives the largest, and may pass over NaNs. `bias` may be null.
   float (*scale_and_max)(float* x, float scale, const float* bias, int64_t count);
-  /// x = exp(x - shift); gives the sum.
+  /// x = exp(x - shift), where no x is above the shift; gives the sum.
   float (*exp_and_sum)(float* x, float shift, int64_t count);
   /// out[c * out_stride + r] = in[r * in_stride + c], for any 4-byte elements.
   void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride,
@@ -30,12 +31,23 @@ struct Rows {
   int64_t stride = 0;
 };
 
-/// What happens to sums while they are still in registers: out = relu(sums + addends...).
+/// clamp(x, low, high) as in ReLU and ReLU6, or x * clamp(x * scale + shift, low, high) as in hard
+/// swish. Each step rounds, as it would by itself, and the defaults change nothing.
+struct Ramp {
+  enum class Form : uint8_t { Identity, Clamp, Gated };
+  Form form = Form::Identity;
+  float scale = 1;
+  float shift = -0.0F;
+  float low = -INFINITY;
+  float high = INFINITY;
+};
+
+/// What happens to sums while they are still in registers: out = ramp(sums + addends...).
 struct Finish {
   static constexpr int kAddends = 3;
 
   std::array<Rows, kAddends> addends;  ///< Added in order; null ones are skipped.
-  bool relu = false;
+  Ramp ramp;
   float* out = nullptr;
   int64_t stride = 0;
 
@@ -50,6 +62,14 @@ struct Finish {
 /// The most rows that one pass over a packed block serves.
 inline constexpr int64_t kStripRows = 6;
 
+/// Rows that are each made of `count` pieces from anywhere in memory.
+struct Pieces {
+  const float* const* starts = nullptr;  ///< [count, stride]
+  int64_t stride = 0;
+  const int64_t* lengths = nullptr;
+  int64_t count = 0;
+};
+
 /// a [rows, depth] times a block of panels, each [depth, panel_width] but the last, which is as
 /// wide as the columns that remain. `extent.cols` is a multiple of the lanes.
 struct BlockProduct {
@@ -57,6 +77,7 @@ struct BlockProduct {
   const float* panels;
   int64_t depth;
   Extent extent;
+  Pieces pieces;  ///< Stands for `a`, if there are any.
   /// Worth fetching into the cache meanwhile; multiply_block leaves what it did not get to.
   const char* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
