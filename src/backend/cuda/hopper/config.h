@@ -47,6 +47,7 @@ struct Demands {
   int input_registers = 0;  ///< For one run of eight columns.
   int instructions = 0;     ///< For one element, roughly.
   int traffic_bytes = 0;    ///< Loaded and stored for one element.
+  bool unaligned = false;   ///< Long rows of a result start where no wide store can.
 };
 
 /// The configurations that could suit a product, at one size or another.

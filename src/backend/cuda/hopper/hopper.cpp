@@ -1,7 +1,9 @@
 #include "backend/cuda/hopper/hopper.h"
 
+#include <algorithm>
 #include <limits>
 #include <mutex>
+#include <numeric>
 
 #include "backend/cuda/hopper/variant.h"
 
@@ -9,6 +11,16 @@ namespace plumb::backend::cuda::hopper {
 namespace {
 
 constexpr int kRunWidth = 8;
+
+/// Whether its rows are long and dense, but take stores of no more than four bytes.
+bool is_unaligned(const codegen::Epilogue::Access& output) {
+  if (!output.view || output.view->strides.back() != Size(1)) return false;
+  const plan::View& view = *output.view;
+  int64_t alignment = std::gcd(view.offset.known_divisor(), int64_t{kRunWidth});
+  for (size_t axis = 0; axis + 1 < view.dims.size(); ++axis)
+    alignment = std::gcd(alignment, view.strides[axis].known_divisor());
+  return view.dims.back().bounds().hi >= 32 && alignment * byte_size(output.dtype) <= 4;
+}
 
 Demands demands_of(const codegen::Epilogue& epilogue, const plan::Kernel& kernel) {
   Demands demands;
@@ -19,7 +31,9 @@ Demands demands_of(const codegen::Epilogue& epilogue, const plan::Kernel& kernel
   }
   for (const auto& output : epilogue.outputs())
     demands.traffic_bytes += static_cast<int>(byte_size(output.dtype));
-  demands.instructions = demands.traffic_bytes / 2 + 6 * demands.reductions;
+  demands.unaligned = std::ranges::any_of(epilogue.outputs(), is_unaligned);
+  demands.instructions =
+      demands.traffic_bytes / 2 + 6 * demands.reductions + (demands.unaligned ? 8 : 0);
   for (const plan::Instruction& instruction : kernel.body) {
     const auto* apply = instruction.as<plan::Instruction::Apply>();
     if (apply != nullptr && !instruction.per_row) demands.instructions += ir::info(apply->op).cost;
@@ -33,19 +47,27 @@ struct Family {
       : gpu(problem.gpu),
         product(std::move(described)),
         epilogue(problem, *product.epilogue, kRunWidth),
-        demands(demands_of(epilogue, *product.epilogue)) {}
+        demands(demands_of(epilogue, *product.epilogue)) {
+    if (demands.unaligned) by_element.emplace(problem, *product.epilogue, 1);
+  }
+
+  const codegen::Epilogue& epilogue_for(const Layout& layout) const {
+    return layout.finisher == Finisher::UnalignedTile ? *by_element : epilogue;
+  }
 
   Gpu gpu;
   Product product;
   codegen::Epilogue epilogue;
   Demands demands;
+  std::optional<codegen::Epilogue> by_element;
 };
 
 class Tactic final : public KernelTactic {
  public:
   Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
-      : family_(std::move(family)), variant_{family_->gpu,     family_->product, family_->epilogue,
-                                             family_->demands, config,           layout} {}
+      : family_(std::move(family)),
+        variant_{family_->gpu,     family_->product, family_->epilogue_for(layout),
+                 family_->demands, config,           layout} {}
 
   std::string name() const override { return variant_.config.name(); }
 

@@ -48,14 +48,19 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
          layout.slices * config.blocks <= 512;
 }
 
-int scratch_bytes(const Config& config, const Demands& demands) {
+/// The sizes are those of what each finisher keeps in shared memory.
+void choose_finisher(const Config& config, const Demands& demands, Layout& layout) {
+  const int64_t warps = int64_t{4} * config.warpgroups();
   if (config.split > 1) {
+    layout.finisher = Finisher::SplitTile;
     const int pieces = config.rows() * config.columns / 256;
-    return static_cast<int>(round_up(pieces, config.split)) * 1024;
+    layout.scratch_bytes = whole_spans(round_up(pieces, config.split) * 256 * 4);
+  } else if (demands.reductions > 0) {
+    layout.scratch_bytes = whole_spans(warps * (demands.reductions * config.columns + 1) * 8);
+  } else if (demands.unaligned) {
+    layout.finisher = Finisher::UnalignedTile;
+    layout.scratch_bytes = whole_spans(warps * 8 * 36 * 4);
   }
-  if (demands.reductions == 0) return 0;
-  return whole_spans(int64_t{4} * config.warpgroups() * (demands.reductions * config.columns + 1) *
-                     8);
 }
 
 void divide_registers(const Config& config, Layout& layout) {
@@ -94,7 +99,7 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   divide_registers(config, layout);
   if (!addressable || !plan_early_loads(config, demands, layout)) return std::nullopt;
   layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * 2;
-  layout.scratch_bytes = scratch_bytes(config, demands);
+  choose_finisher(config, demands, layout);
 
   // Every row of tiles reads all of B, which is free only while B stays in L2.
   constexpr int64_t kCachedElements = 6 << 20;

@@ -10,6 +10,9 @@ namespace plumb::backend::cuda::hopper {
 inline constexpr int kBarrierBytes = 1024;
 inline constexpr int kMaxDepth = 30;  ///< Slots to a ring; their barriers fit in the above.
 
+/// How a tile gets from the accumulators to the epilogue; each has a file of its name.
+enum class Finisher : uint8_t { WholeTile, SplitTile, UnalignedTile };
+
 /// A position in a window that a patch's fold has made taller.
 struct Tap {
   int x = 0;
@@ -31,6 +34,7 @@ struct Layout {
   int slots_per_step = 1;
   int b_slot_bytes = 0;
   int scratch_bytes = 0;
+  Finisher finisher = Finisher::WholeTile;
 
   int plane_width = 0;  ///< Of a patch, in pixels.
   int plane_height = 0;

@@ -2,7 +2,6 @@
 
 #include "hopper/load.cuh"
 #include "hopper/multiply.cuh"
-#include "hopper/store.cuh"
 
 // The kernel: consumer warpgroups first, then a warp for each producer.
 namespace hopper {
@@ -52,8 +51,8 @@ DEVICE void run(const TensorMap& a, const Weights& b, const Sizes& sizes,
       memory.b(sizes).init(warp);
     } else if (warp == kConsumerWarps) {
       prefetch_map(a);
-    } else if (kSplit > 1 && warp == kConsumerWarps + 1) {
-      SplitTile::init(memory.partial_sums());
+    } else if constexpr (kSplit > 1) {
+      if (warp == kConsumerWarps + 1) Finisher::init(memory.partial_sums());
     }
     publish_barriers();
   }

@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
 
+constexpr struct {
+  const char* name;
+  const char* file;
+} kFinishers[] = {
+    {"WholeTile", "whole_tile"}, {"SplitTile", "split_tile"}, {"UnalignedTile", "unaligned_tile"}};
+
 template <class Item>
 std::string listed(int64_t count, Item item) {
   std::vector<std::string> items;
@@ -21,14 +27,14 @@ std::string listed(int64_t count, Item item) {
 class Constants {
  public:
   void add(std::string_view name, int64_t value) {
-    text_ += fmt::format("constexpr int k{} = {};\n", name, value);
+    text_ += fmt::format("[[maybe_unused]] constexpr int k{} = {};\n", name, value);
   }
   void flag(std::string_view name, bool value) {
-    text_ += fmt::format("constexpr bool k{} = {};\n", name, value);
+    text_ += fmt::format("[[maybe_unused]] constexpr bool k{} = {};\n", name, value);
   }
   void list(std::string_view name, const Shape& values) {
     text_ +=
-        fmt::format("constexpr int k{}[] = {{{}}};\n", name,
+        fmt::format("[[maybe_unused]] constexpr int k{}[] = {{{}}};\n", name,
                     listed(std::ssize(values), [&](auto i) { return std::to_string(values[i]); }));
   }
   const std::string& text() const { return text_; }
@@ -141,7 +147,7 @@ std::string entry_function(const Variant& variant, const std::string& entry) {
       packed ? "const unsigned char*" : "const __grid_constant__ hopper::TensorMap",
       listed(kSizeWords, [](auto i) { return fmt::format("u32 size{}", i); }),
       kReaders[static_cast<int>(variant.config.gather)],
-      variant.config.split > 1 ? "SplitTile" : "WholeTile",
+      kFinishers[static_cast<int>(variant.layout.finisher)].name,
       packed ? "PackedWeights" : "MappedWeights",
       listed(kSizeWords, [](auto i) { return fmt::format("size{}", i); }));
 }
@@ -155,8 +161,10 @@ Source write_source(const Variant& variant) {
   add_product(variant, constants);
   std::string entry = variant.config.name();
   std::ranges::replace(entry, '-', '_');
-  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n#include \"hopper/matrix.cuh\"\n{}",
+  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n"
+                             "#include \"hopper/matrix.cuh\"\n#include \"hopper/{}.cuh\"\n{}",
                              variant.epilogue.text(), constants.text(), wgmma_function(variant),
+                             kFinishers[static_cast<int>(variant.layout.finisher)].file,
                              entry_function(variant, entry))};
 }
 

@@ -246,6 +246,8 @@ std::vector<Case> ragged_cases() {
       matmul_case("many_tiles", {dense({30011, 264}), dense({264, 72}), true, Nothing, kBrain}),
       matmul_case("sliced_rows_and_odd_columns",
                   {{-1, 16, {3, 70, 21}, {4000, 40, 1}}, {-1, 0, {3, 21, 37}, {0, 37, 1}}}),
+      matmul_case("odd_vocabulary", {dense({201, 256}), dense({256, 1001}), true, ResidualAndRelu}),
+      conv_case("odd_filters", {{2, 13, 21, 32}, 85, square_window(3, 1, 1)}),
       matmul_case("keys", {{-1, 0, {2, 3, s0, 72}, {s0 * 216, 72, 216, 1}},
                            {-1, 0, {2, 3, 72, s1}, {s1 * 72, 0, 1, 72}},
                            false,

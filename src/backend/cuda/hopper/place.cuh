@@ -1,0 +1,54 @@
+#pragma once
+
+#include "hopper/tiles.cuh"
+
+// Where each accumulator belongs in the result. A thread ends up with runs of eight neighbouring
+// columns, and a quad with 32.
+namespace hopper {
+
+struct Place {
+  Epilogue::Row row;
+  bool in_range;
+};
+
+// The row that quad `quad` has in line `line` of the team's warp `warp`. In a folded patch the
+// lanes of a quad have four output rows, in the place of four runs of columns.
+DEVICE Place locate(const Sizes& sizes, const Epilogue& epilogue, const Tile& tile, u32 warp,
+                    u32 line, u32 quad = threadIdx.x % 32 / 4) {
+  const u32 block = warp / 4 * kBlocks + line / 2;
+  const u32 eight = warp % 4 * 2 + line % 2;
+  const bool real = !kShareB || !kBatched || tile.batch < sizes.batches;
+  if constexpr (kPatch) {
+    const uint2 origin = tile.origin(sizes);
+    const u32 x = origin.x + block % kBlocksAcross * 8 + quad;
+    const u32 y = origin.y + (block / kBlocksAcross * 8 + eight) * kFold + threadIdx.x % kFold;
+    return {epilogue.row(tile.batch * sizes.rows + y * sizes.output[0] + x),
+            real && x < sizes.output[0] && y < sizes.output[1]};
+  } else {
+    const u32 row = tile.index * kTileRows + block * 64 + eight * 8 + quad;
+    return {epilogue.row(tile.batch * sizes.rows + row), real && row < sizes.rows};
+  }
+}
+
+DEVICE u32 column_of(const Tile& tile, u32 run) {
+  return kFold > 1 ? 0 : tile.column + 32 * run + threadIdx.x % 4 * 8;
+}
+
+// wgmma gives a lane two columns out of every eight. Packed weights have their columns in the order
+// that makes those one run; with any other B, the quad transposes them.
+DEVICE void take_run(const Accumulators& sums, int line, int run, float (&values)[8]) {
+  LANES(8) values[l] = sums[line / 2][16 * run + l / 2 * 4 + line % 2 * 2 + l % 2];
+  UNROLL for (int distance = 1; !kPackedB && distance <= 2; ++distance) {
+    const bool upper = threadIdx.x & distance;
+    LANES(8) {
+      if (l & 2 * distance) continue;
+      float& low = values[l];
+      float& high = values[l + 2 * distance];
+      const float got = __shfl_xor_sync(~0u, upper ? low : high, distance);
+      low = upper ? got : low;
+      high = upper ? high : got;
+    }
+  }
+}
+
+}  // namespace hopper
