@@ -59,6 +59,13 @@ std::vector<Trial> Clinic::precision_cures() const {
     trials.push_back(widening(nodes = united(nodes, more)));
   };
   widen_too(trace_.nodes(finding_.kernel));
+  for (const model::Node& node : trace_.truth().graph.nodes) {
+    const auto stored = [&](const std::string& name) {
+      return trace_.stored(finding_.kernel).contains(name);
+    };
+    if (std::ranges::any_of(node.inputs, stored)) nodes = united(nodes, {node.label});
+  }
+  widen_too({});
   if (overflow) widen_too(nodes_out_of_range(trace_.judge(), DType::F16));
   const std::vector<size_t> order = by_contribution(trace_.kernels());
   Names largest;

@@ -21,18 +21,11 @@ constexpr double kMagnifies = 8;
 /// Values past this are masks, whose overflow to infinity the planner has seen to.
 constexpr double kMask = 1e37;
 
-Evidence evidence_for(const Trace& trace, const Standard& standard, const Tensors& known,
-                      const std::string& tensor, const Tensor& got, const Comparison& own) {
-  return {trace.region(known, {tensor}), tensor, got, own, standard};
-}
-
 /// Goes through the values inside a faulty kernel, as far as they can be seen, to the first wrong
 /// one.
-Evidence narrow_down(const Trace& trace, size_t kernel, const Standard& standard) {
-  const KernelError& faulty = trace.kernels()[kernel];
+Evidence narrow_down(const Trace& trace, size_t kernel, const Evidence& whole) {
+  const Standard& standard = whole.standard;
   Tensors known = trace.known_before(kernel);
-  Evidence whole = evidence_for(trace, standard, known, faulty.tensor,
-                                trace.stored(kernel).at(faulty.tensor), faulty.own);
   const model::Graph& graph = whole.region.model.graph;
   std::vector<std::string> inner = tensors_from_inputs(graph);
   std::erase_if(inner, [&](const auto& name) {
@@ -83,15 +76,30 @@ const model::Node& principal(const std::vector<const model::Node*>& nodes) {
   return last == nodes.rend() ? *nodes.back() : **last;
 }
 
-Diagnosis test_guesses(const Evidence& evidence, const model::Node& node, DType kernel_type) {
+/// A guess that leads to an index out of range was not the cause.
+std::optional<Diagnosis> unless_impossible(const std::function<std::optional<Diagnosis>()>& guess) {
+  try {
+    return guess();
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+/// Of the whole kernel: a value leaves the range some nodes before it is stored, and is seen to.
+std::optional<Diagnosis> test_ranges(const Evidence& whole, DType kernel_type) {
+  const DType storage =
+      whole.standard.rounding.storage(whole.region.model.graph.nodes.back(), DType::F32);
+  for (const DType type : std::set{storage, kernel_type, whole.own.dtype}) {
+    if (!is_float(type) || type == DType::F64 || whole.own.shape != whole.own.exact_shape) continue;
+    if (auto found = try_limited_range(whole, type)) return found;
+  }
+  return std::nullopt;
+}
+
+Diagnosis test_guesses(const Evidence& evidence, const model::Node& node) {
   const Comparison& own = evidence.own;
   if (own.shape != own.exact_shape)
     return {node.label, Cause::WrongKernel, fmt::format("'{}': {}", evidence.tensor, own.verdict)};
-  for (const DType type :
-       {evidence.standard.rounding.storage(node, DType::F32), kernel_type, own.dtype}) {
-    if (!is_float(type)) continue;
-    if (auto found = try_limited_range(evidence, type)) return *found;
-  }
   if (auto found = try_other_attributes(evidence)) return *found;
   if (auto found = try_one_pass_variance(evidence)) return *found;
   const std::string gap =
@@ -106,15 +114,18 @@ Diagnosis test_guesses(const Evidence& evidence, const model::Node& node, DType 
 
 Diagnosis diagnose_fault(const Trace& trace, size_t kernel) {
   const Standard standard = trace.judge().standard().without_limits();
-  const Evidence evidence = narrow_down(trace, kernel, standard);
+  const KernelError& faulty = trace.kernels()[kernel];
+  const Evidence whole{trace.region(trace.known_before(kernel), {faulty.tensor}), faulty.tensor,
+                       trace.stored(kernel).at(faulty.tensor), faulty.own, standard};
+  if (auto found = unless_impossible([&] { return test_ranges(whole, faulty.kernel.precision); }))
+    return *found;
+  const Evidence evidence = narrow_down(trace, kernel, whole);
   const auto suspects = suspects_in(evidence.region.model.graph, trace.judge());
   const model::Node& node = principal(suspects);
-  Diagnosis diagnosis{node.label, Cause::WrongKernel, evidence.own.verdict};
-  try {
-    diagnosis = test_guesses(evidence, node, trace.kernels()[kernel].kernel.precision);
-  } catch (const InputError&) {
-    // A guess led to an index out of range, so it was not the cause.
-  }
+  Diagnosis diagnosis =
+      unless_impossible([&] {
+        return test_guesses(evidence, node);
+      }).value_or(Diagnosis{node.label, Cause::WrongKernel, evidence.own.verdict});
   if (diagnosis.cause == Cause::WrongKernel || diagnosis.cause == Cause::Rounding) {
     for (const model::Node* suspect : suspects) {
       if (suspect->label != diagnosis.node) diagnosis.suspects.push_back(suspect->label);

@@ -47,7 +47,9 @@ class Reducer {
                   [&](const model::Node* node) { return std::ranges::count(all, node) == 0; });
     for (const bool dynamic : {false, true}) {
       dynamic_ = dynamic;
-      for (const Nodes& start : {likeliest, all}) {
+      Nodes named = likeliest;
+      std::erase_if(named, [&](const model::Node* node) { return node->label != blamed_; });
+      for (const Nodes& start : {named, likeliest, all}) {
         if (!fails(start)) continue;
         shrink(start);
         return best_;
@@ -67,6 +69,7 @@ class Reducer {
       const Finding finding = find_fault(trace);
       if (!finding.is_fault) return false;
       best_.failure = finding.diagnosis.detail;
+      blamed_ = finding.diagnosis.node;
       if (finding.kernel < trace.kernels().size()) {
         // A kernel that is wrong by itself is so whatever the user's limits are.
         by_floor_ = !trace.kernels()[finding.kernel].own.passed;
@@ -185,6 +188,7 @@ class Reducer {
   Reduction best_;
   Tensors values_;
   Survey survey_;
+  std::string blamed_;
   bool crashes_ = false;
   bool by_floor_ = false;
   bool dynamic_ = false;

@@ -53,9 +53,11 @@ void Trace::measure(size_t kernel, const Tensors& known, const Tensors& exact,
   Region part = region(known, names_of(stored));
   const std::vector<std::string> labels = labels_of(part.model.graph);
   KernelError& result = kernels_[kernel];
-  if (result.kernel.sources.empty()) nodes_[kernel] = result.kernel.sources = labels;
+  if (result.kernel.sources.empty()) result.kernel.sources = labels;
+  nodes_[kernel].clear();
   for (const std::string& label : labels) {
-    if (std::erase(silent_nodes_, label) > 0 && std::ranges::count(nodes_[kernel], label) == 0)
+    if (std::erase(silent_nodes_, label) > 0 ||
+        std::ranges::count(result.kernel.sources, label) > 0)
       nodes_[kernel].push_back(label);
   }
 

@@ -11,6 +11,10 @@
 namespace plumb::accuracy {
 namespace {
 
+std::string value_text(double value) {
+  return std::isnan(value) ? "NaN" : fmt::format("{:.6g}", value);
+}
+
 int64_t count_outside(const Tensor& got, const Tensor& exact, double atol, double rtol) {
   const Tensor a = got.to(DType::F64), b = exact.to(DType::F64);
   const auto x = a.values<double>(), y = b.values<double>();
@@ -28,8 +32,8 @@ std::pair<bool, std::string> decide(const Comparison& c, const Tensor& got, cons
   }
   if (c.unequal_count == 0) return {true, "exact"};
   if (!std::isfinite(c.worst_got) || !std::isfinite(c.worst_exact)) {
-    return {false,
-            fmt::format("it holds {} where the exact value is {:.6g}", c.worst_got, c.worst_exact)};
+    return {false, fmt::format("it holds {} where the exact value is {}", value_text(c.worst_got),
+                               value_text(c.worst_exact))};
   }
   if (limits.atol || limits.rtol) {
     const double atol = limits.atol.value_or(0), rtol = limits.rtol.value_or(0);

@@ -23,8 +23,9 @@ void set_limits(const std::vector<std::string>& texts, const char* flag,
       throw UsageError(fmt::format(
           "{} is '{}', but must be a number that is not negative, or OUTPUT:NUMBER", flag, text));
     }
-    (split == std::string::npos ? options.limits : options.output_limits[text.substr(0, split)]).*
-        field = value;
+    Limits& limits =
+        split == std::string::npos ? options.limits : options.output_limits[text.substr(0, split)];
+    limits.*field = value;
   }
 }
 

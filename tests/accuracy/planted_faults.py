@@ -153,7 +153,7 @@ FAULTS = [
     Fault("convolution_stride_past_first_sample", IMAGE, "conv2a", then(wrong_stride)),
     Fault("attention_stride_past_first_sample", TEXT, "context0", then(wrong_stride)),
     Fault("pool_stride_past_first_sample", IMAGE, "mean1", then(wrong_stride)),
-    Fault("only_at_batch_3", IMAGE, "conv1b", at_one_size(0, 3)),
+    Fault("only_at_batch_3", IMAGE, "conv1a", at_one_size(0, 3)),
     Fault("only_at_7_tokens", TEXT, "up1", at_one_size(1, 7)),
     Fault("ragged_tile_lost", IMAGE, "conv1a", last_column_lost(12)),
     Fault("last_feature_lost", TEXT, "out0", last_column_lost(32)),
@@ -180,7 +180,7 @@ FAULTS = [
     Fault("mean_not_removed", TEXT, "ln0", without_mean),
     Fault("raised_epsilon_in_fp16", IMAGE, "in2", changed(epsilon=1e-2), "fp16"),
     Fault("stride_in_fp16", TEXT, "q1", then(wrong_stride), "fp16"),
-    Fault("one_size_in_fp16", IMAGE, "conv2b", at_one_size(0, 3), "fp16"),
+    Fault("one_size_in_fp16", IMAGE, "gated2", at_one_size(0, 3), "fp16"),
     Fault("slope_in_fp16", IMAGE, "leaky0", changed(alpha=0.01), "fp16"),
     Fault("one_weight_in_fp16", TEXT, "down1", operand(1, one_element), "fp16"),
 ]

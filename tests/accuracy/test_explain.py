@@ -17,21 +17,21 @@ from planted_faults import FAULTS
 
 
 @pytest.mark.parametrize(
-    ("trouble", "limit", "cause", "nodes"),
+    ("trouble", "limit", "cause", "node"),
     [
-        (overflowing, [], "overflow", {"huge", "huge_positive"}),
-        (underflowing, [], "underflow", {"tiny", "tiny_positive"}),
-        (cancelling, ["--tolerance", "5e-3"], "cancellation", {"difference"}),
-        (far_from_zero, ["--tolerance", "5e-3"], "small_variance", {"norm"}),
+        (overflowing, [], "overflow", "huge"),
+        (underflowing, [], "underflow", "tiny"),
+        (cancelling, ["--tolerance", "5e-3"], "cancellation", "difference"),
+        (far_from_zero, ["--tolerance", "5e-3"], "small_variance", "norm"),
     ],
 )
 def test_the_cause_is_named_and_the_printed_cure_works(
-    command, device, trouble, limit, cause, nodes
+    command, device, trouble, limit, cause, node
 ):
     flags = [with_trouble(trouble), "--device", device, "--precision", "fp16", *limit]
     report = command("explain", *flags, status=1)
     assert report["cause"] == cause
-    assert report["first_fault"] in nodes
+    assert report["first_fault"] == node
     cure = report["cure"]["flags"]
     assert set(cure[::2]) == {"--node-precision"}
     command("check", *flags, status=1)
@@ -141,35 +141,20 @@ def test_the_kernels_are_those_of_the_unchanged_engine(command, device):
     )
 
 
-def folded_into_underflow():
-    """Folding the scale into the filter leaves weights that fp16 cannot hold."""
-    net = Net(x=[64, 32])
-    large = net.add(
-        "Relu",
-        "large",
-        net.add("MatMul", "grow", chain(net, "x", 3, "before"), net.normal(32, 32, scale=1e3)),
-    )
-    small = net.add(
-        "Mul", "scale", net.add("MatMul", "mix", large, net.normal(32, 32, scale=0.01)), 1e-4
-    )
-    return net.model(
-        chain(
-            net,
-            net.add(
-                "MatMul", "restore", net.add("Relu", "small", small), net.normal(32, 32, scale=10.0)
-            ),
-            3,
-            "after",
-        )
-    )
-
-
 def test_bisection_finds_the_one_rewrite(command, device):
-    flags = [folded_into_underflow(), "--device", device, "--precision", "fp16"]
+    """Whole numbers are exact in fp16, until a batch norm is folded into the filter."""
+    net = Net(x=[1, 8, 6, 6])
+    y = net.add("Conv", "conv", "x", net.rng.integers(-3, 4, (8, 8, 3, 3)) * 1.0)
+    net.add("BatchNormalization", "y", y, net.gain(8), net.normal(8), net.normal(8), net.gain(8))
+    other = "x"
+    for i in range(3):
+        other = net.add("Relu", f"relu{i}", net.conv(f"other{i}", other, 8, 8))
+    flags = [net.model("y", other), "--device", device, "--precision", "fp16"]
     rewrites = {rewrite["id"]: rewrite for rewrite in command("inspect", *flags)["rewrites"]}
-    assert len(rewrites) > 5
+    assert len(rewrites) > 3
+    flags += ["--inputs", {"x": np.round(noise(1, 8, 6, 6))}, "--tolerance", "y:1e-5"]
     report = command("explain", *flags, "--bisect", status=1)
-    assert {"mix", "scale"} <= set(rewrites[report["culprit"]]["sources"])
+    assert {"conv", "y"} <= set(rewrites[report["culprit"]]["sources"])
     command("check", *flags, "--disable", report["culprit"])
 
 
@@ -184,7 +169,7 @@ def test_reduce_cuts_out_an_overflow(command, device):
     small = command.folder / "small.onnx"
     flags = ["--device", device, "--precision", "fp16"]
     report = command("reduce", with_trouble(overflowing), *flags, "-o", small)
-    assert report["nodes"] in (["huge"], ["huge_positive"])
+    assert report["nodes"] == ["huge"]
     command("check", small, *flags, "--inputs", small.with_suffix(".inputs.npz"), status=1)
 
 

@@ -25,11 +25,12 @@ seen.descending = column(0);
 all("th button")[3].click();
 seen.ascending = column(0);
 const group = all("tr.fault details")[0];
-group.addEventListener("toggle", () => {
-  Object.assign(seen, {group: group.innerText, bars: group.querySelectorAll(".histogram rect").length});
-  document.body.setAttribute("data-seen", JSON.stringify(seen));
-});
 group.open = true;
+setTimeout(() => {
+  seen.group = group.innerText;
+  seen.bars = group.querySelectorAll(".histogram rect").length;
+  document.body.setAttribute("data-seen", JSON.stringify(seen));
+}, 500);
 </script>"""
 
 
