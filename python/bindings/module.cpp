@@ -43,4 +43,5 @@ NB_MODULE(_core, module) {
   bind_engine(module);
   bind_context(module);
   bind_network(module);
+  bind_accuracy(module);
 }

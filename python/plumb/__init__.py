@@ -6,6 +6,7 @@ print(plumb.check(engine))
 """
 
 from plumb import _core
+from plumb.accuracy import check, explain, reduce
 from plumb.commands import bench, build, doctor, gpu_count, inspect, run
 from plumb.context import Context, TapStatistics
 from plumb.engine import Engine, load
@@ -26,7 +27,15 @@ from plumb.model import Model, TensorInfo
 from plumb.monitor import Monitor
 from plumb.network import Network, Value
 from plumb.options import BuildOptions
-from plumb.results import BenchResult, Inspection, Survey
+from plumb.results import (
+    BenchResult,
+    CheckResult,
+    Explanation,
+    Inspection,
+    Reduction,
+    Survey,
+    ToleranceSearch,
+)
 
 __version__ = _core.version()
 
@@ -35,10 +44,12 @@ __all__ = [
     "BenchResult",
     "BuildOptions",
     "Cancelled",
+    "CheckResult",
     "Context",
     "DeviceError",
     "Engine",
     "Error",
+    "Explanation",
     "FileError",
     "InputError",
     "Inspection",
@@ -47,19 +58,24 @@ __all__ = [
     "ModelError",
     "Monitor",
     "Network",
+    "Reduction",
     "Survey",
     "TapStatistics",
     "TensorInfo",
+    "ToleranceSearch",
     "UnsupportedError",
     "UsageError",
     "Value",
     "bench",
     "build",
+    "check",
     "doctor",
+    "explain",
     "gpu_count",
     "inspect",
     "load",
     "read_tensors",
+    "reduce",
     "run",
     "write_inputs",
     "write_outputs",

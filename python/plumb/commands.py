@@ -7,11 +7,12 @@ from typing import Any, Unpack
 from plumb import _core
 from plumb._arrays import Arrays
 from plumb.engine import Engine, load
+from plumb.errors import AccuracyError, UsageError
 from plumb.files import InputsLike, to_iterations
-from plumb.model import ModelLike, to_model
+from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, ShapesLike, to_paths
-from plumb.results import BenchResult, Inspection, Survey
+from plumb.results import BenchResult, Inspection, Survey, ToleranceSearch
 
 Target = Engine | ModelLike
 """An engine, an engine file's path, or a model to build on the fly."""
@@ -20,6 +21,8 @@ Target = Engine | ModelLike
 def build(
     model: ModelLike,
     *,
+    tolerance: float | None = None,
+    inputs: InputsLike = None,
     operators: PathLike | Iterable[PathLike] = (),
     monitor: Monitor | None = None,
     **options: Unpack[BuildKeywords],
@@ -35,28 +38,56 @@ def build(
         disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
         threads: CPU threads; all cores by default.
         timing_cache: A file of tactic choices to read and extend.
+        tolerance: Keep in fp32 what it takes to bound the error on `inputs`, or on seeded data.
+            Of several sets of inputs, the last third only validate. Raises AccuracyError if even
+            fp32 misses it.
         operators: Shared libraries of custom operators.
         monitor: Takes messages and progress.
     """
     settings = BuildOptions().updated(options)
-    source = to_model(model)._core
+    source = to_model(model)
     if libraries := to_paths(operators):
-        source = source.with_operators(libraries)
-    return Engine(_core.build(source, settings, monitor or Monitor()), libraries)
+        source = Model(source._core.with_operators(libraries))
+    if tolerance is None:
+        if inputs is not None:
+            raise UsageError("build uses `inputs` only to meet a `tolerance`; give both or neither")
+        return Engine(_core.build(source._core, settings, monitor or Monitor()), libraries)
+    rendered, core, met = _core.build_to_tolerance(
+        source._core, settings, tolerance, to_iterations(inputs, source), monitor or Monitor()
+    )
+    search = ToleranceSearch._parse(rendered)
+    if not met:
+        raise AccuracyError(str(search))
+    engine = Engine(core, libraries)
+    engine.tolerance_search = search
+    return engine
+
+
+def _loaded(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Target:
+    if isinstance(target, str | os.PathLike) and _core.is_engine_file(os.fspath(target)):
+        return load(target, device=options.get("device"), monitor=monitor)
+    return target
+
+
+def to_source(
+    target: Target, monitor: Monitor | None, options: Mapping[str, Any]
+) -> tuple[Model, BuildOptions]:
+    """Return a target's model, and the options that `to_engine` would build it with."""
+    target = _loaded(target, monitor, options)
+    if isinstance(target, Engine):
+        return target.model, target.options.updated(options)
+    return to_model(target), BuildOptions().updated(options)
 
 
 def to_engine(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Engine:
     """Open a target. Options given with an engine replace its own, in a new build."""
-    if isinstance(target, str | os.PathLike) and _core.is_engine_file(os.fspath(target)):
-        options = dict(options)
-        target = load(target, device=options.pop("device", None), monitor=monitor)
+    target = _loaded(target, monitor, options)
     if not isinstance(target, Engine):
         return build(target, monitor=monitor, **options)
-    settings = target.options.updated(options)
+    model, settings = to_source(target, monitor, options)
     if settings == target.options:
         return target
-    core = _core.build(target.model._core, settings, monitor or Monitor())
-    return Engine(core, target._operators)
+    return Engine(_core.build(model._core, settings, monitor or Monitor()), target._operators)
 
 
 def _first_inputs(engine: Engine, inputs: InputsLike, shapes: ShapesLike, seed: int) -> Arrays:

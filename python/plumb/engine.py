@@ -10,7 +10,7 @@ from plumb.context import Context, leading_array
 from plumb.model import Model, tensor_infos
 from plumb.monitor import Monitor
 from plumb.options import BuildOptions, PathLike, Shape, ShapesLike, to_paths, to_shapes
-from plumb.results import Inspection
+from plumb.results import Inspection, ToleranceSearch
 
 # A context holds an arena of device memory, so a program that keeps making streams must not keep
 # gaining contexts.
@@ -27,6 +27,8 @@ class Engine:
         self.inputs = tensor_infos(core.inputs())
         self.outputs = tensor_infos(core.outputs())
         self.options = BuildOptions().updated(core.options())
+        self.tolerance_search: ToleranceSearch | None = None
+        """Set by `plumb.build(..., tolerance=...)`."""
 
     @property
     def device(self) -> str:

@@ -90,10 +90,10 @@ def to_model(source: ModelLike) -> Model:
         return Model.load(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model.parse(source)
-    if hasattr(source, "SerializeToString"):
-        return Model.parse(source.SerializeToString())
     if hasattr(source, "to_model"):
         return source.to_model()
+    if hasattr(source, "SerializeToString"):
+        return Model.parse(source.SerializeToString())
     advice = "; use plumb.torch.convert" if hasattr(source, "state_dict") else ""
     raise UsageError(
         f"a model is an ONNX file's path, its bytes or a ModelProto, not a "

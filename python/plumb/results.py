@@ -6,6 +6,10 @@ import math
 import sys
 from typing import Any, Self
 
+from plumb._arrays import Arrays
+from plumb.model import Model
+from plumb.options import BuildOptions
+
 
 class Record(dict[str, Any]):
     """A dict whose keys can also be read as attributes."""
@@ -82,6 +86,44 @@ class BenchResult(Report):
     calls_per_second: float
     iterations: int
     kernels: list[Record]
+
+
+class CheckResult(Report):
+    """A comparison with the exact results. It is true if they passed."""
+
+    passed: bool
+    outputs: dict[str, Record]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+class Explanation(Report):
+    """Where the error comes from."""
+
+    first_fault: str | None
+    """The name of a source node."""
+    kernels: list[Record]
+    html: str
+    """A page that needs no other file."""
+
+    def _repr_html_(self) -> str:
+        # In a frame, the page's styles cannot reach the notebook.
+        page = html.escape(self.html)
+        return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:40em;border:0"></iframe>'
+
+
+class Reduction(Report):
+    """A small `model` that fails on `inputs` when built with `options`, unless nothing `failed`."""
+
+    failed: bool
+    model: Model
+    inputs: Arrays
+    options: BuildOptions
+
+
+class ToleranceSearch(Report):
+    """What a build to a tolerance kept in fp32, and why."""
 
 
 class Survey(Report):

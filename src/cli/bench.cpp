@@ -23,12 +23,13 @@ class Bench final : public Command {
         .examples = {"plumb bench model.plumb --shapes x:32x3x224x224",
                      "plumb bench model.onnx --precision fp16 --profile"}};
     description.add(target_.options());
+    description.add({target_.tolerance_option()});
     description.add(inputs_.options());
     return description;
   }
 
   Status run(Console& console) override {
-    const Engine engine = target_.open(console);
+    const Engine engine = target_.open(console, inputs_);
     const Tensors inputs = inputs_.read_or_sample(engine).front();
     console.report(bench(engine, inputs, options_, console.monitor()));
     return Status::Success;

@@ -11,16 +11,21 @@ class Inspect final : public Command {
     Description description{
         .name = "inspect",
         .summary = "Show inputs, outputs, profile, kernels, tactics, rewrites and memory",
-        .options = {inputs_.shapes_option()},
         .examples = {"plumb inspect model.plumb",
                      "plumb inspect model.onnx --precision fp16 --json"}};
     description.add(target_.options());
+    description.add({target_.tolerance_option()});
+    description.add(inputs_.options());
     return description;
   }
 
   Status run(Console& console) override {
-    const Engine engine = target_.open(console);
-    console.report(engine.inspect(inputs_.shapes()), engine.options());
+    const Engine engine = target_.open(console, inputs_);
+    Shapes shapes = inputs_.shapes();
+    for (const Tensors& iteration : inputs_.read(engine.inputs())) {
+      for (const auto& [name, tensor] : iteration) shapes.emplace(name, tensor.shape());
+    }
+    console.report(engine.inspect(shapes), engine.options());
     return Status::Success;
   }
 

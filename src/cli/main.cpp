@@ -60,6 +60,15 @@ CLI::App* add_command(CLI::App& program, Description description, Console& conso
   return app;
 }
 
+void expect_command(const std::string& word, const std::vector<CLI::App*>& apps) {
+  std::string names;
+  for (const CLI::App* app : apps) {
+    if (app->get_name() == word) return;
+    names += (names.empty() ? "" : ", ") + app->get_name();
+  }
+  throw UsageError("there is no command '" + word + "'; the commands are " + names);
+}
+
 constexpr const char* kSummary =
     "Plumb compiles ONNX models into engines for NVIDIA GPUs and CPUs, and shows how far each\n"
     "result is from the exact one.";
@@ -86,6 +95,7 @@ Status dispatch(int argc, char** argv, Console& console) {
   }
   program.footer(kFooter);
 
+  if (argc > 1 && argv[1][0] != '-') expect_command(argv[1], apps);
   try {
     program.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -21,6 +21,7 @@ class Run final : public Command {
         .examples = {"plumb run model.plumb --inputs in.npz --save-outputs out.npz",
                      "plumb run model.onnx --shapes x:8x3x224x224 --tap /layer1/Relu_output_0"}};
     description.add(target_.options());
+    description.add({target_.tolerance_option()});
     description.add(inputs_.options());
     return description;
   }
@@ -28,7 +29,7 @@ class Run final : public Command {
   Status run(Console& console) override {
     if (!outputs_path_.empty()) check_output_path(outputs_path_, target_.path());
     if (!inputs_path_.empty()) check_output_path(inputs_path_, target_.path());
-    const Engine engine = target_.open(console);
+    const Engine engine = target_.open(console, inputs_);
     const std::vector<Tensors> inputs = inputs_.read_or_sample(engine);
     Context context = engine.create_context();
     for (const std::string& name : statistics_taps_) origins_[name] = context.tap(name, true);

@@ -63,6 +63,11 @@ std::vector<Option> Target::options() {
   return options;
 }
 
+Option Target::tolerance_option() {
+  return {"--tolerance", &tolerance_, "T", "Keep in fp32 what it takes to bound the error by T",
+          false,         "Build"};
+}
+
 bool Target::changes_engine() const {
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty();
@@ -121,6 +126,21 @@ Engine Target::open(Console& console) const {
   }
   const auto [model, options] = source(console);
   return build(model, options, console.monitor());
+}
+
+std::optional<ToleranceResult> Target::search(Console& console, const InputFlags& inputs) const {
+  if (!tolerance_) return std::nullopt;
+  const auto [model, options] = source(console);
+  return build_to_tolerance(model, options, *tolerance_, inputs.read(model.inputs()),
+                            console.monitor());
+}
+
+Engine Target::open(Console& console, const InputFlags& inputs) const {
+  const std::optional<ToleranceResult> result = search(console, inputs);
+  if (!result) return open(console);
+  if (!result->met) throw Inaccurate(to_text(*result));
+  console.say(to_text(*result));
+  return result->engine;
 }
 
 NodePrecision parse_node_precision(const std::string& text) {

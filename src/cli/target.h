@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "plumb/accuracy.h"
 #include "plumb/engine.h"
 
 namespace plumb::cli {
@@ -37,7 +38,7 @@ class Target {
   /// All but --tolerance, whose meaning is each command's own.
   std::vector<Option> options();
 
-  /// --tolerance as a build flag, which the second open() obeys.
+  /// --tolerance as a build flag, which search() obeys.
   Option tolerance_option();
 
   const std::string& path() const { return path_; }
@@ -45,7 +46,9 @@ class Target {
   /// Loads an engine file, or builds an ONNX file. Build flags given with an engine file add to
   /// those that it remembers, and make it build again from its source graph.
   Engine open(Console& console) const;
-  /// With --tolerance, searches for precisions that meet it on the inputs, or throws Inaccurate.
+  /// With --tolerance, searches for the precisions that meet it on the inputs.
+  std::optional<ToleranceResult> search(Console& console, const InputFlags& inputs) const;
+  /// The engine that search() finds, or else open()'s. Throws Inaccurate if it misses.
   Engine open(Console& console, const InputFlags& inputs) const;
 
   /// The model, and the options that open() would build it with, without building an ONNX file.

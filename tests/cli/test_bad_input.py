@@ -29,7 +29,7 @@ def refusal(cli, *arguments, status=2, **keywords):
     ("line", "cause"),
     [
         ("build dense.onnx", "--output is required; see 'plumb build --help'"),
-        ("biuld dense.onnx", "biuld"),
+        ("biuld dense.onnx", "no command 'biuld'; the commands are build, "),
         ("run dense.onnx --fp16", "--fp16"),
         ("run dense.onnx --threads -1", "not a number of 0 or more"),
         ("run dense.onnx --precision half8", "'half8'.*fp16"),
@@ -141,7 +141,7 @@ def test_a_cut_engine(cli, damage):
 
 @pytest.mark.skipif(plumb.gpu_count() > 0, reason="needs a machine without a GPU")
 def test_cuda_without_a_gpu(cli):
-    assert "CUDA" in refusal(cli, "run", "dense.onnx", "--device", "cuda", status=3)
+    assert "--device cpu" in refusal(cli, "run", "dense.onnx", "--device", "cuda", status=3)
 
 
 @pytest.mark.parametrize("line", ["build dense.onnx -o", "run dense.onnx --save-outputs"])

@@ -1,8 +1,5 @@
 """Against the real Polygraphy package."""
 
-import os
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -10,12 +7,13 @@ import numpy as np
 import pytest
 from polygraphy.comparator import RunResults
 from polygraphy.json import load_json, save_json
+from polygraphy.tools._main import main
 
 from small_models import X, dense, dense_answer, saved
 
 
 @pytest.fixture
-def polygraphy(tmp_path, monkeypatch):
+def polygraphy(tmp_path, monkeypatch, capfd):
     """Runs `polygraphy run dense.onnx ...` with the entry point that pyproject.toml declares."""
     monkeypatch.chdir(tmp_path)
     saved(dense(), "dense.onnx")
@@ -26,22 +24,21 @@ def polygraphy(tmp_path, monkeypatch):
     (metadata / "METADATA").write_text("Name: plumb-rt\nVersion: 0\n")
     entry = project["entry-points"][group]["plumb"]
     (metadata / "entry_points.txt").write_text(f"[{group}]\nplumb = {entry}\n")
-    monkeypatch.setenv("PYTHONPATH", str(metadata.parent), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(metadata.parent)
 
     def run(line):
-        program = Path(sys.executable).with_name("polygraphy")
-        command = [sys.executable, program, "run", "dense.onnx", *line.split()]
-        return subprocess.run(command, capture_output=True, text=True, check=False)
+        status = main(["run", "dense.onnx", *line.split()])
+        return status, "".join(capfd.readouterr())
 
     return run
 
 
 def test_its_run_passes_with_our_runner_and_we_read_its_files(polygraphy, cli):
-    done = polygraphy(
+    status, shown = polygraphy(
         "--plumb --onnxrt --onnx-outputs mark all --input-shapes x:[5,3] --iters 2 "
         "--save-inputs in.json --save-outputs theirs.json"
     )
-    assert done.returncode == 0 and "PASSED | Output: 'product'" in done.stdout, done.stdout
+    assert status == 0 and "PASSED | Output: 'product'" in shown, shown
     cli("run", "dense.onnx", "--inputs", "in.json", "--save-outputs", "ours.json")
     cli("explain", "dense.onnx", "--inputs", "in.json", "--against", "theirs.json")
     ours = RunResults.load("ours.json")["plumb"]
@@ -54,6 +51,6 @@ def test_its_run_reads_our_files_and_sees_our_options(polygraphy, cli):
     saves = ["--save-inputs", "in.json", "--save-outputs", "ours.json"]
     cli("run", "dense.onnx", "--inputs", "thirds.json", *saves)
     flags = "--load-inputs in.json --load-outputs ours.json --plumb"
-    assert polygraphy(flags).returncode == 0
-    coarse = polygraphy(f"{flags} --plumb-precision bf16")
-    assert coarse.returncode == 1 and "FAILED | Output: 'y'" in coarse.stdout
+    assert polygraphy(flags)[0] == 0
+    status, shown = polygraphy(f"{flags} --plumb-precision bf16")
+    assert status == 1 and "FAILED | Output: 'y'" in shown

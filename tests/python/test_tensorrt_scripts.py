@@ -218,7 +218,7 @@ def test_the_parser_reports_errors_and_tells_the_logger():
 
 
 def test_an_engine_of_tensorrts_own_is_refused_with_advice():
-    with pytest.raises(plumb.FileError, match="TensorRT.*ONNX"):
+    with pytest.raises(plumb.FileError, match="ONNX.*TensorRT"):
         trt.Runtime(LOGGER).deserialize_cuda_engine(b"ftrt" + bytes(100))
 
 

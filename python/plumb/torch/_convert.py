@@ -108,7 +108,7 @@ def _run_module(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str
     if versions != [tensor._version for tensor in watched]:
         raise UsageError(
             f"{type(module).__name__} changes an input or a buffer in place, which an engine "
-            "cannot do; return the new value instead, or pass verify=False if the change is not needed"
+            "cannot do; return the new value, or pass verify=False if the change is not needed"
         )
     return results
 

@@ -1,0 +1,177 @@
+"""How far results are from the exact ones, and why.
+
+"Exact" is the source graph evaluated in float64, and a tensor's error is
+max|got - exact| / max|exact|.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from plumb import _core
+from plumb._arrays import Arrays
+from plumb.commands import Target, to_engine, to_source
+from plumb.errors import UsageError
+from plumb.files import InputsLike, Iterations, read_tensors, to_iterations
+from plumb.model import Model, ModelLike, to_model
+from plumb.monitor import Monitor
+from plumb.options import BuildKeywords, BuildOptions, PathLike, Shape, ShapesLike, to_shapes
+from plumb.results import CheckResult, Explanation, Reduction
+
+Limit = float | Mapping[str, float] | None
+"""One for all float outputs, or one for each output named."""
+
+Against = PathLike | Sequence[PathLike] | Iterations | None
+"""Another runtime's tensors by their source names: a file, several runtimes' files, or arrays."""
+
+
+class CheckKeywords(BuildKeywords, total=False):
+    """What `check`, `explain` and `reduce` take besides the keywords of `build`."""
+
+    shapes: ShapesLike
+    seed: int
+    sweep: bool
+    tolerance: Limit
+    atol: Limit
+    rtol: Limit
+    reference_model: ModelLike | None
+
+
+@dataclass
+class _Limits:
+    tolerance: float | None = None
+    atol: float | None = None
+    rtol: float | None = None
+
+
+@dataclass
+class _Request:
+    inputs: list[Arrays]
+    shapes: dict[str, Shape]
+    seed: int
+    sweep: bool
+    reference_model: _core.Model | None
+    limits: _Limits = field(default_factory=_Limits)
+    output_limits: dict[str, _Limits] = field(default_factory=dict)
+    find_cure: bool = True
+    bisect: bool = False
+
+
+def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the keywords that say how to judge, and those that say how to build."""
+    own = CheckKeywords.__optional_keys__ - BuildKeywords.__optional_keys__
+    judging = {name: value for name, value in keywords.items() if name in own}
+    return judging, {name: value for name, value in keywords.items() if name not in own}
+
+
+def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _Request:
+    shapes, original = judging.get("shapes"), judging.get("reference_model")
+    request = _Request(
+        inputs=to_iterations(inputs, model, shapes),
+        shapes=to_shapes(shapes),
+        seed=int(judging.get("seed", 0)),
+        sweep=bool(judging.get("sweep", False)),
+        reference_model=None if original is None else to_model(original)._core,
+    )
+    for kind in ("tolerance", "atol", "rtol"):
+        limit = judging.get(kind)
+        if isinstance(limit, Mapping):
+            for name, value in limit.items():
+                setattr(request.output_limits.setdefault(name, _Limits()), kind, float(value))
+        elif limit is not None:
+            setattr(request.limits, kind, float(limit))
+    return request
+
+
+def _saved_runs(against: Any, model: Model) -> dict[str, list[Arrays]]:
+    items = [against] if isinstance(against, str | os.PathLike | Mapping) else list(against)
+    if all(isinstance(item, Mapping) for item in items):
+        return {"the given tensors": to_iterations(items, model)}
+    return {os.fspath(path): read_tensors(path) for path in items}
+
+
+def _subject(
+    target: Target, against: Against, monitor: Monitor | None, options: Mapping[str, Any]
+) -> tuple[Model, tuple[Any, ...]]:
+    """Return the source graph, and what to judge: an engine, or saved runs of that graph."""
+    if against is None:
+        engine = to_engine(target, monitor, options)
+        return engine.model, (engine._core,)
+    model, settings = to_source(target, monitor, options)
+    return model, (model._core, settings, _saved_runs(against, model))
+
+
+def check(
+    target: Target,
+    inputs: InputsLike = None,
+    *,
+    against: Against = None,
+    monitor: Monitor | None = None,
+    **keywords: Unpack[CheckKeywords],
+) -> CheckResult:
+    """Compare a target's outputs with the exact ones. The result is true if they pass.
+
+    Args:
+        inputs: Without them, seeded data: at `shapes`, or else across the dynamic sizes.
+        against: Judge another runtime's tensors, computed in `precision`, and not Plumb's.
+        sweep: Go across the dynamic sizes even if inputs or shapes are given.
+        tolerance: The largest error. Without any limit, the error is held against what rounding to
+            the engine's precision explains.
+        atol, rtol: An element fails if |got - exact| > atol + rtol * |exact|.
+        reference_model: Take the exact results from this model: the original of one that another
+            tool has changed.
+    """
+    judging, options = _split(keywords)
+    model, subject = _subject(target, against, monitor, options)
+    request = _request(model, inputs, judging)
+    return CheckResult._parse(_core.check(request, monitor or Monitor(), *subject))
+
+
+def explain(
+    target: Target,
+    inputs: InputsLike = None,
+    *,
+    against: Against = None,
+    find_cure: bool = True,
+    bisect: bool = False,
+    monitor: Monitor | None = None,
+    **keywords: Unpack[CheckKeywords],
+) -> Explanation:
+    """Say where the error comes from, in the source graph's names. Takes what `check` does.
+
+    Args:
+        find_cure: Try build options that may cure a fault.
+        bisect: Search all rewrites and tactics for the one behind a failure.
+    """
+    judging, options = _split(keywords)
+    model, subject = _subject(target, against, monitor, options)
+    request = _request(model, inputs, judging)
+    request.find_cure, request.bisect = bool(find_cure), bool(bisect)
+    rendered, page = _core.explain(request, monitor or Monitor(), *subject)
+    result = Explanation._parse(rendered)
+    result.html = page
+    return result
+
+
+def reduce(
+    target: Target,
+    inputs: InputsLike = None,
+    *,
+    against: Against = None,
+    monitor: Monitor | None = None,
+    **keywords: Unpack[CheckKeywords],
+) -> Reduction:
+    """Shrink a model that fails to a small one that fails in the same way."""
+    judging, options = _split(keywords)
+    model, settings = to_source(target, monitor, options)
+    runs = {} if against is None else _saved_runs(against, model)
+    if len(runs) > 1:
+        raise UsageError("reduce takes the tensors of one runtime at a time")
+    rendered, small, arrays, reduced_options = _core.reduce(
+        model._core, settings, runs, _request(model, inputs, judging), monitor or Monitor()
+    )
+    result = Reduction._parse(rendered)
+    result.model, result.inputs = Model(small), arrays
+    result.options = BuildOptions().updated(reduced_options)
+    return result
