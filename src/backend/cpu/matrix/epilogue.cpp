@@ -113,6 +113,9 @@ void Epilogue::find_ramp() {
   if (gated) follow(ScalarOp::Add, ramp.shift);
   follow(ScalarOp::Max, ramp.low);
   follow(ScalarOp::Min, ramp.high);
+  // The two commute unless the bounds cross.
+  if (ramp.low == -INFINITY) follow(ScalarOp::Max, ramp.low);
+  if (ramp.low > ramp.high) return;
   if (chain.size() == 1) return;
   if (gated) {
     const int gate = readers[1];

@@ -23,24 +23,19 @@ constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLookAhead = 512;
 
+/// With nearly every register taken, GCC otherwise moves sums about and spills some, which costs a
+/// third of the speed. Naming the instruction keeps each sum where it is.
+HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_COMPILER_CLANG
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = MulAdd(a, b, sum);
+#endif
+}
+
 template <int kRows, int kVectors>
 struct Sums {
   HWY_INLINE Sums() { PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = splat(0); }
-
-  HWY_INLINE void apply(const Ramp& ramp) {
-    if (ramp.form == Ramp::Form::Identity) return;
-    const Vec low = splat(ramp.low);
-    const Vec high = splat(ramp.high);
-    if (ramp.form == Ramp::Form::Clamp) {
-      PLUMB_EACH(r, kRows)
-      PLUMB_EACH(v, kVectors) at[r][v] = at_most(at_least(at[r][v], low), high);
-      return;
-    }
-    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
-      const Vec line = Add(Mul(at[r][v], splat(ramp.scale)), splat(ramp.shift));
-      at[r][v] = Mul(at_most(at_least(line, low), high), at[r][v]);
-    }
-  }
 
   HWY_INLINE void finish(const Finish& how, int64_t row, int64_t col) {
     PLUMB_EACH(i, Finish::kAddends) {
@@ -51,10 +46,27 @@ struct Sums {
         at[r][v] = Add(at[r][v], load(first + r * addend.stride + v * kLanes));
       }
     }
-    apply(how.ramp);
     const int64_t stride = how.stride;
     float* out = how.out + row * stride + col;
+    if (how.ramp.form == Ramp::Form::Clamp) {
+      const Vec low = splat(how.ramp.low);
+      const Vec high = splat(how.ramp.high);
+      PLUMB_EACH(r, kRows)
+      PLUMB_EACH(v, kVectors) at[r][v] = at_most(at_least(at[r][v], low), high);
+    }
     PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) store(at[r][v], out + r * stride + v * kLanes);
+    if (how.ramp.form == Ramp::Form::Gated) gate(how.ramp, out, stride);
+  }
+
+  /// This needs more registers than the sums leave free.
+  static HWY_NOINLINE void gate(const Ramp& ramp, float* out, int64_t stride) {
+    const Vec scale = splat(ramp.scale), shift = splat(ramp.shift);
+    const Vec low = splat(ramp.low), high = splat(ramp.high);
+    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
+      float* place = out + r * stride + v * kLanes;
+      const Vec x = load(place);
+      store(Mul(x, at_most(at_least(Add(Mul(x, scale), shift), low), high)), place);
+    }
   }
 
   HWY_INLINE void add_outer_product(const float* const* a, int64_t k, const float* b) {
@@ -62,7 +74,7 @@ struct Sums {
     PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
     PLUMB_EACH(r, kRows) {
       const Vec x = splat(a[r][k]);
-      PLUMB_EACH(v, kVectors) at[r][v] = MulAdd(x, columns[v], at[r][v]);
+      PLUMB_EACH(v, kVectors) add_product(at[r][v], x, columns[v]);
     }
   }
 
