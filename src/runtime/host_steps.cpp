@@ -33,7 +33,7 @@ void Execution::read_sizes(Frame& frame, const plan::HostStep& step, const ir::R
       fail<InputError>("{}: a size computed from the data is {}, outside {} to {}",
                        variant_->describe(step.sources), value, bounds.lo, bounds.hi);
     }
-    receive({.dims = {op.symbols[k]}}, {value});
+    sizes_[op.symbols[k].as_atom()->id] = value;
   }
 }
 
