@@ -183,11 +183,35 @@ Element with_quotient(Element element, const std::optional<Quotient>& quotient, 
   return element;
 }
 
+/// A size that came through inexact float arithmetic. If it can be assumed to be of an ordinary
+/// magnitude, it becomes one short function of its symbols, whose bounds settle later questions.
+Element as_ordinary_size(const Element& general, const Settle& settle) {
+  const Size& value = general.value;
+  if (!settle(at_least(value, 1), std::nullopt).value_or(false) ||
+      !settle(at_least(kExactInFloat, value), std::nullopt).value_or(false))
+    return general;
+  const std::vector<int> ids = value.symbol_ids();
+  Dims symbols(ids.size());
+  value.substitute([&](const Atom& atom) -> std::optional<Size> {
+    const auto place = std::ranges::find(ids, atom.id);
+    if (atom.kind == Atom::Kind::Symbol)
+      symbols[place - ids.begin()] = Size::symbol(atom.id, atom.name, atom.bounds);
+    return std::nullopt;
+  });
+  const auto function = [value, ids](std::span<const int64_t> values) {
+    Bindings bindings(ids.back() + 1);
+    for (size_t i = 0; i < ids.size(); ++i) bindings[ids[i]] = values[i];
+    return std::clamp<int64_t>(value.evaluate(bindings), 1, kExactInFloat);
+  };
+  const std::string name = fmt::format("scaled_{:x}", value.hash());
+  return {Size::opaque(name, std::move(symbols), function, {1, kExactInFloat})};
+}
+
 Element converted(const Element& operand, DType from, DType to, const Settle& settle) {
   if (from == to) return operand;
   const Element general = evaluated(ir::Cast{to}, {operand}, {from}, to);
   const auto quotient = is_float(from) ? quotient_of(operand) : Quotient{operand.value, 1};
-  if (!quotient) return general;
+  if (!quotient) return is_integer(to) ? as_ordinary_size(general, settle) : general;
   if (to == DType::Bool) return from_condition({Condition::Kind::NonZero, quotient->numerator});
   if (is_float(to))
     return with_quotient(general, quotient->exact() ? quotient : std::nullopt, to, settle);

@@ -13,6 +13,8 @@ namespace {
 /// Not 0 or 1, and divisible by the strides and windows that networks use.
 constexpr int64_t kGenericSize = 224;
 constexpr int64_t kLargestGuess = 128;
+/// An opaque function is refuted one value at a time, which could go on for ever.
+constexpr int kMostTighteningPasses = 6;
 
 Size with_symbol(const Size& size, int id, const Size& value) {
   return size.substitute([&](const Atom& atom) -> std::optional<Size> {
@@ -68,6 +70,7 @@ Size Symbols::size(int id) const {
 void Symbols::begin_pass() {
   guesses_.clear();
   guards_.clear();
+  tightening_passes_ += learned_ ? 1 : 0;
   learned_ = false;
 }
 
@@ -157,7 +160,8 @@ void Symbols::learn(const Condition& condition) {
     if (solve(zero) || unify(zero) || (ids.size() == 1 && find_multiple(zero, ids[0])))
       throw Restart{};
   }
-  if (ids.size() == 1) learned_ |= tighten(condition, ids[0]);
+  if (ids.size() == 1 && tightening_passes_ < kMostTighteningPasses)
+    learned_ |= tighten(condition, ids[0]);
 }
 
 bool Symbols::tighten(const Condition& condition, int id) {

@@ -86,6 +86,7 @@ class Symbols {
   std::vector<Entry> inputs_;
   std::vector<Size> guesses_;  ///< Of the data-dependent symbols, whose ids follow the inputs'.
   std::vector<Signature::Guard> guards_;
+  int tightening_passes_ = 0;
   bool learned_ = false;
   bool guessed_ = false;
   bool risky_guess_ = false;

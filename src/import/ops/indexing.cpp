@@ -1,23 +1,51 @@
+#include <algorithm>
+
 #include "import/operators.h"
 
 namespace plumb::import {
 namespace {
 
-/// The largest element of positions that were counted up, where it is plain to see.
+constexpr std::string_view kInside = "the indices must lie inside the axis";
+
+/// The last element of positions that were counted up, where it is plain to see.
 std::optional<Size> last_position(const ir::Value* value, int depth = 0) {
-  constexpr int kDeepest = 8;
+  constexpr int kDeepest = 10;
   const ir::Node& node = *value->producer;
+  if (depth > kDeepest || value->dtype() != DType::I64) return std::nullopt;
+  if (const ir::Constant* constant = value->constant();
+      constant != nullptr && constant->count() == 1)
+    return constant->exact().values<int64_t>()[0];
   if (const auto* iota = node.as<ir::Iota>()) {
     Dims last;
-    for (int axis = 0; axis < value->rank(); ++axis) {
-      const auto stride = iota->value.stride_along(axis);
-      if (!stride || !provably(at_least(*stride, 0))) return std::nullopt;
-      last.push_back(iota->dims[axis] - 1);
-    }
+    for (const Size& dim : iota->dims) last.push_back(dim - 1);
     return iota->value.with_indices(last);
   }
-  const bool keeps_values = node.is<ir::Reshape>() || node.is<ir::Broadcast>();
-  return keeps_values && depth < kDeepest ? last_position(node.inputs[0], depth + 1) : std::nullopt;
+  if (node.is<ir::Reshape>() || node.is<ir::Broadcast>())
+    return last_position(node.inputs[0], depth + 1);
+  const auto* op = node.as<ir::Elementwise>();
+  if (op == nullptr || (op->op != ScalarOp::Add && op->op != ScalarOp::Mul)) return std::nullopt;
+  const auto a = last_position(node.inputs[0], depth + 1);
+  const auto b = last_position(node.inputs[1], depth + 1);
+  const auto is_modest = [](const std::optional<Size>& x) {
+    return x && x->constant() >= -kMaxExtent && x->constant() <= kMaxExtent;
+  };
+  if (!is_modest(a) || !is_modest(b)) return std::nullopt;
+  return op->op == ScalarOp::Add ? *a + *b : *a * *b;
+}
+
+/// The device checks every index. This tells the signature too, so that a table of positions bounds
+/// the sequence, and sample inputs have a mask as long as the keys.
+void bound_positions(Expr indices, const Size& extent) {
+  Emitter& emitter = indices.emitter();
+  const auto last = last_position(indices.value());
+  if (!last || emitter.symbols().depends_on_data(*last - extent) ||
+      provably(less_than(*last, extent)))
+    return;
+  const auto is_filled = [&](const Size& dim) {
+    return emitter.decide(at_least(dim, 1), true) == true;
+  };
+  if (std::ranges::all_of(indices.dims(), is_filled))
+    emitter.require(less_than(*last, extent), kInside);
 }
 
 Operands gather_slices(const Call& c) {
@@ -26,20 +54,17 @@ Operands gather_slices(const Call& c) {
   const Expr indices = c.input(1);
   const int axis = c.axis(x.rank(), 0);
   const Size& dim = x.dim(axis);
-  constexpr std::string_view kRule = "the indices must lie inside the axis";
   const auto known =
       indices.count() == 1 && is_integer(indices.dtype()) ? emitter.peek(indices) : std::nullopt;
   if (known) {
     const Size& given = known->front();
     const Size place = emitter.choose(at_least(given, 0), given, given + dim);
-    emitter.require(at_least(place, 0), kRule);
-    emitter.require(less_than(place, dim), kRule);
+    emitter.require(at_least(place, 0), kInside);
+    emitter.require(less_than(place, dim), kInside);
     const Dims dims = concat(concat(x.dims(0, axis), indices.dims()), x.dims(axis + 1, x.rank()));
     return {reshape(slice(x, axis, place, 1), dims)};
   }
-  // So that a table of positions bounds the length of the sequence.
-  if (const auto last = last_position(indices.value()); last && indices.count() != 0)
-    emitter.require(less_than(*last, dim), kRule);
+  bound_positions(indices, dim);
   return {gather(x, indices, axis)};
 }
 
@@ -80,6 +105,12 @@ Operands gather_nd(const Call& c) {
   const int count = coordinate_count(indices, x.rank() - batch);
   const int outer = indices.rank() - 1;
   const int inner = x.rank() - batch - count;
+  if (const ir::Node& parts = *indices.value()->producer; parts.is<ir::Concat>() &&
+                                                          parts.as<ir::Concat>()->axis == outer &&
+                                                          std::ssize(parts.inputs) == count) {
+    for (int k = 0; k < count && parts.inputs[k]->dims().back() == 1; ++k)
+      bound_positions({emitter, parts.inputs[k]}, x.dim(batch + k));
+  }
   Exprs coordinates;
   for (int axis = 0; axis < batch; ++axis) {
     emitter.require_equal(indices.dim(axis), x.dim(axis), "the batch sizes must agree");

@@ -37,22 +37,6 @@ std::vector<Fraction> fractions_of(Expr values, std::string_view what) {
   return fractions;
 }
 
-/// The short fraction that a float32 scale was rounded from, if there is one: 0.6F stands for 3
-/// / 5.
-Fraction intended(const Fraction& scale) {
-  constexpr int64_t kLongest = 4096;
-  if (!scale.numerator.is_constant() || !scale.denominator.is_constant()) return scale;
-  const double value = static_cast<double>(scale.numerator.constant()) /
-                       static_cast<double>(scale.denominator.constant());
-  for (int64_t denominator = 1; denominator <= kLongest; ++denominator) {
-    const auto parts = static_cast<double>(denominator);
-    const double numerator = std::round(value * parts);
-    if (static_cast<float>(numerator / parts) == static_cast<float>(value))
-      return {static_cast<int64_t>(numerator), denominator};
-  }
-  return scale;
-}
-
 struct Axis {
   int axis = 0;
   Size from;
@@ -60,6 +44,7 @@ struct Axis {
   Fraction scale;
   Fraction start{0};  ///< Of the region of interest.
   Fraction end{1};
+  bool exact = true;  ///< The scale is not a float32 that only comes near what was meant.
 };
 
 class Resizer {
@@ -125,14 +110,13 @@ class Resizer {
       a.scale = fractions[i];
       emitter_.require(at_least(a.scale.numerator, 1), "a scale must be positive");
       // The size is the floor of a float32 product, which only a long fraction makes inexact.
-      if (a.scale.numerator.is_constant() && provably(less_than(a.scale.denominator, 1024))) {
+      a.exact = a.scale.numerator.is_constant() && provably(less_than(a.scale.denominator, 1024));
+      if (a.exact) {
         a.to = floor_div(a.from * a.scale.numerator, a.scale.denominator);
       } else {
         const Expr size = size_as(scales, a.from) * select(scales, 0, static_cast<int64_t>(i));
         a.to = emitter_.extent(emitter_.one_size(cast(size, DType::I64), "a size"), "a size");
       }
-      // Pixel 3 at a scale of 0.6F is pixel 5, though the exact quotient falls just short of it.
-      if (mode_ == "nearest") a.scale = intended(a.scale);
     }
   }
 
@@ -190,12 +174,30 @@ class Resizer {
 
   static Size inside(const Axis& a, const Size& place) { return max(min(place, a.from - 1), 0); }
 
+  std::string nearest_mode() const {
+    if (legacy_) return "floor";
+    return c_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  }
+
+  /// Chooses in float32, as the scale was given: 3 / 0.6F is 5, though the exact quotient is less.
+  Expr nearest_in_float(Expr x, const Axis& a) const {
+    const Expr tops =
+        cast(tabulate(emitter_, a.to, [&](const Size& i) { return source(a, i).numerator; }),
+             DType::F64);
+    const Expr centre = cast(tops / size_as(tops, source(a, 0).denominator) + 0.5, DType::F32);
+    const Expr place = cast(centre, DType::F64) - 0.5;
+    const std::string rounding = nearest_mode();
+    const Expr chosen = rounding == "floor"                ? floor(place)
+                        : rounding == "ceil"               ? ceil(place)
+                        : rounding == "round_prefer_floor" ? ceil(place - 0.5)
+                                                           : floor(place + 0.5);
+    return gather(x, clamp(cast(chosen, DType::I64), emitter_.size(0), emitter_.size(a.from - 1)),
+                  a.axis);
+  }
+
   Size nearest_source(const Axis& a, const Size& i) const {
     const auto [top, bottom] = source(a, i);
-    std::string rounding = "floor";
-    if (!legacy_)
-      rounding =
-          c_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    const std::string rounding = nearest_mode();
     const bool repeats = a.scale.denominator == 1 && a.to == a.from * a.scale.numerator &&
                          (rounding.starts_with("round")
                               ? coordinates_ == "half_pixel" || coordinates_ == "pytorch_half_pixel"
@@ -207,13 +209,15 @@ class Resizer {
     return inside(a, floor_div(2 * top + bottom - tie, 2 * bottom));
   }
 
-  Expr nearest(Expr x, const std::vector<Axis>& axes) const {
-    if (std::ranges::all_of(axes, [&](const Axis& a) { return unchanged(a); })) return x;
+  Expr nearest(Expr x, std::vector<Axis> axes) const {
+    for (const Axis& a : axes)
+      if (!a.exact) x = nearest_in_float(x, a);
+    std::erase_if(axes, [&](const Axis& a) { return !a.exact || unchanged(a); });
+    if (axes.empty()) return x;
     ir::Remap op{x.dims()};
     for (const Axis& a : axes) op.dims[a.axis] = a.to;
     op.coordinates = indices_over(op.dims);
-    for (const Axis& a : axes)
-      if (!unchanged(a)) op.coordinates[a.axis] = nearest_source(a, op.coordinates[a.axis]);
+    for (const Axis& a : axes) op.coordinates[a.axis] = nearest_source(a, op.coordinates[a.axis]);
     return emitter_.add(std::move(op), {x});
   }
 
