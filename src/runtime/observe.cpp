@@ -1,6 +1,7 @@
 #include "runtime/observe.h"
 
 #include <cstring>
+#include <utility>
 
 #include "core/fail.h"
 #include "core/parallel.h"
@@ -61,20 +62,22 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
   for (plan::Exposure& exposure : variant.program->exposures()) {
     exposures.emplace(exposure.after, std::move(exposure));
   }
+  // A buffer is copied at once but unpacked after the run: a size that depends on data may be read
+  // only after the kernel that wrote the tensor.
+  struct Snapshot {
+    KernelInfo kernel;
+    std::vector<std::pair<const plan::Exposure*, Tensor>> buffers;
+  };
+  std::vector<Snapshot> snapshots;
   const auto report = [&](plan::Position position, KernelInfo kernel) {
-    Observation observation{.kernel = std::move(kernel)};
+    Snapshot& snapshot = snapshots.emplace_back(Snapshot{std::move(kernel)});
     const auto [first, last] = exposures.equal_range(position);
     for (auto entry = first; entry != last; ++entry) {
-      const plan::Exposure& exposure = entry->second;
-      const plan::Buffer& buffer = block.buffers[exposure.buffer];
-      const Tensor raw = context.lane().download(
-          {execution.addresses()[exposure.buffer], buffer.dtype, {buffer.count.evaluate(sizes)}});
-      const Tensor tensor = unpack(raw, exposure, sizes);
-      for (const std::string& name : exposure.names) {
-        if (!inputs.contains(name)) observation.stored[name] = tensor;
-      }
+      const plan::BufferId id = entry->second.buffer;
+      const plan::Buffer& buffer = block.buffers[id];
+      snapshot.buffers.emplace_back(&entry->second, context.lane().download(
+          {execution.addresses()[id], buffer.dtype, {buffer.count.evaluate(sizes)}}));
     }
-    after_kernel(observation);
   };
 
   std::vector<Interruption> interruptions;
@@ -100,7 +103,18 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
     }
   }
   context.enqueue(interruptions);
-  return context.fetch_outputs();
+  Tensors outputs = context.fetch_outputs();
+  for (Snapshot& snapshot : snapshots) {
+    Observation observation{.kernel = std::move(snapshot.kernel)};
+    for (const auto& [exposure, raw] : std::exchange(snapshot.buffers, {})) {
+      const Tensor tensor = unpack(raw, *exposure, sizes);
+      for (const std::string& name : exposure->names) {
+        if (!inputs.contains(name)) observation.stored[name] = tensor;
+      }
+    }
+    after_kernel(observation);
+  }
+  return outputs;
 }
 
 }  // namespace plumb::runtime
