@@ -90,7 +90,9 @@ class Splitter {
 
  private:
   void add(Span span) {
+    const Verdict& verdict = trace_.verdict();
     for (const auto& [name, after] : span.after) {
+      if (!verdict.passed() && verdict.tensors.at(name).passed) continue;
       span.added = std::hypot(span.added, compare(after, span.before.at(name)).l2_error);
     }
     spans_.push_back(std::move(span));

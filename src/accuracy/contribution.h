@@ -4,8 +4,8 @@
 
 namespace plumb::accuracy {
 
-/// Fills in each kernel's contribution to the outputs' error, with about `budget` multiply-adds of
-/// reference evaluation.
+/// Fills in each kernel's contribution to the error of the outputs (of those that fail, if any),
+/// with about `budget` multiply-adds of reference evaluation.
 ///
 /// Let R(k) be the outputs when the first k kernels are the subject's and the rest exact. Then
 /// R(0) is the exact result, R(n) the subject's, and R(k + 1) - R(k) is what kernel k adds. Each R

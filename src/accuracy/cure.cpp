@@ -4,17 +4,17 @@
 #include <cmath>
 
 #include "accuracy/contribution.h"
+#include "accuracy/flags.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "report/format.h"
 
 namespace plumb::accuracy {
 namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr size_t kMostRewritesTried = 6;
+constexpr size_t kMostSwitchesTried = 8;
 constexpr size_t kMostKernelsWidened = 4;
 
 Names united(Names names, const Names& more) {
@@ -82,15 +82,24 @@ std::vector<Trial> Clinic::precision_cures() const {
   return trials;
 }
 
+Names Clinic::switches_at(const Names& nodes) const {
+  Names switches;
+  if (const auto tactic = tactic_switch(trace_.kernels()[finding_.kernel].kernel))
+    switches.push_back(*tactic);
+  std::vector<RewriteInfo> rewrites = engine_.inspect(shapes_of(trace_.run().inputs)).rewrites;
+  std::ranges::stable_sort(rewrites, {}, &RewriteInfo::exact);
+  for (const RewriteInfo& rewrite : rewrites) {
+    const bool touches =
+        std::ranges::find_first_of(rewrite.sources, nodes) != rewrite.sources.end();
+    if (touches && switches.size() < kMostSwitchesTried) switches.push_back(rewrite.id);
+  }
+  return switches;
+}
+
 std::vector<Trial> Clinic::switch_cures() const {
   const std::string& node = finding_.diagnosis.node;
   std::vector<Trial> trials;
-  if (const auto tactic = tactic_switch(trace_.kernels()[finding_.kernel].kernel))
-    trials.push_back(disabling({*tactic}));
-  for (const RewriteInfo& rewrite : engine_.inspect(shapes_of(trace_.run().inputs)).rewrites) {
-    if (std::ranges::count(rewrite.sources, node) > 0 && trials.size() < kMostRewritesTried)
-      trials.push_back(disabling({rewrite.id}));
-  }
+  for (const std::string& name : switches_at({node})) trials.push_back(disabling({name}));
   trials.push_back(disabling({node}));
   if (engine_.options().fusion)
     trials.emplace_back(Trial{{"--no-fusion"}, engine_.options()}).options.fusion = false;
@@ -99,7 +108,7 @@ std::vector<Trial> Clinic::switch_cures() const {
 
 Trial Clinic::attempt(Trial trial) {
   const Standard& standard = trace_.judge().standard();
-  log(standard.monitor, LogLevel::Verbose, "trying {}", report::brief_list(trial.flags));
+  log(standard.monitor, LogLevel::Verbose, "trying {}", shell_text(trial.flags));
   try {
     const Run run =
         run_engine(build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled}),
@@ -155,6 +164,13 @@ std::optional<Trial> Clinic::bisect() {
   }
   Trial last;
   const auto cures = [&](const Names& off) { return (last = attempt(disabling(off))).cured; };
+  // Disabling many rewrites at once adds rounding of its own, which can hide a cure. So those at
+  // the fault are tried first, one by one.
+  if (finding_.kernel < trace_.kernels().size()) {
+    for (const std::string& name : switches_at(trace_.nodes(finding_.kernel))) {
+      if (cures({name})) return last;
+    }
+  }
   // Apart, since a kernel that a rewrite made has no tactic to disable once the rewrite is off.
   if (bisect_switches(tactics, cures) || bisect_switches(switches, cures)) return last;
   return std::nullopt;

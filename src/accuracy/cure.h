@@ -21,6 +21,9 @@ class Clinic {
  private:
   std::vector<Trial> precision_cures() const;
   std::vector<Trial> switch_cures() const;
+  /// The faulty kernel's tactic, then the rewrites of these nodes, those that change rounding
+  /// first.
+  std::vector<std::string> switches_at(const std::vector<std::string>& nodes) const;
   Trial disabling(const std::vector<std::string>& switches) const;
   Trial widening(const std::vector<std::string>& nodes) const;
   Trial attempt(Trial trial);

@@ -22,7 +22,7 @@ int bits_of(DType type) { return std::min(float_format(type).significand_bits, k
 int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands) {
   if (is_product(node)) {
     const int log_terms = std::bit_width(static_cast<uint64_t>(summed_terms(node, operands)));
-    return std::max(1, (log_terms - 3) / 2);
+    return std::max(2, (log_terms - 1) / 2);
   }
   return is_norm(node) || is_reduction(node) || is_approximated(node) ? 2 : 0;
 }

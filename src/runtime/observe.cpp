@@ -75,8 +75,10 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
     for (auto entry = first; entry != last; ++entry) {
       const plan::BufferId id = entry->second.buffer;
       const plan::Buffer& buffer = block.buffers[id];
-      snapshot.buffers.emplace_back(&entry->second, context.lane().download(
-          {execution.addresses()[id], buffer.dtype, {buffer.count.evaluate(sizes)}}));
+      snapshot.buffers.emplace_back(
+          &entry->second,
+          context.lane().download(
+              {execution.addresses()[id], buffer.dtype, {buffer.count.evaluate(sizes)}}));
     }
   };
 

@@ -137,8 +137,9 @@ def overflowing(net, x):
         "Relu", "positive", net.add("MatMul", "grow", x, net.normal(32, 32, scale=100.0))
     )
     huge = net.add("MatMul", "huge", large, net.normal(32, 32, scale=100.0))
+    huge = net.add("Relu", "huge_positive", huge)
     return net.add(
-        "MatMul", "shrink", net.add("Relu", "huge_positive", huge), net.normal(32, 32, scale=2e-4)
+        "Mul", "back", net.add("MatMul", "shrink", huge, net.normal(32, 32, scale=1e-3)), 2e-3
     )
 
 

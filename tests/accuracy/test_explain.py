@@ -169,7 +169,8 @@ def test_reduce_cuts_out_an_overflow(command, device):
     small = command.folder / "small.onnx"
     flags = ["--device", device, "--precision", "fp16"]
     report = command("reduce", with_trouble(overflowing), *flags, "-o", small)
-    assert report["nodes"] == ["huge"]
+    # Alone, 'huge' writes an fp32 output; it is its reader that cannot take the values.
+    assert report["nodes"] == ["shrink"]
     command("check", small, *flags, "--inputs", small.with_suffix(".inputs.npz"), status=1)
 
 

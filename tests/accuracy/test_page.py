@@ -24,11 +24,11 @@ all("th button")[3].click();
 seen.descending = column(0);
 all("th button")[3].click();
 seen.ascending = column(0);
-const group = all("tr.fault details")[0];
-group.open = true;
+const fused = all("tr.fault details")[0];
+fused.open = true;
 setTimeout(() => {
-  seen.group = group.innerText;
-  seen.bars = group.querySelectorAll(".histogram rect").length;
+  seen.group = fused.innerText;
+  seen.bars = fused.querySelectorAll(".histogram rect").length;
   document.body.setAttribute("data-seen", JSON.stringify(seen));
 }, 500);
 </script>"""

@@ -38,7 +38,7 @@ def fresh_error(command, *target):
         (cancelling, {"left", "right"}),
         (far_from_zero, {"shifted"}),
         (overflowing, {"huge"}),
-        (underflowing, {"tiny"}),
+        (underflowing, {"grow"}),
     ],
 )
 def test_only_the_troubled_block_is_kept_wide(command, device, trouble, needed):
