@@ -109,8 +109,11 @@ class Fuser {
       Placement placement = fusion_.of(*node.inputs[0]);
       placement.coordinates = result_coordinates(node, placement.coordinates);
       place(*node.output(), std::move(placement));
+    } else if (is_better_added_later(node)) {
+      journal_.record(kAddInNorm, node.sources);
+      float_or_begin(node, /*prefer_floating=*/true);
     } else if (!is_pointwise(node) || !join_pointwise(node)) {
-      float_or_begin(node);
+      float_or_begin(node, /*prefer_floating=*/false);
     }
   }
 
@@ -342,6 +345,24 @@ class Fuser {
 
   // ---- Floating
 
+  /// A residual stream is larger than what each product adds to it, so storing the sum as a half
+  /// rounds more than storing the product does. The norm that follows can add the two itself, for
+  /// the same traffic. If the stream goes on, the next sum takes all three and is stored.
+  bool is_better_added_later(const ir::Node& node) {
+    const auto* apply = node.as<ir::Elementwise>();
+    const ir::Value& sum = *node.output();
+    if (!apply || apply->op != ir::ScalarOp::Add || !is_half(precisions_.stored(sum))) return false;
+    const int group = latest_dependency(node);
+    if (group < 0 || !fusion_.groups[group].anchor->is<ir::MatMul>()) return false;
+    const ir::Value& stream = *node.inputs[latest_[node.inputs[0]->id] == group ? 1 : 0];
+    const bool feeds_norm = std::ranges::any_of(sum.users, [&](const ir::Node* user) {
+      return user->is<ir::Reduce>() && user->as<ir::Reduce>()->axes == ir::Axes{sum.rank() - 1};
+    });
+    return feeds_norm && !graph_.is_result(&sum) && stream.dims() == sum.dims() &&
+           fusion_.of(stream).group >= 0 && fusion_.of(stream).group < group &&
+           journal_.allows(kAddInNorm, node.sources);
+  }
+
   /// Gives whether the value is, through views, a result of the graph.
   bool collect_readers(const ir::Value& value, std::vector<Reader>& readers) const {
     bool escapes = graph_.is_result(&value);
@@ -392,13 +413,13 @@ class Fuser {
     return heavy || stored_anyway || work.elements_read > 1.5 * elements;
   }
 
-  void float_or_begin(const ir::Node& node) {
+  void float_or_begin(const ir::Node& node, bool prefer_floating) {
     const ir::Value& value = *node.output();
     const Work work = work_of(node);
     if (!is_view(node) && !node.is<ir::Iota>()) {
       std::vector<Reader> readers;
       const bool escapes = collect_readers(value, readers);
-      const bool store = worth_storing(value, work, readers, escapes);
+      const bool store = !prefer_floating && worth_storing(value, work, readers, escapes);
       std::erase_if(readers, [](Reader r) { return kind_of(*r.node) != Group::Kind::Generated; });
       if (store || !std::ranges::all_of(readers, [&](const Reader& reader) {
             return may_fuse(kFuseElementwise, node, *reader.node);

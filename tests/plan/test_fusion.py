@@ -137,3 +137,19 @@ def test_a_value_read_at_other_positions_is_not_taken_from_the_same_kernel(any_p
         w=weights(8, 6),
     )
     assert kernels(model, any_plan) == [{"product"}, {"turned", "y"}]
+
+
+def test_a_residual_is_added_inside_its_norm_only_where_the_sum_would_be_rounded():
+    model = parse(
+        """layer (float[4, 16] x) => (float[4, 16] y) {
+            stream = MatMul(x, a)
+            branch = MatMul(stream, b)
+            total = Add(branch, stream)
+            y = LayerNormalization(total, gain)
+        }""",
+        a=weights(16, 16),
+        b=weights(16, 16, seed=1),
+        gain=weights(16),
+    )
+    assert kernels(model, precision="fp16")[-2:] == [{"branch"}, {"total", "y"}]
+    assert kernels(model, precision="fp32")[-2:] == [{"branch", "total"}, {"y"}]
