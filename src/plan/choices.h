@@ -22,10 +22,12 @@ inline constexpr rewrite::RuleInfo kSharePadded{
     "share-padded", false, "Reads a tensor from inside its padded copy, so only that is stored."};
 
 inline constexpr rewrite::RuleInfo kAddInNorm{
-    "add-in-norm", false, "Adds a residual inside the norm that reads it, so the sum is not rounded."};
+    "add-in-norm", false,
+    "Adds a residual inside the norm that reads it, so the sum is not rounded."};
 
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide, kSharePadded, kAddInNorm};
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,
+          kKeepWide,     kSharePadded,     kAddInNorm};
 }
 
 }  // namespace plumb::plan

@@ -1,0 +1,128 @@
+"""What a server pays on a GPU for new shapes and for taps: python bench/gpu/serving.py"""
+
+import argparse
+import io
+import statistics
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from models import make
+from suite import Workload
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
+
+import plumb  # noqa: E402
+
+LONGEST = 512
+
+
+class _Messages(plumb.Monitor):
+    """Keeps what the engine says, as it does whenever it compiles or times a kernel."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def log(self, level: str, message: str) -> None:
+        self.lines.append(message)
+
+
+def _export(workload: Workload, dynamic: dict[int, str]) -> bytes:
+    model, inputs = make(workload)
+    file = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            tuple(inputs.values()),
+            file,
+            input_names=list(inputs),
+            dynamic_axes=dict.fromkeys(inputs, dynamic),
+            dynamo=False,
+        )
+    return file.getvalue()
+
+
+def _call_ms(context: plumb.Context, batch: int, length: int) -> float:
+    ones = np.ones((batch, length), np.int64)
+    start = time.perf_counter()
+    context.bind_input("input_ids", ones)
+    context.bind_input("attention_mask", ones)
+    context.enqueue()
+    context.synchronize()
+    return 1000 * (time.perf_counter() - start)
+
+
+def _memory_mib() -> tuple[float, float]:
+    free, total = torch.cuda.mem_get_info()
+    return psutil.Process().memory_info().rss / 2**20, (total - free) / 2**20
+
+
+def shapes(calls: int) -> None:
+    """BERT-base, at lengths that it has not seen in buckets that it has."""
+    monitor = _Messages()
+    model = _export(Workload("bert_base", 2), {0: "batch", 1: "tokens"})
+    context = plumb.build(model, device="cuda", precision="fp16", monitor=monitor).create_context()
+    seen = [2**power for power in range(10)]
+    for batch in (1, 2):
+        for length in seen:
+            _call_ms(context, batch, length)
+
+    monitor.lines.clear()
+    random = np.random.default_rng(0)
+    extra = []
+    for length in random.permutation([n for n in range(3, LONGEST) if n not in seen])[:100]:
+        first, *later = (_call_ms(context, 1, length) for _ in range(8))
+        extra.append(first - statistics.median(later))
+    print(
+        f"BERT-base, first call at a new length: {statistics.median(extra):.2f} ms more than a warm"
+        f" one (median of {len(extra)}; at most {max(extra):.2f}); {len(monitor.lines)} messages"
+        " of compiling or tuning"
+    )
+
+    for tenth in range(10):
+        for _ in range(calls // 10):
+            _call_ms(context, random.integers(1, 3), random.integers(1, LONGEST + 1))
+        if tenth in (0, 4, 9):
+            host, device = _memory_mib()
+            done = (tenth + 1) * calls // 10
+            print(f"after {done} calls of random shapes: {host:.0f} MiB host, {device:.0f} MiB GPU")
+
+
+def _latency_ms(context: plumb.Context) -> float:
+    times = []
+    for _ in range(9):
+        start = time.perf_counter()
+        for _ in range(50):
+            context.enqueue()
+        context.synchronize()
+        times.append(1000 * (time.perf_counter() - start) / 50)
+    return statistics.median(times)
+
+
+def taps(batch: int) -> None:
+    """ResNet-50, with the statistics of one tensor."""
+    engine = plumb.build(_export(Workload("resnet50", batch), {}), device="cuda", precision="fp16")
+    context = engine.create_context()
+    context.bind_input("image", engine.sample_inputs()["image"])
+    plain = _latency_ms(context)
+    for name in ("layer1.2/relu_2/Relu", "layer3.2/relu_2/Relu", "layer3.2/Add"):
+        context.clear_taps()
+        origin = context.tap(f"/{name.split('.')[0]}/{name}_output_0", statistics_only=True)
+        added = _latency_ms(context) / plain - 1
+        print(f"ResNet-50 at batch {batch}, statistics of {name} ({origin}): {added:+.1%}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["shapes", "taps"], help="both by default")
+    parser.add_argument("--calls", type=int, default=10_000, help="of random shapes")
+    options = parser.parse_args()
+    if options.part != "taps":
+        shapes(options.calls)
+    if options.part != "shapes":
+        taps(1)
+        taps(32)
