@@ -94,8 +94,10 @@ void add_patches(Config config, const Product& product, const Demands& demands,
   config.blocks_across = blocks % 4 == 0 ? 2 : 1;
   if (config.blocks == 3 && config.blocks_across == 2) return;
   add_clusters(config, product, demands, to);
-  if (config.chunk == 64 && product.window.strides[0] > 1) {
-    config.chunk = 32;
+  // A stride makes the patch larger, so that fewer of its channels may fit.
+  const int64_t area = element_count(product.window.strides);
+  while (config.chunk > 16 && config.chunk * area > 128) {
+    config.chunk /= 2;
     add_clusters(config, product, demands, to);
   }
   // A few columns would leave most of each product unused.
@@ -125,7 +127,7 @@ std::vector<Config> configs_for(const Product& product, const Demands& demands) 
   std::vector<Config> configs;
   // A patch's taps are unrolled.
   const bool patches = product.window.kernel.size() == 2 && product.taps() > 1 &&
-                       product.taps() <= 128 && product.window.strides[0] <= 4;
+                       product.taps() <= 256 && product.window.strides[0] <= 4;
   for (const Crew& crew : kCrews) {
     for (int blocks = 1; blocks <= crew.most_blocks; ++blocks) {
       for (int columns = 32; columns <= 256; columns += 32) {

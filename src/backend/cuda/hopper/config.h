@@ -48,6 +48,9 @@ struct Demands {
   int instructions = 0;     ///< For one element, roughly.
   int traffic_bytes = 0;    ///< Loaded and stored for one element.
   bool unaligned = false;   ///< Long rows of a result start where no wide store can.
+  /// An input that is a matrix of the product's rows and columns, which a tensor map can describe.
+  std::optional<Product::Operand> residual;
+  DType residual_type = DType::F16;
 };
 
 /// The configurations that could suit a product, at one size or another.

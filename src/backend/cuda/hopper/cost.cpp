@@ -75,7 +75,7 @@ class Model {
     const double idle = std::max(0.0, config_.groups * (config_.teams - tiles_) - 1);
     return kLaunch + overlapped(multiprocessor(), memory()) + exchange() + kCrowding * crowding +
            (config_.share == Share::None ? 0 : kPairing) +
-           kFinishingLaunch * variant_.demands.reductions + 0.1 * idle;
+           (variant_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) + 0.1 * idle;
   }
 
  private:

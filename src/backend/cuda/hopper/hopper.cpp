@@ -22,12 +22,26 @@ bool is_unaligned(const codegen::Epilogue::Access& output) {
   return view.dims.back().bounds().hi >= 32 && alignment * byte_size(output.dtype) <= 4;
 }
 
+std::optional<Product::Operand> as_matrix(const codegen::Epilogue::Access& input) {
+  if (!input.view || !(is_half(input.dtype) || input.dtype == DType::F32)) return std::nullopt;
+  const plan::View& view = *input.view;
+  const Dims strides = row_major_strides(view.dims);
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    if (view.dims[axis] != Size(1) && view.strides[axis] != strides[axis]) return std::nullopt;
+  if (view.offset.known_divisor() % 8 != 0 || view.dims.back().known_divisor() % 8 != 0)
+    return std::nullopt;
+  return Product::Operand{view.buffer, view.offset, view.dims.back(), {}};
+}
+
 Demands demands_of(const codegen::Epilogue& epilogue, const plan::Kernel& kernel) {
   Demands demands;
   demands.reductions = epilogue.reductions();
   for (const auto& input : epilogue.inputs()) {
     demands.input_registers += static_cast<int>(byte_size(input.dtype)) * kRunWidth / 4;
     demands.traffic_bytes += static_cast<int>(byte_size(input.dtype));
+    if (demands.residual) continue;
+    demands.residual = as_matrix(input);
+    demands.residual_type = input.dtype;
   }
   for (const auto& output : epilogue.outputs())
     demands.traffic_bytes += static_cast<int>(byte_size(output.dtype));
@@ -85,7 +99,7 @@ class Tactic final : public KernelTactic {
     std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source(variant_)); });
     launches.kernels.push_back(prepare_launch(variant_, *plan, sizes));
     launches.kernels.back().source = source_;
-    variant_.epilogue.finish(sizes, {plan->row_tiles, 0}, launches);
+    if (plan->row_tiles > 1) variant_.epilogue.finish(sizes, {plan->row_tiles, 0}, launches);
     return launches;
   }
 

@@ -89,6 +89,17 @@ TensorMap map_b(const Variant& variant, const Bindings& sizes) {
   return map;
 }
 
+TensorMap map_residual(const Variant& variant, const Schedule& schedule, const Bindings& sizes) {
+  const Product::Operand& residual = *variant.demands.residual;
+  const auto bytes = static_cast<int64_t>(byte_size(variant.demands.residual_type));
+  return {.base = {Pointer::Space::Buffer, residual.buffer, residual.offset.evaluate(sizes) * bytes},
+          .dtype = variant.demands.residual_type,
+          .dims = {schedule.columns, schedule.batches * schedule.rows},
+          .byte_strides = {residual.stride.evaluate(sizes) * bytes},
+          .box = {variant.config.columns, variant.config.rows()},
+          .element_strides = {1, 1}};
+}
+
 void add_divisor(uint64_t value, std::vector<Argument>& to) {
   const uint64_t shift = std::bit_width(value - 1);
   const uint64_t magic = ((uint64_t{1} << (31 + shift)) + value - 1) / value;
@@ -121,6 +132,8 @@ KernelLaunch prepare_launch(const Variant& variant, const Schedule& schedule,
   launch.block[0] = variant.layout.threads;
   launch.shared_bytes = static_cast<int>(schedule.shared_bytes);
   launch.arguments.emplace_back(map_a(variant, sizes));
+  if (variant.layout.prefetches_residual)
+    launch.arguments.emplace_back(map_residual(variant, schedule, sizes));
   if (variant.product.weights) {
     launch.arguments.emplace_back(Pointer{Pointer::Space::Packed});
   } else {

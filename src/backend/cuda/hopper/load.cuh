@@ -76,7 +76,7 @@ struct PatchReader {
 };
 
 template <class Reader>
-DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, RingA ring) {
+DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap* residual, RingA ring) {
   const Steps steps(sizes);
   u32 unit = first_unit();
   Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
@@ -95,6 +95,10 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, RingA ring) {
         const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunk * 2;
         reader.read(sizes, map, to, ring.full(), step * kBoxes + l);
       }
+    }
+    if constexpr (kPrefetchesResidual) {
+      const Tile tile(sizes, unit);
+      prefetch_to_l2(*residual, tile.column, tile.batch * sizes.rows + tile.index * kTileRows);
     }
     unit += unit_stride();
     if (unit >= unit_count(sizes)) break;

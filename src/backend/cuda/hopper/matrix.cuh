@@ -37,7 +37,7 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
 }
 
 template <class Reader, class Finisher, class Weights>
-DEVICE void run(const TensorMap& a, const Weights& b, const Sizes& sizes,
+DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b, const Sizes& sizes,
                 const Epilogue& epilogue) {
   extern __shared__ __align__(1024) unsigned char shared[];
   const Memory memory{shared};
@@ -62,7 +62,7 @@ DEVICE void run(const TensorMap& a, const Weights& b, const Sizes& sizes,
   if (warp >= kConsumerWarps) {
     if constexpr (kProducerRegisters > 0) shrink_registers<kProducerRegisters>();
     if (warp == kConsumerWarps) {
-      if (elected()) produce_a<Reader>(sizes, a, memory.a(sizes));
+      if (elected()) produce_a<Reader>(sizes, a, residual, memory.a(sizes));
     } else if (warp == kConsumerWarps + 1) {
       if (elected()) produce_b(sizes, b, memory.b(sizes));
     }

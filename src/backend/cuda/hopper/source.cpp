@@ -95,6 +95,7 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("ProducerRegisters", layout.producer_registers);
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
+  constants.flag("PrefetchesResidual", layout.prefetches_residual);
   constants.flag("Backwards", layout.backwards);
 }
 
@@ -136,19 +137,21 @@ std::string wgmma_function(const Variant& variant) {
 std::string entry_function(const Variant& variant, const std::string& entry) {
   constexpr const char* kReaders[] = {"RowReader", "PixelReader", "PatchReader"};
   const bool packed = variant.product.weights.has_value();
+  const bool prefetches = variant.layout.prefetches_residual;
   return fmt::format(
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    const __grid_constant__ hopper::TensorMap a, {} b,\n"
+      "    const __grid_constant__ hopper::TensorMap a, {}{} b,\n"
       "    {} EPILOGUE_PARAMETERS) {{\n"
-      "  hopper::run<hopper::{}, hopper::{}>(a, hopper::{}{{b}},\n"
+      "  hopper::run<hopper::{}, hopper::{}>(a, {}, hopper::{}{{b}},\n"
       "      hopper::Sizes{{{}}}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
       "}}\n",
       variant.layout.threads, variant.config.occupancy, entry,
+      prefetches ? "const __grid_constant__ hopper::TensorMap residual, " : "",
       packed ? "const unsigned char*" : "const __grid_constant__ hopper::TensorMap",
       listed(kSizeWords, [](auto i) { return fmt::format("u32 size{}", i); }),
       kReaders[static_cast<int>(variant.config.gather)],
       kFinishers[static_cast<int>(variant.layout.finisher)].name,
-      packed ? "PackedWeights" : "MappedWeights",
+      prefetches ? "&residual" : "nullptr", packed ? "PackedWeights" : "MappedWeights",
       listed(kSizeWords, [](auto i) { return fmt::format("size{}", i); }));
 }
 

@@ -62,13 +62,15 @@ struct RunMoments {
   }
 };
 
-// Each of the team's threads merges the warps' moments of some columns.
+// Each of the team's threads merges the warps' moments of some columns. An image of one tile needs
+// no launch to merge its parts.
 template <class E>
 DEVICE void write_moments(const Sizes& sizes, const E& epilogue, const Tile& tile,
                           const WarpMoments* warps) {
   if (tile.batch >= sizes.batches) return;
   const u32 columns = least<u32>(kColumns, sizes.columns - tile.column);
   for (u32 column = threadIdx.x % (32 * kTeamWarps); column < columns; column += 32 * kTeamWarps) {
+    Moments<float> totals[kKept];
     UNROLL for (int r = 0; r < E::kReductions; ++r) {
       float count = 0.0f;
       float sum = 0.0f;
@@ -80,7 +82,13 @@ DEVICE void write_moments(const Sizes& sizes, const E& epilogue, const Tile& til
         const float off = part.x - mean * warps[l].count;
         m2 += part.y + off * quick_divide(off, fmaxf(warps[l].count, 1.0f));
       }
-      epilogue.write_partial(r, tile.batch, tile.index, tile.column + column, {count, sum, m2});
+      totals[r] = {count, sum, m2};
+    }
+    if (sizes.row_tiles == 1) {
+      epilogue.write_totals(tile.batch, tile.column + column, totals);
+    } else {
+      LANES(E::kReductions)
+      epilogue.write_partial(l, tile.batch, tile.index, tile.column + column, totals[l]);
     }
   }
 }

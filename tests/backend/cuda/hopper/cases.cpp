@@ -268,6 +268,8 @@ std::vector<Case> ragged_cases() {
       conv_case("many_patches", {{7, 99, 77, 16}, 40, square_window(3, 1, 0), Statistics}),
       conv_case("strided_statistics", {{3, 37, 29, 72}, 128, square_window(3, 2, 1), Statistics}),
       conv_case("pointwise_statistics", {{3, 17, 19, 40}, 24, square_window(1, 1, 0), Statistics}),
+      conv_case("small_images", {{5, 7, 7, 64}, 200, square_window(1, 1, 0), Statistics}),
+      conv_case("wide_window", {{2, 61, 53, 32}, 48, square_window(12, 4, 1)}),
       conv_case("uneven_window",
                 {{2, 23, 31, 24}, 56, {{2, 3}, {1, 3}, {3, 2}, {0, 4}, {2, 1}}, Nothing, kBrain}),
       conv_case("strided_pointwise", {{2, 15, 15, 256}, 96, square_window(1, 2, 0)}),

@@ -36,7 +36,8 @@ void expect_encodable(const TensorMap& map) {
   for (const int64_t extent : map.dims) EXPECT_GT(extent, 0);
   for (const int64_t stride : map.byte_strides) EXPECT_TRUE(stride > 0 && stride % 16 == 0);
   for (const int64_t extent : map.box) EXPECT_TRUE(extent > 0 && extent <= 256);
-  EXPECT_EQ(map.box[0] * 2, std::max(map.swizzle_bytes, 16));
+  EXPECT_EQ(map.box[0] * 2 % 16, 0);
+  EXPECT_TRUE(map.swizzle_bytes == 0 || map.swizzle_bytes == map.box[0] * 2);
 }
 
 TEST(Tactics, NoneForOtherGpus) {
