@@ -75,7 +75,8 @@ class Model {
     const double idle = std::max(0.0, config_.groups * (config_.teams - tiles_) - 1);
     return kLaunch + overlapped(multiprocessor(), memory()) + exchange() + kCrowding * crowding +
            (config_.share == Share::None ? 0 : kPairing) +
-           (variant_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) + 0.1 * idle;
+           (variant_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) +
+           0.1 * idle;
   }
 
  private:
@@ -146,7 +147,9 @@ class Model {
 
   double exchange() const {
     if (config_.split == 1) return 0;
-    return kExchange + kExchangePeer * config_.split +
+    // Such thread blocks do not stay, so each wave of them is launched anew.
+    const double waves = std::ceil(tiles_ / config_.occupancy);
+    return (waves - 1) * kLaunch + kExchange + kExchangePeer * config_.split +
            tiles_ * config_.rows() * config_.columns * sizeof(float) * kExchangedByte;
   }
 

@@ -92,12 +92,13 @@ TensorMap map_b(const Variant& variant, const Bindings& sizes) {
 TensorMap map_residual(const Variant& variant, const Schedule& schedule, const Bindings& sizes) {
   const Product::Operand& residual = *variant.demands.residual;
   const auto bytes = static_cast<int64_t>(byte_size(variant.demands.residual_type));
-  return {.base = {Pointer::Space::Buffer, residual.buffer, residual.offset.evaluate(sizes) * bytes},
-          .dtype = variant.demands.residual_type,
-          .dims = {schedule.columns, schedule.batches * schedule.rows},
-          .byte_strides = {residual.stride.evaluate(sizes) * bytes},
-          .box = {variant.config.columns, variant.config.rows()},
-          .element_strides = {1, 1}};
+  return {
+      .base = {Pointer::Space::Buffer, residual.buffer, residual.offset.evaluate(sizes) * bytes},
+      .dtype = variant.demands.residual_type,
+      .dims = {schedule.columns, schedule.batches * schedule.rows},
+      .byte_strides = {residual.stride.evaluate(sizes) * bytes},
+      .box = {variant.config.columns, variant.config.rows()},
+      .element_strides = {1, 1}};
 }
 
 void add_divisor(uint64_t value, std::vector<Argument>& to) {

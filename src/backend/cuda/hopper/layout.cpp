@@ -38,10 +38,12 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
   const int64_t taps = window.kernel[0] * folded_height(product, config);
   layout.slices = static_cast<int>(divide_up(taps * config.chunk, 16));
 
-  // Slots long enough that their barriers cost little, even where products are narrow.
+  // Slots long enough that their barriers cost little, even where products are narrow; but four
+  // should fit beside two patches.
   layout.panel_terms = 64;
   const auto panels = static_cast<int>(divide_up(layout.slices, 4));
-  for (int count = 2; count * config.columns * 128 <= 24 * 1024; ++count)
+  const int longest = std::min(24 * 1024, (224 * 1024 - 2 * layout.a_slot_bytes) / 4);
+  for (int count = 2; count * config.columns * 128 <= longest; ++count)
     if (panels % count == 0) layout.panels_per_slot = count;
   layout.slots_per_step = panels / layout.panels_per_slot;
   return layout.plane_width * planes <= kLongestBox && layout.plane_height <= kLongestBox &&
@@ -103,7 +105,8 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
 
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.
   layout.prefetches_residual = demands.residual && config.gather != Gather::Patch &&
-                               config.split == 1 && layout.inputs_ahead < config.accumulators() / 8 &&
+                               config.split == 1 &&
+                               layout.inputs_ahead < config.accumulators() / 8 &&
                                product.channels.bounds().lo * product.taps() >= 256;
 
   // Every row of tiles reads all of B, which is free only while B stays in L2.

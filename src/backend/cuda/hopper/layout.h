@@ -41,11 +41,11 @@ struct Layout {
 
   int threads = 0;
   int consumer_registers = 0;
-  int producer_registers = 0;  ///< 0 where warps keep the registers that they start with.
-  int inputs_ahead = 0;        ///< Runs of one row that the epilogue loads before their turn.
+  int producer_registers = 0;        ///< 0 where warps keep the registers that they start with.
+  int inputs_ahead = 0;              ///< Runs of one row that the epilogue loads before their turn.
   bool prefetches_residual = false;  ///< As far as L2, for the sake of the other runs.
-  int band = 1;                ///< Rows of tiles that are worked through together.
-  bool backwards = false;      ///< The last rows go first.
+  int band = 1;                      ///< Rows of tiles that are worked through together.
+  bool backwards = false;            ///< The last rows go first.
 };
 
 /// Nothing if it does not fit a multiprocessor or a tensor map.

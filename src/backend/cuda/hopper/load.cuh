@@ -76,7 +76,8 @@ struct PatchReader {
 };
 
 template <class Reader>
-DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap* residual, RingA ring) {
+DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap* residual,
+                      RingA ring) {
   const Steps steps(sizes);
   u32 unit = first_unit();
   Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);

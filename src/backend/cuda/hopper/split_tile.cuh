@@ -12,10 +12,10 @@ class SplitTile {
   static constexpr u32 kPieces = kTeamWarps * kLines * kRuns;
   static constexpr u32 kPartBytes = 32 * 8 * sizeof(float);
 
-  // The barrier waits for the bytes of other blocks, and for each warp of this one.
+  // The barrier waits for the parts that other blocks send.
   static DEVICE void init(Barrier barrier) {
     const u32 owned = (kPieces - cluster_rank() + kSplit - 1) / kSplit;
-    barrier.init(1 + kTeamWarps);
+    barrier.init(1);
     barrier.expect(owned * (kSplit - 1) * kPartBytes);
   }
 
@@ -44,8 +44,7 @@ class SplitTile {
       deliver(owner, part, memory.partial_sums(), {v[0], v[1], v[2], v[3]});
       deliver(owner, part + 32, memory.partial_sums(), {v[4], v[5], v[6], v[7]});
     }
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) memory.partial_sums().arrive();
+    sync_named<32 * kTeamWarps>(1);
     memory.partial_sums().wait(0);
     UNROLL for (int turn = 0; turn < kTurns; ++turn) {
       if (!places_[turn].in_range) continue;
