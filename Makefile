@@ -11,7 +11,9 @@ VENV ?= .venv
 JOBS ?= $(shell nproc)
 CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-22
-# With a GPU, CUDA's headers and libraries come from PyPI. CUDA=1 fetches them on any machine.
+# Without a CUDA toolkit that has cuDNN, the headers and libraries come from PyPI: on a machine with
+# a GPU, with CUDA=1, and for a wheel. Otherwise the build is for the CPU only.
+CUDA_WHEELS = $(if $(wildcard /usr/local/cuda/include/cudnn.h),,$(VENV)/.requirements-cuda)
 CUDA ?= $(if $(shell command -v nvidia-smi),1)
 
 BIN := $(abspath $(VENV))/bin
@@ -53,8 +55,9 @@ format: $(VENV)/.requirements
 	@$(CLANG_FORMAT) -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(VENV)/.requirements-cuda
-	$(BIN)/pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
+wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | packages
+	rm -rf build-wheel/unrepaired
+	PATH="$(BIN):$$PATH" pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
 clean:
@@ -72,6 +75,6 @@ $(VENV)/.%: %.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 
-build/build.ninja: $(VENV)/.requirements-build $(if $(CUDA),$(VENV)/.requirements-cuda) | packages
+build/build.ninja: $(VENV)/.requirements-build $(if $(CUDA),$(CUDA_WHEELS)) | packages
 	cmake -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python
 	@touch $@

@@ -45,7 +45,7 @@ def all_to_host(arrays: Mapping[str, Any]) -> Arrays:
 
 
 def named(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not isinstance(arrays, dict | Mapping):
+    if type(arrays) is not dict and not isinstance(arrays, Mapping):
         raise InputError(f"give arrays by name, as {{name: array}}, not a {type(arrays).__name__}")
     return arrays
 

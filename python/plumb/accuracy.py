@@ -85,7 +85,8 @@ def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _R
 
 
 def _saved_runs(against: Any, model: Model) -> dict[str, list[Arrays]]:
-    items = [against] if isinstance(against, str | os.PathLike | Mapping) else list(against)
+    is_one = isinstance(against, str | os.PathLike | Mapping)
+    items: list[Any] = [against] if is_one else list(against)
     if all(isinstance(item, Mapping) for item in items):
         return {"the given tensors": to_iterations(items, model)}
     return {os.fspath(path): read_tensors(path) for path in items}

@@ -8,10 +8,10 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(run_command());
   commands.push_back(bench_command());
   commands.push_back(inspect_command());
-  commands.push_back(trtexec_command());
   commands.push_back(check_command());
   commands.push_back(explain_command());
   commands.push_back(reduce_command());
+  commands.push_back(trtexec_command());
   commands.push_back(doctor_command());
   return commands;
 }

@@ -23,7 +23,7 @@ std::vector<Tensors> parse_any(const Bytes& file, const std::string& path) {
     const Tensor tensor = model::read_tensor_proto(file, &name);
     return {Tensors{{name, tensor.clone()}}};
   }
-  if (io::is_json(bytes)) return io::parse_polygraphy(bytes);
+  if (io::is_json(bytes) || path.ends_with(".json")) return io::parse_polygraphy(bytes);
   if (bytes.starts_with('\x80')) {
     fail<FileError>("it looks like a pickle, which Plumb never loads; save it with numpy.savez");
   }

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "plumb/report.h"
 #include "report/json.h"
 #include "report/table.h"
@@ -13,7 +11,7 @@ std::string to_text(const std::vector<Finding>& findings) {
   for (const Finding& finding : findings) {
     table.add({finding.ok ? "ok" : "--", finding.subject, finding.detail});
   }
-  return fmt::format("Plumb {}\n{}", version(), table.text());
+  return table.text();
 }
 
 std::string to_json(const std::vector<Finding>& findings) {

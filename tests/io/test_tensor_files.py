@@ -104,6 +104,12 @@ def test_json_is_read_as_windows_saves_it(tmp_path, encoding, newline):
     assert_same(second["画像"], -CUBE)
 
 
+def test_a_json_file_that_is_not_json_is_refused_by_line(tmp_path):
+    (tmp_path / "in.json").write_text("// inputs\n[]")
+    with pytest.raises(plumb.FileError, match="parse error at line 1, column 1"):
+        plumb.read_tensors(tmp_path / "in.json")
+
+
 def zip_bytes(name, data):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:

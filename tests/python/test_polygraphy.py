@@ -35,7 +35,7 @@ def polygraphy(tmp_path, monkeypatch, capfd):
 
 def test_its_run_passes_with_our_runner_and_we_read_its_files(polygraphy, cli):
     status, shown = polygraphy(
-        "--plumb --onnxrt --onnx-outputs mark all --input-shapes x:[5,3] --iters 2 "
+        "--plumb --onnxrt --onnx-outputs * --input-shapes x:[5,3] --iters 2 "
         "--save-inputs in.json --save-outputs theirs.json"
     )
     assert status == 0 and "PASSED | Output: 'product'" in shown, shown

@@ -86,22 +86,31 @@ class EngineModule(torch.nn.Module):
 
     def __init__(self, engine: Engine | None = None, signature: Signature | None = None) -> None:
         super().__init__()
-        self.engine = engine
-        self.signature = signature
+        self._parts = (engine, signature) if engine and signature else None
         self.eval()
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self.engine is None or self.signature is None:
+    def _loaded(self) -> tuple[Engine, Signature]:
+        if self._parts is None:
             raise UsageError("the module is empty; call load_state_dict first")
-        return self.signature.to_results(self.engine.run(self.signature.to_inputs(args, kwargs)))
+        return self._parts
+
+    @property
+    def engine(self) -> Engine:
+        """For plumb.check, explain and bench."""
+        return self._loaded()[0]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        engine, signature = self._loaded()
+        return signature.to_results(engine.run(signature.to_inputs(args, kwargs)))
 
     def extra_repr(self) -> str:
-        return repr(self.engine)
+        return repr(self.engine) if self._parts else "empty"
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self.engine is not None and self.signature is not None:
-            destination[prefix + "engine"] = _as_tensor(self.engine.serialize())
-            destination[prefix + "signature"] = _as_tensor(self.signature.to_json().encode())
+        if self._parts:
+            engine, signature = self._parts
+            destination[prefix + "engine"] = _as_tensor(engine.serialize())
+            destination[prefix + "signature"] = _as_tensor(signature.to_json().encode())
 
     def _load_from_state_dict(
         self,
@@ -119,4 +128,4 @@ class EngineModule(torch.nn.Module):
             missing_keys += missing
             return
         engine, signature = (state[key].cpu().numpy().tobytes() for key in keys)
-        self.engine, self.signature = load(engine), Signature.from_json(signature)
+        self._parts = load(engine), Signature.from_json(signature)
