@@ -55,7 +55,7 @@ class OnDevice {
   Outcome run(const Bindings& sizes, const std::vector<Tensor>& contents) const {
     const auto queue = device_.create_queue();
     const auto launch = executable_->bind(*queue, sizes, {});
-    if (!tactic_.empty()) {
+    if (!tactic_.empty() && launch->tactic(0) != "empty") {
       EXPECT_EQ(launch->tactic(0), tactic_);
     }
     std::vector<Memory> memory;

@@ -12,6 +12,8 @@ constexpr int kMaxWeightRegisters = 100;
 constexpr int kMaxPatch = 400;
 constexpr int kRegistersInFlight = 48;
 constexpr int kMaxThreads = 256;
+constexpr int kMaxSlots = 40;
+constexpr int kSmallWindow = 9;
 /// Stands for an extent that is not known until run time.
 constexpr int64_t kTypicalExtent = 48;
 
@@ -55,7 +57,10 @@ void shape_block(const plan::Conv& conv, DepthwiseTiling& tiling, int element_by
   const int64_t tiles = typical_tiles(conv, tiling);
   const int sector = std::max(32 / (tiling.width * element_bytes), 1);
   const bool whole = conv.epilogue.has_reduction() && tiles * sector <= kMaxThreads;
-  const int64_t most = whole ? std::max<int64_t>(128 / tiles, sector) : 32;
+  // A small window is bound by memory, which likes two sectors of each pixel better than one.
+  const bool two = taps_of(conv) <= kSmallWindow && 2 * tiles * sector <= kMaxThreads;
+  const int64_t most =
+      whole ? std::max<int64_t>(128 / tiles, two ? 2 * sector : sector) : kMaxSlots;
   tiling.slots = static_cast<int>(std::min(vectors, most));
   for (int slots = tiling.slots; 2 * slots > tiling.slots; --slots) {
     if (vectors % slots != 0 || (slots % sector != 0 && slots != vectors)) continue;
@@ -66,18 +71,19 @@ void shape_block(const plan::Conv& conv, DepthwiseTiling& tiling, int element_by
   tiling.team = static_cast<int>(divide_up(tiles, divide_up(tiles, team)));
 }
 
-/// The tile that does the least work in all, of those that give a thread at most `budget`
-/// instructions, or a single output.
-DepthwiseTiling tiling_within(const plan::Conv& conv, int width, int budget, int element_bytes) {
+/// The tile of at most `outputs` that does the least work in all. It is tall, so that the threads
+/// of a block read neighbouring memory, unless it spans half of the image or more.
+DepthwiseTiling tiling_within(const plan::Conv& conv, int width, int outputs, int element_bytes) {
   const auto work = [&](const DepthwiseTiling& tiling) {
     return typical_tiles(conv, tiling) * instructions_per_thread(conv, tiling);
   };
   DepthwiseTiling best{width};
   for (int down = 1; down <= 8; ++down) {
-    for (int across = 1; across * width <= 16 && across <= 8; ++across) {
+    for (int across = 1; across <= std::min(outputs / down, 16 / width); ++across) {
       const DepthwiseTiling tiling{width, down, across};
-      if (instructions_per_thread(conv, tiling) <= budget && patch_of(conv, tiling) <= kMaxPatch &&
-          work(tiling) < work(best)) {
+      const bool spans = 2 * across >= typical(conv.epilogue.axes[2]);
+      if ((across <= 2 || spans || conv.window.kernel[0] == 1) &&
+          patch_of(conv, tiling) <= kMaxPatch && work(tiling) < work(best)) {
         best = tiling;
       }
     }
@@ -160,14 +166,20 @@ Recipes depthwise(const Problem& problem) {
     return {};
   }
   const auto element_bytes = static_cast<int>(byte_size(problem.buffers[conv->x.buffer].dtype));
-  const int widest = taps_of(*conv) <= 9 ? 4 : taps_of(*conv) * 2 <= kMaxWeightRegisters ? 2 : 1;
-  const int width = dividing_width(conv->x.offset, dividing_width(conv->groups, widest));
+  const int limit = dividing_width(conv->x.offset, dividing_width(conv->groups, 4));
+  const int narrow = std::min(limit, 2 * taps_of(*conv) <= kMaxWeightRegisters ? 2 : 1);
 
   // Small tiles are quick when there is little to do, and large ones do less in all.
+  std::vector<std::pair<int, int>> choices = {{narrow, 8}, {narrow, 16}};
+  if (taps_of(*conv) <= kSmallWindow) {
+    choices.insert(choices.end(), {{limit, 8}, {limit, 14}});
+  } else {
+    choices.emplace_back(narrow, 4);
+  }
   std::vector<DepthwiseTiling> tilings;
   Recipes recipes;
-  for (const int budget : {500, 1100, 2400}) {
-    const DepthwiseTiling tiling = tiling_within(*conv, width, budget, element_bytes);
+  for (const auto& [width, outputs] : choices) {
+    const DepthwiseTiling tiling = tiling_within(*conv, width, outputs, element_bytes);
     if (std::ranges::count(tilings, tiling)) continue;
     tilings.push_back(tiling);
     recipes.push_back(depthwise_recipe(problem, tiling));

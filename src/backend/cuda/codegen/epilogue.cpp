@@ -271,12 +271,12 @@ void Epilogue::finish(const Bindings& sizes, const Partials& partials, Launches&
   const int64_t images = state_->kernel.axes.front().evaluate(sizes);
   const int64_t columns = state_->kernel.axes.back().evaluate(sizes);
   if (reductions() == 0 || images * columns == 0) return;
-  const int team = power_of_two(divide_up(partials.parts, 4), 4, 128);
+  const int team = power_of_two(divide_up(partials.parts, 4), 4, 64);
   const int threads = team * kFinishSlots;
   KernelLaunch launch{.source = state_->finish,
                       .grid = {images * divide_up(columns, kFinishSlots), 1, 1},
                       .block = {threads, 1, 1},
-                      .shared_bytes = threads / 32 * kFinishSlots * 3 * int{sizeof(float)},
+                      .shared_bytes = threads * 3 * int{sizeof(float)},
                       .arguments = {index_argument(columns, state_->wide)}};
   bind(sizes, partials, launch.arguments);
   launches.kernels.push_back(std::move(launch));

@@ -78,6 +78,32 @@ struct Moments {
   }
 };
 
+// Makes Moments with no division for each element, by measuring from a point near the mean: at
+// first the first element. recentre() every few elements keeps an outlier there from doing harm.
+template <class T>
+struct Shifted {
+  T count = 0, sum = 0;
+  T shift = 0, gaps = 0, squares = 0;
+
+  DEVICE void add(T x) {
+    if (count == 0) shift = x;
+    count += 1;
+    sum += x;
+    gaps += x - shift;
+    squares += (x - shift) * (x - shift);
+  }
+  DEVICE void recentre() {
+    const T centre = shift + gaps * Moments<T>::share(count);
+    const T step = centre - shift;
+    squares += step * (count * step - 2 * gaps);
+    gaps -= count * step;
+    shift = centre;
+  }
+  DEVICE Moments<T> moments() const {
+    return {count, sum, op_max(squares - gaps * Moments<T>::share(count) * gaps, T(0))};
+  }
+};
+
 // The value that another lane of the warp has. All 32 must call.
 template <class State>
 DEVICE State from_lane(const State& mine, int lane) {
@@ -89,13 +115,11 @@ DEVICE State from_lane(const State& mine, int lane) {
   return theirs;
 }
 
-// Merges the lanes that are `step` apart within each run of `span`, both powers of two. The first
-// `step` lanes of the run get the totals.
+// Merges each run of `span` lanes, a power of two, into its first.
 template <class State>
-DEVICE void merge_lanes(State& state, int step, int span) {
-  const int lane = threadIdx.x % 32;
+DEVICE void merge_lanes(State& state, int span) {
   UNROLL for (int distance = 16; distance > 0; distance /= 2) {
-    if (distance >= step && distance < span) state.merge(from_lane(state, lane ^ distance));
+    if (distance < span) state.merge(from_lane(state, threadIdx.x % 32 ^ distance));
   }
 }
 
@@ -104,7 +128,7 @@ DEVICE void merge_lanes(State& state, int step, int span) {
 template <class State>
 DEVICE void merge_row(State& state, int team) {
   const int lane = threadIdx.x % 32;
-  merge_lanes(state, 1, team);
+  merge_lanes(state, team);
   if (team <= 32) {
     if (team > 1) state = from_lane(state, lane & -team);
     return;
@@ -120,31 +144,39 @@ DEVICE void merge_row(State& state, int team) {
     for (int warp = 1; warp < warps; ++warp) state.merge(totals[warp]);
   } else {
     state = lane < warps ? totals[lane] : State{};
-    merge_lanes(state, 1, 32);
+    merge_lanes(state, 32);
     state = from_lane(state, 0);
   }
 }
 
-// The same for teams whose members are `slots` apart, in a block of `slots` (a power of two, at
-// most 32) whole teams. It needs V * slots States for each warp.
+// The same for teams whose members are `slots` apart, in a block of `slots` whole teams. `team` is
+// a power of two. It needs V States for each thread. Going through shared memory at once leaves
+// each thread a few merges in all, where shuffles would leave it several for each lane.
 template <class State, int V>
 DEVICE void merge_columns(State (&states)[V], int slots, int team) {
   if (team == 1) return;
-  const int threads = slots * team;
-  const int lane = threadIdx.x % 32;
-  const int entries = V * slots;
-  LANES(V) merge_lanes(states[l], slots, 32);
+  constexpr int kFan = 4;
+  const int threads = slots * team, entries = V * slots;
+  const int slot = threadIdx.x % slots;
   State* totals = dynamic_shared<State>();
   __syncthreads();
-  if (lane < slots) {
-    LANES(V) totals[threadIdx.x / 32 * entries + l * slots + lane] = states[l];
+  LANES(V) totals[(threadIdx.x - slot) * V + l * slots + slot] = states[l];
+#pragma unroll 1
+  for (int members = team; members > 1; members /= kFan) {
+    const int left = greatest(members / kFan, 1) * entries;
+    __syncthreads();
+#pragma unroll 1
+    for (int n = threadIdx.x; n < left; n += threads) {
+      State total = totals[n];
+      total.merge(totals[n + left]);
+      if (members >= kFan) {
+        State rest = totals[n + 2 * left];
+        rest.merge(totals[n + 3 * left]);
+        total.merge(rest);
+      }
+      totals[n] = total;
+    }
   }
   __syncthreads();
-  for (int entry = threadIdx.x; entry < entries; entry += threads) {
-    State total = totals[entry];
-    for (int warp = 1; warp < threads / 32; ++warp) total.merge(totals[warp * entries + entry]);
-    totals[entry] = total;
-  }
-  __syncthreads();
-  LANES(V) states[l] = totals[l * slots + (lane & (slots - 1))];
+  LANES(V) states[l] = totals[l * slots + slot];
 }

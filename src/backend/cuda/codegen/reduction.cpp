@@ -29,8 +29,8 @@ Teams block_for(const RowShape& shape, int team, int threads) {
 
 int shared_bytes(const RowShape& shape, Teams teams) {
   if (teams.team == 1) return 0;
-  const int states = shape.along_rows ? 1 : shape.width * teams.slots;
-  return teams.threads() / kWarp * states * shape.state_bytes();
+  const int states = shape.along_rows ? teams.threads() / kWarp : teams.threads() * shape.width;
+  return states * shape.state_bytes();
 }
 
 /// A thread's loads wait for each other, four at a time unless it holds them all.
@@ -53,20 +53,19 @@ Split split_for(const RowShape& shape, const Gpu& gpu, int64_t rows, int64_t len
   const int64_t wanted = divide_up(threads_to_fill(gpu), rows);
   Split split;
   if (shape.along_rows) {
-    const int64_t team =
-        std::clamp(wanted, std::min<int64_t>(length / 4, 128), std::max<int64_t>(length, 1));
-    split.teams = block_for(shape, power_of_two(team, 1, kMaxStreamingThreads), 0);
+    const int64_t team = std::min(std::max(wanted, std::min<int64_t>(length / 8, 256)), length);
+    split.teams = block_for(shape, power_of_two(team, 1, kMaxRowThreads), 0);
   } else {
     // Narrow blocks where wide ones would be too few, but not under two sectors.
     const int narrowest = power_of_two(rows, 1, std::min(kWarp, 32 / shape.width));
     const int slots = power_of_two(rows / gpu.multiprocessors, narrowest, kWarp);
-    const int team = power_of_two(std::min(wanted, length / 2), 1, kMaxStreamingThreads / slots);
+    const int team = power_of_two(std::min(wanted, length / 2), 1, kMaxColumnThreads / slots);
     split.teams = block_for(shape, team, team * slots);
   }
   // Further launches pay only if they spare each thread many loads.
   const int64_t each = length / split.teams.team;
   const int64_t room = wanted / split.teams.team;
-  if (each > 16 && room >= 2) split.parts = std::min(room, each / 4);
+  if (each > 16 && room >= 2) split.parts = std::min(room, each / 8);
   return split;
 }
 
@@ -80,9 +79,12 @@ Recipe streaming(const plan::Kernel& kernel, const RowShape& shape, Parameters p
     Launches launches;
     const int64_t rows = shape.rows.evaluate(sizes);
     if (rows == 0) return launches;
-    const auto [teams, parts] = split_for(shape, gpu, rows, shape.length.evaluate(sizes));
+    auto [teams, parts] = split_for(shape, gpu, rows, shape.length.evaluate(sizes));
     const int last_phase = parts > 1 ? shape.stages : -1;
     for (int phase = std::min(last_phase, 0); phase <= last_phase; ++phase) {
+      // A phase that only merges has a row of `parts` states for each row.
+      if (phase == shape.passes)
+        teams = block_for(shape, power_of_two(parts, 1, kMaxColumnThreads), kWarp);
       const int64_t blocks = divide_up(rows, teams.slots) * (phase < shape.passes ? parts : 1);
       KernelLaunch launch =
           program.launch(sizes, blocks, teams.threads(), {teams.team, teams.slots, parts, phase});
@@ -126,13 +128,15 @@ std::vector<Teams> resident_teams(const RowShape& shape) {
   if (!shape.length.is_constant() || length == 0 || shape.passes == 0) return choices;
   for (const int each : {shape.along_rows ? std::max(4 / shape.width, 1) : 2,
                          shape.along_rows ? std::min(32 / shape.width, 8) : 9}) {
-    const int64_t wanted = std::min<int64_t>(divide_up(length, each), shape.along_rows ? 512 : 64);
+    const int64_t wanted =
+        std::min<int64_t>(divide_up(length, each), shape.along_rows ? kMaxRowThreads : 64);
     const int team =
         static_cast<int>(wanted > kWarp && shape.along_rows ? divide_up(wanted, kWarp) * kWarp
                                                             : power_of_two(wanted, 1, 64));
     const int64_t chunks = divide_up(length, team);
     if (chunks > kMaxChunks || chunks * shape.width > kMaxElements) continue;
-    if (choices.empty() || choices[0].team != team) choices.push_back(block_for(shape, team, 256));
+    if (choices.empty() || choices[0].team != team)
+      choices.push_back(block_for(shape, team, kMaxColumnThreads));
   }
   return choices;
 }

@@ -1,6 +1,7 @@
 #include "backend/cuda/codegen/row_code.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -23,23 +24,25 @@ class RowWriter {
 
   Code resident(Teams teams) {
     chunks_ = static_cast<int>(divide_up(shape_.length.constant(), teams.team));
-    exact_ = shape_.length.constant() == int64_t{chunks_} * teams.team;
+    first_ = "member";
+    if (shape_.length.constant() != int64_t{chunks_} * teams.team) {
+      in_row_ = fmt::format("c < {} || at < {}", chunks_ - 1, shape_.length.constant());
+    }
     Code declarations;
     declarations.line("constexpr int team = {}, slots = {};", teams.team, teams.slots);
     body_.keep_points(declarations, chunks_);
 
     locate("blockIdx.x");
     for (int pass = 0; pass < shape_.passes; ++pass) {
-      if (pass == 0 || chunks_ <= kChunksForEarlyConstants) fetch_chunks(pass, true);
+      if (pass == 0 || chunks_ <= kChunksForEarlyConstants) fetch_chunks(body_, pass, true);
     }
     wait();
     for (int pass = 0; pass <= shape_.stages; ++pass) {
-      if (pass < shape_.passes) fetch_chunks(pass, false);
+      if (pass < shape_.passes) fetch_chunks(body_, pass, false);
       start_pass(pass);
       if (pass < shape_.passes) {
-        open_chunks();
-        visit_point(body_, pass);
-        close_chunks();
+        visit_chunks(body_, pass);
+        settle(pass);
       }
       merge(pass);
     }
@@ -49,6 +52,9 @@ class RowWriter {
   }
 
   Code streaming() {
+    chunks_ = shape_.width < 4 ? 8 : 4;
+    first_ = "first";
+    in_row_ = "at < end";
     code_.line("idx block = blockIdx.x;");
     code_.line("const idx part = take_digit(block, phase < {} ? parts : 1);", shape_.passes);
     locate("block");
@@ -118,10 +124,8 @@ class RowWriter {
 
   void open_chunks() {
     code_.open("UNROLL for (int c = 0; c < {}; ++c)", chunks_);
-    code_.line("const idx at = c * team + member;");
-    code_.open(
-        "if ({})",
-        exact_ ? "true" : fmt::format("c < {} || at < {}", chunks_ - 1, shape_.length.constant()));
+    code_.line("const idx at = c * team + {};", first_);
+    code_.open("if ({})", in_row_);
     locate_point();
   }
 
@@ -130,16 +134,16 @@ class RowWriter {
     code_.close();
   }
 
-  void fetch_chunks(int pass, bool constants_only) {
+  void fetch_chunks(Body& body, int pass, bool constants_only) {
     std::vector<int> loads = direct_loads(kernel_, roots(pass));
     std::erase_if(loads, [&](int n) {
-      return kernel_.body[n].per_row || body_.is_fetched(n) ||
+      return kernel_.body[n].per_row || body.is_fetched(n) ||
              (constants_only && !body_.reads_constant(n));
     });
     if (loads.empty()) return;
     for (const int n : loads) code_.line("{} r{}[{}];", body_.pack_type(n), n, chunks_);
     open_chunks();
-    for (const int n : loads) body_.fetch(code_, n, fmt::format("r{}[c]", n));
+    for (const int n : loads) body.fetch(code_, n, fmt::format("r{}[c]", n));
     close_chunks();
   }
 
@@ -160,7 +164,28 @@ class RowWriter {
     }
     for_statistics(pass, [&](const Statistic& statistic, int k) {
       code_.line("{} state{}[{}];", statistic.state_type(), k, shape_.state_lanes());
+      if (is_shifted(statistic)) {
+        code_.line("Shifted<{}> shifted{}[{}];", type_name(statistic.type), k, shape_.width);
+      }
     });
+  }
+
+  /// Along a row, a whole vector can go into a variance at once instead.
+  bool is_shifted(const Statistic& statistic) const {
+    return !shape_.along_rows && statistic.kind == ir::ReduceKind::Variance;
+  }
+
+  void settle(int pass) {
+    for_statistics(pass, [&](const Statistic& statistic, int k) {
+      if (!is_shifted(statistic)) return;
+      code_.line("LANES({0}) state{1}[l] = shifted{1}[l].moments();", shape_.width, k);
+    });
+  }
+
+  void visit_chunks(Body& body, int pass) {
+    open_chunks();
+    visit_point(body, pass);
+    close_chunks();
   }
 
   void visit_point(Body& body, int pass) {
@@ -170,7 +195,8 @@ class RowWriter {
         return;
       }
       const char* position = shape_.along_rows ? ", position + l" : ", position";
-      code_.line("LANES({}) state{}[{}].add({}{});", shape_.width, k, shape_.along_rows ? "0" : "l",
+      code_.line("LANES({}) {}{}[{}].add({}{});", shape_.width,
+                 is_shifted(statistic) ? "shifted" : "state", k, shape_.along_rows ? "0" : "l",
                  body.lane(code_, statistic.operand), statistic.finds_position() ? position : "");
     });
     for (const int n : roots(pass)) {
@@ -191,11 +217,15 @@ class RowWriter {
   void stream(int pass) {
     Body body = body_;
     code_.open("if (phase <= {})", pass);
-    code_.line("#pragma unroll 4");
-    code_.open("for (idx at = part * share + member; at < end; at += team)");
-    locate_point();
-    visit_point(body, pass);
+    code_.line("#pragma unroll 1");
+    code_.open("for (idx first = part * share + member; first < end; first += {} * team)", chunks_);
+    fetch_chunks(body, pass, false);
+    visit_chunks(body, pass);
+    for_statistics(pass, [&](const Statistic& statistic, int k) {
+      if (is_shifted(statistic)) code_.line("LANES({}) shifted{}[l].recentre();", shape_.width, k);
+    });
     code_.close();
+    settle(pass);
     code_.close();
     if (pass == shape_.stages) return;
     code_.line("#pragma unroll 1");
@@ -243,7 +273,8 @@ class RowWriter {
   Code code_;
   Size count_ = 1;
   int chunks_ = 0;
-  bool exact_ = false;
+  std::string first_;            ///< The position of a thread's chunk 0.
+  std::string in_row_ = "true";  ///< Whether chunk `c`, at `at`, is to be visited.
 };
 
 }  // namespace
@@ -263,8 +294,12 @@ RowShape::RowShape(const plan::Kernel& kernel, int axis, const Parameters& param
 
 int RowShape::state_bytes() const {
   int bytes = 0;
-  for (const Statistic& statistic : statistics) bytes = std::max(bytes, statistic.state_bytes());
-  return static_cast<int>(divide_up(bytes, 8) * 8);
+  int alignment = 1;
+  for (const Statistic& statistic : statistics) {
+    bytes = std::max(bytes, statistic.state_bytes());
+    alignment = std::max(alignment, std::gcd(statistic.state_bytes(), 8));
+  }
+  return static_cast<int>(divide_up(bytes, alignment) * alignment);
 }
 
 std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
@@ -276,7 +311,7 @@ std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
 std::string streaming_text(const std::string& entry, const plan::Kernel& kernel,
                            const RowShape& shape, Parameters& parameters) {
   const Code code = RowWriter(kernel, shape, parameters).streaming();
-  return kernel_text(entry, kMaxStreamingThreads, parameters, code,
+  return kernel_text(entry, shape.along_rows ? kMaxRowThreads : kMaxColumnThreads, parameters, code,
                      {"idx team", "idx slots", "idx parts", "idx phase", "char* workspace"});
 }
 

@@ -36,7 +36,8 @@ struct Teams {
 std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
                           const RowShape& shape, Teams teams, Parameters& parameters);
 
-inline constexpr int kMaxStreamingThreads = 512;
+inline constexpr int kMaxRowThreads = 512;
+inline constexpr int kMaxColumnThreads = 256;
 
 /// For any row: each pass loads it again. The last parameters are `team`, `slots`, `parts`, `phase`
 /// and `workspace`. A row that is cut into several parts takes a launch for each stage and a last
