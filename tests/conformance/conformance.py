@@ -1,0 +1,143 @@
+"""Run ONNX's node conformance cases: conformance.py [--device D] [--jobs N] [GLOB...]
+
+The exit status is 1 if a case is neither passed, refused by name, nor listed in faulty_cases.py.
+"""
+
+import argparse
+import logging
+import multiprocessing
+import os
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatch
+
+import faulty_cases
+import node_cases
+import numpy as np
+
+sys.path.insert(0, str(node_cases.BUILD / "python"))
+import plumb
+
+SECONDS_PER_CASE = 60
+Verdict = tuple[str, str]
+"""One of passed, refused, faulty, wrong, failed or crashed; and the details."""
+
+
+def mismatch(got, expected, rtol, atol, exact_types) -> str:
+    """Compare as ONNX's own runner does. Gives an empty string if they agree."""
+    if expected.dtype.name == "bfloat16":
+        expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
+    if got.shape != expected.shape:
+        return f"has shape {got.shape}, not {expected.shape}"
+    if got.dtype != expected.dtype and (exact_types or expected.dtype.kind != "f"):
+        return f"has type {got.dtype}, not {expected.dtype}"
+    if expected.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            got = got.astype(expected.dtype).astype(np.float64)
+            bad = ~np.isclose(got, expected.astype(np.float64), rtol, atol, equal_nan=True)
+    else:
+        bad = got != expected
+    if not bad.any():
+        return ""
+    return f"differs at {bad.sum()} of {bad.size}: {got[bad][:4]}, not {expected[bad][:4]}"
+
+
+def first_mismatch(results, expected, case, device) -> str:
+    for got, wanted in zip(results, expected, strict=True):
+        for name, values in wanted.items():
+            if text := mismatch(got[name], values, case.rtol, case.atol, device != "reference"):
+                return f"'{name}' {text}"
+    return ""
+
+
+def judge(case, device, options) -> Verdict:
+    try:
+        engine = plumb.build(case.model, device=device, threads=1, **options)
+        results = [engine.run(feed) for feed in case.feeds]
+    except plumb.UnsupportedError as error:
+        return "refused", " ".join(str(error).split())
+    except plumb.Error as error:
+        return "failed", f"{type(error).__name__}: {error}"
+    text = first_mismatch(results, case.expected, case, device)
+    if not text:
+        return "passed", ""
+    if case.name in faulty_cases.FAULTY:
+        reason, compute = faulty_cases.FAULTY[case.name]
+        exact = [
+            {name: y.astype(given[name].dtype) for name, y in compute(feed).items()}
+            for feed, given in zip(case.feeds, case.expected, strict=True)
+        ]
+        if not first_mismatch(results, exact, case, device):
+            return "faulty", reason
+    return "wrong", text
+
+
+def serve(connection, device, options):
+    logging.getLogger("plumb").setLevel(logging.ERROR)
+    while case := connection.recv():
+        connection.send(judge(case, device, options))
+
+
+def run_share(pending, device, options) -> dict[str, Verdict]:
+    """Judge cases in a child process, which is replaced if it dies or hangs."""
+    context = multiprocessing.get_context("spawn")
+    verdicts, child = {}, None
+    for case in pending:
+        if child is None:
+            connection, other_end = context.Pipe()
+            child = context.Process(target=serve, args=(other_end, device, options))
+            child.start()
+            other_end.close()
+        try:
+            connection.send(case)
+            if not connection.poll(SECONDS_PER_CASE):
+                child.kill()
+            verdicts[case.name] = connection.recv()
+        except (EOFError, ConnectionError):
+            child.join()
+            verdicts[case.name], child = ("crashed", f"exit code {child.exitcode}"), None
+    if child is not None:
+        connection.send(None)
+        child.join()
+    return verdicts
+
+
+def run(cases, device, jobs, **options) -> dict[str, Verdict]:
+    pending = iter(list(cases))
+    with ThreadPoolExecutor(jobs) as pool:
+        shares = pool.map(lambda _: run_share(pending, device, options), range(jobs))
+        return dict(sorted(item for share in shares for item in share.items()))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def unexplained(verdicts) -> dict[str, Verdict]:
+    return {k: v for k, v in verdicts.items() if v[0] not in ("passed", "refused", "faulty")}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("globs", nargs="*", default=["*"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--no-fusion", action="store_true")
+    parser.add_argument("--dynamic", action="store_true", help="leave every input size open")
+    args = parser.parse_intermixed_args()
+    cases = [c for c in node_cases.load().values() if any(fnmatch(c.name, g) for g in args.globs)]
+    if args.dynamic:
+        cases = map(node_cases.with_dynamic_sizes, cases)
+    verdicts = run(cases, args.device, args.jobs, fusion=not args.no_fusion)
+    for name, (kind, detail) in verdicts.items():
+        if kind != "passed":
+            print(f"{kind:8}{name}: {detail[:240]}")
+    counts = Counter(kind for kind, _ in verdicts.values())
+    share = counts["passed"] / max(len(verdicts), 1)
+    print(f"{args.device}: {dict(counts)}; {share:.1%} of {len(verdicts)} pass")
+    return int(bool(unexplained(verdicts)) or not verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
