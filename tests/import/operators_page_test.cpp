@@ -15,7 +15,8 @@ TEST(OperatorsPage, EndsWithTheImportersOwnTable) {
   page << std::ifstream(OPERATORS_PAGE).rdbuf();
   std::string current = page.str().substr(0, page.str().find(kHeader)).append(kHeader);
   for (const OperatorSupport& row : supported_operators())
-    current += "| " + row.name + " | " + std::to_string(row.first_opset) + " | " + row.limits + " |\n";
+    current +=
+        "| " + row.name + " | " + std::to_string(row.first_opset) + " | " + row.limits + " |\n";
   if (current == page.str()) return;
   const std::string path = testing::TempDir() + "operators.md";
   std::ofstream(path) << current;

@@ -1,0 +1,66 @@
+"""Real weights, from the Hugging Face hub."""
+
+import numpy as np
+import pytest
+
+import plumb
+import zoo
+
+pytestmark = pytest.mark.slow
+
+
+def engine_for(label, device):
+    zoo.ensure_exported([label])
+    return plumb.build(zoo.model_path(label), device=device)
+
+
+def test_distilgpt2_generates_pytorchs_tokens_through_a_cache(device):
+    import transformers
+
+    name, count = "distilbert/distilgpt2", 32
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(
+        "A plumb line shows", return_tensors="pt"
+    )
+    model = transformers.GPT2LMHeadModel.from_pretrained(name)
+    expected = model.generate(**prompt, do_sample=False, max_new_tokens=count)[0].tolist()
+
+    engine = engine_for("pretrained_distilgpt2-dynamo", device)
+    past_names = [info.name for info in engine.inputs[2:]]
+    past = dict.fromkeys(past_names, np.zeros((1, 12, 0, 64), np.float32))
+    text = new = prompt.input_ids[0].tolist()
+    for _ in range(count):
+        mask = np.ones((1, len(text)), np.int64)
+        outputs = engine.run({"input_ids": np.array([new]), "attention_mask": mask, **past})
+        past = {key: outputs[f"output_{k + 1}"] for k, key in enumerate(past_names)}
+        new = [int(outputs["output_0"][0, -1].argmax())]
+        text = text + new
+    assert text == expected
+
+
+def detections(logits, boxes):
+    """The queries that are sure of an object: their numbers, classes and boxes."""
+    odds = np.exp(logits[0] - logits[0].max(-1, keepdims=True))
+    objects = (odds / odds.sum(-1, keepdims=True))[:, :-1]
+    sure = np.flatnonzero(objects.max(-1) > 0.9)
+    return sure.tolist(), objects[sure].argmax(-1).tolist(), boxes[0, sure]
+
+
+@pytest.mark.parametrize(("photograph", "subject"), [("astronaut", "person"), ("chelsea", "cat")])
+def test_detr_finds_pytorchs_boxes(photograph, subject, device):
+    import skimage.data
+    import torch
+    import transformers
+
+    pixels = getattr(skimage.data, photograph)() / 255
+    image = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    image = image.transpose(2, 0, 1)[None].astype(np.float32)
+    model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    with torch.no_grad():
+        result = model(pixel_values=torch.from_numpy(image))
+    queries, classes, boxes = detections(result.logits.numpy(), result.pred_boxes.numpy())
+    assert subject in [model.config.id2label[k] for k in classes]
+
+    outputs = engine_for("pretrained_detr-dynamo", device).run({"image": image})
+    found = detections(outputs["output_0"], outputs["output_1"])
+    assert found[:2] == (queries, classes)
+    np.testing.assert_allclose(found[2], boxes, atol=1e-4)
