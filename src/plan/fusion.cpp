@@ -13,6 +13,8 @@ constexpr int kMostMembers = 48;
 constexpr int kMostFloatingNodes = 32;
 constexpr int kMostFloatingLoads = 10;
 constexpr int kMostGroupLoads = 40;
+/// A residual stream is added up again from this many tensors before it is stored.
+constexpr int kMostUnstoredTerms = 3;
 /// Arithmetic up to this cost is cheaper done again than stored.
 constexpr int kLightCost = 10;
 /// A kernel passes over a row twice only if the row can stay on chip in between.
@@ -111,7 +113,7 @@ class Fuser {
       place(*node.output(), std::move(placement));
     } else if (is_better_added_later(node)) {
       journal_.record(kAddInNorm, node.sources);
-      float_or_begin(node, /*prefer_floating=*/true);
+      float_or_begin(node, /*prefer_floating=*/work_of(node).loads <= kMostUnstoredTerms);
     } else if (!is_pointwise(node) || !join_pointwise(node)) {
       float_or_begin(node, /*prefer_floating=*/false);
     }
@@ -347,7 +349,7 @@ class Fuser {
 
   /// A residual stream is larger than what each product adds to it, so storing the sum as a half
   /// rounds more than storing the product does. The norm that follows can add the two itself, for
-  /// the same traffic. If the stream goes on, the next sum takes all three and is stored.
+  /// the same traffic. A stream that goes on is stored, and so rounded, only every few layers.
   bool is_better_added_later(const ir::Node& node) {
     const auto* apply = node.as<ir::Elementwise>();
     const ir::Value& sum = *node.output();
@@ -359,7 +361,7 @@ class Fuser {
       return user->is<ir::Reduce>() && user->as<ir::Reduce>()->axes == ir::Axes{sum.rank() - 1};
     });
     return feeds_norm && !graph_.is_result(&sum) && stream.dims() == sum.dims() &&
-           fusion_.of(stream).group >= 0 && fusion_.of(stream).group < group &&
+           !stream.constant() && latest_[stream.id] < group &&
            journal_.allows(kAddInNorm, node.sources);
   }
 
