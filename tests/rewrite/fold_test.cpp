@@ -53,6 +53,16 @@ TEST_F(Fold, CentringAndExtremeFactorsKeepTheirOrder) {
   EXPECT_EQ(optimized({op(Mul, op(Mul, input({3}), 1e-25), 1e-25)}), "mul(mul(x0, 1e-25), 1e-25)");
 }
 
+TEST_F(Fold, ABiasGoesOnlyIfTheNormAfterItCancelsIt) {
+  const auto normed = [&](Shape bias, bool centred) {
+    return optimized(
+        {add(ir::Norm{{2}, 0.1, centred}, {op(Add, {input({n, 3, 4}), weights(bias)})})});
+  };
+  EXPECT_EQ(normed({3, 1}, true), "norm(x0)");
+  EXPECT_EQ(normed({4}, true), "norm(add(x0, c))");
+  EXPECT_EQ(normed({3, 1}, false), "rms_norm(add(x0, c))");
+}
+
 TEST_F(Fold, OnlyZeroPaddingJoinsAConvolution) {
   const auto padded = [&](double fill) {
     return add(ir::Pad{ir::Pad::Mode::Fill, {0, 0, 1}, {0, 0, 2}},

@@ -82,6 +82,31 @@ TEST_F(Restructure, UpsamplingFoldsWithEveryPaddingThatLowResolutionCanExpress) 
   }
 }
 
+TEST_F(Restructure, ABoundedGateMovesFromALargeImageToTheWeights) {
+  target = Target::gpu();
+  const auto excited = [&](ScalarOp gate, int64_t filters) {
+    Value* x = input({n, 8, 4, 3});
+    return optimized(
+        {conv(op(Mul, {op(gate, {input({n, 8, 1, 1})}), x}), weights({filters, 8, 1, 1}))});
+  };
+  EXPECT_EQ(excited(Sigmoid, 3),
+            "transpose(reshape(matmul(reshape(transpose(x0)), transpose(mul(c, "
+            "reshape(sigmoid(x1)))))))");
+  EXPECT_EQ(excited(Sigmoid, 4), "conv(mul(sigmoid(x1), x0), c)");
+  EXPECT_EQ(excited(Exp, 3), "conv(mul(exp(x1), x0), c)");
+}
+
+TEST_F(Restructure, AnInstanceNormAfterAPixelShuffleSumsTheConvolutionsOwnResult) {
+  target = Target::gpu();
+  const auto normed = [&](Dims split, Axes perm) {
+    Value* y = reshape(conv(input({n, 8, s}), weights({8, 8, 1})), split);
+    return optimized({add(ir::Norm{{2}, 0.1}, {reshape(transpose(y, perm), {n, 4, 2 * s})})});
+  };
+  EXPECT_NE(normed({n, 2, 4, s}, {0, 2, 3, 1}).find("reduce_variance(conv(x0, c))"),
+            std::string::npos);
+  EXPECT_EQ(normed({n, 4, 2, s}, {0, 1, 3, 2}), "norm(reshape(transpose(reshape(conv(x0, c)))))");
+}
+
 TEST_F(Restructure, SummedAxesArePaddedToTheAlignment) {
   target = Target::gpu();
   EXPECT_EQ(optimized({matmul(input({n, 12}), weights({12, 128}))}), "matmul(pad(x0, 0), c)");

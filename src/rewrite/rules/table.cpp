@@ -8,8 +8,8 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kSinkBroadcast, kMergeCasts, kMergeViews, kMergeSlices, kGatherToSlice, kDecideComparison,
     kSimplifyArithmetic, kRaiseGelu, kRaiseGeluTanh, kRaiseSilu, kRaiseSoftmax, kRaiseNorm,
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
-    kFoldPad, kMergeMatmuls, kPatchEmbedding, kFoldUpsample, kBlockOutputs, kSpaceToDepth,
-    kAlignOperands;
+    kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
+    kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {&kRemoveIdentity,
@@ -35,11 +35,14 @@ std::span<const Rule* const> all_rules() {
                                         &kFoldScale,
                                         &kMergeScales,
                                         &kFoldPad,
+                                        &kDropShift,
                                         &kMergeMatmuls,
                                         &kPatchEmbedding,
+                                        &kGateWeights,
                                         &kFoldUpsample,
                                         &kBlockOutputs,
                                         &kSpaceToDepth,
+                                        &kSplitNorm,
                                         &kAlignOperands};
   return kRules;
 }

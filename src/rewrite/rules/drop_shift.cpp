@@ -1,0 +1,26 @@
+#include "rewrite/affine.h"
+#include "rewrite/coordinates.h"
+#include "rewrite/rule.h"
+
+namespace plumb::rewrite {
+namespace {
+
+Match match(Node& root, const Site& site) {
+  const auto* norm = root.as<ir::Norm>();
+  if (!norm || !norm->centred || !site.has_one_reader(root.inputs[0])) return {};
+  const auto shift = shift_step(root.inputs[0]);
+  if (!shift || !is_moderate(shift->amount)) return {};
+  const Dims dims = with_rank(to_dims(shift->amount.shape()), root.output()->rank());
+  if (product(permuted(dims, norm->axes)) != 1) return {};
+  return replace_root({shift->node},
+                      [&root, x = shift->x](Builder& b) { return b.add(root.op, {x}); });
+}
+
+}  // namespace
+
+extern const Rule kDropShift{
+    {"drop-shift", false, "Drops a bias that the norm after it would subtract again."},
+    Stage::Fold,
+    match};
+
+}  // namespace plumb::rewrite

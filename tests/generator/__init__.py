@@ -1,0 +1,1 @@
+"""Seeded ONNX graphs that hunt for miscompilations. See docs/generator.md."""

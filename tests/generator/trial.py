@@ -1,0 +1,175 @@
+"""Runs one seed's model every way, and compares each with the float64 reference."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import plumb
+from generator.graphs import Case, generate
+
+Results = list[dict[str, np.ndarray]]
+
+# Errors are relative to an output's largest magnitude, or to 1 if that is less. The floors suit
+# well-conditioned graphs. For the others, ONNX Runtime's own error shows how much rounding grows.
+FLOOR = {"fp32": 2e-5, "fp16": 2e-2, "bf16": 1.6e-1}
+UNIT = {"fp32": 2.0**-24, "fp16": 2.0**-11, "bf16": 2.0**-8}
+MARGIN = 30
+PEER_TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Setting:
+    options: dict[str, Any]
+    dtype: type = np.float32
+    taps: tuple[str, ...] = ()
+
+    def precision(self) -> str:
+        asked = [self.options.get("precision"), *self.options.get("node_precisions", {}).values()]
+        return (
+            "bf16"
+            if "bf16" in asked
+            else "fp16"
+            if "fp16" in asked or self.dtype is np.float16
+            else "fp32"
+        )
+
+
+@dataclass
+class Outcome:
+    failures: list[tuple[Setting, str]] = field(default_factory=list)
+    rules: Counter[str] = field(default_factory=Counter)
+    peer_refused: bool = False
+
+
+def error_of(got: np.ndarray, exact: np.ndarray) -> float:
+    if got.shape != exact.shape:
+        return np.inf
+    got = got.astype(np.float64)
+    same = (got == exact) | (np.isnan(got) & np.isnan(exact))
+    scale = np.abs(exact[np.isfinite(exact)]).max(initial=1)
+    return float(
+        np.nan_to_num(np.abs(got[~same] - exact[~same]), nan=np.inf).max(initial=0) / scale
+    )
+
+
+def _worst(got: Results, exact: Results) -> tuple[float, str]:
+    """`got` may lack the last feeds."""
+    return max(
+        (error_of(run[name], wanted[name]), f"{name} of feed {k}")
+        for k, (run, wanted) in enumerate(zip(got, exact, strict=False))
+        for name in run
+    )
+
+
+def _run(case: Case, taps: tuple[str, ...] = (), **options: Any) -> tuple[Results, plumb.Engine]:
+    engine = plumb.build(case.model, threads=1, **options)
+    return [engine.run(feed, taps=taps) for feed in case.feeds], engine
+
+
+def _peer(case: Case) -> Results | None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    names = [output.name for output in case.model.graph.output]
+    # It lacks kernels for some empty tensors, and an empty batch can crash it.
+    feeds = list(takewhile(lambda f: all(x.shape[:1] != (0,) for x in f.values()), case.feeds))
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+        return [dict(zip(names, session.run(names, feed), strict=True)) for feed in feeds]
+    except Exception:
+        return None
+
+
+def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setting]:
+    choose = random.Random(seed)
+    for device in devices:
+        yield Setting({"device": device})
+    labels = [node.name for node in case.model.graph.node]
+    some = choose.sample(labels, min(len(labels), 2))
+    yield Setting(
+        {"device": choose.choice(devices), **choose.choice([{"fusion": False}, {"disable": ["*"]}])}
+    )
+    yield Setting(
+        {"device": choose.choice(devices), "precision": choose.choice(["fp16", "fp16", "bf16"])}
+    )
+    device = {"device": choose.choice(devices)}
+    yield choose.choice(
+        [
+            Setting({**device, "disable": some}),
+            Setting({**device, "node_precisions": dict.fromkeys(some, "fp16")}),
+            Setting(device, taps=tuple(choose.sample(case.inner, min(len(case.inner), 3)))),
+            Setting(device, np.float16),
+            Setting(device, np.float64),
+        ]
+    )
+
+
+class Trial:
+    """One seed's model, or the part of it that computes the tensors `kept`."""
+
+    def __init__(self, seed: int, kept: list[str] | None = None) -> None:
+        self.seed, self.kept = seed, kept
+        self.case = generate(seed, kept=kept)
+        self.outcome = Outcome()
+        self._exact: Results = []
+        self._noise = 0.0
+
+    def run(self, devices: tuple[str, ...], only: Setting | None = None) -> Outcome:
+        if self._consult_references():
+            for setting in [only] if only else _settings(self.seed, self.case, devices):
+                try:
+                    self._compare(setting)
+                except plumb.Error as error:
+                    self.outcome.failures.append((setting, f"{type(error).__name__}: {error}"))
+        return self.outcome
+
+    def _consult_references(self) -> bool:
+        reference = Setting({"device": "reference"})
+        try:
+            self._exact = _run(self.case, **reference.options)[0]
+        except plumb.Error as error:
+            self.outcome.failures.append((reference, f"{type(error).__name__}: {error}"))
+            return False
+        peer = _peer(self.case)
+        self.outcome.peer_refused = not peer
+        noise, where = _worst(peer, self._exact) if peer else (0.0, "")
+        if noise > PEER_TOLERANCE:
+            self.outcome.failures.append((reference, f"ONNX Runtime is {noise:.2g} off in {where}"))
+        else:
+            self._noise = noise
+        return True
+
+    def _compare(self, setting: Setting) -> None:
+        case, exact = self.case, self._exact
+        if setting.dtype is not np.float32 or setting.taps:
+            case = generate(self.seed, setting.dtype, self.kept)
+            exact = _run(case, setting.taps, device="reference")[0]
+        got, engine = _run(case, setting.taps, **setting.options)
+        shapes = {name: x.shape for name, x in case.feeds[0].items()}
+        self.outcome.rules.update(rewrite.rule for rewrite in engine.inspect(shapes).rewrites)
+        precision = setting.precision()
+        allowed = max(FLOOR[precision], MARGIN * self._noise * UNIT[precision] / UNIT["fp32"])
+        error, where = _worst(got, exact)
+        if error > allowed:
+            self.outcome.failures.append((setting, f"error {error:.2g} > {allowed:.2g} in {where}"))
+
+
+def shrink(seed: int, setting: Setting) -> Case:
+    """The part of the model up to the first tensor that fails by itself, if one does."""
+    whole = Trial(seed).case
+    for name in whole.inner:
+        part = Trial(seed, [name])
+        only = None if setting.options["device"] == "reference" else setting
+        if any(
+            failed == setting and "UsageError" not in why
+            for failed, why in part.run(("cpu",), only).failures
+        ):
+            return generate(seed, setting.dtype, [name])
+    return generate(seed, setting.dtype)
