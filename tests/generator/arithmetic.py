@@ -88,7 +88,7 @@ def twice(g: Draft) -> Tensor:
 
 def where(g: Draft) -> Tensor:
     x = g.operand()
-    kind = g.pick("input", "compare", "position")
+    kind = g.pick("input", "compare", "position", "position")
     if kind == "input":
         condition = g.input(thinned(g, x), BOOL)
     elif kind == "compare":

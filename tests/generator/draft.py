@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 FEEDS = 3
-LARGEST_TENSOR = 40_000
+LARGEST_TENSOR = 80_000
 BOOL, I64 = np.dtype(bool), np.dtype(np.int64)
 
 
@@ -119,6 +119,13 @@ class Draft:
         lengths = [(5, 9, 1), (7, 4, 18), (6, 11, 8), (12, 7, 33)]
         self.batch = Dim(batches) if dynamic and self.chance(0.8) else Dim.of(self.pick(1, 2, 3))
         self._lengths = [Dim(v) for v in self.random.sample(lengths, 2)] if dynamic else []
+        self._widths = [1, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 17, 32, 70]
+        self._spans = [1, 2, 4, 5, 7, 8, 9, 16, 19]
+        if self.chance(0.25):  # With equal extents, a mixed-up axis still fits.
+            self._widths = self._spans = [self.pick(2, 3, 4, 6)]
+            self.batch, self._lengths = Dim.of(self._spans[0]), []
+        elif self.chance(0.1):  # Long enough for several tiles, and for split reductions.
+            self._widths, self._spans = [2, 8, 64, 129], [1, 3, 64, 300, 1025, 35_000]
 
     # Choices
 
@@ -129,13 +136,13 @@ class Draft:
         return self.random.choice(options)
 
     def width(self) -> int:
-        return self.pick(1, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 17, 32, 70)
+        return self.pick(*self._widths)
 
     def length(self) -> Dim:
         return (
             self.pick(*self._lengths)
             if self._lengths and self.chance(0.6)
-            else Dim.of(self.pick(1, 2, 4, 5, 7, 8, 9, 16, 19))
+            else Dim.of(self.pick(*self._spans))
         )
 
     def axis(self, x: Tensor, least: int = 1) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from generator import arithmetic, layers, movement
-from generator.draft import Draft, Unfit
+from generator.draft import Draft, Tensor, Unfit
 
 MOTIFS = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS
 
@@ -43,10 +43,14 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
 def generate(seed: int, dtype: type = np.float32, kept: list[str] | None = None) -> Case:
     """The model of this seed; with `kept`, just the part that computes those tensors."""
     g = Draft(seed, dtype)
-    results, wanted = [], g.pick(1, 2, 3, 4, 6, 8, 12)
+    # Leaving most motifs out of a model makes the rest meet each other more often.
+    share = g.pick(1, 0.5, 0.2)
+    motifs = {m: weight for m, weight in MOTIFS.items() if g.chance(share)} | {arithmetic.binary: 8}
+    results: list[Tensor] = []
+    wanted = g.pick(1, 2, 3, 4, 6, 8, 12, 20)
     while len(results) < wanted:
         with contextlib.suppress(Unfit):
-            results.append(g.random.choices(list(MOTIFS), list(MOTIFS.values()))[0](g))
+            results.append(g.random.choices(list(motifs), list(motifs.values()))[0](g))
     read = set().union(*map(_read_by, g.nodes))
     outputs = [x for x in results if x.name not in read or x is results[-1]]
     computed = [x for x in g.pool if x.name.startswith("t")]

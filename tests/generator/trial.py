@@ -68,7 +68,7 @@ def _worst(got: Results, exact: Results) -> tuple[float, str]:
 
 
 def _run(case: Case, taps: tuple[str, ...] = (), **options: Any) -> tuple[Results, plumb.Engine]:
-    engine = plumb.build(case.model, threads=1, **options)
+    engine = plumb.build(case.model, **{"threads": 1, **options})
     return [engine.run(feed, taps=taps) for feed in case.feeds], engine
 
 
@@ -85,6 +85,14 @@ def _peer(case: Case) -> Results | None:
         return [dict(zip(names, session.run(names, feed), strict=True)) for feed in feeds]
     except Exception:
         return None
+
+
+def _profile(case: Case) -> dict[str, dict[str, list[int]]]:
+    shapes = {name: np.array([feed[name].shape for feed in case.feeds], int) for name in case.feeds[0]}
+    return {
+        "min_shapes": {name: rows.min(0).tolist() for name, rows in shapes.items()},
+        "max_shapes": {name: rows.max(0).tolist() for name, rows in shapes.items()},
+    }
 
 
 def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setting]:
@@ -105,6 +113,8 @@ def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setti
             Setting({**device, "disable": some}),
             Setting({**device, "node_precisions": dict.fromkeys(some, "fp16")}),
             Setting(device, taps=tuple(choose.sample(case.inner, min(len(case.inner), 3)))),
+            Setting({**device, **_profile(case)}),
+            Setting({**device, "threads": 2}),
             Setting(device, np.float16),
             Setting(device, np.float64),
         ]

@@ -107,6 +107,18 @@ TEST_F(Restructure, AnInstanceNormAfterAPixelShuffleSumsTheConvolutionsOwnResult
   EXPECT_EQ(normed({n, 4, 2, s}, {0, 1, 3, 2}), "norm(reshape(transpose(reshape(conv(x0, c)))))");
 }
 
+TEST_F(Restructure, TheLayerBeforeComputesThePaddingIfItStaysFinite) {
+  target = Target::gpu();
+  const auto squeezed = [&](ScalarOp activation) {
+    Value* y = op(Add, {conv(input({n, 8, 1}), weights({6, 8, 1})), weights({6, 1})});
+    return optimized({conv(op(activation, {y}), weights({128, 6, 1}))});
+  };
+  EXPECT_EQ(squeezed(Sigmoid), "conv(sigmoid(add(conv(x0, c), c)), c)");
+  EXPECT_EQ(found<ir::Conv>().output()->dims(), (Dims{n, 8, 1}));
+  EXPECT_EQ(found<ir::Conv>().sources, ir::Sources{0});
+  EXPECT_EQ(squeezed(Log), "conv(pad(log(add(conv(x0, c), c)), 0), c)");
+}
+
 TEST_F(Restructure, SummedAxesArePaddedToTheAlignment) {
   target = Target::gpu();
   EXPECT_EQ(optimized({matmul(input({n, 12}), weights({12, 128}))}), "matmul(pad(x0, 0), c)");
