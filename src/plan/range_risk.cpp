@@ -26,14 +26,15 @@ double largest_finite(std::span<const T> values) {
   return largest;
 }
 
-Risk constant_risk(const ir::Constant& constant) {
+Risk constant_risk(const ir::Constant& constant, bool narrow_range) {
+  if (!narrow_range && constant.count() > ir::Constant::kSmall) return Risk::None;
   const Tensor exact = constant.exact();
   if (exact.dtype() == DType::F16) return Risk::None;
   const Tensor wide = exact.dtype() == DType::BF16 ? exact.to(DType::F32) : exact;
   const double largest = wide.dtype() == DType::F64 ? largest_finite(wide.values<double>())
                                                     : largest_finite(wide.values<float>());
   evict(exact.owner(), exact.data(), exact.byte_count());
-  const FloatFormat half = float_format(DType::F16);
+  const FloatFormat half = float_format(narrow_range ? DType::F16 : DType::BF16);
   if (largest > half.largest) return Risk::Huge;
   return largest > 0 && largest < half.smallest_normal ? Risk::Tiny : Risk::None;
 }
@@ -47,7 +48,7 @@ class Assessor {
  public:
   explicit Assessor(const ir::Graph& graph) : graph_(graph), risks_(graph.value_count()) {}
 
-  void read_constants() {
+  void read_constants(bool narrow_range) {
     std::vector<const ir::Value*> constants;
     for (const ir::Node& node : graph_.nodes()) {
       if (node.is<ir::Literal>() && is_float(node.output()->dtype())) {
@@ -55,7 +56,7 @@ class Assessor {
       }
     }
     parallel_jobs(std::ssize(constants), [&](int64_t k) {
-      risks_[constants[k]->id] = constant_risk(*constants[k]->constant());
+      risks_[constants[k]->id] = constant_risk(*constants[k]->constant(), narrow_range);
     });
   }
 
@@ -154,7 +155,7 @@ std::string_view describe(Risk risk) {
 
 std::vector<Risk> assess_risks(const ir::Graph& graph, bool narrow_range) {
   Assessor assessor(graph);
-  if (narrow_range) assessor.read_constants();
+  assessor.read_constants(narrow_range);
   return assessor.finish();
 }
 

@@ -22,8 +22,9 @@ std::string_view describe(Risk risk);
 /// Whether even a matrix kernel, which rounds its operands but sums in fp32, has to take it wide.
 inline bool widens_products(Risk risk) { return risk >= Risk::Tiny; }
 
-/// Each value's risk, by id, from what the graph shows without running it. Constants are read only
-/// if `narrow_range` says that fp16 is in use; bf16 has the range of fp32.
+/// Each value's risk, by id, from what the graph shows without running it. Weights are read only
+/// if `narrow_range` says that fp16 is in use. Small constants always are: even in bf16, the lowest
+/// fp32 value, which masks use, rounds to -inf.
 std::vector<Risk> assess_risks(const ir::Graph& graph, bool narrow_range);
 
 }  // namespace plumb::plan

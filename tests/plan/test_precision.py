@@ -76,3 +76,18 @@ def test_squares_that_feed_a_sum_stay_wide_without_fusion(any_plan):
     engine = plumb.build(model, device=any_plan, precision="fp16", fusion=False)
     y = engine.run({"x": np.full((2, 64), 1000, np.float32)})["y"]
     np.testing.assert_array_equal(y, [[8000], [8000]])
+
+
+def test_scores_masked_with_the_lowest_float_are_not_stored_in_bf16(any_plan):
+    model = parse(
+        """masked (float[2, 4] x, bool[2, 4] keep) => (float[2, 4] y) {
+            product = MatMul(x, w)
+            scores = Where(keep, product, lowest)
+            y = Softmax(scores)
+        }""",
+        w=np.eye(4, dtype=np.float32),
+        lowest=np.array(np.finfo(np.float32).min),
+    )
+    feed = {"x": np.ones((2, 4), np.float32), "keep": np.zeros((2, 4), bool)}
+    y = plumb.build(model, device=any_plan, precision="bf16").run(feed)["y"]
+    np.testing.assert_array_equal(y, np.full((2, 4), 0.25))
