@@ -88,7 +88,9 @@ def _peer(case: Case) -> Results | None:
 
 
 def _profile(case: Case) -> dict[str, dict[str, list[int]]]:
-    shapes = {name: np.array([feed[name].shape for feed in case.feeds], int) for name in case.feeds[0]}
+    shapes = {
+        name: np.array([feed[name].shape for feed in case.feeds], int) for name in case.feeds[0]
+    }
     return {
         "min_shapes": {name: rows.min(0).tolist() for name, rows in shapes.items()},
         "max_shapes": {name: rows.max(0).tolist() for name, rows in shapes.items()},

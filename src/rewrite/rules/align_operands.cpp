@@ -14,7 +14,8 @@ constexpr int64_t kLeastUses = 128;
 constexpr size_t kLongestEpilogue = 4;
 
 bool multiplies_by_constant(const Node& node) {
-  return node.is<ir::MatMul>() && node.inputs[1]->constant() && is_matrix_type(node.output()->dtype());
+  return node.is<ir::MatMul>() && node.inputs[1]->constant() &&
+         is_matrix_type(node.output()->dtype());
 }
 
 Value* padded(Builder& b, Value* x, int axis, int64_t extent) {
@@ -26,8 +27,9 @@ Value* padded(Builder& b, Value* x, int axis, int64_t extent) {
 /// These keep the added channels finite, so that the zero weights which read them give 0.
 bool is_activation(const Value* x) {
   using enum ScalarOp;
-  return std::ranges::any_of(std::initializer_list<ScalarOp>{Relu, Silu, Gelu, GeluTanh, Sigmoid, Tanh},
-                             [&](ScalarOp op) { return applied(op, x); });
+  return std::ranges::any_of(
+      std::initializer_list<ScalarOp>{Relu, Silu, Gelu, GeluTanh, Sigmoid, Tanh},
+      [&](ScalarOp op) { return applied(op, x); });
 }
 
 /// The layer that gives x and its bias and activation, last first, if it can give more channels.
@@ -35,7 +37,8 @@ Nodes widenable_layer(const Value* x, int axis, const Site& site) {
   Nodes nodes;
   while (site.has_one_reader(x) && nodes.size() < kLongestEpilogue) {
     const Node& node = *nodes.emplace_back(x->producer);
-    if ((axis == 1 && dense_conv(node)) || (axis == x->rank() - 1 && multiplies_by_constant(node))) return nodes;
+    if ((axis == 1 && dense_conv(node)) || (axis == x->rank() - 1 && multiplies_by_constant(node)))
+      return nodes;
     const auto shift = shift_step(x);
     if (shift ? !along_axis(shift->amount, axis, x->dims()) : !is_activation(x)) break;
     x = shift ? shift->x : operand(x);
@@ -48,7 +51,8 @@ Value* widened(Builder& b, const Nodes& nodes, int axis, int64_t extent) {
   Value* w = layer.inputs[1];
   // Nothing is merged, so each node keeps its own sources.
   b.set_sources(layer.sources);
-  Value* y = b.add(layer.op, {layer.inputs[0], padded(b, w, layer.is<ir::Conv>() ? 0 : w->rank() - 1, extent)});
+  Value* y = b.add(
+      layer.op, {layer.inputs[0], padded(b, w, layer.is<ir::Conv>() ? 0 : w->rank() - 1, extent)});
   for (auto node = nodes.rbegin() + 1; node != nodes.rend(); ++node) {
     b.set_sources((*node)->sources);
     const auto shift = shift_step((*node)->output());
@@ -56,7 +60,8 @@ Value* widened(Builder& b, const Nodes& nodes, int axis, int64_t extent) {
       y = b.add((*node)->op, {y});
       continue;
     }
-    Value* bias = padded(b, b.literal(*along_axis(shift->amount, axis, shift->x->dims())), 0, extent);
+    Value* bias =
+        padded(b, b.literal(*along_axis(shift->amount, axis, shift->x->dims())), 0, extent);
     const Dims dims = joined({extent}, Dims(y->rank() - axis - 1, 1));
     y = b.apply(ScalarOp::Add, {y, add_folded(b, ir::Reshape{dims}, {bias})});
   }
@@ -72,10 +77,12 @@ Match match(Node& root, const Site& site) {
   const int64_t length = w->dims()[w_axis].constant(), aligned = round_up(length, alignment);
   if (length == aligned) return {};
   const Nodes layer = widenable_layer(x, x_axis, site);
-  const bool copy_pays = w->constant()->count() / length >= kLeastUses && (!multiplies || length > alignment);
+  const bool copy_pays =
+      w->constant()->count() / length >= kLeastUses && (!multiplies || length > alignment);
   if (layer.empty() && !copy_pays) return {};
   const auto build = [=, &root](Builder& b) {
-    Value* wide = layer.empty() ? padded(b, x, x_axis, aligned) : widened(b, layer, x_axis, aligned);
+    Value* wide =
+        layer.empty() ? padded(b, x, x_axis, aligned) : widened(b, layer, x_axis, aligned);
     b.set_sources(root.sources);
     return b.add(root.op, {wide, padded(b, w, w_axis, aligned)});
   };
