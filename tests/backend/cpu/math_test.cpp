@@ -36,7 +36,7 @@ const Function kFunctions[] = {
     {ScalarOp::Erf, [](double x) { return std::erf(x); }, 3},
     {ScalarOp::Tanh, [](double x) { return std::tanh(x); }, 2},
     {ScalarOp::Rsqrt, [](double x) { return 1 / std::sqrt(x); }, 2},
-    {ScalarOp::Sigmoid, sigmoid, 3},
+    {ScalarOp::Sigmoid, sigmoid, 3, -87},
     {ScalarOp::Softplus, [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); }, 4},
     {ScalarOp::Silu, [](double x) { return x * sigmoid(x); }, 4, -87},
     {ScalarOp::Gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }, 8, -12.9F},

@@ -88,15 +88,24 @@ class AttentionTask::Worker {
     const Matrix v = task_.v_.matrix(frame_, shared_head);
     if (task_.bias_) bias_ = task_.bias_->matrix(frame_, head).from(first, 0);
     first_query_ = first;
+    const bool keys_as_rows = task_.queries_ == 1 && is_narrow(1, depth_, simd_.lanes);
     std::fill_n(sums_, count * padded_width_, 0.0F);
     std::fill_n(largest_, count, -INFINITY);
     std::fill_n(weights_, count, 0.0F);
     for (int64_t key = 0; key < visible_keys(count - 1); key += task_.key_block_) {
       const int64_t keys = std::min(task_.key_block_, task_.keys_ - key);
-      pack_block(simd_, k.from(key, 0).transposed(), {depth_, keys}, key_panels_, room_);
+      if (keys_as_rows) {
+        score_one_query(q, k.from(key, 0), keys);
+      } else {
+        pack_block(simd_, k.from(key, 0).transposed(), {depth_, keys}, key_panels_, room_);
+      }
       pack_block(simd_, v.from(key, 0), {keys, width_}, value_panels_, room_);
       for (int64_t row = 0; row < count; row += kQueryStrip) {
-        attend(q, row, key, {std::min(kQueryStrip, count - row), keys});
+        const Extent extent{std::min(kQueryStrip, count - row), keys};
+        const int64_t visible = visible_keys(row + extent.rows - 1) - key;
+        if (visible <= 0) continue;
+        if (!keys_as_rows) score(q.from(row, 0), {extent.rows, std::min(round_up(visible, simd_.panel_width), keys)});
+        attend(row, key, extent);
       }
     }
     write(task_.output_.matrix(frame_, head).from(first, 0), count);
@@ -107,22 +116,25 @@ class AttentionTask::Worker {
     return options_.causal ? first_query_ + row + 1 + task_.keys_ - task_.queries_ : task_.keys_;
   }
 
-  void attend(const Matrix& q, int64_t row, int64_t key, Extent extent) {
-    const int64_t visible = visible_keys(row + extent.rows - 1) - key;
-    if (visible <= 0) return;
-    const int64_t cols =
-        std::min(round_up(visible, simd_.panel_width), round_up(extent.cols, simd_.lanes));
-    BlockProduct scores{float_rows(q.from(row, 0), {extent.rows, depth_}, room_),
-                        key_panels_,
-                        depth_,
-                        {extent.rows, cols}};
+  void score(const Matrix& q, Extent extent) {
+    BlockProduct scores{float_rows(q, {extent.rows, depth_}, room_), key_panels_, depth_, extent};
     simd_.multiply_block(scores, {.out = scores_, .stride = padded_keys_});
+  }
+
+  /// A decoder's step: the query is a narrow panel as it stands, so the keys need no packing.
+  void score_one_query(const Matrix& q, const Matrix& k, int64_t keys) {
+    BlockProduct scores{float_rows(k, {keys, depth_}, room_),
+                        float_rows(q, {1, depth_}, key_panels_).data, depth_, {keys, 1}};
+    simd_.multiply_block(scores, {.out = scores_, .stride = 1});
+  }
+
+  void attend(int64_t row, int64_t key, Extent extent) {
     for (int64_t r = 0; r < extent.rows; ++r) {
       weigh(scores_ + r * padded_keys_, row + r, key, extent.cols);
     }
     float* sums = sums_ + row * padded_width_;
     BlockProduct values{
-        {scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, padded_width_}};
+        {scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, width_}};
     simd_.multiply_block(
         values, {.addends = {Rows{sums, padded_width_}}, .out = sums, .stride = padded_width_});
   }

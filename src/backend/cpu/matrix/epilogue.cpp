@@ -135,7 +135,7 @@ void Epilogue::attach_head(const Frame& frame, int64_t row, int64_t col, Finish&
   };
   for (size_t i = 0; i < addends_.size(); ++i) {
     const auto [data, stride] = rows_of(addends_[i]);
-    finish.addends[i + 1] = {data, stride};
+    finish.addends[Finish::kAddends - addends_.size() + i] = {data, stride};
   }
   finish.ramp = ramp_;
   if (stores_directly()) std::tie(finish.out, finish.stride) = rows_of(store_);

@@ -76,6 +76,14 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
     const int64_t width = round_up(count, simd.lanes);
     float* panel = panels + col * depth;
     if (count < width) std::fill_n(panel, width * depth, 0.0F);
+    if (is_narrow(count, depth, simd.lanes)) {
+      const int64_t along = by_columns ? 1 : source.stride;
+      for (int64_t c = 0; c < count; ++c) {
+        const float* column = source.data + (col + c) * (by_columns ? source.stride : 1);
+        for (int64_t k = 0; k < depth; ++k) panel[c * depth + k] = column[k * along];
+      }
+      break;
+    }
     if (by_columns) {
       vector_maps().transpose(source.data + col * source.stride, source.stride, panel, width,
                               {count, depth});

@@ -102,7 +102,7 @@ class Product::Worker {
     for (int64_t r = 0; r < block.extent.rows; r += part.extent.rows) {
       const int64_t left = block.extent.rows - r;
       const bool rest = at_once || left < product_.chunk_rows_ + kStripRows;
-      part.extent = {rest ? left : product_.chunk_rows_, padded(block)};
+      part.extent = {rest ? left : product_.chunk_rows_, block.extent.cols};
       product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
       float* partial = partial_sums_ + r * padded(block);
       Finish finish{.out = last ? chunk_sums_ : partial, .stride = padded(block)};

@@ -166,8 +166,6 @@ MapFunction find(ScalarOp op) {
   }
 }
 
-HWY_INLINE float sum_of(Vec x) { return GetLane(SumOfLanes(Floats(), x)); }
-
 template <auto kFunction>
 HWY_INLINE Vec fold_vectors(const float* x, int64_t count, float identity) {
   Vec a = splat(identity), b = a, c = a, d = a;

@@ -35,6 +35,8 @@ HWY_INLINE Vec relu(Vec x) { return at_least(x, splat(0)); }
 HWY_INLINE Vec minimum(Vec a, Vec b) { return IfThenElse(Eq(b, b), at_most(a, b), b); }
 HWY_INLINE Vec maximum(Vec a, Vec b) { return IfThenElse(Eq(b, b), at_least(a, b), b); }
 
+HWY_INLINE float sum_of(Vec x) { return GetLane(SumOfLanes(Floats(), x)); }
+
 /// Coefficients go from the constant upwards.
 template <class... Rest>
 HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
@@ -66,7 +68,7 @@ HWY_INLINE Exponential exponential(Vec x, Vec high, Low... low) {
           BitCast(Integers(), shifted)};
 }
 
-/// 2^n, which must be a normal float, for an n in the low bits.
+/// 2^n for an n in the low bits, from -126 up to 128, which gives infinity.
 HWY_INLINE Vec power_of_two(hn::Vec<Integers> n) {
   return BitCast(Floats(), hn::ShiftLeft<23>(Add(n, hn::Set(Integers(), 127))));
 }
@@ -93,11 +95,17 @@ HWY_INLINE Vec exp_of_term(Vec x) {
 HWY_INLINE Vec normal_tail(Vec t) {
   const auto vanishes = Gt(t, splat(12.94F));
   t = at_most(t, splat(12.94F));
-  // The square of twelve bits is exact, so the exponent carries no rounding error.
+  // An error in the exponent would be magnified, so the square is kept in two parts.
+  const Vec half = Mul(t, splat(-0.5F));
+  const Vec square = Mul(half, t);
+#if HWY_NATIVE_FMA
+  const auto [significand, exponent] = exponential(square, square, MulSub(half, t, square));
+#else
   const Vec head = And(t, BitCast(Floats(), hn::Set(Integers(), ~0xFFF)));
-  const Vec high = Mul(Mul(head, splat(-0.5F)), head);
-  const Vec low = Mul(Mul(Sub(t, head), splat(-0.5F)), Add(t, head));
-  const auto [significand, exponent] = exponential(Mul(Mul(t, splat(-0.5F)), t), high, low);
+  const auto [significand, exponent] =
+      exponential(square, Mul(Mul(head, splat(-0.5F)), head),
+                  Mul(Mul(Sub(t, head), splat(-0.5F)), Add(t, head)));
+#endif
   const Vec p = polynomial(t, 0.5F, 0.43759504F, 0.182690188F, 0.0404418297F, 0.00408560364F);
   const Vec q =
       polynomial(t, 1.0F, 1.67307496F, 1.20029712F, 0.468025088F, 0.101379208F, 0.0102409674F);
@@ -125,16 +133,19 @@ HWY_INLINE Vec tanh(Vec x) {
   return IfThenElse(Lt(Abs(x), splat(0.625F)), near, CopySign(far, x));
 }
 
-HWY_INLINE Vec sigmoid(Vec x) {
-  const Vec small = exp(Neg(Abs(x)));
-  return Div(IfThenElse(Lt(x, splat(0)), small, splat(1)), Add(small, splat(1)));
+/// 1 + exp(-x), which is infinite from where its inverse is subnormal.
+HWY_INLINE Vec logistic_divisor(Vec x) {
+  const Vec safe = at_most(at_least(Neg(x), splat(-30)), splat(89));
+  const auto [significand, exponent] = exponential(safe, safe);
+  return MulAdd(significand, power_of_two(exponent), splat(1));
 }
 
-HWY_INLINE Vec silu(Vec x) { return Mul(x, sigmoid(x)); }
+HWY_INLINE Vec sigmoid(Vec x) { return Div(splat(1), logistic_divisor(x)); }
+HWY_INLINE Vec silu(Vec x) { return Div(x, logistic_divisor(x)); }
 
 /// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where x is negative.
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  return Mul(x, sigmoid(Mul(x, polynomial(Mul(x, x), 1.59576912F, 0.0713548163F))));
+  return Div(x, logistic_divisor(Mul(x, polynomial(Mul(x, x), 1.59576912F, 0.0713548163F))));
 }
 
 /// max(x, 0) + log1p(e) for e = exp(-|x|), and log1p(e) = 2 atanh(e / (2 + e)) by its series.

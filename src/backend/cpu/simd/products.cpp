@@ -86,6 +86,13 @@ template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const char* upcoming,
                                  const Finish& finish, int64_t row, int64_t col) {
   constexpr int64_t kWidth = kVectors * kLanes;
+  // The result's place and a residual are seldom in the cache, and there is time to fetch them.
+  for (const Rows far : {finish.addends.back(), Rows{finish.out, finish.stride}}) {
+    if (far.stride == 0) continue;
+    PLUMB_EACH(r, kRows) PLUMB_EACH(line, (kWidth + 15) / 16) {
+      __builtin_prefetch(far.data + (row + r) * far.stride + col + line * 16);
+    }
+  }
   Sums<kRows, kVectors> sums;
   for (int64_t piece = 0; piece < strip.count; ++piece) {
     const int64_t depth = strip.lengths[piece];
@@ -124,9 +131,49 @@ HWY_INLINE PanelFunction panel_function(int64_t rows, int64_t vectors) {
   return kByRows[rows - 1];
 }
 
+template <int kCols>
+HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const float* b,
+                                  const Finish& finish, int64_t row, int64_t col) {
+  constexpr int kRows = kCols <= 2 ? 6 : 3;
+  const auto [rows, depth] = extent;
+  for (int64_t first = 0; first < rows; first += kRows) {
+    Sums<kRows, kCols> sums;
+    float rest[kRows][kCols] = {};
+    const float* w = b;
+    for (int64_t piece = 0; piece < strip.count; w += strip.lengths[piece++]) {
+      const float* a[kRows];
+      PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + std::min(first + r, rows - 1)];
+      const int64_t length = strip.lengths[piece];
+      int64_t k = 0;
+      for (; k + kLanes <= length; k += kLanes) {
+        Vec x[kRows];
+        PLUMB_EACH(r, kRows) x[r] = load(a[r] + k);
+        PLUMB_EACH(c, kCols) {
+          const Vec column = load(w + c * depth + k);
+          PLUMB_EACH(r, kRows) add_product(sums.at[r][c], x[r], column);
+        }
+      }
+      for (; k < length; ++k) {
+        PLUMB_EACH(r, kRows) PLUMB_EACH(c, kCols) rest[r][c] += a[r][k] * w[c * depth + k];
+      }
+    }
+    PLUMB_EACH(r, kRows) PLUMB_EACH(c, kCols) rest[r][c] += sum_of(sums.at[r][c]);
+    for (int64_t r = first; r < std::min(first + kRows, rows); ++r) {
+      for (int c = 0; c < kCols; ++c) {
+        float sum = rest[r - first][c];
+        for (const Rows& addend : finish.addends) {
+          if (addend.data != nullptr) sum += addend.data[(row + r) * addend.stride + col + c];
+        }
+        finish.out[(row + r) * finish.stride + col + c] = sum;
+      }
+    }
+  }
+}
+
 void multiply_block(BlockProduct& product, const Finish& finish) {
   const auto [rows, cols] = product.extent;
   const int64_t fetched = product.depth / 4 * kLineBytes;
+  const bool dense = product.pieces.count == 0 && product.a.stride == product.depth;
   const float* starts[kStripRows];
   Pieces strip = product.pieces.count > 0 ? product.pieces : Pieces{starts, 0, &product.depth, 1};
   for (int64_t row = 0, count = 0; row < rows; row += count) {
@@ -140,12 +187,21 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
     }
     for (int64_t col = 0; col < cols; col += kPanelWidth) {
       const float* panel = product.panels + col * product.depth;
+      if (is_narrow(cols - col, product.depth, kLanes)) {
+        static constexpr decltype(&multiply_narrow<1>) kByCols[] = {
+            multiply_narrow<1>, multiply_narrow<2>, multiply_narrow<3>, multiply_narrow<4>};
+        kByCols[cols - col - 1](strip, {count, product.depth}, panel, finish, row, col);
+        break;
+      }
       const auto* upcoming = reinterpret_cast<const char*>(panel);
       if (product.upcoming_bytes > 0) {
         upcoming = std::exchange(product.upcoming, product.upcoming + fetched);
         product.upcoming_bytes -= fetched;
+      } else if (dense && col < 2 * kPanelWidth && row + 2 * count <= rows) {
+        // Two panels' time brings in the next strip.
+        upcoming = reinterpret_cast<const char*>(starts[0] + count * product.depth) + col / kPanelWidth * fetched;
       }
-      panel_function(count, (cols - col) / kLanes)(strip, panel, upcoming, finish, row, col);
+      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row, col);
     }
   }
 }

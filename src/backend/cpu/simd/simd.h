@@ -70,8 +70,14 @@ struct Pieces {
   int64_t count = 0;
 };
 
-/// a [rows, depth] times a block of panels, each [depth, panel_width] but the last, which is as
-/// wide as the columns that remain. `extent.cols` is a multiple of the lanes.
+/// A panel of so few columns would leave most lanes idle, so vectors run along its depth instead.
+constexpr bool is_narrow(int64_t cols, int64_t depth, int64_t lanes) {
+  return cols <= 4 && cols < lanes && depth >= 32;
+}
+
+/// a [rows, depth] times a block of panels, each [depth, panel_width] but the last. That one has the
+/// columns that remain, padded to whole vectors, which are read and written; if it is narrow it is
+/// [columns, depth] instead, and takes no ramp.
 struct BlockProduct {
   Rows a;
   const float* panels;

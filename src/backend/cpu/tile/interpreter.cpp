@@ -148,6 +148,12 @@ Plane Interpreter::resolve_indices(const Node& node, Extent extent) {
 Plane Interpreter::map(const Node& node, Extent extent) {
   std::array<Plane, 3> planes;
   for (size_t i = 0; i < node.args.size(); ++i) planes[i] = values_[node.args[i]];
+  if (node.op == ir::ScalarOp::Select && planes[0].within(extent).count() == 1) {
+    // Most tiles lie on one side of a border. A value outside the registers can stand as it is.
+    const Plane chosen = planes[planes[0].at<uint8_t>(0, 0) != 0 ? 1 : 2];
+    const std::less<const void*> before;
+    if (before(chosen.data, point_registers_) || !before(chosen.data, row_registers_)) return chosen;
+  }
   const std::span<const Plane> operands(planes.data(), node.args.size());
   const Extent varying = joint_extent(operands, extent);
   void* out = register_of(node);

@@ -24,7 +24,7 @@ std::optional<int> transposed_axis(const BoundProgram& bound) {
     const int64_t* strides = bound.strides(node.form);
     if (std::abs(strides[bound.col_axis]) < kShortRow) continue;
     for (int axis = 0; axis < bound.spare_axis(); ++axis) {
-      if (strides[axis] == 1 && bound.extents[axis] >= 4) return axis;
+      if (strides[axis] == 1 && bound.extents[axis] >= 4 && !bound.is_reduced(axis)) return axis;
     }
   }
   return std::nullopt;
@@ -39,16 +39,32 @@ void set_tile(BoundProgram& bound, int row_axis, int col_axis, int64_t widest, i
   bound.tile.rows = even_piece(rows, std::max<int64_t>(elements / bound.tile.cols, 1));
 }
 
+/// The fastest of `axes` that has `enough` elements, or else the longest; never `taken`.
+int long_enough(const BoundProgram& bound, const std::vector<int>& axes, int taken, int64_t enough) {
+  int best = bound.spare_axis();
+  for (const int axis : axes) {
+    if (axis == taken) continue;
+    if (bound.extents[axis] >= std::max<int64_t>(enough, 2)) return axis;
+    if (bound.extents[axis] > bound.extents[best]) best = axis;
+  }
+  return best;
+}
+
+/// An axis of rows that makes a tile large enough to hide the cost of interpreting it.
+int rows_for(const BoundProgram& bound, const std::vector<int>& axes, int col_axis) {
+  return long_enough(bound, axes, col_axis,
+                     kTileElements / 4 / std::max<int64_t>(bound.extents[col_axis], 1));
+}
+
 void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
   constexpr int64_t kSquareSide = 64;
-  const auto extent = [&](int i) { return bound.extents[kept[i]]; };
-  bound.col_axis = kept[0];
-  if (extent(0) < kShortRow && extent(1) >= 2 * kShortRow) {
-    set_tile(bound, kept[0], kept[1], kSquareSide, kTileElements);
+  const int cols = bound.col_axis = long_enough(bound, kept, -1, kShortRow);
+  if (cols != kept[0]) {
+    set_tile(bound, kept[0], cols, kSquareSide, kTileElements);
   } else if (const auto axis = transposed_axis(bound)) {
-    set_tile(bound, *axis, kept[0], kSquareSide, kTileElements);
+    set_tile(bound, *axis, cols, kSquareSide, kTileElements);
   } else {
-    set_tile(bound, kept[1], kept[0], kTileElements, kTileElements);
+    set_tile(bound, rows_for(bound, kept, cols), cols, kTileElements, kTileElements);
   }
 }
 
@@ -62,16 +78,18 @@ void choose_tile(BoundProgram& bound) {
 
   // A row that fits one tile is read once, not once for each pass, so it may take more room.
   constexpr int64_t kLargeTile = 2 * kTileElements;
-  const int64_t length = bound.extents[reduced[0]];
-  if (kept[0] == spare || (reduced[0] > kept[0] && length >= kShortRow)) {
-    const bool stacked = reduced[1] != spare && length < kTileElements / 8;
-    set_tile(bound, stacked ? reduced[1] : kept[0], reduced[0], kLargeTile,
+  const auto extent = [&](int axis) { return bound.extents[axis]; };
+  const int longest = long_enough(bound, reduced, -1, 2 * kShortRow);
+  if (kept[0] == spare || (reduced[0] > kept[0] && extent(reduced[0]) >= kShortRow)) {
+    const int cols = long_enough(bound, reduced, -1, kShortRow);
+    const bool stacked = reduced[1] != spare && extent(cols) < kTileElements / 8;
+    set_tile(bound, rows_for(bound, stacked ? reduced : kept, cols), cols, kLargeTile,
              stacked ? kLargeTile : kTileElements);
-  } else if (reduced[1] != spare && length < 2 * kShortRow) {
+  } else if (reduced[1] != spare && extent(longest) < 2 * kShortRow) {
     // Small windows: one whole tile of results takes in one position of the window at a time.
-    set_tile(bound, kept[1], kept[0], kTileElements, kTileElements);
+    tile_points(bound, kept);
   } else {
-    set_tile(bound, reduced[0], kept[0], 64, kLargeTile);
+    set_tile(bound, longest, long_enough(bound, kept, -1, kShortRow), 64, kLargeTile);
   }
 }
 
