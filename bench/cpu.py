@@ -185,6 +185,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    # Every runtime's threads wait between kernels in its own default way.
+    os.environ.pop("OMP_WAIT_POLICY", None)
     paths = {name: arguments.folder / f"{name}-cpu-{arguments.batch}.onnx" for name in MODELS}
     if arguments.measure:
         model = arguments.models[0]

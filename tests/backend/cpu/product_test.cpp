@@ -128,7 +128,10 @@ TEST(Products, MatMulsAgreeWithPlainLoops) {
                                       {2, 5, 0, 16},
                                       {1, 0, 4, 4},
                                       {1, 4, 4, 0},
-                                      {1, 23, 17, 97}, {2, 11, 421, 3}, {1, 8, 37, 20}, {1, 13, 64, 1}}) {
+                                      {1, 23, 17, 97},
+                                      {2, 11, 421, 3},
+                                      {1, 8, 37, 20},
+                                      {1, 13, 64, 1}}) {
     for (int i = 0; i < Variant::kCount; ++i, ++turn) {
       SCOPED_TRACE(to_string(Shape{batch, m, k, n, i}));
       const Variant variant(i);
@@ -186,7 +189,8 @@ TEST(Products, ConvolutionsAgreeWithPlainLoops) {
                              {11, 19, 19, 19, 3, 1, 1, 1},
                              {9, 147, 147, 147, 5, 2, 1, 2},
                              {5, 16, 16, 16, 3, 1, 3, 7},
-                             {6, 3, 6, 3, 2, 1, 1, 0}, {6, 13, 2, 1, 3, 1, 1, 1}}) {
+                             {6, 3, 6, 3, 2, 1, 1, 0},
+                             {6, 13, 2, 1, 3, 1, 1, 1}}) {
     for (int i = 0; i < Variant::kCount; ++i) {
       SCOPED_TRACE(to_string(Shape{s.side, s.channels, s.filters, i}));
       const Variant variant(i);

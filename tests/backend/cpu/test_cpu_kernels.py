@@ -132,3 +132,26 @@ def test_top_k_is_stable_and_nan_is_largest(k):
     exact = np.argsort(-np.nan_to_num(x, nan=np.inf), kind="stable")[:, :k]
     got = run(f"k = Constant <value_ints=[{k}]> () v, y = TopK (x, k)", result(exact, "int64"), x=x)
     np.testing.assert_array_equal(got, exact)
+
+
+RAMPS = {
+    "y = Relu (s)": lambda s: np.maximum(s, 0),
+    "y = Clip (s, zero, six)": lambda s: np.clip(s, 0, 6),
+    "y = Clip (s, six, zero)": lambda s: np.minimum(np.maximum(s, 6), 0),
+    "m = Min (s, zero) y = Max (m, six)": lambda s: np.maximum(np.minimum(s, 0), 6),
+    "y = HardSwish (s)": lambda s: s * np.clip(s / 6 + 0.5, 0, 1),
+    "h = HardSigmoid (s) y = Add (s, h)": lambda s: s + np.clip(s * 0.2 + 0.5, 0, 1),
+    "h = Relu (s) g = Mul (s, h) y = Sub (g, h)": lambda s: (s - 1) * np.maximum(s, 0),
+}
+
+
+@pytest.mark.parametrize("columns", [32, 35])
+@pytest.mark.parametrize("ramp", RAMPS)
+def test_epilogues_done_in_registers_mean_what_they_say(ramp, columns):
+    a, b, bias = normal((13, 20)), normal((20, columns)), normal(columns)
+    a[5, 0] = np.nan
+    exact = RAMPS[ramp](a.astype(np.float64) @ b + bias)
+    body = f"""zero = Constant <value_float=0.0> () six = Constant <value_float=6.0> ()
+               p = MatMul (a, b) s = Add (p, c) {ramp}"""
+    got = run(body, result(exact), a=a, b=b, c=bias)
+    np.testing.assert_allclose(got, exact, rtol=1e-5, atol=1e-5, equal_nan=True)

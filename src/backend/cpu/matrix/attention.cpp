@@ -104,7 +104,9 @@ class AttentionTask::Worker {
         const Extent extent{std::min(kQueryStrip, count - row), keys};
         const int64_t visible = visible_keys(row + extent.rows - 1) - key;
         if (visible <= 0) continue;
-        if (!keys_as_rows) score(q.from(row, 0), {extent.rows, std::min(round_up(visible, simd_.panel_width), keys)});
+        if (!keys_as_rows)
+          score(q.from(row, 0),
+                {extent.rows, std::min(round_up(visible, simd_.panel_width), keys)});
         attend(row, key, extent);
       }
     }
@@ -124,7 +126,9 @@ class AttentionTask::Worker {
   /// A decoder's step: the query is a narrow panel as it stands, so the keys need no packing.
   void score_one_query(const Matrix& q, const Matrix& k, int64_t keys) {
     BlockProduct scores{float_rows(k, {keys, depth_}, room_),
-                        float_rows(q, {1, depth_}, key_panels_).data, depth_, {keys, 1}};
+                        float_rows(q, {1, depth_}, key_panels_).data,
+                        depth_,
+                        {keys, 1}};
     simd_.multiply_block(scores, {.out = scores_, .stride = 1});
   }
 
@@ -133,8 +137,7 @@ class AttentionTask::Worker {
       weigh(scores_ + r * padded_keys_, row + r, key, extent.cols);
     }
     float* sums = sums_ + row * padded_width_;
-    BlockProduct values{
-        {scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, width_}};
+    BlockProduct values{{scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, width_}};
     simd_.multiply_block(
         values, {.addends = {Rows{sums, padded_width_}}, .out = sums, .stride = padded_width_});
   }

@@ -28,7 +28,8 @@ class ConvTask final : public Product {
         w_offset_(compiled.step.w.offset.evaluate(sizes)),
         group_channels_(shape_.channels / compiled.step.groups),
         group_filters_(compiled.step.w.dims[0].evaluate(sizes) / compiled.step.groups),
-        joined_taps_(compiled.step.groups == 1 && shape_.dilations[2] == 1 && shape_.channels < 32
+        joined_taps_(compiled.step.groups == 1 && shape_.dilations[2] == 1 &&
+                             (shape_.channels < 64 || group_filters_ < 16)
                          ? shape_.kernel[2]
                          : 1),
         pointwise_(shape_.taps() == 1 && shape_.input == shape_.output &&
@@ -140,7 +141,8 @@ class ConvTask final : public Product {
   int64_t w_offset_;
   int64_t group_channels_;
   int64_t group_filters_;
-  int64_t joined_taps_;  ///< How many neighbouring taps read one run of memory.
+  /// Neighbouring taps that are read as one piece, where each alone would be too little work.
+  int64_t joined_taps_;
   bool pointwise_;
 };
 

@@ -142,7 +142,8 @@ HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const floa
     const float* w = b;
     for (int64_t piece = 0; piece < strip.count; w += strip.lengths[piece++]) {
       const float* a[kRows];
-      PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + std::min(first + r, rows - 1)];
+      PLUMB_EACH(r, kRows)
+      a[r] = strip.starts[piece * strip.stride + std::min(first + r, rows - 1)];
       const int64_t length = strip.lengths[piece];
       int64_t k = 0;
       for (; k + kLanes <= length; k += kLanes) {
@@ -199,9 +200,11 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         product.upcoming_bytes -= fetched;
       } else if (dense && col < 2 * kPanelWidth && row + 2 * count <= rows) {
         // Two panels' time brings in the next strip.
-        upcoming = reinterpret_cast<const char*>(starts[0] + count * product.depth) + col / kPanelWidth * fetched;
+        upcoming = reinterpret_cast<const char*>(starts[0] + count * product.depth) +
+                   col / kPanelWidth * fetched;
       }
-      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row, col);
+      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row,
+                                                                col);
     }
   }
 }

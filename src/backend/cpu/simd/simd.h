@@ -75,9 +75,9 @@ constexpr bool is_narrow(int64_t cols, int64_t depth, int64_t lanes) {
   return cols <= 4 && cols < lanes && depth >= 32;
 }
 
-/// a [rows, depth] times a block of panels, each [depth, panel_width] but the last. That one has the
-/// columns that remain, padded to whole vectors, which are read and written; if it is narrow it is
-/// [columns, depth] instead, and takes no ramp.
+/// a [rows, depth] times a block of panels, each [depth, panel_width] but the last. That one has
+/// the columns that remain, padded to whole vectors, which are read and written; if it is narrow it
+/// is [columns, depth] instead, and takes no ramp.
 struct BlockProduct {
   Rows a;
   const float* panels;

@@ -152,7 +152,8 @@ Plane Interpreter::map(const Node& node, Extent extent) {
     // Most tiles lie on one side of a border. A value outside the registers can stand as it is.
     const Plane chosen = planes[planes[0].at<uint8_t>(0, 0) != 0 ? 1 : 2];
     const std::less<const void*> before;
-    if (before(chosen.data, point_registers_) || !before(chosen.data, row_registers_)) return chosen;
+    if (before(chosen.data, point_registers_) || !before(chosen.data, row_registers_))
+      return chosen;
   }
   const std::span<const Plane> operands(planes.data(), node.args.size());
   const Extent varying = joint_extent(operands, extent);

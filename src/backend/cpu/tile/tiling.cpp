@@ -40,7 +40,8 @@ void set_tile(BoundProgram& bound, int row_axis, int col_axis, int64_t widest, i
 }
 
 /// The fastest of `axes` that has `enough` elements, or else the longest; never `taken`.
-int long_enough(const BoundProgram& bound, const std::vector<int>& axes, int taken, int64_t enough) {
+int long_enough(const BoundProgram& bound, const std::vector<int>& axes, int taken,
+                int64_t enough) {
   int best = bound.spare_axis();
   for (const int axis : axes) {
     if (axis == taken) continue;
