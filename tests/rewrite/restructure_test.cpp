@@ -107,6 +107,17 @@ TEST_F(Restructure, AnInstanceNormAfterAPixelShuffleSumsTheConvolutionsOwnResult
   EXPECT_EQ(normed({n, 4, 2, s}, {0, 1, 3, 2}), "norm(reshape(transpose(reshape(conv(x0, c)))))");
 }
 
+TEST_F(Restructure, TheMarginsOfASubpixelConvolutionStayOutOfItsStatistics) {
+  target = Target::gpu();
+  sizes.resize(1);
+  for (const int64_t side : {10, 2}) {
+    Value* y = conv(upsampled(input({n, 1, side, 9}), 2), weights({2, 1, 3, 3}), 1, 1);
+    options.disable = {"block-outputs"};
+    optimized({add(ir::Norm{{2, 3}, 1e-5}, {y})});
+    EXPECT_EQ(fired("split-norm"), side == 10) << "wide margins would cancel digits";
+  }
+}
+
 TEST_F(Restructure, TheLayerBeforeComputesThePaddingIfItStaysFinite) {
   target = Target::gpu();
   const auto squeezed = [&](ScalarOp activation) {

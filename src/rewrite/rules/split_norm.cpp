@@ -7,6 +7,8 @@ namespace {
 using enum ScalarOp;
 using ir::ReduceKind;
 
+constexpr double kLargestMargin = 0.25;
+
 /// The Conv whose channels, ordered [phase, channel], x is a pixel shuffle of.
 Value* shuffled_conv(Value* x) {
   const Dims at = indices_over(x->dims());
@@ -21,23 +23,81 @@ Value* shuffled_conv(Value* x) {
   return nullptr;
 }
 
-/// The phases are equally large, so the whole variance is the mean of theirs plus that of their
-/// means.
-Value* build(Builder& b, Value* x, Value* y, double epsilon) {
-  const Size batch = x->dims()[0], channels = x->dims()[1];
-  const auto by_phase = [&](ReduceKind kind) {
-    return b.reshape(b.reduce(kind, y, axes_between(2, y->rank())),
-                     {batch, floor_div(y->dims()[1], channels), channels});
-  };
-  Value* means = by_phase(ReduceKind::Mean);
-  Value* variances = by_phase(ReduceKind::Variance);
-  Value* mean = b.reduce(ReduceKind::Mean, means, {1});
-  Value* offsets = b.apply(Sub, {means, mean});
-  Value* variance =
-      b.reduce(ReduceKind::Mean, b.apply(Add, {variances, b.apply(Mul, {offsets, offsets})}), {1});
-  Value* factor = b.apply(Rsqrt, {b.apply(Add, {variance, b.scalar(x->dtype(), epsilon)})});
-  const Dims per_channel = joined({batch, channels}, Dims(x->rank() - 2, 1));
-  Value* centred = b.apply(Sub, {x, b.reshape(mean, per_channel)});
+/// The share of a tensor's pixels that a crop leaves out, as a fraction of those that it keeps.
+std::optional<double> margin_share(const Value* cropped) {
+  const auto* crop = made_by<ir::Slice>(cropped);
+  const Dims &kept = cropped->dims(), &whole = operand(cropped)->dims();
+  if (!all_are(1, crop->steps) || part(kept, 0, 2) != part(whole, 0, 2)) return {};
+  const auto inside = static_shape(part(kept, 2, cropped->rank()));
+  const auto all = static_shape(part(whole, 2, cropped->rank()));
+  if (!inside || !all) return {};
+  return static_cast<double>(element_count(*all)) / static_cast<double>(element_count(*inside)) - 1;
+}
+
+/// [N, C, the pixels that the crop leaves out].
+Value* margins_of(Builder& b, const Value* cropped) {
+  const ir::Slice& crop = *made_by<ir::Slice>(cropped);
+  Value* rest = operand(cropped);
+  Values margins;
+  for (int axis = 2; axis < rest->rank(); ++axis) {
+    const Size begin = crop.starts[axis], end = begin + crop.dims[axis];
+    for (Value* margin :
+         {b.slice(rest, axis, 0, begin), b.slice(rest, axis, end, rest->dims()[axis] - end)}) {
+      const Size pixels = product(part(margin->dims(), 2, margin->rank()));
+      if (pixels != 0) margins.push_back(b.reshape(margin, {crop.dims[0], crop.dims[1], pixels}));
+    }
+    rest = b.slice(rest, axis, begin, crop.dims[axis]);
+  }
+  return b.concat(margins, 2);
+}
+
+struct Moments {
+  Value* mean;
+  Value* variance;
+
+  /// Over the spatial axes, as [N, phases, channels].
+  static Moments of(Builder& b, Value* y, const Size& channels) {
+    const auto reduce = [&](ReduceKind kind) {
+      return b.reshape(b.reduce(kind, y, axes_between(2, y->rank())),
+                       {y->dims()[0], floor_div(y->dims()[1], channels), channels});
+    };
+    return {reduce(ReduceKind::Mean), reduce(ReduceKind::Variance)};
+  }
+
+  /// The mean square distance from `centre`.
+  Value* around(Builder& b, Value* centre) const {
+    Value* offset = b.apply(Sub, {mean, centre});
+    return b.apply(Add, {variance, b.apply(Mul, {offset, offset})});
+  }
+
+  /// The phases are equally large.
+  Moments pooled(Builder& b) const {
+    Value* centre = b.reduce(ReduceKind::Mean, mean, {1});
+    return {centre, b.reduce(ReduceKind::Mean, around(b, centre), {1})};
+  }
+
+  /// Margins are few, and are pixels like the others, so taking them out cancels next to nothing.
+  Moments without(Builder& b, const Moments& margins, double share) const {
+    const auto corrected = [&](Value* all, Value* out) {
+      return b.apply(
+          Add, {all, b.apply(Mul, {b.apply(Sub, {all, out}), b.scalar(all->dtype(), share)})});
+    };
+    Value* centre = corrected(mean, margins.mean);
+    Value* all = around(b, centre);
+    return {centre, b.apply(Relu, {corrected(all, margins.around(b, centre))})};
+  }
+};
+
+Value* build(Builder& b, Value* x, Value* y, double share, double epsilon) {
+  const Size channels = x->dims()[1];
+  const Moments phases = Moments::of(b, y, channels);
+  // The margins come first, so that what follows is one kernel.
+  const Moments margins = share > 0 ? Moments::of(b, margins_of(b, x), channels) : Moments{};
+  Moments moments = phases.pooled(b);
+  if (share > 0) moments = moments.without(b, margins, share);
+  Value* factor = b.apply(Rsqrt, {b.apply(Add, {moments.variance, b.scalar(x->dtype(), epsilon)})});
+  const Dims per_channel = joined(part(x->dims(), 0, 2), Dims(x->rank() - 2, 1));
+  Value* centred = b.apply(Sub, {x, b.reshape(moments.mean, per_channel)});
   return b.apply(Mul, {centred, b.reshape(factor, per_channel)});
 }
 
@@ -46,9 +106,11 @@ Match match(Node& root, const Site& site) {
   if (!norm || !norm->centred || !site.target.reduces_in_epilogues) return {};
   Value* x = root.inputs[0];
   if (x->rank() < 3 || is_empty(x->dims()) || norm->axes != axes_between(2, x->rank())) return {};
-  Value* y = shuffled_conv(x);
-  if (!y) return {};
-  return replace_root({}, [=](Builder& b) { return build(b, x, y, norm->epsilon); });
+  const bool cropped = made_by<ir::Slice>(x);
+  const auto share = cropped ? margin_share(x) : 0;
+  Value* y = shuffled_conv(cropped ? operand(x) : x);
+  if (!y || !share || *share > kLargestMargin) return {};
+  return replace_root({}, [=](Builder& b) { return build(b, x, y, *share, norm->epsilon); });
 }
 
 }  // namespace
