@@ -4,6 +4,7 @@ project(plumb VERSION 0.1.0 LANGUAGES CXX)
 option(PLUMB_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PLUMB_CUDA "Build the CUDA backend if CUDA's headers are found" ON)
 option(PLUMB_PYTHON "Build the Python package if nanobind is found" ON)
+option(PLUMB_FUZZ "Build the fuzz targets, under sanitizers; needs Clang" OFF)
 option(PLUMB_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)

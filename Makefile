@@ -4,6 +4,7 @@
 #   make demo     build, run and check a small model
 #   make test     the quick tests; `make test-all` adds the slow ones
 #   make lint     formatting, clang-tidy, ruff and mypy; `make format` mends the first
+#   make fuzz     each parser under libFuzzer and sanitizers, for FUZZ_SECONDS
 #   make wheel    a wheel in dist/ that carries the libraries it needs
 
 PYTHON ?= python3
@@ -11,6 +12,8 @@ VENV ?= .venv
 JOBS ?= $(shell nproc)
 CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-22
+FUZZ_CLANG ?= 22
+FUZZ_SECONDS ?= 600
 # Without a CUDA toolkit that has cuDNN, the headers and libraries come from PyPI: on a machine with
 # a GPU, with CUDA=1, and for a wheel. Otherwise the build is for the CPU only.
 CUDA_WHEELS = $(if $(wildcard /usr/local/cuda/include/cudnn.h),,$(VENV)/.requirements-cuda)
@@ -19,7 +22,7 @@ CUDA ?= $(if $(shell command -v nvidia-smi),1)
 BIN := $(abspath $(VENV))/bin
 CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: build demo test test-all lint tidy format wheel packages clean
+.PHONY: build demo test test-all lint tidy format fuzz wheel packages clean
 .NOTPARALLEL:
 
 build: build/build.ninja
@@ -55,13 +58,22 @@ format: $(VENV)/.requirements
 	@$(CLANG_FORMAT) -i $(CPP_FILES)
 	$(BIN)/ruff format
 
+fuzz: $(VENV)/.requirements | packages
+	@scripts/install-packages clang-$(FUZZ_CLANG) libclang-rt-$(FUZZ_CLANG)-dev libomp-$(FUZZ_CLANG)-dev
+	cmake -B build-fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(FUZZ_CLANG) -DPLUMB_FUZZ=ON \
+	  -DPLUMB_PYTHON=OFF -DPLUMB_CUDA=OFF
+	cmake --build build-fuzz -j $(JOBS) --target fuzzers
+	$(BIN)/python tests/fuzz/seeds.py build-fuzz/corpus
+	cd build-fuzz && ls corpus | xargs -P $(JOBS) -I{} \
+	  ./{} corpus/{} -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1
+
 wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | packages
 	rm -rf build-wheel/unrepaired
 	PATH="$(BIN):$$PATH" pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
 clean:
-	rm -rf build build-wheel dist
+	rm -rf build build-fuzz build-wheel dist
 
 packages:
 	@scripts/install-packages $(shell cat apt-packages.txt)

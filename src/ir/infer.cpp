@@ -431,7 +431,16 @@ Size window_positions(const Window& window, int axis, const Size& extent) {
 }
 
 std::vector<Type> infer(const Op& op, const std::vector<Type>& operands) {
-  return std::visit([&](const auto& held) { return Types{rule(held, operands)}; }, op);
+  Types results = std::visit([&](const auto& held) { return Types{rule(held, operands)}; }, op);
+  for (const Type& type : results) {
+    // Zeros are left out, so that no stride of an empty tensor can overflow either.
+    double least = 1;
+    for (const Size& dim : type.dims) least *= std::max(static_cast<double>(dim.bounds().lo), 1.0);
+    if (least > static_cast<double>(kMaxExtent)) {
+      fail<ModelError>("a tensor is {}; the limit is {} elements", str(type), kMaxExtent);
+    }
+  }
+  return results;
 }
 
 }  // namespace plumb::ir

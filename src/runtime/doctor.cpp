@@ -5,8 +5,6 @@
 
 namespace plumb {
 
-std::string version() { return PLUMB_VERSION; }
-
 std::vector<Finding> survey() {
   std::vector<Finding> findings{{"Plumb", version()}};
   for (const auto& part : {backend::survey_cpu(), backend::survey_cuda()}) {

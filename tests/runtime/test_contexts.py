@@ -131,3 +131,11 @@ def test_shapes_are_read_in_both_notations(text, shapes):
 def test_malformed_shapes_are_refused(text):
     with pytest.raises(plumb.UsageError, match="cannot read the shapes"):
         plumb.options.to_shapes(text)
+
+
+def test_a_tensor_past_the_limit_on_size_is_refused_at_build_time():
+    model = parse(
+        "vast (float[1] x) => (float[A, B, C] y) { y = Expand(x, dims) }", dims=np.full(3, 2**20)
+    )
+    with pytest.raises(plumb.ModelError, match=r"to_y.*the limit is 1099511627776 elements"):
+        plumb.build(model, device="cpu")
