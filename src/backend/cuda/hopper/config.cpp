@@ -35,8 +35,9 @@ bool suits(int columns, const Product& product) {
   return round_up(needed, columns) * 8 <= needed * 9;
 }
 
-int chunk_for(const Product& product, Gather gather) {
-  const int64_t channels = product.channels.bounds().hi;
+int chunk_for(const Product& product, const Config& config) {
+  const Gather gather = config.gather;
+  const int64_t channels = product.summed_channels(config.columns).bounds().hi;
   if (gather == Gather::Patch && channels == 8) return 8;
   if (channels <= 32) return channels <= 16 ? 16 : 32;
   // Without taps, so few channels leave the tensor cores idle anyway.
@@ -46,7 +47,8 @@ int chunk_for(const Product& product, Gather gather) {
 
 /// The copies of A that one sum takes, at most.
 int64_t count_boxes(const Config& config, const Product& product) {
-  const int64_t chunks = divide_up(product.channels.bounds().hi, config.chunk);
+  const int64_t chunks =
+      divide_up(product.summed_channels(config.columns).bounds().hi, config.chunk);
   return chunks * (config.gather == Gather::Pixels ? product.taps() : 1);
 }
 
@@ -81,7 +83,7 @@ void add_clusters(Config config, const Product& product, const Demands& demands,
   config.share = Share::B;
   to.push_back(config);
   config.share = Share::A;
-  if (config.gather != Gather::Patch &&
+  if (config.gather != Gather::Patch && product.groups == 1 &&
       divide_up(product.columns.constant(), config.columns) % 2 == 0)
     to.push_back(config);
 }
@@ -89,7 +91,7 @@ void add_clusters(Config config, const Product& product, const Demands& demands,
 void add_patches(Config config, const Product& product, const Demands& demands,
                  std::vector<Config>& to) {
   config.gather = Gather::Patch;
-  config.chunk = chunk_for(product, Gather::Patch);
+  config.chunk = chunk_for(product, config);
   const int blocks = config.blocks * config.groups;
   config.blocks_across = blocks % 4 == 0 ? 2 : 1;
   if (config.blocks == 3 && config.blocks_across == 2) return;
@@ -101,7 +103,7 @@ void add_patches(Config config, const Product& product, const Demands& demands,
     add_clusters(config, product, demands, to);
   }
   // A few columns would leave most of each product unused.
-  if (product.columns.constant() <= 8 && demands.reductions == 0 &&
+  if (product.columns.constant() <= 8 && product.groups == 1 && demands.reductions == 0 &&
       product.window.dilations[1] == 1 && blocks != 3) {
     config.fold = 4;
     config.blocks_across = blocks;
@@ -137,7 +139,7 @@ std::vector<Config> configs_for(const Product& product, const Demands& demands) 
                       .teams = crew.teams,
                       .columns = columns,
                       .occupancy = crew.occupancy};
-        config.chunk = chunk_for(product, config.gather);
+        config.chunk = chunk_for(product, config);
         if (config.accumulators() < crew.least_accumulators ||
             config.accumulators() > crew.most_accumulators || !suits(columns, product))
           continue;

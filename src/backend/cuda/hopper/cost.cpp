@@ -142,7 +142,7 @@ class Model {
     const double bytes = 2 * std::min(pixels_, rows * taps) * channels_ +
                          rows * schedule_.columns * variant_.demands.traffic_bytes;
     return bytes * (bytes > kCacheBytes ? kUncachedByte : kCachedByte) +
-           2 * taps * channels_ * schedule_.columns * kWeightByte;
+           2.0 * schedule_.steps * layout_.slices * 16 * schedule_.columns * kWeightByte;
   }
 
   double exchange() const {

@@ -103,15 +103,15 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * 2;
   choose_finisher(config, demands, layout);
 
+  const Size summed = product.summed_channels(config.columns) * product.taps();
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.
-  layout.prefetches_residual = demands.residual && config.gather != Gather::Patch &&
-                               config.split == 1 &&
-                               layout.inputs_ahead < config.accumulators() / 8 &&
-                               product.channels.bounds().lo * product.taps() >= 256;
+  layout.prefetches_residual =
+      demands.residual && config.gather != Gather::Patch && config.split == 1 &&
+      layout.inputs_ahead < config.accumulators() / 8 && summed.bounds().lo >= 256;
 
   // Every row of tiles reads all of B, which is free only while B stays in L2.
   constexpr int64_t kCachedElements = 6 << 20;
-  const Size weights = product.columns * product.channels * product.taps();
+  const Size weights = product.columns * summed;
   if (weights.bounds().hi > kCachedElements) layout.band = 8;
   // L2 holds the end of what the kernel ahead went through, and generated kernels go forwards. But
   // a product that widens onto a residual stands between two of ours, which read and will read it.

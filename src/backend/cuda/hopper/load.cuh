@@ -12,18 +12,19 @@ DEVICE u32 first_own_row() { return kShareA ? cluster_rank() * kOwnRows : 0; }
 
 // A's rows as they lie in a matrix.
 struct RowReader {
-  int row, batch[2];
+  int channel, row, batch[2];
 
   DEVICE RowReader(const Sizes& sizes, const Tile& tile, u32)
-      : row(tile.index * kTileRows + first_own_row()),
+      : channel(tile.first_channel()),
+        row(tile.index * kTileRows + first_own_row()),
         batch{int(tile.batch % sizes.inner_batches * sizes.a_moves[0]),
               int(tile.batch / sizes.inner_batches * sizes.a_moves[1])} {}
 
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
     if constexpr (kBatched) {
-      copy_box<kShareA>(to, done, map, box * kChunk, row, batch[0], batch[1]);
+      copy_box<kShareA>(to, done, map, channel + box * kChunk, row, batch[0], batch[1]);
     } else {
-      copy_box<kShareA>(to, done, map, box * kChunk, row);
+      copy_box<kShareA>(to, done, map, channel + box * kChunk, row);
     }
   }
 };
@@ -31,11 +32,13 @@ struct RowReader {
 // For each tap in turn, the pixels that it meets, gathered by the copy engine.
 struct PixelReader {
   int corner[kAxes];
-  int image;
+  int channel, image;
   u32 tap, chunk;
 
   DEVICE PixelReader(const Sizes& sizes, const Tile& tile, u32 first_box)
-      : tap(kSplit > 1 ? first_box / sizes.chunks : 0), chunk(first_box - tap * sizes.chunks) {
+      : channel(tile.first_channel()),
+        tap(kSplit > 1 ? first_box / sizes.chunks : 0),
+        chunk(first_box - tap * sizes.chunks) {
     u32 rest = tile.index * kTileRows + first_own_row();
     UNROLL for (int axis = 0; axis < kAxes; ++axis) {
       corner[axis] = int(rest % sizes.output[axis]) * kStrides[axis] - kPads[axis];
@@ -51,7 +54,7 @@ struct PixelReader {
       offsets[axis] = rest % kWindow[axis] * kDilations[axis];
       rest /= kWindow[axis];
     }
-    copy_pixels<kShareA>(to, done, map, chunk * kChunk, corner, image, offsets);
+    copy_pixels<kShareA>(to, done, map, channel + chunk * kChunk, corner, image, offsets);
     if (++chunk == sizes.chunks) chunk = 0, ++tap;
   }
 };
@@ -59,9 +62,10 @@ struct PixelReader {
 // All that a rectangle of output pixels depends on, once. Columns that are a stride apart go to
 // one plane, where they are neighbours.
 struct PatchReader {
-  int x, y, image;
+  int channel, x, y, image;
 
-  DEVICE PatchReader(const Sizes& sizes, const Tile& tile, u32) : image(tile.batch) {
+  DEVICE PatchReader(const Sizes& sizes, const Tile& tile, u32)
+      : channel(tile.first_channel()), image(tile.batch) {
     const uint2 origin = tile.origin(sizes);
     x = int(origin.x) * kStrides[0] - kPads[0];
     y = int(origin.y) * kStrides[1] - kPads[1];
@@ -69,8 +73,8 @@ struct PatchReader {
 
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
     UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) {
-      copy_box<false>(to + plane * (kASlotBytes / kStrides[0]), done, map, box * kChunk, x + plane,
-                      y, image);
+      copy_box<false>(to + plane * (kASlotBytes / kStrides[0]), done, map, channel + box * kChunk,
+                      x + plane, y, image);
     }
   }
 };

@@ -1,84 +1,112 @@
 #include <fmt/core.h>
 
+#include <map>
+
 #include "backend/cuda/hopper/variant.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
 
-/// Where each term of the sum is among a column's weights; -1 for one that only fills a panel.
+/// Where each term of the sum is among a column's weights; -1 for one whose weight is zero.
 using Terms = std::vector<int64_t>;
+
+/// What the terms of one of a tile's columns depend on.
+struct Pattern {
+  int64_t folded_row = 0;
+  int64_t skipped_channels = 0;  ///< Those of the tile that come before the column's group.
+  auto operator<=>(const Pattern&) const = default;
+};
 
 /// All that packing needs, by value, since it may outlive the tactic.
 struct Packing {
-  Product::Weights weights;
-  int64_t columns = 0;
-  int64_t padded_columns = 0;
+  struct Column {
+    int64_t start = -1;  ///< Of its weights; -1 if it only fills a tile.
+    Pattern pattern;
+  };
+  std::vector<Column> columns;  ///< In the order of a panel.
+  std::map<Pattern, Terms> terms;
   int64_t panel_terms = 0;
-  std::vector<Terms> terms;  ///< For each output row of a fold.
 };
 
-void add_chunk(const Variant& variant, int64_t tap_offset, int64_t first, Terms& terms) {
+/// `tap` is where its weights start, or -1.
+void add_chunk(const Variant& variant, const Pattern& pattern, int64_t tap, int64_t chunk,
+               Terms& terms) {
   const Product& product = variant.product;
+  const int64_t first = chunk * variant.config.chunk - pattern.skipped_channels;
   for (int64_t channel = first; channel < first + variant.config.chunk; ++channel) {
-    const bool real = tap_offset >= 0 && channel < product.channels.constant();
-    terms.push_back(real ? tap_offset + channel * product.weights->channel_stride : -1);
+    const bool real = tap >= 0 && channel >= 0 && channel < product.group_channels();
+    terms.push_back(real ? tap + channel * product.weights->channel_stride : -1);
   }
 }
 
-Terms terms_by_tap(const Variant& variant) {
+int64_t count_chunks(const Variant& variant) {
+  const Config& config = variant.config;
+  return divide_up(variant.product.summed_channels(config.columns).constant(), config.chunk);
+}
+
+Terms terms_by_tap(const Variant& variant, const Pattern& pattern) {
   const Product& product = variant.product;
+  const int64_t chunks = count_chunks(variant);
   Terms terms;
   for (int64_t tap = 0; tap < product.taps(); ++tap) {
-    int64_t offset = 0;
+    int64_t start = 0;
     int64_t rest = tap;
     for (size_t axis = 0; axis < product.window.kernel.size(); ++axis) {
-      offset += rest % product.window.kernel[axis] * product.weights->tap_strides[axis];
+      start += rest % product.window.kernel[axis] * product.weights->tap_strides[axis];
       rest /= product.window.kernel[axis];
     }
-    for (int64_t first = 0; first < product.channels.constant(); first += variant.config.chunk)
-      add_chunk(variant, offset, first, terms);
+    for (int64_t chunk = 0; chunk < chunks; ++chunk)
+      add_chunk(variant, pattern, start, chunk, terms);
   }
   return terms;
 }
 
-Terms terms_by_chunk(const Variant& variant, int folded_row) {
+Terms terms_by_chunk(const Variant& variant, const Pattern& pattern) {
   const Product& product = variant.product;
   const Shape& strides = product.weights->tap_strides;
   const std::vector<Tap> taps = patch_taps(product, variant.config, variant.layout);
+  const int64_t chunks = count_chunks(variant);
   Terms terms;
-  for (int64_t first = 0; first < product.channels.constant(); first += variant.config.chunk) {
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     for (const Tap& tap : taps) {
-      const int64_t y = tap.y - folded_row * product.window.strides[1];
+      const int64_t y = tap.y - pattern.folded_row * product.window.strides[1];
       const bool real = y >= 0 && y < product.window.kernel[1];
-      add_chunk(variant, real ? tap.x * strides[0] + y * strides[1] : -1, first, terms);
+      add_chunk(variant, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk, terms);
     }
     terms.resize(round_up(std::ssize(terms), variant.layout.panel_terms), -1);
   }
   return terms;
 }
 
-/// The column to put at `position`, so that the pairs which wgmma gives a lane, eight positions
-/// apart, make a run of eight.
-int64_t column_at(int64_t position) {
-  return position / 32 * 32 + position % 8 / 2 * 8 + position % 32 / 8 * 2 + position % 2;
+/// Columns are ordered so that the pairs which wgmma gives a lane, eight positions apart, make a
+/// run of eight.
+Packing::Column column_at(const Variant& variant, int64_t position) {
+  const Product& product = variant.product;
+  const int64_t run = position % 8 / 2;
+  const int64_t in_run = position % 32 / 8 * 2 + position % 2;
+  const bool folded = variant.config.fold > 1;
+  const int64_t column = folded ? in_run : position / 32 * 32 + run * 8 + in_run;
+  if (column >= product.columns.constant()) return {};
+  const int64_t group_start = column / product.group_columns() * product.group_channels();
+  const int64_t tile_start = position - position % variant.config.columns;
+  return {product.weights->offset + column * product.weights->column_stride,
+          {folded ? run : 0, group_start - product.first_channel(tile_start)}};
 }
 
 Tensor lay_out_panels(const Packing& packing, const Tensor& values) {
   const int64_t width = packing.panel_terms;
-  const int64_t panels = std::ssize(packing.terms[0]) / width;
-  Tensor packed(values.dtype(), {panels, packing.padded_columns, width});
-  const auto* from = static_cast<const uint16_t*>(values.data()) + packing.weights.offset;
-  auto* to = static_cast<uint16_t*>(packed.data());
-  const bool folded = packing.terms.size() > 1;
-  for (int64_t position = 0; position < packing.padded_columns; ++position) {
-    const int64_t column = folded ? column_at(position) % 8 : column_at(position);
-    if (column >= packing.columns) continue;
-    const int64_t* terms = packing.terms[folded ? column_at(position) / 8 : 0].data();
-    const uint16_t* weights = from + column * packing.weights.column_stride;
+  const int64_t columns = std::ssize(packing.columns);
+  const int64_t panels = std::ssize(packing.terms.begin()->second) / width;
+  Tensor packed(values.dtype(), {panels, columns, width});
+  for (int64_t position = 0; position < columns; ++position) {
+    const Packing::Column& column = packing.columns[position];
+    if (column.start < 0) continue;
+    const int64_t* terms = packing.terms.at(column.pattern).data();
+    const uint16_t* weights = static_cast<const uint16_t*>(values.data()) + column.start;
     // The copy engine's swizzle: bits 7 and up of an address flip those from 4 up.
     const int64_t flip = position * width / 64 % (width / 8) * 8;
     for (int64_t panel = 0; panel < panels; ++panel, terms += width) {
-      uint16_t* row = to + (panel * packing.padded_columns + position) * width;
+      uint16_t* row = static_cast<uint16_t*>(packed.data()) + (panel * columns + position) * width;
       for (int64_t i = 0; i < width; ++i)
         if (terms[i] >= 0) row[i ^ flip] = weights[terms[i]];
     }
@@ -89,28 +117,30 @@ Tensor lay_out_panels(const Packing& packing, const Tensor& values) {
 /// The same for packings that give the same bytes.
 std::string form_of(const Packing& packing) {
   uint64_t hash = 0;
-  for (const Terms& terms : packing.terms)
-    for (const int64_t term : terms) hash = (hash ^ hash >> 29 ^ (term + 2)) * 0x9e3779b97f4a7c15;
-  return fmt::format("wgmma-{}+{}x{}-{}x{}x{}-{:x}", packing.weights.offset, packing.columns,
-                     packing.weights.column_stride, packing.padded_columns, packing.terms[0].size(),
-                     packing.panel_terms, hash);
+  const auto mix = [&](int64_t value) {
+    hash = (hash ^ hash >> 29 ^ (value + 2)) * 0x9e3779b97f4a7c15;
+  };
+  for (const auto& [start, pattern] : packing.columns)
+    for (const int64_t value : {start, pattern.folded_row, pattern.skipped_channels}) mix(value);
+  for (const auto& [pattern, terms] : packing.terms)
+    for (const int64_t term : terms) mix(term);
+  return fmt::format("wgmma-{}x{}-{:x}", packing.columns.size(), packing.panel_terms, hash);
 }
 
 }  // namespace
 
 PackedConstant pack(const Variant& variant) {
-  const Product& product = variant.product;
-  Packing packing{*product.weights,
-                  product.columns.constant(),
-                  round_up(product.columns.constant(), variant.config.columns),
-                  variant.layout.panel_terms,
-                  {}};
-  for (int row = 0; row < variant.config.fold; ++row) {
-    packing.terms.push_back(variant.config.gather == Gather::Patch ? terms_by_chunk(variant, row)
-                                                                   : terms_by_tap(variant));
+  const auto terms_of = variant.config.gather == Gather::Patch ? terms_by_chunk : terms_by_tap;
+  const int64_t columns = round_up(variant.product.columns.constant(), variant.config.columns);
+  Packing packing{.panel_terms = variant.layout.panel_terms};
+  for (int64_t position = 0; position < columns; ++position) {
+    const auto& [start, pattern] = packing.columns.emplace_back(column_at(variant, position));
+    if (start >= 0 && !packing.terms.contains(pattern))
+      packing.terms[pattern] = terms_of(variant, pattern);
   }
   std::string form = form_of(packing);
-  return {product.b.buffer, std::move(form), [packing = std::move(packing)](const Tensor& values) {
+  return {variant.product.b.buffer, std::move(form),
+          [packing = std::move(packing)](const Tensor& values) {
             return lay_out_panels(packing, values);
           }};
 }

@@ -89,8 +89,10 @@ bool is_pointwise(const ir::Window& window) {
 }
 
 std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& conv) {
-  if (conv.groups != 1 || !is_fixed(problem, conv.w) || conv.w.dims.back().constant() % 8 != 0)
-    return std::nullopt;
+  if (!is_fixed(problem, conv.w) || conv.w.dims.front() == Size(0)) return std::nullopt;
+  const int64_t group_channels = conv.w.dims.back().constant();
+  // With one channel to a group, nearly every product would be with a zero.
+  if (group_channels < 2 || group_channels * conv.groups % 8 != 0) return std::nullopt;
   const ir::Window window{reversed(conv.window.kernel), reversed(conv.window.strides),
                           reversed(conv.window.dilations), reversed(conv.window.pads_before),
                           reversed(conv.window.pads_after)};
@@ -100,7 +102,8 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
   product.dtype = problem.buffers[conv.x.buffer].dtype;
   product.epilogue = &conv.epilogue;
   product.columns = conv.w.dims.front();
-  product.channels = conv.w.dims.back();
+  product.channels = group_channels * conv.groups;
+  product.groups = conv.groups;
   product.images = conv.x.dims.front();
   product.input = spatial(conv.x.dims);
   product.output = spatial(conv.epilogue.axes);
@@ -124,6 +127,20 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
 }
 
 }  // namespace
+
+int64_t Product::first_channel(int64_t tile_start) const {
+  return groups == 1 ? 0 : tile_start / group_columns() * group_channels() / 8 * 8;
+}
+
+Size Product::summed_channels(int tile_columns) const {
+  if (groups == 1) return channels;
+  int64_t most = 0;
+  for (int64_t start = 0; start < columns.constant(); start += tile_columns) {
+    const int64_t end_group = std::min(divide_up(start + tile_columns, group_columns()), groups);
+    most = std::max(most, end_group * group_channels() - first_channel(start));
+  }
+  return round_up(most, 8);
+}
 
 std::optional<Product> describe(const Problem& problem) {
   std::optional<Product> product;

@@ -23,7 +23,8 @@ struct Product {
   std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
   Size rows;                          ///< Of one batch.
   Size columns;
-  Size channels;
+  Size channels;  ///< Of all groups.
+  int64_t groups = 1;
 
   /// Where a constant B has its elements, which lets pack() lay them out afresh.
   struct Weights {
@@ -47,6 +48,13 @@ struct Product {
   bool has_window() const { return !window.kernel.empty(); }
   bool is_batched() const { return batches[0] * batches[1] != Size(1); }
   int64_t taps() const { return element_count(window.kernel); }
+
+  /// A tile sums over the channels of all the groups that its columns are in, from a multiple of
+  /// eight on, and its weights are zero where a column and a channel do not belong together.
+  int64_t group_channels() const { return channels.constant() / groups; }
+  int64_t group_columns() const { return columns.constant() / groups; }
+  int64_t first_channel(int64_t tile_start) const;
+  Size summed_channels(int tile_columns) const;
 };
 
 /// Nothing if the step is not one that the kernel can run at any size.

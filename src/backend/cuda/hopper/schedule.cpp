@@ -47,7 +47,7 @@ Schedule count_tiles(const Variant& variant, const Bindings& sizes) {
   result.row_units = divide_up(result.batches * result.row_tiles, config.share == Share::B ? 2 : 1);
   result.column_units =
       divide_up(result.columns, int64_t{config.columns} * (config.share == Share::A ? 2 : 1));
-  result.chunks = divide_up(product.channels.evaluate(sizes), config.chunk);
+  result.chunks = divide_up(product.summed_channels(config.columns).evaluate(sizes), config.chunk);
   result.steps =
       result.chunks * (config.gather == Gather::Pixels ? product.taps() : 1) / config.boxes;
   return result;

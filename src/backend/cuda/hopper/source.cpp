@@ -109,6 +109,8 @@ void add_product(const Variant& variant, Constants& constants) {
   constants.list("Dilations", window.dilations);
   constants.list("Pads", window.pads_before);
   constants.list("SliceOffsets", slice_offsets(variant));
+  constants.add("GroupColumns", product.groups > 1 ? product.group_columns() : 1);
+  constants.add("GroupChannels", product.groups > 1 ? product.group_channels() : 0);
   constants.flag("Batched", variant.is_batched());
   constants.flag("PackedB", product.weights.has_value());
   constants.flag("TransposedB", product.transposed_b);

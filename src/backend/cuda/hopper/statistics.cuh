@@ -25,7 +25,7 @@ DEVICE float sum_over_lanes(float (&values)[8]) {
 struct WarpMoments {
   float2 columns[kKept][kColumns];  // Sum and m2.
   float count;
-  float unused;
+  float share;  // Its reciprocal, or 1.
 };
 
 // One run of columns over a warp's rows. Squares are taken about the warp's first row, which is in
@@ -53,7 +53,7 @@ struct RunMoments {
         float about = shift[r][0];
         LANES(8) if (l == own) about = shift[r][l];
         const float spread = sum_over_lanes(squares[r]);
-        moments.y = spread - moments.x * quick_divide(moments.x, fmaxf(count, 1.0f));
+        moments.y = spread - moments.x * (moments.x * Moments<float>::share(count));
         moments.y = max_or_nan(moments.y, 0.0f);
         moments.x += about * count;
       }
@@ -75,12 +75,12 @@ DEVICE void write_moments(const Sizes& sizes, const E& epilogue, const Tile& til
       float count = 0.0f;
       float sum = 0.0f;
       LANES(kTeamWarps) count += warps[l].count, sum += warps[l].columns[r][column].x;
-      const float mean = quick_divide(sum, count);
+      const float mean = sum * Moments<float>::share(count);
       float m2 = 0.0f;
       LANES(kTeamWarps) {
         const float2 part = warps[l].columns[r][column];
         const float off = part.x - mean * warps[l].count;
-        m2 += part.y + off * quick_divide(off, fmaxf(warps[l].count, 1.0f));
+        m2 += part.y + off * (off * warps[l].share);
       }
       totals[r] = {count, sum, m2};
     }

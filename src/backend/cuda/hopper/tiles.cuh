@@ -73,6 +73,9 @@ struct Tile {
     }
   }
 
+  // Where its sums start, which is 0 unless the channels are in groups.
+  DEVICE int first_channel() const { return column / kGroupColumns * kGroupChannels / 8 * 8; }
+
   // The first output pixel of a patch.
   DEVICE uint2 origin(const Sizes& sizes) const {
     constexpr u32 kWide = 8 * kBlocksAcross;

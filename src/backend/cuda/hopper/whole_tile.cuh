@@ -26,6 +26,7 @@ class WholeTile {
       LANES(kLines) count += __popc(__ballot_sync(~0u, places_[l].in_range)) / 4;
       sync_team(team);  // The last tile's moments have been read.
       moments[warp_].count = count;
+      moments[warp_].share = Moments<float>::share(count);
     }
     UNROLL for (int run = 0; run < kRuns; ++run) {
       // The branch also keeps the compiler from holding stores back, in registers that it lacks.

@@ -120,7 +120,7 @@ std::vector<double> convolve(const Case& c, const plan::Conv& conv) {
   const Shape input = evaluate(conv.x.dims, c.sizes);
   const Shape axes = evaluate(conv.epilogue.axes, c.sizes);
   const Shape pixels(axes.begin(), axes.end() - 1);
-  const int64_t channels = input.back();
+  const int64_t channels = input.back() / conv.groups;
   const int64_t taps = element_count(window.kernel);
   std::vector<double> sums(element_count(axes));
   for (int64_t pixel = 0; pixel < element_count(pixels); ++pixel) {
@@ -137,7 +137,8 @@ std::vector<double> convolve(const Case& c, const plan::Conv& conv) {
       }
       for (int64_t k = 0; inside && k < axes.back(); ++k) {
         sums[pixel * axes.back() + k] +=
-            dot(&x[from * channels], &w[(k * taps + tap) * channels], 1, channels);
+            dot(&x[from * input.back() + k / (axes.back() / conv.groups) * channels],
+                &w[(k * taps + tap) * channels], 1, channels);
       }
     }
   }
@@ -210,10 +211,10 @@ Case conv_case(std::string name, const ConvOptions& options) {
                         (window.kernel[i] - 1) * window.dilations[i] - 1;
     axes.push_back(max(floor_div(travel, window.strides[i]) + 1, 0));
   }
-  filter.push_back(options.input.back());
+  filter.push_back(floor_div(options.input.back(), options.groups));
   axes.emplace_back(options.filters);
-  plan::Conv conv{
-      dense(options.input), dense(filter), window, 1, false, make_epilogue(axes, options.ending)};
+  plan::Conv conv{dense(options.input), dense(filter), window,
+                  options.groups,       false,         make_epilogue(axes, options.ending)};
   conv.x.buffer = kA;
   conv.w.buffer = kB;
   Case c{std::move(name), {conv}, {}, options.sizes, options.ending};
@@ -270,6 +271,12 @@ std::vector<Case> ragged_cases() {
       conv_case("pointwise_statistics", {{3, 17, 19, 40}, 24, square_window(1, 1, 0), Statistics}),
       conv_case("small_images", {{5, 7, 7, 64}, 200, square_window(1, 1, 0), Statistics}),
       conv_case("wide_window", {{2, 61, 53, 32}, 48, square_window(12, 4, 1)}),
+      conv_case("narrow_groups",
+                {{2, 19, 13, 128}, 128, square_window(3, 1, 1), Statistics, kHalf, {}, 32}),
+      conv_case("groups_across_tiles",
+                {{2, 15, 17, 120}, 168, square_window(3, 2, 1), Nothing, kHalf, {}, 6}),
+      conv_case("wide_groups",
+                {{3, 9, 9, 400}, 200, square_window(1, 1, 0), ResidualAndRelu, kBrain, {}, 2}),
       conv_case("uneven_window",
                 {{2, 23, 31, 24}, 56, {{2, 3}, {1, 3}, {3, 2}, {0, 4}, {2, 1}}, Nothing, kBrain}),
       conv_case("strided_pointwise", {{2, 15, 15, 256}, 96, square_window(1, 2, 0)}),

@@ -41,6 +41,7 @@ struct ConvOptions {
   Ending ending = Ending::Nothing;
   DType dtype = DType::F16;
   Bindings sizes;
+  int64_t groups = 1;
 };
 Case conv_case(std::string name, const ConvOptions& options);
 
