@@ -54,7 +54,8 @@ Trial Clinic::widening(const Names& nodes) const {
 std::vector<Trial> Clinic::precision_cures() const {
   const bool overflow = finding_.diagnosis.cause == Cause::Overflow;
   Names nodes{finding_.diagnosis.node};
-  std::vector<Trial> trials{widening(nodes)};
+  std::vector<Trial> trials{
+      widening(overflow ? nodes_too_large_for_fp16(trace_, Reach::Narrowed) : nodes)};
   const auto widen_too = [&](const Names& more) {
     trials.push_back(widening(nodes = united(nodes, more)));
   };
@@ -66,7 +67,7 @@ std::vector<Trial> Clinic::precision_cures() const {
     if (std::ranges::any_of(node.inputs, stored)) nodes = united(nodes, {node.label});
   }
   widen_too({});
-  if (overflow) widen_too(nodes_out_of_range(trace_.judge(), DType::F16));
+  if (overflow) widen_too(nodes_too_large_for_fp16(trace_, Reach::All));
   const std::vector<size_t> order = by_contribution(trace_.kernels());
   Names largest;
   for (size_t i = 0; i < std::min(order.size(), kMostKernelsWidened); ++i)
@@ -144,7 +145,8 @@ std::vector<Trial> Clinic::find_cure() {
 
   std::vector<Trial> trials;
   for (const Trial& candidate : candidates) {
-    if (std::ranges::count(trials, candidate.flags, &Trial::flags) > 0) continue;
+    if (candidate.flags.empty() || std::ranges::count(trials, candidate.flags, &Trial::flags) > 0)
+      continue;
     report_progress(trace_.judge().standard().monitor, "trying cures", trials.size(),
                     candidates.size());
     if (trials.emplace_back(attempt(candidate)).cured) break;

@@ -233,15 +233,29 @@ Finding find_fault(const Trace& trace) {
           true};
 }
 
-std::vector<std::string> nodes_out_of_range(const Judge& judge, DType type) {
+std::vector<std::string> nodes_too_large_for_fp16(const Trace& trace, Reach reach) {
+  const model::Graph& graph = trace.judge().model().graph;
+  std::set<std::string> narrowed;
+  for (size_t k = 0; k < trace.kernels().size(); ++k) {
+    for (const auto& [name, tensor] : trace.stored(k)) {
+      if (tensor.dtype() == DType::F16) narrowed.insert(name);
+    }
+  }
+  for (const model::Node& node : graph.nodes) {
+    if (is_product(node)) narrowed.insert(node.inputs.begin(), node.inputs.end());
+  }
+  const Survey& survey = trace.judge().survey();
   const auto too_large = [&](const std::string& name) {
-    const auto facts = judge.survey().find(name);
+    const auto facts = survey.find(name);
+    if (facts == survey.end() || (reach == Reach::Narrowed && !narrowed.contains(name)))
+      return false;
     // With room to spare, since other inputs give other values.
-    return facts != judge.survey().end() && is_float(facts->second.declared) &&
-           facts->second.largest > float_format(type).largest / 2 && facts->second.largest < kMask;
+    const double largest = facts->second.largest;
+    return is_float(facts->second.declared) && largest > float_format(DType::F16).largest / 2 &&
+           largest < kMask;
   };
   std::vector<std::string> labels;
-  for (const model::Node& node : judge.model().graph.nodes) {
+  for (const model::Node& node : graph.nodes) {
     if (std::ranges::any_of(node.outputs, too_large) || std::ranges::any_of(node.inputs, too_large))
       labels.push_back(node.label);
   }

@@ -20,7 +20,12 @@ Finding find_fault(const Trace& trace);
 /// that magnifies it.
 Diagnosis diagnose_rounding(const Trace& trace, size_t kernel);
 
-/// The nodes that give or read a tensor too large for `type`, masks aside.
-std::vector<std::string> nodes_out_of_range(const Judge& judge, DType type);
+enum class Reach : uint8_t {
+  Narrowed,  ///< Only tensors that were stored in fp16, or that a product reads.
+  All,
+};
+
+/// The nodes that give or read a tensor too large for fp16, masks aside.
+std::vector<std::string> nodes_too_large_for_fp16(const Trace& trace, Reach reach);
 
 }  // namespace plumb::accuracy

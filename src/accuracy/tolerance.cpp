@@ -15,7 +15,7 @@ using namespace accuracy;
 
 /// In multiply-adds of the reference, for each round of attribution.
 constexpr double kContributionBudget = 8e10;
-constexpr int kMostRounds = 4;
+constexpr int kMostRounds = 5;
 constexpr int kMostRemovals = 8;
 constexpr int kSeededInputs = 3;
 /// Each round aims this far under the target, since contributions only roughly add in squares.
@@ -176,11 +176,13 @@ class Search {
       if (!nodes.empty()) chosen.push_back({{nodes, std::move(reason)}, work});
       return !nodes.empty();
     };
-    if (!(current.error < 1) && options_.precision != Precision::BF16 &&
-        take(nodes_out_of_range(trace.judge(), DType::F16),
-             "overflow: values are too large for fp16", 0) &&
-        target > 0) {
-      return;
+    // Overflow drowns every other contribution, so it is dealt with in a round of its own.
+    const bool may_overflow = !(current.error < 1) && options_.precision != Precision::BF16;
+    for (const Reach reach : {Reach::Narrowed, Reach::All}) {
+      if (!may_overflow) break;
+      const bool took =
+          take(nodes_too_large_for_fp16(trace, reach), "values are too large for fp16", 0);
+      if (took && target > 0) return;
     }
 
     measure_contributions(trace, kContributionBudget);

@@ -1,6 +1,7 @@
 #include "accuracy/trace.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "accuracy/compare.h"
 #include "accuracy/nodes.h"
@@ -74,6 +75,10 @@ void Trace::measure(size_t kernel, const Tensors& known, const Tensors& exact,
   result.total_l2_error = total.l2_error;
   result.total_l2_floor = judge_->survey().at(result.tensor).l2_floor;
   result.inherited_error = compare(judge.exact().at(result.tensor), exact.at(result.tensor)).error;
+  if (!result.own.passed && std::isinf(result.inherited_error) && result.own.exact_nan_count > 0) {
+    result.own.passed = true;
+    result.own.verdict = "not judged, since its inputs are already not finite";
+  }
 }
 
 Tensors Trace::known_before(size_t kernel) const {
