@@ -169,8 +169,12 @@ bool Symbols::tighten(const Condition& condition, int id) {
   const Bounds old = variable.bounds;
   const auto refuted = [&](Bounds within) {
     const Size narrowed = Size::symbol(id, variable.name, within);
-    const Condition there{condition.kind, with_symbol(condition.expression, id, narrowed)};
-    return provably(there.negated());
+    try {
+      const Condition there{condition.kind, with_symbol(condition.expression, id, narrowed)};
+      return provably(there.negated());
+    } catch (const InputError&) {
+      return false;  // The square of the largest extent overflows, which proves nothing.
+    }
   };
   Bounds& bounds = variable.bounds;
   bounds.lo += count_excluded(old.hi - old.lo,

@@ -238,3 +238,15 @@ def test_max_roi_pool_matches_the_reference():
     }""")
     rois = np.float32([[0, 0, 0, 18, 14], [1, 5, 3, 7, 11], [1, 30, 30, 40, 40]])
     assert_matches_reference(model, [{"x": normal(2, 3, 8, 10), "rois": rois}])
+
+
+def test_a_window_may_slide_over_the_square_of_a_dynamic_size():
+    model = parse(
+        """(float[1, 1, n, n] x) => (float[1, 1, m] y) <int64[3] flat = {1, 1, -1}> {
+            row = Reshape(x, flat)
+            y = MaxPool<kernel_shape = [3]>(row)
+        }"""
+    )
+    x = np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)
+    y = plumb.build(model, device="cpu").run({"x": x})["y"]
+    np.testing.assert_array_equal(y.ravel(), np.arange(2, 9))
