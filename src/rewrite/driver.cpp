@@ -26,9 +26,8 @@ class Driver {
         patches_left_(kMaxPatchesPerNode * (graph.node_count() + 1)) {}
 
   void run(Stage stage) {
-    rules_.clear();
-    for (const Rule* rule : all_rules())
-      if (rule->stage == stage || rule->stage == Stage::Simplify) rules_.push_back(rule);
+    stage_ = stage;
+    simplified_ = stage != Stage::Simplify;
     while (sweep()) {
     }
   }
@@ -60,7 +59,8 @@ class Driver {
 
   bool visit(Node& root) {
     if (root.is<ir::Parameter>() || root.outputs.empty()) return false;
-    for (const Rule* rule : rules_) {
+    for (const Rule* rule : all_rules()) {
+      if (rule->stage != stage_ && (rule->stage != Stage::Simplify || simplified_)) continue;
       const Match patch = rule->match(root, site_);
       if (!patch) continue;
       // Constants do no work, so tidying them is nothing to switch off or to report.
@@ -69,6 +69,7 @@ class Driver {
       for (const Node* node : patch->matched) sources = ir::merged(sources, node->sources);
       if (!silent && (sources.size() > kMaxSources || !allows(*rule, *patch, sources))) continue;
       if (!silent) journal_.record(rule->info, sources, patch->detail);
+      simplified_ = false;
       apply(*rule, *patch, root, std::move(sources));
       return true;
     }
@@ -134,7 +135,8 @@ class Driver {
   Twins twins_;
   Site site_;
   int64_t patches_left_;
-  std::vector<const Rule*> rules_;
+  Stage stage_ = Stage::Simplify;
+  bool simplified_ = false;  ///< Nothing has changed since the simplifying rules last settled.
   std::vector<std::optional<Position>> live_;  ///< By id; empty once erased.
   std::vector<int> worklist_;                  ///< Ids, the next one last.
 };

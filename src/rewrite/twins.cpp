@@ -42,7 +42,6 @@ size_t hash_of(const ir::Node& node) {
 }  // namespace
 
 ir::Node* Twins::find(ir::Node& node, const ir::Graph& graph) {
-  forget(node);
   const size_t hash = hash_of(node);
   for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
     ir::Node* other = entry->second;
@@ -50,18 +49,21 @@ ir::Node* Twins::find(ir::Node& node, const ir::Graph& graph) {
         operands_of(*other) == operands_of(node))
       return other;
   }
-  by_hash_.emplace(hash, &node);
-  filed_.emplace(&node, hash);
+  filed_.resize(graph.node_count());
+  if (filed_[node.id] != hash) {
+    forget(node);
+    by_hash_.emplace(hash, &node);
+    filed_[node.id] = hash;
+  }
   return nullptr;
 }
 
 void Twins::forget(const ir::Node& node) {
-  const auto filed = filed_.find(&node);
-  if (filed == filed_.end()) return;
-  auto entry = by_hash_.equal_range(filed->second).first;
+  if (node.id >= std::ssize(filed_) || !filed_[node.id]) return;
+  auto entry = by_hash_.equal_range(*filed_[node.id]).first;
   while (entry->second != &node) ++entry;
   by_hash_.erase(entry);
-  filed_.erase(filed);
+  filed_[node.id].reset();
 }
 
 }  // namespace plumb::rewrite
