@@ -16,6 +16,10 @@ constexpr int kFewestCandidates = 5;
 constexpr int kMostCandidates = 20;
 /// With fewer operations than this, every tactic takes as long as its launch.
 constexpr int64_t kFewestOperationsToTime = int64_t{1} << 14;
+constexpr int64_t kFewestProductOperationsToTime = int64_t{1} << 19;
+/// With fewer than this, the estimates' best few are as good as any.
+constexpr int64_t kFewestOperationsToSearch = int64_t{1} << 23;
+constexpr int kCandidatesIfSmall = 3;
 /// A library costs time and memory to load, so it has to win clearly.
 constexpr double kLibraryHandicap = 1.03;
 
@@ -164,8 +168,12 @@ void Tuner::gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& 
                               kFewestCandidates, kMostCandidates);
   for (Heat& heat : heats) {
     const Candidates& candidates = heat.contest->candidates;
-    const bool timed = candidates.task().operations.evaluate(sizes) >= kFewestOperationsToTime;
-    heat.candidates = candidates.shortlist(sizes, timed ? most : 1);
+    const int64_t operations = candidates.task().operations.evaluate(sizes);
+    const bool product = epilogue_of(candidates.task().step) != nullptr;
+    const bool timed =
+        operations >= (product ? kFewestProductOperationsToTime : kFewestOperationsToTime);
+    const int wanted = operations >= kFewestOperationsToSearch ? most : kCandidatesIfSmall;
+    heat.candidates = candidates.shortlist(sizes, timed ? wanted : 1);
     if (!timed && heat.candidates.size() > 1) heat.candidates.resize(1);
   }
 
