@@ -113,6 +113,7 @@ struct Layer {
 
 const std::vector<Case> kCases = {
     {.name = "ragged", .queries = 197, .keys = 197},
+    {.name = "more_tiles_than_blocks", .batch = 25, .heads = 8, .queries = 130, .keys = 40, .depth = 16, .value_depth = 16, .mask = Mask::ByKey},
     {.name = "long_and_causal", .batch = 1, .queries = 150, .keys = 411, .options = {0.7, true}},
     {.name = "more_queries_than_causal_keys", .queries = 70, .keys = 21, .options = {0.7, true}},
     {.name = "padding_with_the_lowest_float", .keys = 128, .mask = Mask::ByKey, .fill = -FLT_MAX},
@@ -144,15 +145,18 @@ class AttentionCase : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(, AttentionCase, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
 
-TEST_P(AttentionCase, CompilesForAmpereWithinItsSharedMemory) {
+TEST_P(AttentionCase, CompilesForAmpereAndHopperWithinTheirSharedMemory) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
-  const Gpu gpu{86, 82, 99 * 1024};
   const Layer layer(GetParam());
-  const KernelTactics tactics = layer.tactics(gpu);
-  ASSERT_GE(tactics.size(), 2);
-  const KernelLaunch launch = tactics.back()->bind(layer.sizes()).value().kernels.at(0);
-  EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
-  EXPECT_FALSE(compile(*launch.source, gpu.architecture).empty());
+  for (const Gpu& gpu : {Gpu{86, 82, 99 * 1024}, Gpu{}}) {
+    const KernelTactics tactics = layer.tactics(gpu);
+    std::optional<Launches> launches;
+    for (const auto& tactic : tactics)
+      if (auto bound = tactic->bind(layer.sizes())) launches = bound;
+    const KernelLaunch launch = launches.value().kernels.at(0);
+    EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
+    EXPECT_FALSE(compile(*launch.source, gpu.architecture).empty());
+  }
 }
 
 TEST_P(AttentionCase, EveryTacticMatchesFloat64AndRepeatsItsBits) {
@@ -168,7 +172,7 @@ TEST_P(AttentionCase, EveryTacticMatchesFloat64AndRepeatsItsBits) {
         layer.bench.segment.steps[0].disabled_tactics.push_back(other->name());
     layer.bench.segment.steps[0].disabled_tactics.emplace_back("cudnn*");
     layer.bench.bind(layer.sizes());
-    if (layer.bench.logged("is switched off")) return;  // Too large for this GPU.
+    if (layer.bench.logged("is switched off")) return;  // Not on this GPU, or at these sizes.
     ASSERT_EQ(layer.bench.launch->tactic(0), tactics[i]->name());
     layer.bench.run();
     const std::vector<double> got = layer.bench.read(layer.work.output.buffer);

@@ -37,19 +37,19 @@ struct Attention {
   }
 };
 
-// The rows of one head that a block computes.
+// The rows of one head in one tile.
 struct Place {
   int batch, head, key_head, first_row;
 
   template <class T>
-  DEVICE Place(const Attention<T>& p, int rows) {
+  DEVICE Place(const Attention<T>& p, int rows, u32 tile = blockIdx.x) {
     const u32 row_blocks = (p.queries + rows - 1) / rows;
-    const u32 plane = blockIdx.x / row_blocks;
+    const u32 plane = tile / row_blocks;
     batch = plane / p.heads;
     head = plane % p.heads;
     key_head = head / p.heads_per_key_head;
     // Later rows see more keys, so they start first.
-    const u32 row_block = blockIdx.x % row_blocks;
+    const u32 row_block = tile % row_blocks;
     first_row = (p.causal ? row_blocks - 1 - row_block : row_block) * rows;
   }
 };

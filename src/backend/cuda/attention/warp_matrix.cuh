@@ -45,7 +45,7 @@ DEVICE void load_matrices(u32 (&to)[4], const void* row) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
 
 template <class T>
-DEVICE void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b_low, u32 b_high) {
+DEVICE void multiply_add(float* c, const u32 (&a)[4], u32 b_low, u32 b_high) {
   if constexpr (kSame<T, f16>) {
     WARP_PRODUCT("f16");
   } else {

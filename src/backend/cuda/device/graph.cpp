@@ -72,10 +72,8 @@ CUgraphNode Graph::add_kernel(const KernelCall& call, const Frame& frame, const 
   const Parameters parameters(call, frame);
   CUgraphNode node = nullptr;
   check(driver().cuGraphAddKernelNode(&node, graph_.get(), nullptr, 0, &parameters.node()), kBuild);
-  if (const auto cluster = cluster_attribute(call.launch))
-    check(driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                                 &*cluster),
-          kBuild);
+  for (const CUlaunchAttribute& attribute : attributes_of(call))
+    check(driver().cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value), kBuild);
   for (CUgraphNode earlier : after) {
     CUgraphEdgeData edge{};
     if (overlaps_launches(gpu_) && is_kernel(earlier)) {

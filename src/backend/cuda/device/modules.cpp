@@ -72,10 +72,11 @@ std::vector<std::string> Modules::try_load(std::span<Work* const> works,
     } else {
       meanwhile[job]();
     }
-    ++done;
+    const int64_t before = done++;
     if (std::this_thread::get_id() == caller)
-      report_progress(monitor, "compiling kernels", done, total);
+      report_progress(monitor, "compiling kernels", before, total);
   });
+  if (total > 0) report_progress(monitor, "compiling kernels", total, total);
 
   std::vector<std::string> failures(works.size());
   for (const Order& order : orders) {

@@ -61,21 +61,16 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
 }
 
 void enqueue(const KernelCall& call, const Frame& frame, const Gpu& gpu, CUstream stream) {
-  std::array<CUlaunchAttribute, 2> attributes{};
-  unsigned count = 0;
+  std::vector<CUlaunchAttribute> attributes = attributes_of(call);
   if (overlaps_launches(gpu)) {
-    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
-  }
-  if (const auto cluster = cluster_attribute(call.launch)) {
-    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attributes[count++].value = *cluster;
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
+    attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
   const Parameters parameters(call, frame);
   const CUDA_KERNEL_NODE_PARAMS& node = parameters.node();
   const CUlaunchConfig config{
       node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
-      node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), count};
+      node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), static_cast<unsigned>(attributes.size())};
   const CUresult result = driver().cuLaunchKernelEx(&config, node.func, node.kernelParams, nullptr);
   if (result != CUDA_SUCCESS) check(result, "launch the kernel " + call.launch.source->entry);
 }
@@ -152,13 +147,21 @@ Parameters::Parameters(const KernelCall& call, const Frame& frame)
   node_.kernelParams = addresses_.data();
 }
 
-std::optional<CUlaunchAttributeValue> cluster_attribute(const KernelLaunch& launch) {
-  if (launch.cluster == std::array{1, 1, 1}) return std::nullopt;
-  CUlaunchAttributeValue value{};
-  value.clusterDim.x = launch.cluster[0];
-  value.clusterDim.y = launch.cluster[1];
-  value.clusterDim.z = launch.cluster[2];
-  return value;
+std::vector<CUlaunchAttribute> attributes_of(const KernelCall& call) {
+  std::vector<CUlaunchAttribute> attributes;
+  // Older GPUs refuse even a cluster of one block.
+  if (const std::array<int, 3>& cluster = call.launch.cluster; cluster != std::array{1, 1, 1}) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION});
+    auto& dims = attributes.back().value.clusterDim;
+    dims.x = cluster[0];
+    dims.y = cluster[1];
+    dims.z = cluster[2];
+  }
+  if (call.makes_room) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT});
+    attributes.back().value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
+  }
+  return attributes;
 }
 
 void enqueue(const LibraryCall& call, const Frame& frame, CUstream stream) {

@@ -13,6 +13,9 @@ namespace plumb::backend::cuda {
 struct KernelCall {
   KernelLaunch launch;
   Owned<CUfunction> function;  ///< Null until Modules::load.
+  /// Gives up L1 cache for shared memory that it does not need. A multiprocessor can change that split
+  /// only when idle, so this lets a matrix kernel start beside it.
+  bool makes_room = false;
 };
 
 struct LibraryCall {
@@ -63,8 +66,8 @@ class Parameters {
   CUDA_KERNEL_NODE_PARAMS node_{};
 };
 
-/// Nothing for a cluster of one block, which older GPUs would refuse.
-std::optional<CUlaunchAttributeValue> cluster_attribute(const KernelLaunch& launch);
+/// What a launch and a graph's node both need beside their parameters.
+std::vector<CUlaunchAttribute> attributes_of(const KernelCall& call);
 
 /// Whether a kernel of ours may begin before the one ahead of it has ended.
 inline bool overlaps_launches(const Gpu& gpu) { return gpu.architecture >= 90; }

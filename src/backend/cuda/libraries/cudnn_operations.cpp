@@ -69,20 +69,24 @@ Descriptor convolution(const ir::Window& window, const Descriptor& x, const Desc
       .finalize();
 }
 
-/// y = x + addend, or with no addend y = relu(x).
-Descriptor pointwise(const Descriptor& x, const std::optional<Descriptor>& addend,
+struct Stage {
+  cudnnPointwiseMode_t mode;
+  std::optional<Descriptor> addend;
+};
+
+Descriptor pointwise(const Descriptor& x, const Stage& stage,
                      const Descriptor& y) {
   const Descriptor settings =
       Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
           .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
-               addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
+               stage.mode)
           .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
           .finalize();
   Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
-  if (addend) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *addend);
+  if (stage.addend) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *stage.addend);
   return operation.finalize();
 }
 
@@ -109,8 +113,13 @@ std::vector<Descriptor> conv_operations(Operations& operations, const Request& r
     tensors.push_back(stored_tensor(operations, operand));
   }
 
-  std::vector<std::optional<Descriptor>> stages(tensors.begin() + 3, tensors.end());
-  if (request.relu) stages.emplace_back();
+  std::vector<Stage> stages;
+  for (const Descriptor& addend : std::span(tensors).subspan(3))
+    stages.push_back({CUDNN_POINTWISE_ADD, addend});
+  if (request.relu) stages.push_back({CUDNN_POINTWISE_RELU_FWD});
+  // Only cuDNN's fusing engines write another type than they read.
+  if (stages.empty() && request.output.dtype != request.inputs[0].dtype)
+    stages.push_back({CUDNN_POINTWISE_IDENTITY});
   const Operand inner{{}, DType::F32, operands[2].dims, operands[2].strides};
   const auto result_of = [&](size_t stage) {
     if (stage == stages.size()) return tensors[2];
@@ -120,9 +129,9 @@ std::vector<Descriptor> conv_operations(Operations& operations, const Request& r
   };
   Descriptor value = result_of(0);
   std::vector<Descriptor> list = {convolution(conv.window, tensors[0], tensors[1], value)};
-  for (const std::optional<Descriptor>& addend : stages) {
+  for (const Stage& stage : stages) {
     const Descriptor next = result_of(list.size());
-    list.push_back(pointwise(value, addend, next));
+    list.push_back(pointwise(value, stage, next));
     value = next;
   }
   return list;

@@ -17,20 +17,12 @@ constexpr int kMostFromLibrary = 4;
 constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
 /// cuDNN compiles its attention for each size, and is ahead of ours only on long sequences.
 constexpr int64_t kFewestLibraryKeys = 512;
+/// A kernel that touches no more than this gains less from L1 than the next does from an early start.
+constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
 constexpr std::string_view kDetached = "+epilogue";
 
 std::string_view name_of(Family library) {
   return library == Family::Cublas ? "cublaslt" : "cudnn";
-}
-
-std::shared_ptr<const Tactic> as_tactic(const std::shared_ptr<const KernelTactic>& kernels,
-                                        Family family) {
-  const auto bind = [kernels](const Bindings& sizes) -> std::optional<Work> {
-    std::optional<Launches> launches = kernels->bind(sizes);
-    if (!launches) return std::nullopt;
-    return to_work(std::move(*launches));
-  };
-  return std::make_shared<Tactic>(Tactic{kernels->name(), family, "", kernels->packed(), bind});
 }
 
 std::optional<Candidate> bound(std::shared_ptr<const Tactic> tactic, const Bindings& sizes) {
@@ -126,6 +118,19 @@ bool Candidates::is_enabled(const std::string& name) const {
                               [&](const std::string& glob) { return glob_match(glob, name); });
 }
 
+std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
+  const auto bind = [this, &own](const Bindings& sizes) -> std::optional<Work> {
+    std::optional<Launches> launches = own.kernels->bind(sizes);
+    if (!launches) return std::nullopt;
+    Work work = to_work(std::move(*launches));
+    const bool brief = overlaps_launches(gpu_) && task_.bytes(sizes) <= kMostBriefBytes;
+    for (Call& call : work.calls) std::get<KernelCall>(call).makes_room = brief;
+    return work;
+  };
+  return std::make_shared<Tactic>(
+      Tactic{own.kernels->name(), own.family, "", own.kernels->packed(), bind});
+}
+
 std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) const {
   std::vector<std::pair<double, const Own*>> ranked;
   for (const Own& own : own_)
@@ -135,7 +140,7 @@ std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) co
   std::vector<Candidate> list;
   for (const auto& [estimate, own] : ranked) {
     if (std::ssize(list) >= most && has_family(list, own->family)) continue;
-    if (auto candidate = bound(as_tactic(own->kernels, own->family), sizes))
+    if (auto candidate = bound(own_tactic(*own), sizes))
       list.push_back(std::move(*candidate));
   }
   return list;
@@ -143,7 +148,7 @@ std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) co
 
 std::optional<Candidate> Candidates::last_resort(const Bindings& sizes) const {
   for (const Own& own : own_)
-    if (auto candidate = bound(as_tactic(own.kernels, own.family), sizes)) return candidate;
+    if (auto candidate = bound(own_tactic(own), sizes)) return candidate;
   return std::nullopt;
 }
 
@@ -184,7 +189,7 @@ std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes,
 
 std::shared_ptr<const Tactic> Candidates::find(const std::string& text) const {
   for (const Own& own : own_)
-    if (own.kernels->name() == text) return as_tactic(own.kernels, own.family);
+    if (own.kernels->name() == text) return own_tactic(own);
   const size_t space = text.find(' ');
   for (const Family family : kLibraries)
     if (space != std::string::npos && text.starts_with(name_of(family)))

@@ -76,7 +76,7 @@ class Candidates {
 
  private:
   struct Own {
-    std::shared_ptr<const KernelTactic> kernels;
+    std::unique_ptr<const KernelTactic> kernels;
     Family family;
   };
   /// What follows a library's product when the library cannot apply the epilogue.
@@ -86,6 +86,7 @@ class Candidates {
   };
 
   bool is_enabled(const std::string& name) const;
+  std::shared_ptr<const Tactic> own_tactic(const Own& own) const;
   std::optional<Request> request(const Bindings& sizes, bool detached) const;
   std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
                                                std::string algorithm) const;

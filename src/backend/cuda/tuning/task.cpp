@@ -189,6 +189,12 @@ std::string Task::bucket(const Bindings& sizes) const {
   return text;
 }
 
+int64_t Task::bytes(const Bindings& sizes) const {
+  int64_t total = 0;
+  for (const plan::Buffer& buffer : buffers) total += buffer.bytes().evaluate(sizes);
+  return total;
+}
+
 bool Task::is_empty(const Bindings& sizes) const {
   return std::ranges::all_of(step.writes, [&](plan::BufferId buffer) {
     return buffers[buffer].count.evaluate(sizes) <= 0;

@@ -23,6 +23,8 @@ struct Task {
 
   /// Sizes whose extents are within the same powers of two share a tactic.
   std::string bucket(const Bindings& sizes) const;
+  /// Of all its buffers.
+  int64_t bytes(const Bindings& sizes) const;
   /// Whether there is nothing to write.
   bool is_empty(const Bindings& sizes) const;
   bool writes(plan::BufferId buffer) const;

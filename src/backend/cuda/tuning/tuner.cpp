@@ -11,9 +11,9 @@ namespace plumb::backend::cuda {
 namespace {
 
 /// Compiling is most of a cold build, so the products of a model share this many candidates.
-constexpr int kCandidateBudget = 200;
-constexpr int kFewestCandidates = 5;
-constexpr int kMostCandidates = 20;
+constexpr int kCandidateBudget = 160;
+constexpr int kFewestCandidates = 4;
+constexpr int kMostCandidates = 8;
 /// With fewer operations than this, every tactic takes as long as its launch.
 constexpr int64_t kFewestOperationsToTime = int64_t{1} << 14;
 constexpr int64_t kFewestProductOperationsToTime = int64_t{1} << 19;

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/cuda/tactic.h"
+
+namespace plumb::backend::cuda::attention {
+
+/// One instance of a kernel template, and how its blocks divide the work.
+struct Variant {
+  std::string name;
+  /// Includes the template, for an element type T.
+  std::string preamble;
+  std::string type;
+  int threads = 0;
+  /// On one multiprocessor, which bounds the registers.
+  int least_blocks = 1;
+  /// Of one tile.
+  int rows = 0;
+  int value_columns = 0;
+  int shared_bytes = 0;
+  /// If not 0, it reads through tensor maps, this many keys at a time.
+  int mapped_keys = 0;
+  /// The keys that one multiprocessor takes a tile through in a microsecond.
+  double speed = 0;
+};
+
+std::vector<Variant> variants(const plan::Attention& work, DType type, const Gpu& gpu);
+
+}  // namespace plumb::backend::cuda::attention
