@@ -26,6 +26,7 @@ struct Nvrtc {
   PLUMB_IMPORT(nvrtcGetCUBINSize);
   PLUMB_IMPORT(nvrtcGetCUBIN);
   std::string version;
+  std::vector<const char*> options = {"--std=c++20", "-default-device"};
 
   Nvrtc() {
     int major = 0;
@@ -33,6 +34,9 @@ struct Nvrtc {
     nvrtcVersion(&major, &minor);
     version = fmt::format("{}.{}", major, minor);
     library.load_sibling("libnvrtc-builtins.so." + version);
+    // NVRTC parses one program at a time, whatever the threads, so these bound a cold build. Its
+    // own cache would only repeat ours.
+    if (major >= 13) options.insert(options.end(), {"--minimal", "--no-cache"});
   }
 };
 
@@ -78,7 +82,8 @@ std::string compile(const Source& source, int architecture, std::string* report)
   const Program program = create_program(source);
   const std::string target =
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
-  std::vector<const char*> options = {target.c_str(), "--std=c++20", "-default-device"};
+  std::vector<const char*> options = nvrtc().options;
+  options.push_back(target.c_str());
   if (report != nullptr) options.push_back("--ptxas-options=-v");
 
   const nvrtcResult result =

@@ -113,7 +113,14 @@ struct Layer {
 
 const std::vector<Case> kCases = {
     {.name = "ragged", .queries = 197, .keys = 197},
-    {.name = "more_tiles_than_blocks", .batch = 25, .heads = 8, .queries = 130, .keys = 40, .depth = 16, .value_depth = 16, .mask = Mask::ByKey},
+    {.name = "more_tiles_than_blocks",
+     .batch = 25,
+     .heads = 8,
+     .queries = 130,
+     .keys = 40,
+     .depth = 16,
+     .value_depth = 16,
+     .mask = Mask::ByKey},
     {.name = "long_and_causal", .batch = 1, .queries = 150, .keys = 411, .options = {0.7, true}},
     {.name = "more_queries_than_causal_keys", .queries = 70, .keys = 21, .options = {0.7, true}},
     {.name = "padding_with_the_lowest_float", .keys = 128, .mask = Mask::ByKey, .fill = -FLT_MAX},

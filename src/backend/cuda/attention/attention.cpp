@@ -109,7 +109,7 @@ class AttentionTactic final : public KernelTactic {
     const int64_t resident = int64_t{gpu_.multiprocessors} * variant_.least_blocks;
     const int64_t run = uneven ? 1 : ceil_div(count, resident);
     launch.grid[0] = ceil_div(count, run);
-    for (const int64_t value : {count, run, int64_t{count <= gpu_.multiprocessors}})
+    for (const int64_t value : {count, run})
       launch.arguments.emplace_back(static_cast<int32_t>(value));
     return true;
   }
@@ -122,8 +122,8 @@ class AttentionTactic final : public KernelTactic {
     if (variant_.mapped_keys > 0) {
       for (const char* map : {"q_map", "k_map", "v_map"})
         parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
-      parameters += ", int tiles, int run, int rehearses";
-      arguments += ", q_map, k_map, v_map, tiles, run, rehearses";
+      parameters += ", int tiles, int run";
+      arguments += ", q_map, k_map, v_map, tiles, run";
     }
     const char* element = type_ == DType::F16 ? "f16" : type_ == DType::BF16 ? "bf16" : "float";
     return fmt::format(

@@ -10,7 +10,8 @@
 // path when there are too few queries to fill the GPU; the parts are joined at the end, in a fixed
 // order. Depth and ValueDepth are the head sizes, rounded up to 16.
 
-template <class T, int Depth, int ValueDepth, Bias kBias, int BiasWidth, bool Aligned, int RowWarps, int Tiles, int KeyWarps, int Keys, int Stages>
+template <class T, int Depth, int ValueDepth, Bias kBias, int BiasWidth, bool Aligned, int RowWarps,
+          int Tiles, int KeyWarps, int Keys, int Stages>
 struct FlashAttention {
   static constexpr int kThreads = 32 * RowWarps * KeyWarps;
   static constexpr int kRows = 16 * Tiles * RowWarps, kStageKeys = Keys * KeyWarps;
@@ -105,7 +106,7 @@ struct FlashAttention {
 
   DEVICE void consume(int stage) {
     const int first_key = stage * kStageKeys + key_warp * Keys, row = at.first_row + warp_row;
-    LANES(Tiles) softmax[l].load_bias(p, at, row + 16 * l, first_key, p.keys);
+    LANES(Tiles) softmax[l].load_bias(p, at, row + 16 * l, first_key);
     await_copy_groups<Stages - 1>();
     __syncthreads();
     if (kHoldsQueries && stage == 0) LANES(Depth / 16) load_queries(l);

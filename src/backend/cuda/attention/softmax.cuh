@@ -20,16 +20,17 @@ struct Softmax {
   float bias[kBiasRows][Keys / 4];
 
   // A positive scale keeps the order of the scores, so with no bias it can wait for the exponent.
-  DEVICE static bool scales_late(const Attention<T>& p) { return kBias == Bias::None && p.scale > 0; }
+  DEVICE static bool scales_late(const Attention<T>& p) {
+    return kBias == Bias::None && p.scale > 0;
+  }
 
   // The difference comes first: the lowest float, as masks have it, would overflow if scaled.
   DEVICE static float weight(const Attention<T>& p, float score, float peak) {
-    return quick_exp2((score - reference_score(peak)) * (scales_late(p) ? p.scale * kLog2E : kLog2E));
+    return quick_exp2((score - reference_score(peak)) *
+                      (scales_late(p) ? p.scale * kLog2E : kLog2E));
   }
 
-  // Reads that of the keys from `first_key` up to `key_end`.
-  DEVICE void load_bias(const Attention<T>& p, const Place& at, int first_row, int first_key,
-                        int key_end) {
+  DEVICE void load_bias(const Attention<T>& p, const Place& at, int first_row, int first_key) {
     first_key += threadIdx.x % 4 * 2;
     UNROLL for (int r = 0; r < kBiasRows; ++r) {
       const int row = least<int>(first_row + threadIdx.x % 32 / 4 + 8 * r, p.queries - 1);
@@ -38,7 +39,7 @@ struct Softmax {
       UNROLL for (int i = 0; i < Keys / 4; i += BiasWidth) {
         const int key = i / 2 * 8 + i % 2;
         Pack<float, BiasWidth> values{};
-        if (kBias != Bias::None && key < key_end - first_key)
+        if (kBias != Bias::None && key < p.keys - first_key)
           values = load<BiasWidth>(from + key * p.bias_key_stride);
         LANES(BiasWidth) bias[r][i + l] = values[l];
       }
@@ -46,10 +47,11 @@ struct Softmax {
   }
 
   // Biases and masks the scores, and takes in their peaks. Gives what the earlier sums decay by.
-  DEVICE void observe(const Attention<T>& p, float (&scores)[Keys / 2], int first_row, int first_key,
-                      float (&decay)[2]) {
+  DEVICE void observe(const Attention<T>& p, float (&scores)[Keys / 2], int first_row,
+                      int first_key, float (&decay)[2]) {
     if (!scales_late(p)) {
-      LANES(Keys / 2) scores[l] = fmaf(scores[l], p.scale, bias[l / 2 % kBiasRows][l / 4 * 2 + l % 2]);
+      LANES(Keys / 2)
+      scores[l] = fmaf(scores[l], p.scale, bias[l / 2 % kBiasRows][l / 4 * 2 + l % 2]);
     }
     if (first_key + Keys > p.keys_seen(first_row + 1)) {
       UNROLL for (int r = 0; r < 2; ++r) {
@@ -58,7 +60,8 @@ struct Softmax {
         LANES(Keys / 4) {
           // The first test is for the compiler, which can decide it at static sizes.
           const int key = l / 2 * 8 + l % 2;
-          if (key + 6 >= seen && key + offset >= seen) scores[l / 2 * 4 + 2 * r + l % 2] = lowest<float>();
+          if (key + 6 >= seen && key + offset >= seen)
+            scores[l / 2 * 4 + 2 * r + l % 2] = lowest<float>();
         }
       }
     }

@@ -22,7 +22,8 @@ int round_up(int64_t value, int unit) {
 
 /// Whether every row starts at a multiple of `unit` elements, and is a multiple of it long.
 bool has_aligned_rows(const plan::View& view, int64_t unit) {
-  bool aligned = view.offset.known_divisor() % unit == 0 && view.dims[3].known_divisor() % unit == 0;
+  bool aligned =
+      view.offset.known_divisor() % unit == 0 && view.dims[3].known_divisor() % unit == 0;
   for (int axis = 0; axis < 3; ++axis)
     aligned &= view.dims[axis] == 1 || view.strides[axis].known_divisor() % unit == 0;
   return aligned;
@@ -42,7 +43,8 @@ struct Traits {
 
   std::string template_arguments() const {
     constexpr std::array kBiases = {"None", "ByKey", "ByQueryAndKey"};
-    return fmt::format("T, {}, {}, Bias::{}, {}", depth, value_depth, kBiases[bias_rows], bias_width);
+    return fmt::format("T, {}, {}, Bias::{}, {}", depth, value_depth, kBiases[bias_rows],
+                       bias_width);
   }
 
   /// Of a lane, for the scores and the bias of 16 queries.
@@ -58,8 +60,9 @@ struct Traits {
 /// 0 if it does not fit.
 int resident_blocks(const Gpu& gpu, int threads, int registers, int shared_bytes) {
   if (registers > kMostRegisters) return 0;
-  return std::min(kRegisterFile / (threads * round_up(registers, 8)),
-                  (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes));
+  return std::min(
+      kRegisterFile / (threads * round_up(registers, 8)),
+      (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes));
 }
 
 Variant plain(const plan::Attention& work, int rows_per_thread) {
@@ -122,7 +125,8 @@ std::string key_product(DType type, int keys) {
   return fmt::format(
       "DEVICE void multiply_keys(float (&scores)[{0}], u64 q, u64 k, int accumulate) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{2}, 0;"
-      " wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{{5}}}, %{0}, %{1}, p, 1, 1, 0, 0; }}\"\n"
+      " wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{{5}}}, %{0}, %{1}, p, 1, 1, 0, 0; "
+      "}}\"\n"
       "    : {6} : \"l\"(q), \"l\"(k), \"r\"(accumulate));\n}}\n",
       count, count + 1, count + 2, keys, type == DType::F16 ? "f16" : "bf16", join(registers, ", "),
       join(operands, ", "));
@@ -176,7 +180,8 @@ std::vector<Variant> variants(const plan::Attention& work, DType type, const Gpu
   const Traits traits(work);
   std::vector<Variant> list = {plain(work, 4)};
   for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
-  if (gpu.architecture == 90 && traits.aligned) add_warpgroup_variants(work, traits, type, gpu, list);
+  if (gpu.architecture == 90 && traits.aligned)
+    add_warpgroup_variants(work, traits, type, gpu, list);
   std::erase_if(list, [](const Variant& variant) { return variant.least_blocks == 0; });
   return list;
 }

@@ -5,31 +5,33 @@
 
 // Attention on Hopper's asynchronous tensor cores and copy engine.
 //
-// A block takes a run of tiles, each of 64 queries for each of its Groups warpgroups, and meets their
-// keys Keys at a time. Operands lie in panels of 64 columns. One buffer for each is enough: the next
-// keys arrive during the softmax, and the next values during the next product with the keys. A short
-// sequence is a single chunk, which stays for all the tiles of its head. Several blocks share a
-// multiprocessor, so that one's exponentials run beside another's products.
+// A block takes a run of tiles, each of 64 queries for each of its Groups warpgroups, and meets
+// their keys Keys at a time. Operands lie in panels of 64 columns. One buffer for each is enough:
+// the next keys arrive during the softmax, and the next values during the next product with the
+// keys. A short sequence is a single chunk, which stays for all the tiles of its head. Several
+// blocks share a multiprocessor, so that one's exponentials run beside another's products.
 //
 // The source defines multiply_keys() first, because its operand list depends on Keys.
 
-#define VALUE_PRODUCT(type)                                                                        \
-  asm volatile(                                                                                    \
-      "{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type    \
-      "." type                                                                                     \
-      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19," \
-      " %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36,"   \
-      " p, 1, 1, 1; }"                                                                             \
-      : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)                               \
-      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(values),           \
+#define VALUE_PRODUCT(type)                                                                      \
+  asm volatile(                                                                                  \
+      "{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type  \
+      "." type                                                                                   \
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "  \
+      "%19,"                                                                                     \
+      " %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36," \
+      " p, 1, 1, 1; }"                                                                           \
+      : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)                             \
+      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(values),         \
         "r"(accumulate))
-#define EIGHT_SUMS(i)                                                                           \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]),    \
+#define EIGHT_SUMS(i)                                                                        \
+  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), \
       "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
 
 // Starts sums += weights (64x16) values (16x64).
 template <class T>
-DEVICE void multiply_values(float (&sums)[32], const u32 (&weights)[4], u64 values, int accumulate) {
+DEVICE void multiply_values(float (&sums)[32], const u32 (&weights)[4], u64 values,
+                            int accumulate) {
   if constexpr (kSame<T, f16>) {
     VALUE_PRODUCT("f16");
   } else {
@@ -69,7 +71,6 @@ struct WarpgroupAttention {
       }
     }
 
-    // Returns at once if nothing has been fetched.
     DEVICE void await() const { filled.wait((loads + 1) % 2); }
 
     DEVICE u64 descriptor(int panel, int row, int column) const {
@@ -119,8 +120,8 @@ struct WarpgroupAttention {
   }
 
   // Neighbouring lanes trade halves, so that each row's stores fill whole sectors.
-  DEVICE void write(const float (&sums)[kValuePanels][32], const Weigher& softmax, const Place& at,
-                    bool live) const {
+  DEVICE void write(const float (&sums)[kValuePanels][32], const Weigher& softmax,
+                    const Place& at) const {
     const bool odd = threadIdx.x % 2;
     const int first_column = odd * 8 + threadIdx.x / 2 % 2 * 4;
     UNROLL for (int r = 0; r < 2; ++r) {
@@ -132,32 +133,32 @@ struct WarpgroupAttention {
         const u32 left = round_pair<T>(four[0] * normalizer, four[1] * normalizer);
         const u32 right = round_pair<T>(four[4] * normalizer, four[5] * normalizer);
         const u32 traded = __shfl_xor_sync(~0u, odd ? left : right, 1);
-        if (live && row < p.queries && 16 * l + first_column < p.value_depth)
+        if (row < p.queries && 16 * l + first_column < p.value_depth)
           *reinterpret_cast<uint2*>(out + 16 * l) = {odd ? traded : left, odd ? right : traded};
       }
     }
   }
 
-  // A tile that is not `live` touches nothing but registers and shared memory.
-  DEVICE void run_tile(u32 tile, bool live, bool last) {
+  DEVICE void run_tile(u32 tile, bool last) {
     const Place at(p, kRows, tile), next(p, kRows, tile + 1);
     const int row = at.first_row + 16 * warp;
-    const int chunks = p.keys <= Keys ? 1 : greatest(p.keys_seen(at.first_row + kRows) - 1, 0) / Keys + 1;
+    const int chunks =
+        p.keys <= Keys ? 1 : greatest(p.keys_seen(at.first_row + kRows) - 1, 0) / Keys + 1;
     const bool stays = chunks == 1 && next.batch == at.batch && next.key_head == at.key_head;
     Weigher softmax;
     float sums[kValuePanels][32];
-    _Pragma("unroll 1") for (int chunk = 0; chunk < chunks && (live || chunk == 0); ++chunk) {
+    _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
       const bool within = chunk + 1 < chunks;
       const auto refill = [&](auto& buffer) {
-        if (!live || (!within && (last || stays))) return;
+        if (!within && (last || stays)) return;
         buffer.fetch(within ? (chunk + 1) * Keys : 0, within ? at.key_head : next.key_head,
                      within ? at.batch : next.batch);
       };
       float scores[Keys / 2], decay[2];
-      softmax.load_bias(p, at, row, chunk * Keys, live ? p.keys : 0);
+      softmax.load_bias(p, at, row, chunk * Keys);
       score(scores);
       __syncthreads();
-      if (live && !within && !last) q.fetch(next.first_row, next.head, next.batch);
+      if (!within && !last) q.fetch(next.first_row, next.head, next.batch);
       refill(k);
       softmax.observe(p, scores, row, chunk * Keys, decay);
       if (chunk > 0) LANES(32 * kValuePanels) sums[l / 32][l % 32] *= decay[l / 2 % 2];
@@ -166,13 +167,12 @@ struct WarpgroupAttention {
       refill(v);
     }
     softmax.finish();
-    write(sums, softmax, at, live);
+    write(sums, softmax, at);
   }
 
-  // With few tiles, fetching the instructions takes as long as running them. So a block that will start
-  // early `rehearses`: it runs a tile on whatever is in shared memory while the kernel ahead ends.
-  DEVICE static void run(const Attention<T>& p, const hopper::TensorMap& q, const hopper::TensorMap& k,
-                         const hopper::TensorMap& v, int tiles, int tiles_per_block, int rehearses) {
+  DEVICE static void run(const Attention<T>& p, const hopper::TensorMap& q,
+                         const hopper::TensorMap& k, const hopper::TensorMap& v, int tiles,
+                         int tiles_per_block) {
     extern __shared__ __align__(1024) unsigned char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     using hopper::shared_address;
@@ -190,16 +190,13 @@ struct WarpgroupAttention {
     __syncthreads();
 
     const int first = blockIdx.x * tiles_per_block, end = least(first + tiles_per_block, tiles);
-    _Pragma("unroll 1") for (int tile = first - rehearses; tile < end; ++tile) {
-      if (tile == first) {
-        const Place at(p, kRows, tile);
-        __syncthreads();
-        grid_wait();
-        block.q.fetch(at.first_row, at.head, at.batch);
-        block.k.fetch(0, at.key_head, at.batch);
-        block.v.fetch(0, at.key_head, at.batch);
-      }
-      block.run_tile(greatest(tile, first), tile >= first, tile + 1 == end);
+    const Place at(p, kRows, first);
+    grid_wait();
+    block.q.fetch(at.first_row, at.head, at.batch);
+    block.k.fetch(0, at.key_head, at.batch);
+    block.v.fetch(0, at.key_head, at.batch);
+    _Pragma("unroll 1") for (int tile = first; tile < end; ++tile) {
+      block.run_tile(tile, tile + 1 == end);
     }
   }
 };

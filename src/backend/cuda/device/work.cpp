@@ -68,9 +68,11 @@ void enqueue(const KernelCall& call, const Frame& frame, const Gpu& gpu, CUstrea
   }
   const Parameters parameters(call, frame);
   const CUDA_KERNEL_NODE_PARAMS& node = parameters.node();
-  const CUlaunchConfig config{
-      node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
-      node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), static_cast<unsigned>(attributes.size())};
+  const CUlaunchConfig config{node.gridDimX,       node.gridDimY,
+                              node.gridDimZ,       node.blockDimX,
+                              node.blockDimY,      node.blockDimZ,
+                              node.sharedMemBytes, stream,
+                              attributes.data(),   static_cast<unsigned>(attributes.size())};
   const CUresult result = driver().cuLaunchKernelEx(&config, node.func, node.kernelParams, nullptr);
   if (result != CUDA_SUCCESS) check(result, "launch the kernel " + call.launch.source->entry);
 }

@@ -13,8 +13,8 @@ namespace plumb::backend::cuda {
 struct KernelCall {
   KernelLaunch launch;
   Owned<CUfunction> function;  ///< Null until Modules::load.
-  /// Gives up L1 cache for shared memory that it does not need. A multiprocessor can change that split
-  /// only when idle, so this lets a matrix kernel start beside it.
+  /// Gives up L1 cache for shared memory that it does not need. A multiprocessor can change that
+  /// split only when idle, so this lets a matrix kernel start beside it.
   bool makes_room = false;
 };
 

@@ -74,12 +74,10 @@ struct Stage {
   std::optional<Descriptor> addend;
 };
 
-Descriptor pointwise(const Descriptor& x, const Stage& stage,
-                     const Descriptor& y) {
+Descriptor pointwise(const Descriptor& x, const Stage& stage, const Descriptor& y) {
   const Descriptor settings =
       Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
-               stage.mode)
+          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, stage.mode)
           .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
           .finalize();
   Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);

@@ -17,7 +17,8 @@ constexpr int kMostFromLibrary = 4;
 constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
 /// cuDNN compiles its attention for each size, and is ahead of ours only on long sequences.
 constexpr int64_t kFewestLibraryKeys = 512;
-/// A kernel that touches no more than this gains less from L1 than the next does from an early start.
+/// A kernel that touches no more than this gains less from L1 than the next does from an early
+/// start.
 constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
 constexpr std::string_view kDetached = "+epilogue";
 
@@ -140,8 +141,7 @@ std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) co
   std::vector<Candidate> list;
   for (const auto& [estimate, own] : ranked) {
     if (std::ssize(list) >= most && has_family(list, own->family)) continue;
-    if (auto candidate = bound(own_tactic(*own), sizes))
-      list.push_back(std::move(*candidate));
+    if (auto candidate = bound(own_tactic(*own), sizes)) list.push_back(std::move(*candidate));
   }
   return list;
 }
