@@ -88,6 +88,14 @@ TEST_P(Reduction, VarianceSurvivesALargeMean) {
   check(cases);
 }
 
+TEST_P(Reduction, VarianceSurvivesAnOutlierAtTheStartOfALongColumn) {
+  const Fill outlier = [](int64_t n) { return n < 1024 ? 300 : uniform(-1, 1)(n); };
+  Case c = reduced_by({Kind::Variance}, F32, {symbol(0), 1024}, {true, false}, {{1000}}, outlier);
+  c.gpu.multiprocessors = 1;  // So that each thread has a long stretch.
+  c.tolerance = 1e-5;
+  check({c});
+}
+
 TEST_P(Reduction, EveryKindTakesTiesNaNsAndEmptyRows) {
   const Fill steps = [](int64_t n) { return n % 499 == 498 ? NAN : std::round(uniform(-3, 3)(n)); };
   const std::vector<Kind> ordered = {Kind::Max, Kind::Min, Kind::ArgMax, Kind::ArgMin, Kind::Sum};

@@ -9,6 +9,10 @@
 namespace plumb::backend::cuda::codegen {
 namespace {
 
+/// What a multiprocessor has, on every GPU from sm_80 on.
+constexpr int kRegisterFile = 1 << 16;
+constexpr int kMaxBlocks = 16;
+
 std::string literal_code(const Instruction::Literal& literal, DType type) {
   const std::string_view name = type_name(type);
   if (!is_float(type)) {
@@ -284,12 +288,17 @@ void define_coordinates(Code& code, const std::string& number, const std::vector
   }
 }
 
-std::string kernel_text(const std::string& entry, int max_threads, const Parameters& parameters,
+std::string kernel_text(const std::string& entry, LaunchBounds bounds, const Parameters& parameters,
                         const Code& body, const std::vector<std::string>& more) {
   std::vector<std::string> declarations = parameters.declarations();
   declarations.insert(declarations.end(), more.begin(), more.end());
+  std::string limits = std::to_string(bounds.threads);
+  if (bounds.registers > 0) {
+    const int64_t per_block = divide_up(bounds.threads, 32) * 32 * bounds.registers;
+    limits += fmt::format(", {}", std::clamp<int64_t>(kRegisterFile / per_block, 1, kMaxBlocks));
+  }
   Code code;
-  code.open("extern \"C\" __global__ void __launch_bounds__({}) {}({})", max_threads, entry,
+  code.open("extern \"C\" __global__ void __launch_bounds__({}) {}({})", limits, entry,
             join(declarations, ", "));
   code.line("grid_release();");
   code.append(body.text());

@@ -99,8 +99,13 @@ Size count_of(const std::vector<Digit>& digits);
 void define_coordinates(Code& code, const std::string& number, const std::vector<Digit>& digits,
                         Parameters& parameters);
 
+struct LaunchBounds {
+  int threads;
+  int registers = 0;  ///< For a thread to use; if 0, the compiler chooses.
+};
+
 /// The whole text of a kernel whose body is `body`, and whose last parameters are `more`.
-std::string kernel_text(const std::string& entry, int max_threads, const Parameters& parameters,
+std::string kernel_text(const std::string& entry, LaunchBounds bounds, const Parameters& parameters,
                         const Code& body, const std::vector<std::string>& more = {});
 
 }  // namespace plumb::backend::cuda::codegen

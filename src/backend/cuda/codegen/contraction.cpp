@@ -111,16 +111,16 @@ std::optional<PackedConstant> repacked(const Problem& problem, const plan::View&
 }
 
 FusedProgram::FusedProgram(const std::string& entry, const std::string& header, const Code& body,
-                           int threads, Parameters parameters, Epilogue epilogue, bool wide)
+                           LaunchBounds bounds, Parameters parameters, Epilogue epilogue, bool wide)
     : parameters_(std::move(parameters)),
       epilogue_(std::move(epilogue)),
-      threads_(threads),
+      threads_(bounds.threads),
       wide_(wide) {
   Code code;
   code.line("const Epilogue epilogue{{EPILOGUE_ARGUMENTS}};");
   code.append(body.text());
   const std::string kernel =
-      kernel_text(entry, threads, parameters_, code, {"idx parts EPILOGUE_PARAMETERS"});
+      kernel_text(entry, bounds, parameters_, code, {"idx parts EPILOGUE_PARAMETERS"});
   source_ = std::make_shared<Source>(Source{
       entry, fmt::format("{}#include \"codegen/{}\"\n{}", epilogue_.text(), header, kernel)});
 }

@@ -3,8 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "backend/cuda/codegen/analysis.h"
-#include "backend/cuda/codegen/code.h"
+#include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/epilogue.h"
 
 /// What the kernels for MatMul and Conv share.
@@ -36,7 +35,7 @@ std::optional<PackedConstant> repacked(const Problem& problem, const plan::View&
 /// A kernel that is a call to a function of `header`, with `epilogue` in scope.
 class FusedProgram {
  public:
-  FusedProgram(const std::string& entry, const std::string& header, const Code& body, int threads,
+  FusedProgram(const std::string& entry, const std::string& header, const Code& body, LaunchBounds bounds,
                Parameters parameters, Epilogue epilogue, bool wide);
 
   /// Nothing if the indices are too narrow. The kernel writes `parts` partial results for each

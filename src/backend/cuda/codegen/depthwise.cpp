@@ -1,8 +1,9 @@
-#include "backend/cuda/codegen/depthwise.h"
+// How depthwise.cuh shares out a convolution. The figures here come from timing sweeps on Hopper.
 
 #include <algorithm>
 
 #include "backend/cuda/codegen/contraction.h"
+#include "backend/cuda/codegen/recipe.h"
 #include "backend/cuda/codegen/statistics.h"
 
 namespace plumb::backend::cuda::codegen {
@@ -14,8 +15,20 @@ constexpr int kRegistersInFlight = 48;
 constexpr int kMaxThreads = 256;
 constexpr int kMaxSlots = 40;
 constexpr int kSmallWindow = 9;
+constexpr int kMediumWindow = 25;
+constexpr int kTall = 4;
 /// Stands for an extent that is not known until run time.
 constexpr int64_t kTypicalExtent = 48;
+
+struct Tiling {
+  int width = 1;  ///< Channels in a thread's vector.
+  int down = 1;   ///< Outputs in a thread's tile.
+  int across = 1;
+  int slots = 1;  ///< Vectors in a block.
+  int team = 1;   ///< Tiles in a block.
+  int ahead = 1;  ///< Rows of inputs in flight.
+  bool operator==(const Tiling&) const = default;
+};
 
 std::optional<PackedConstant> packed_weights(const Problem& problem) {
   return repacked(problem, problem.step.as<plan::Conv>()->w, {1, 2, 0, 3}, DType::F32);
@@ -31,28 +44,28 @@ int64_t patch_along(const ir::Window& window, int axis, int tile) {
 
 int64_t taps_of(const plan::Conv& conv) { return conv.window.kernel[0] * conv.window.kernel[1]; }
 
-int64_t patch_of(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+int64_t patch_of(const plan::Conv& conv, const Tiling& tiling) {
   return patch_along(conv.window, 0, tiling.down) * patch_along(conv.window, 1, tiling.across);
 }
 
-Size tiles_of(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+Size tiles_of(const plan::Conv& conv, const Tiling& tiling) {
   return ceil_div(conv.epilogue.axes[1], tiling.down) *
          ceil_div(conv.epilogue.axes[2], tiling.across);
 }
 
-int64_t typical_tiles(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+int64_t typical_tiles(const plan::Conv& conv, const Tiling& tiling) {
   return divide_up(typical(conv.epilogue.axes[1]), tiling.down) *
          divide_up(typical(conv.epilogue.axes[2]), tiling.across);
 }
 
-int64_t instructions_per_thread(const plan::Conv& conv, const DepthwiseTiling& tiling) {
+int64_t instructions_per_thread(const plan::Conv& conv, const Tiling& tiling) {
   const int64_t outputs = int64_t{tiling.width} * tiling.down * tiling.across;
   return outputs * (taps_of(conv) + 9) + patch_of(conv, tiling) * (tiling.width + 3) +
          taps_of(conv) + 80;
 }
 
 /// A block takes a whole image where it can, since its reductions then need no second launch.
-void shape_block(const plan::Conv& conv, DepthwiseTiling& tiling, int element_bytes) {
+void shape_block(const plan::Conv& conv, Tiling& tiling, int element_bytes) {
   const int64_t vectors = conv.groups / tiling.width;
   const int64_t tiles = typical_tiles(conv, tiling);
   const int sector = std::max(32 / (tiling.width * element_bytes), 1);
@@ -73,14 +86,14 @@ void shape_block(const plan::Conv& conv, DepthwiseTiling& tiling, int element_by
 
 /// The tile of at most `outputs` that does the least work in all. It is tall, so that the threads
 /// of a block read neighbouring memory, unless it spans half of the image or more.
-DepthwiseTiling tiling_within(const plan::Conv& conv, int width, int outputs, int element_bytes) {
-  const auto work = [&](const DepthwiseTiling& tiling) {
+Tiling tiling_within(const plan::Conv& conv, int width, int outputs, int element_bytes) {
+  const auto work = [&](const Tiling& tiling) {
     return typical_tiles(conv, tiling) * instructions_per_thread(conv, tiling);
   };
-  DepthwiseTiling best{width};
+  Tiling best{width};
   for (int down = 1; down <= 8; ++down) {
     for (int across = 1; across <= std::min(outputs / down, 16 / width); ++across) {
-      const DepthwiseTiling tiling{width, down, across};
+      const Tiling tiling{width, down, across};
       const bool spans = 2 * across >= typical(conv.epilogue.axes[2]);
       if ((across <= 2 || spans || conv.window.kernel[0] == 1) &&
           patch_of(conv, tiling) <= kMaxPatch && work(tiling) < work(best)) {
@@ -92,6 +105,7 @@ DepthwiseTiling tiling_within(const plan::Conv& conv, int width, int outputs, in
       patch_along(conv.window, 1, best.across) * divide_up(int64_t{width} * element_bytes, 4);
   best.ahead = static_cast<int>(std::clamp<int64_t>(kRegistersInFlight / row_registers, 1,
                                                     patch_along(conv.window, 0, best.down)));
+  if (best.down >= kTall) best.ahead = std::min(best.ahead, 2);
   shape_block(conv, best, element_bytes);
   return best;
 }
@@ -101,7 +115,15 @@ std::string slide(const ir::Window& window, int axis, int tile) {
                      window.dilations[axis], window.pads_before[axis], tile);
 }
 
-FusedProgram program_for(const Problem& problem, const DepthwiseTiling& tiling) {
+/// Left alone, the compiler saves registers on a flat tile by loading weights late, after the wait,
+/// and spends too many on a tall one.
+int registers_for(const plan::Conv& conv, const Tiling& tiling) {
+  if (taps_of(conv) > kMediumWindow) return 0;
+  if (tiling.down == 1) return 128;
+  return tiling.down >= kTall && taps_of(conv) > kSmallWindow ? 96 : 0;
+}
+
+FusedProgram program_for(const Problem& problem, const Tiling& tiling) {
   const plan::Conv& conv = *problem.step.as<plan::Conv>();
   Parameters parameters(problem);
   std::string arguments = parameters.pointer(conv.x.buffer);
@@ -118,16 +140,13 @@ FusedProgram program_for(const Problem& problem, const DepthwiseTiling& tiling) 
             tiling.slots, tiling.team, tiling.ahead, arguments);
   return {"depthwise_conv",
           "depthwise.cuh",
-          code,
-          tiling.slots * tiling.team,
+          code, {tiling.slots * tiling.team, registers_for(conv, tiling)},
           parameters,
           Epilogue(problem, conv.epilogue, tiling.width),
           false};
 }
 
-}  // namespace
-
-Recipe depthwise_recipe(const Problem& problem, const DepthwiseTiling& tiling) {
+Recipe recipe_for(const Problem& problem, const Tiling& tiling) {
   const plan::Conv& conv = *problem.step.as<plan::Conv>();
   const int threads = tiling.slots * tiling.team;
   const Size parts = ceil_div(tiles_of(conv, tiling), tiling.team);
@@ -158,6 +177,8 @@ Recipe depthwise_recipe(const Problem& problem, const DepthwiseTiling& tiling) {
           {packed_weights(problem).value()}};
 }
 
+}  // namespace
+
 Recipes depthwise(const Problem& problem) {
   const auto* conv = problem.step.as<plan::Conv>();
   if (!conv || conv->x.dims.size() != 4 || conv->w.dims[0] != conv->groups ||
@@ -170,19 +191,15 @@ Recipes depthwise(const Problem& problem) {
   const int narrow = std::min(limit, 2 * taps_of(*conv) <= kMaxWeightRegisters ? 2 : 1);
 
   // Small tiles are quick when there is little to do, and large ones do less in all.
-  std::vector<std::pair<int, int>> choices = {{narrow, 8}, {narrow, 16}};
-  if (taps_of(*conv) <= kSmallWindow) {
-    choices.insert(choices.end(), {{limit, 8}, {limit, 14}});
-  } else {
-    choices.emplace_back(narrow, 4);
-  }
-  std::vector<DepthwiseTiling> tilings;
+  const std::array choices = {std::pair{narrow, 8}, std::pair{narrow, 16},
+                              taps_of(*conv) <= kSmallWindow ? std::pair{limit, 8} : std::pair{narrow, 4}};
+  std::vector<Tiling> tilings;
   Recipes recipes;
   for (const auto& [width, outputs] : choices) {
-    const DepthwiseTiling tiling = tiling_within(*conv, width, outputs, element_bytes);
+    const Tiling tiling = tiling_within(*conv, width, outputs, element_bytes);
     if (std::ranges::count(tilings, tiling)) continue;
     tilings.push_back(tiling);
-    recipes.push_back(depthwise_recipe(problem, tiling));
+    recipes.push_back(recipe_for(problem, tiling));
   }
   return recipes;
 }

@@ -78,29 +78,34 @@ struct Moments {
   }
 };
 
-// Makes Moments with no division for each element, by measuring from a point near the mean: at
-// first the first element. recentre() every few elements keeps an outlier there from doing harm.
-template <class T>
+// Makes the Moments of V columns with no division for each element, by measuring from a point near
+// the mean: at first the first element. recentre() every few elements keeps an outlier there from
+// doing harm.
+template <class T, int V>
 struct Shifted {
-  T count = 0, sum = 0;
-  T shift = 0, gaps = 0, squares = 0;
+  T count = 0;
+  T sum[V] = {}, shift[V] = {}, gaps[V] = {}, squares[V] = {};
 
-  DEVICE void add(T x) {
-    if (count == 0) shift = x;
+  DEVICE void add(const T (&x)[V]) {
+    LANES(V) {
+      if (count == 0) shift[l] = x[l];
+      sum[l] += x[l];
+      gaps[l] += x[l] - shift[l];
+      squares[l] += (x[l] - shift[l]) * (x[l] - shift[l]);
+    }
     count += 1;
-    sum += x;
-    gaps += x - shift;
-    squares += (x - shift) * (x - shift);
   }
   DEVICE void recentre() {
-    const T centre = shift + gaps * Moments<T>::share(count);
-    const T step = centre - shift;
-    squares += step * (count * step - 2 * gaps);
-    gaps -= count * step;
-    shift = centre;
+    LANES(V) {
+      const T centre = shift[l] + gaps[l] * Moments<T>::share(count);
+      const T step = centre - shift[l];
+      squares[l] += step * (count * step - 2 * gaps[l]);
+      gaps[l] -= count * step;
+      shift[l] = centre;
+    }
   }
-  DEVICE Moments<T> moments() const {
-    return {count, sum, op_max(squares - gaps * Moments<T>::share(count) * gaps, T(0))};
+  DEVICE Moments<T> moments(int l) const {
+    return {count, sum[l], op_max(squares[l] - gaps[l] * Moments<T>::share(count) * gaps[l], T(0))};
   }
 };
 
@@ -156,27 +161,27 @@ template <class State, int V>
 DEVICE void merge_columns(State (&states)[V], int slots, int team) {
   if (team == 1) return;
   constexpr int kFan = 4;
-  const int threads = slots * team, entries = V * slots;
-  const int slot = threadIdx.x % slots;
+  const u32 threads = slots * team;
   State* totals = dynamic_shared<State>();
   __syncthreads();
-  LANES(V) totals[(threadIdx.x - slot) * V + l * slots + slot] = states[l];
+  LANES(V) totals[l * threads + threadIdx.x] = states[l];
 #pragma unroll 1
   for (int members = team; members > 1; members /= kFan) {
-    const int left = greatest(members / kFan, 1) * entries;
+    const u32 left = greatest(members / kFan, 1) * slots;
     __syncthreads();
 #pragma unroll 1
-    for (int n = threadIdx.x; n < left; n += threads) {
-      State total = totals[n];
-      total.merge(totals[n + left]);
+    for (u32 n = threadIdx.x; n < V * left; n += threads) {
+      State* own = totals + (V == 1 ? n : n / left * threads + n % left);
+      State total = own[0];
+      total.merge(own[left]);
       if (members >= kFan) {
-        State rest = totals[n + 2 * left];
-        rest.merge(totals[n + 3 * left]);
+        State rest = own[2 * left];
+        rest.merge(own[3 * left]);
         total.merge(rest);
       }
-      totals[n] = total;
+      own[0] = total;
     }
   }
   __syncthreads();
-  LANES(V) states[l] = totals[l * slots + slot];
+  LANES(V) states[l] = totals[l * threads + threadIdx.x % slots];
 }

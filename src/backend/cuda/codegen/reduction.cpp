@@ -65,7 +65,9 @@ Split split_for(const RowShape& shape, const Gpu& gpu, int64_t rows, int64_t len
   // Further launches pay only if they spare each thread many loads.
   const int64_t each = length / split.teams.team;
   const int64_t room = wanted / split.teams.team;
-  if (each > 16 && room >= 2) split.parts = std::min(room, each / 8);
+  if (each <= 16 || room < 2) return split;
+  // Half of the room is sure to run at once. Beyond that, many short blocks even out best.
+  split.parts = std::clamp(each / 32, std::min(std::max<int64_t>(room / 2, 2), each / 8), 4 * room);
   return split;
 }
 

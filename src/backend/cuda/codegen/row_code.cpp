@@ -165,7 +165,7 @@ class RowWriter {
     for_statistics(pass, [&](const Statistic& statistic, int k) {
       code_.line("{} state{}[{}];", statistic.state_type(), k, shape_.state_lanes());
       if (is_shifted(statistic)) {
-        code_.line("Shifted<{}> shifted{}[{}];", type_name(statistic.type), k, shape_.width);
+        code_.line("Shifted<{}, {}> shifted{};", type_name(statistic.type), shape_.width, k);
       }
     });
   }
@@ -178,7 +178,7 @@ class RowWriter {
   void settle(int pass) {
     for_statistics(pass, [&](const Statistic& statistic, int k) {
       if (!is_shifted(statistic)) return;
-      code_.line("LANES({0}) state{1}[l] = shifted{1}[l].moments();", shape_.width, k);
+      code_.line("LANES({0}) state{1}[l] = shifted{1}.moments(l);", shape_.width, k);
     });
   }
 
@@ -190,13 +190,13 @@ class RowWriter {
 
   void visit_point(Body& body, int pass) {
     for_statistics(pass, [&](const Statistic& statistic, int k) {
-      if (shape_.along_rows && statistic.kind == ir::ReduceKind::Variance) {
-        code_.line("state{}[0].add({});", k, body.spread(code_, statistic.operand, shape_.width));
+      if (statistic.kind == ir::ReduceKind::Variance) {
+        const std::string values = body.spread(code_, statistic.operand, shape_.width);
+        code_.line("{}{}{}.add({});", shape_.along_rows ? "state" : "shifted", k, shape_.along_rows ? "[0]" : "", values);
         return;
       }
       const char* position = shape_.along_rows ? ", position + l" : ", position";
-      code_.line("LANES({}) {}{}[{}].add({}{});", shape_.width,
-                 is_shifted(statistic) ? "shifted" : "state", k, shape_.along_rows ? "0" : "l",
+      code_.line("LANES({}) state{}[{}].add({}{});", shape_.width, k, shape_.along_rows ? "0" : "l",
                  body.lane(code_, statistic.operand), statistic.finds_position() ? position : "");
     });
     for (const int n : roots(pass)) {
@@ -210,8 +210,10 @@ class RowWriter {
 
   std::string saved_state(const Statistic& statistic, int k, const char* part) const {
     return fmt::format(
-        "reinterpret_cast<{}*>(workspace + (i64({} * parts + {}) * rows + row) * {})[l]",
-        statistic.state_type(), k, part, shape_.state_lanes() * shape_.state_bytes());
+        "reinterpret_cast<{0}*>(workspace + i64({1}) * rows * parts * {2})"
+        "[(i64(row) * {3} + l) * parts + {4}]",
+        statistic.state_type(), k, shape_.state_lanes() * shape_.state_bytes(),
+        shape_.state_lanes(), part);
   }
 
   void stream(int pass) {
@@ -222,7 +224,7 @@ class RowWriter {
     fetch_chunks(body, pass, false);
     visit_chunks(body, pass);
     for_statistics(pass, [&](const Statistic& statistic, int k) {
-      if (is_shifted(statistic)) code_.line("LANES({}) shifted{}[l].recentre();", shape_.width, k);
+      if (is_shifted(statistic)) code_.line("shifted{}.recentre();", k);
     });
     code_.close();
     settle(pass);
@@ -305,13 +307,13 @@ int RowShape::state_bytes() const {
 std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
                           const RowShape& shape, Teams teams, Parameters& parameters) {
   const Code code = RowWriter(kernel, shape, parameters).resident(teams);
-  return kernel_text(entry, teams.threads(), parameters, code);
+  return kernel_text(entry, {teams.threads()}, parameters, code);
 }
 
 std::string streaming_text(const std::string& entry, const plan::Kernel& kernel,
                            const RowShape& shape, Parameters& parameters) {
   const Code code = RowWriter(kernel, shape, parameters).streaming();
-  return kernel_text(entry, shape.along_rows ? kMaxRowThreads : kMaxColumnThreads, parameters, code,
+  return kernel_text(entry, {shape.along_rows ? kMaxRowThreads : kMaxColumnThreads}, parameters, code,
                      {"idx team", "idx slots", "idx parts", "idx phase", "char* workspace"});
 }
 

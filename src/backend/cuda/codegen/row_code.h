@@ -41,7 +41,7 @@ inline constexpr int kMaxColumnThreads = 256;
 
 /// For any row: each pass loads it again. The last parameters are `team`, `slots`, `parts`, `phase`
 /// and `workspace`. A row that is cut into several parts takes a launch for each stage and a last
-/// one: phase p does pass p and leaves its states in the workspace, as [statistic, part, row], for
+/// one: phase p does pass p and leaves its states in the workspace, as [statistic, row, part], for
 /// the later phases to merge. A phase of -1 does everything.
 std::string streaming_text(const std::string& entry, const plan::Kernel& kernel,
                            const RowShape& shape, Parameters& parameters);
