@@ -35,8 +35,8 @@ std::optional<PackedConstant> repacked(const Problem& problem, const plan::View&
 /// A kernel that is a call to a function of `header`, with `epilogue` in scope.
 class FusedProgram {
  public:
-  FusedProgram(const std::string& entry, const std::string& header, const Code& body, LaunchBounds bounds,
-               Parameters parameters, Epilogue epilogue, bool wide);
+  FusedProgram(const std::string& entry, const std::string& header, const Code& body,
+               LaunchBounds bounds, Parameters parameters, Epilogue epilogue, bool wide);
 
   /// Nothing if the indices are too narrow. The kernel writes `parts` partial results for each
   /// image; if that is 0, it finishes any reductions itself.

@@ -140,7 +140,8 @@ FusedProgram program_for(const Problem& problem, const Tiling& tiling) {
             tiling.slots, tiling.team, tiling.ahead, arguments);
   return {"depthwise_conv",
           "depthwise.cuh",
-          code, {tiling.slots * tiling.team, registers_for(conv, tiling)},
+          code,
+          {tiling.slots * tiling.team, registers_for(conv, tiling)},
           parameters,
           Epilogue(problem, conv.epilogue, tiling.width),
           false};
@@ -191,8 +192,9 @@ Recipes depthwise(const Problem& problem) {
   const int narrow = std::min(limit, 2 * taps_of(*conv) <= kMaxWeightRegisters ? 2 : 1);
 
   // Small tiles are quick when there is little to do, and large ones do less in all.
-  const std::array choices = {std::pair{narrow, 8}, std::pair{narrow, 16},
-                              taps_of(*conv) <= kSmallWindow ? std::pair{limit, 8} : std::pair{narrow, 4}};
+  const std::array choices = {
+      std::pair{narrow, 8}, std::pair{narrow, 16},
+      taps_of(*conv) <= kSmallWindow ? std::pair{limit, 8} : std::pair{narrow, 4}};
   std::vector<Tiling> tilings;
   Recipes recipes;
   for (const auto& [width, outputs] : choices) {

@@ -60,7 +60,9 @@ FusedProgram tiled_program(const Problem& problem, const Contraction& c, bool wi
   code.line("tiled_product<{}>(epilogue, {}, {}, {}, {}, a, b);",
             c.b.offset.stride_along(c.column_axis()) != Size(1), rows, groups, columns,
             parameters.value(c.depth()));
-  return {"tiled",      "tiled.cuh", code, {kTileThreads}, parameters,  Epilogue(problem, *c.epilogue, 1, wide),
+  return {"tiled",    "tiled.cuh",
+          code,       {kTileThreads},
+          parameters, Epilogue(problem, *c.epilogue, 1, wide),
           wide};
 }
 

@@ -19,7 +19,7 @@ struct Recipe {
 using Recipes = std::vector<Recipe>;
 
 // Rough figures for estimates.
-inline constexpr double kLaunchMicroseconds = 1.5;
+inline constexpr double kLaunchMicroseconds = 0.75;
 inline constexpr double kBytesPerMicrosecondPerMultiprocessor = 19e3;
 inline constexpr double kInstructionsPerMicrosecondPerMultiprocessor = 150e3;
 

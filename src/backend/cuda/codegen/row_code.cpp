@@ -192,7 +192,8 @@ class RowWriter {
     for_statistics(pass, [&](const Statistic& statistic, int k) {
       if (statistic.kind == ir::ReduceKind::Variance) {
         const std::string values = body.spread(code_, statistic.operand, shape_.width);
-        code_.line("{}{}{}.add({});", shape_.along_rows ? "state" : "shifted", k, shape_.along_rows ? "[0]" : "", values);
+        code_.line("{}{}{}.add({});", shape_.along_rows ? "state" : "shifted", k,
+                   shape_.along_rows ? "[0]" : "", values);
         return;
       }
       const char* position = shape_.along_rows ? ", position + l" : ", position";
@@ -313,8 +314,8 @@ std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
 std::string streaming_text(const std::string& entry, const plan::Kernel& kernel,
                            const RowShape& shape, Parameters& parameters) {
   const Code code = RowWriter(kernel, shape, parameters).streaming();
-  return kernel_text(entry, {shape.along_rows ? kMaxRowThreads : kMaxColumnThreads}, parameters, code,
-                     {"idx team", "idx slots", "idx parts", "idx phase", "char* workspace"});
+  return kernel_text(entry, {shape.along_rows ? kMaxRowThreads : kMaxColumnThreads}, parameters,
+                     code, {"idx team", "idx slots", "idx parts", "idx phase", "char* workspace"});
 }
 
 }  // namespace plumb::backend::cuda::codegen
