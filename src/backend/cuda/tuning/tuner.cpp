@@ -14,9 +14,11 @@ namespace {
 constexpr int kCandidateBudget = 160;
 constexpr int kFewestCandidates = 4;
 constexpr int kMostCandidates = 8;
-/// With fewer operations than this, every tactic takes as long as its launch.
+/// With fewer operations than this, every tactic takes as long as its launch, and the plainest
+/// launches and compiles quickest.
 constexpr int64_t kFewestOperationsToTime = int64_t{1} << 14;
-constexpr int64_t kFewestProductOperationsToTime = int64_t{1} << 19;
+/// With fewer than this, a product's time depends on little but the family.
+constexpr int64_t kFewestProductOperationsToVary = int64_t{1} << 19;
 /// With fewer than this, the estimates' best few are as good as any.
 constexpr int64_t kFewestOperationsToSearch = int64_t{1} << 23;
 constexpr int kCandidatesIfSmall = 3;
@@ -43,6 +45,21 @@ Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const
     log(monitor, LogLevel::Note, "every tactic for {} is switched off, so it uses {}", step.name,
         candidate->tactic->name);
   return *candidate;
+}
+
+/// Those of our tactics that are worth compiling.
+std::vector<Candidate> entrants(const Candidates& candidates, const Bindings& sizes, int most) {
+  const int64_t operations = candidates.task().operations.evaluate(sizes);
+  if (operations < kFewestOperationsToTime) {
+    std::vector<Candidate> best = candidates.shortlist(sizes, 1);
+    if (best.size() > 1)
+      std::erase_if(best, [](const Candidate& one) { return one.tactic->family != Family::Plain; });
+    return best;
+  }
+  if (epilogue_of(candidates.task().step) != nullptr && operations < kFewestProductOperationsToVary)
+    return candidates.shortlist(sizes, 1);
+  return candidates.shortlist(sizes,
+                              operations < kFewestOperationsToSearch ? kCandidatesIfSmall : most);
 }
 
 /// The position of the winner.
@@ -166,16 +183,7 @@ void Tuner::gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& 
   });
   const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
                               kFewestCandidates, kMostCandidates);
-  for (Heat& heat : heats) {
-    const Candidates& candidates = heat.contest->candidates;
-    const int64_t operations = candidates.task().operations.evaluate(sizes);
-    const bool product = epilogue_of(candidates.task().step) != nullptr;
-    const bool timed =
-        operations >= (product ? kFewestProductOperationsToTime : kFewestOperationsToTime);
-    const int wanted = operations >= kFewestOperationsToSearch ? most : kCandidatesIfSmall;
-    heat.candidates = candidates.shortlist(sizes, timed ? wanted : 1);
-    if (!timed && heat.candidates.size() > 1) heat.candidates.resize(1);
-  }
+  for (Heat& heat : heats) heat.candidates = entrants(heat.contest->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
   std::array<std::vector<std::vector<Candidate>>, kLibraries.size()> offers;
