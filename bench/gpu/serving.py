@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import os
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -18,17 +20,13 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
 
 import plumb  # noqa: E402
 
-LONGEST = 512
+SHORTEST, LONGEST = 33, 256
+"""Lengths, and tokens in a batch, stay between these, which takes in three buckets."""
 
 
-class _Messages(plumb.Monitor):
-    """Keeps what the engine says, as it does whenever it compiles or times a kernel."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-
-    def log(self, level: str, message: str) -> None:
-        self.lines.append(message)
+def _cache_entries() -> int:
+    """Each kernel that is compiled, and each tactic that is chosen, leaves one."""
+    return len(os.listdir(os.environ["PLUMB_CACHE_DIR"]))
 
 
 def _export(workload: Workload, dynamic: dict[int, str]) -> bytes:
@@ -63,29 +61,28 @@ def _memory_mib() -> tuple[float, float]:
 
 def shapes(calls: int) -> None:
     """BERT-base, at lengths that it has not seen in buckets that it has."""
-    monitor = _Messages()
     model = _export(Workload("bert_base", 2), {0: "batch", 1: "tokens"})
-    context = plumb.build(model, device="cuda", precision="fp16", monitor=monitor).create_context()
-    seen = [2**power for power in range(10)]
-    for batch in (1, 2):
-        for length in seen:
-            _call_ms(context, batch, length)
+    context = plumb.build(model, device="cuda", precision="fp16").create_context()
+    seen = (64, 128, 256)
+    for length in seen:
+        _call_ms(context, 1, length)
 
-    monitor.lines.clear()
+    entries = _cache_entries()
     random = np.random.default_rng(0)
     extra = []
-    for length in random.permutation([n for n in range(3, LONGEST) if n not in seen])[:100]:
+    for length in random.permutation([n for n in range(SHORTEST, LONGEST) if n not in seen])[:100]:
         first, *later = (_call_ms(context, 1, length) for _ in range(8))
         extra.append(first - statistics.median(later))
     print(
         f"BERT-base, first call at a new length: {statistics.median(extra):.2f} ms more than a warm"
-        f" one (median of {len(extra)}; at most {max(extra):.2f}); {len(monitor.lines)} messages"
-        " of compiling or tuning"
+        f" one (median of {len(extra)}; at most {max(extra):.2f}); "
+        f"{_cache_entries() - entries} kernels compiled or tuned"
     )
 
     for tenth in range(10):
         for _ in range(calls // 10):
-            _call_ms(context, random.integers(1, 3), random.integers(1, LONGEST + 1))
+            batch = random.integers(1, 3)
+            _call_ms(context, batch, random.integers(SHORTEST, LONGEST // batch + 1))
         if tenth in (0, 4, 9):
             host, device = _memory_mib()
             done = (tenth + 1) * calls // 10
@@ -121,8 +118,10 @@ if __name__ == "__main__":
     parser.add_argument("part", nargs="?", choices=["shapes", "taps"], help="both by default")
     parser.add_argument("--calls", type=int, default=10_000, help="of random shapes")
     options = parser.parse_args()
-    if options.part != "taps":
-        shapes(options.calls)
-    if options.part != "shapes":
-        taps(1)
-        taps(32)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("PLUMB_CACHE_DIR", cache)
+        if options.part != "taps":
+            shapes(options.calls)
+        if options.part != "shapes":
+            taps(1)
+            taps(32)
