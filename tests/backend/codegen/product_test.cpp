@@ -1,4 +1,5 @@
 #include "backend/codegen/cases.h"
+#include "backend/cuda/codegen/codegen.h"
 #include "plan/kernel_edit.h"
 
 namespace plumb::backend::cuda::testing {
@@ -78,6 +79,27 @@ TEST_P(Product, MultipliesMatricesOfAnyShape) {
   batched.sizes = {{7, 19}, {2, 0}, {0, 4}};
   check({matrix_product(F16, symbol(0), 240, 10, false, Tail::Plain, {{1}, {5}}),
          matrix_product(BF16, 67, 10, 70, true, Tail::Residual), batched});
+}
+
+TEST_P(Product, TakesADepthOfOneOrNoneAndWeightsThatAreInputs) {
+  Case given("two inputs", {3, 16});
+  given.step.work =
+      plan::MatMul{dense(given.input(F16, 60), {3, 20}), dense(given.input(F16, 320), {20, 16})};
+  add_epilogue(given, F16, Tail::Residual);
+  given.offers = {"dot-columns-*"};
+  check({given, matrix_product(F32, 3, 1, 8, false, Tail::Plain),
+         matrix_product(F32, 2, 0, 3, false, Tail::Plain)});
+}
+
+TEST(DotProducts, DeclineSizesThatTilesDoBetter) {
+  Case c = matrix_product(F32, symbol(0), 512, 512, false, Tail::Plain);
+  std::get<plan::MatMul>(c.step.work).epilogue = c.kernel;
+  const KernelTactics tactics = codegen::tactics({c.step, c.buffers, c.gpu});
+  ASSERT_GT(tactics.size(), 1);
+  for (const auto& tactic : tactics) {
+    EXPECT_TRUE(tactic->bind({2}));
+    EXPECT_EQ(tactic->bind({4096}).has_value(), tactic->name() == "tiled");
+  }
 }
 
 TEST_P(Product, AnEpilogueMayGather) {

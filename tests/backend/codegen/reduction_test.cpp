@@ -111,6 +111,18 @@ TEST_P(Reduction, EveryKindTakesTiesNaNsAndEmptyRows) {
                     any, {false, true}, {{3, 0}, {3, 50}}, uniform(0.5, 1.5))});
 }
 
+TEST_P(Reduction, TakesRowsOfOnePointAndKernelsOfOneRow) {
+  Case whole("a whole tensor", {symbol(0)}, {true});
+  const int total = whole.reduce(Kind::Sum, whole.dense_input(I32, {}, uniform(-99, 99)));
+  whole.add({Instruction::Store{whole.output(I32, 1), 0}, I32, {total}});
+  whole.sizes = {{0}, {5}, {30000}};
+  const std::vector<Kind> kinds = {Kind::Mean, Kind::Variance, Kind::ArgMax};
+  Case scalar("a scalar");
+  scalar.store(F32, scalar.reduce(Kind::Mean, scalar.dense_input(F32)));
+  check({whole, scalar, reduced_by(kinds, F16, {24, 1}, {false, true}, {{}}, uniform(-2, 2)),
+         reduced_by(kinds, F32, {5}, {false}, {{}}, uniform(-2, 2))});
+}
+
 TEST_P(Reduction, PoolsWindows) {
   Case c("max pool", {2, 5, symbol(0), 3, 3, 16}, {false, false, false, true, true, false});
   const Size y = c.i(1) * 2 + c.i(3) - 1, x = c.i(2) * 2 + c.i(4) - 1, width = symbol(0) * 2;

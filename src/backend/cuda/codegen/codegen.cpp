@@ -1,6 +1,7 @@
 #include "backend/cuda/codegen/codegen.h"
 
 #include "backend/cuda/codegen/recipe.h"
+#include "backend/cuda/codegen/statistics.h"
 #include "core/fail.h"
 #include "plan/kernel_edit.h"
 
@@ -28,7 +29,7 @@ Recipes for_kernel(const Problem& problem, plan::Kernel kernel) {
     kernel.reduced = {false};
     plan::finish(kernel);
   }
-  if (!kernel.has_reduction()) return {elementwise(kernel, Parameters(problem))};
+  if (statistics_of(kernel).empty()) return {elementwise(kernel, Parameters(problem))};
   int axis = static_cast<int>(kernel.axes.size()) - 1;
   while (axis > 0 && kernel.axes[axis] == 1) --axis;
   return reductions(kernel, axis, Parameters(problem), problem.gpu);

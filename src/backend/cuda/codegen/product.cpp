@@ -19,6 +19,7 @@ constexpr int kTileThreads = 256;
 /// Dot products share no loads. With more multiplications than this they lose to tiles, unless the
 /// tiles would be nearly empty.
 constexpr double kMaxDotWork = 1 << 26;
+constexpr int kFewRows = 4;
 constexpr int kFewColumns = 8;
 
 Size group_columns(const Contraction& c) { return floor_div(c.columns(), c.groups); }
@@ -87,12 +88,11 @@ plan::Kernel as_reduction(const Contraction& c) {
   return kernel;
 }
 
-bool suits_dot_products(const Contraction& c) {
-  double least_work = 1;
-  for (const Size& extent : c.axes)
-    least_work *= std::max(static_cast<double>(extent.bounds().lo), 1.0);
-  return !c.epilogue->has_reduction() &&
-         (least_work <= kMaxDotWork || group_columns(c).bounds().hi <= kFewColumns);
+bool suits_dot_products(const Contraction& c, const std::function<int64_t(const Size&)>& value) {
+  double work = 1;
+  for (const Size& extent : c.axes) work *= static_cast<double>(value(extent));
+  return work <= kMaxDotWork || value(batch_rows(c)) <= kFewRows ||
+         value(group_columns(c)) <= kFewColumns;
 }
 
 }  // namespace
@@ -118,7 +118,8 @@ Recipes tiled_product(const Problem& problem) {
 
 Recipes dot_products(const Problem& problem) {
   Contraction c(problem.step);
-  if (!suits_dot_products(c)) return {};
+  const auto least = [](const Size& size) { return std::max<int64_t>(size.bounds().lo, 1); };
+  if (c.epilogue->has_reduction() || !suits_dot_products(c, least)) return {};
 
   // Constant weights are laid out with the summed axes last.
   const auto* conv = problem.step.as<plan::Conv>();
@@ -145,6 +146,10 @@ Recipes dot_products(const Problem& problem) {
   for (Recipe& recipe : recipes) {
     recipe.name = "dot-" + recipe.name;
     recipe.packed = packed;
+    recipe.bind = [c, bind = std::move(recipe.bind)](const Bindings& sizes) {
+      const auto value = [&](const Size& size) { return size.evaluate(sizes); };
+      return suits_dot_products(c, value) ? bind(sizes) : std::nullopt;
+    };
   }
   return recipes;
 }
