@@ -55,7 +55,7 @@ int64_t count_boxes(const Config& config, const Product& product) {
 /// A step has a cost of its own, which the products of a small box do not cover.
 void add_steps(Config config, const Product& product, std::vector<Config>& to) {
   to.push_back(config);
-  if (config.gather == Gather::Patch || !product.weights) return;
+  if (config.gather == Gather::Patch || !product.channels.is_constant()) return;
   const int64_t boxes = count_boxes(config, product);
   for (config.boxes = 2; config.boxes <= 4; ++config.boxes) {
     const int products = config.rows() * config.columns * config.chunk * config.boxes;

@@ -6,48 +6,52 @@
 namespace plumb::backend::cuda::hopper {
 namespace {
 
-// Microseconds, from a least-squares fit to timings on an H100 80GB HBM3. Only the order that they
-// put a step's tactics in matters. First, what one multiprocessor takes for each:
-constexpr double kTensorClock = 5.81e-4;
-constexpr double kSharedClock = 5.35e-4;  // 128 bytes of a product's operands.
-constexpr double kStep = 0.0861;
-constexpr double kSlot = 0.0247;
-constexpr double kBox = 0.0184;
-constexpr double kLoadedByte = 2.62e-6;
-constexpr double kLoadedRow = 1.02e-3;
-constexpr double kClippedRow = 1.46e-3;  // One that the copy engine fills out with zeros.
-constexpr double kLapOfA = 0.113;
-constexpr double kLapOfB = 0.322;
-constexpr double kFirstByteOfA = 1e-5;
-constexpr double kEarlyByteOfB = 1.41e-6;
-constexpr double kInstruction = 4.44e-4;
-constexpr double kEpilogueByte = 2.03e-5;
-constexpr double kLateInputs = 0.085;
-constexpr double kTileStatistics = 0.619;
-constexpr double kTile = 0.0869;
-constexpr double kExchange = 0.47;
-constexpr double kExchangePeer = 0.0254;
-constexpr double kExchangedByte = 2.53e-5;
+// Microseconds, from a least-squares fit to timings on an H100 and an H200. Only the order that
+// they put a step's tactics in matters. First, what one multiprocessor takes for each:
+constexpr double kTensorClock = 5.6e-4;
+constexpr double kSharedClock = 5.34e-4;  // 128 bytes of a product's operands.
+constexpr double kStep = 0.104;
+constexpr double kSlot = 0.0254;
+constexpr double kBox = 0.0108;
+constexpr double kLoadedByte = 2.31e-6;
+constexpr double kLoadedRow = 1.12e-3;
+constexpr double kClippedRow = 1.54e-3;  // One that the copy engine fills out with zeros.
+constexpr double kLapOfA = 0.0624;
+constexpr double kLapOfB = 0.47;
+constexpr double kFirstByteOfA = 1.05e-5;
+constexpr double kEarlyByteOfB = 1.48e-6;
+constexpr double kInstruction = 4.21e-4;
+constexpr double kEpilogueByte = 2.34e-5;
+constexpr double kLateInputs = 0.105;
+constexpr double kTileStatistics = 0.608;
+constexpr double kTile = 0.0777;
+constexpr double kExchange = 0.381;
+constexpr double kExchangePeer = 0.0526;
+constexpr double kExchangedByte = 2.82e-5;
 // What the whole GPU takes for each:
-constexpr double kLaunch = 0.956;
-constexpr double kPairing = 0.232;
-constexpr double kCrowding = 0.276;
-constexpr double kFinishingLaunch = 3.46;
-constexpr double kByteFromL2 = 6.55e-8;
-constexpr double kCachedByte = 1.89e-7;
-constexpr double kUncachedByte = 3.42e-7;
-constexpr double kWeightByte = 4.87e-7;
+constexpr double kLaunch = 0.824;
+constexpr double kPairing = 0.377;
+constexpr double kCrowding = 0.34;
+constexpr double kFinishingLaunch = 3.54;
+constexpr double kByteFromL2 = 6.29e-8;
+constexpr double kCachedByte = 1.51e-7;
+constexpr double kUncachedByte = 2.38e-7;
+constexpr double kWeightByte = 3.83e-7;
+constexpr double kTwin = 0.15;  // Not a time, but a handicap.
 // Ratios.
-constexpr double kSharedTraffic = 0.793;
-constexpr double kPlainInstructions = 3.77;  // To an element, beside the epilogue's own.
-constexpr double kLoneWarp = 1.14;
-constexpr double kContention = 0.777;  // Arithmetic takes register ports from the tensor cores.
+constexpr double kSharedTraffic = 0.699;
+constexpr double kPlainInstructions = 7.72;  // To an element, beside the epilogue's own.
+constexpr double kLoneWarp = 1.15;
+constexpr double kContention = 0.804;  // Arithmetic takes register ports from the tensor cores.
 
 /// The time of activities that overlap, but never perfectly.
 template <class... Times>
 double overlapped(Times... times) {
   return std::sqrt(std::sqrt(((times * times * times * times) + ...)));
 }
+
+/// How often the latency of a load is paid. One slot of a ring is always being read, not filled.
+double laps(double slots, int64_t depth) { return slots / std::max(depth - 1.0, 0.5); }
 
 class Model {
  public:
@@ -76,7 +80,7 @@ class Model {
     return kLaunch + overlapped(multiprocessor(), memory()) + exchange() + kCrowding * crowding +
            (config_.share == Share::None ? 0 : kPairing) +
            (variant_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) +
-           0.1 * idle;
+           idle * kTwin;
   }
 
  private:
@@ -95,8 +99,8 @@ class Model {
     const bool clipped = config_.gather != Gather::Patch && channels_ % config_.chunk != 0;
     const double from_l2 = a * (config_.share == Share::A ? kSharedTraffic : 1) +
                            b * (config_.share == Share::B ? kSharedTraffic : 1);
-    const double a_laps = steps_ * tiles_ > schedule_.a_depth ? steps_ / schedule_.a_depth : 0;
-    const double b_laps = b > 0 ? b_slots() / schedule_.b_depth : 0;
+    const double a_laps = steps_ * tiles_ > schedule_.a_depth ? laps(steps_, schedule_.a_depth) : 0;
+    const double b_laps = b > 0 ? laps(b_slots(), schedule_.b_depth) : 0;
     return overlapped((a + b) * kLoadedByte, from_l2 * busy_ * kByteFromL2,
                       a / (2 * config_.chunk) * (clipped ? kClippedRow : kLoadedRow),
                       a_laps * kLapOfA / resident, b_laps * kLapOfB / resident);

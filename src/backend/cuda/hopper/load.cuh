@@ -142,20 +142,24 @@ struct PackedWeights {
   }
 };
 
-// Any other B. With its columns adjacent, a slot is made of strips of 64 of them.
+// Any other B. With its columns adjacent, a panel is made of strips of 64 of them.
 struct MappedWeights {
   const TensorMap& map;
 
   DEVICE void read(const Sizes& sizes, const Tile& tile, const RingB& ring, u32 slot) const {
     const int inner = tile.batch % sizes.inner_batches * sizes.b_moves[0];
     const int outer = tile.batch / sizes.inner_batches * sizes.b_moves[1];
-    if constexpr (kTransposedB) {
-      UNROLL for (int strip = 0; strip < kColumns / 64; ++strip) {
-        copy_box<false>(ring.slot() + strip * kChunk * 128, ring.full(), map,
-                        tile.column + 64 * strip, slot * kChunk, inner, outer);
+    UNROLL for (int i = 0; i < kPanelsPerSlot; ++i) {
+      const u32 to = ring.slot() + i * kPanelBytes;
+      const int term = (slot * kPanelsPerSlot + i) * kChunk;
+      if constexpr (kTransposedB) {
+        UNROLL for (int strip = 0; strip < kColumns / 64; ++strip) {
+          copy_box<false>(to + strip * kChunk * 128, ring.full(), map, tile.column + 64 * strip,
+                          term, inner, outer);
+        }
+      } else {
+        copy_box<false>(to, ring.full(), map, term, tile.column, inner, outer);
       }
-    } else {
-      copy_box<false>(ring.slot(), ring.full(), map, slot * kChunk, tile.column, inner, outer);
     }
   }
 
@@ -167,7 +171,10 @@ DEVICE void produce_b(const Sizes& sizes, const Weights& weights, RingB ring) {
   const Steps steps(sizes);
   const u32 first = steps.first * kSlotsPerStep;
   const u32 last = steps.last * kSlotsPerStep;
-  if (!kPackedB) grid_wait();
+  if constexpr (!kPackedB) {
+    prefetch_map(weights.map);
+    grid_wait();
+  }
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
     _Pragma("unroll 1") for (u32 slot = first; slot < last; ++slot, ring.advance()) {

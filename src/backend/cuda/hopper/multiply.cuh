@@ -15,11 +15,13 @@ DEVICE constexpr u32 block_offset(u32 block) {
 }
 
 DEVICE u64 b_descriptor(u32 slot, int slice) {
+  const u32 panel = slot / 16 + slice / kSlicesPerPanel * kPanelBytes / 16;
+  const int within = slice % kSlicesPerPanel;
   if constexpr (kTransposedB) {
-    return descriptor<128, 1024>(slot / 16 + slice * 128 + (kChunk * 8 << 16));
+    // A slice is 16 rows of each strip, and the leading offset goes from strip to strip.
+    return descriptor<128, 1024>(panel + within * 128 + (kChunk * 8 << 16));
   } else {
-    const int offset = slice / kSlicesPerPanel * kPanelBytes + slice % kSlicesPerPanel * 32;
-    return descriptor<kPanelRowBytes, 8 * kPanelRowBytes>(slot / 16 + offset / 16 + (1 << 16));
+    return descriptor<kPanelRowBytes, 8 * kPanelRowBytes>(panel + within * 2 + (1 << 16));
   }
 }
 

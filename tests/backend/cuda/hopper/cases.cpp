@@ -261,6 +261,7 @@ std::vector<Case> ragged_cases() {
                              ResidualAndRelu,
                              kBrain,
                              {197}}),
+      matmul_case("long_values", {dense({3, 50, 760}), dense({3, 760, 56}), false}),
       matmul_case("weights_beyond_the_cache",
                   {dense({s0, 24}), dense({24, s1}), false, Nothing, kHalf, {1300, 520}}),
       conv_case(
