@@ -94,7 +94,6 @@ void add_patches(Config config, const Product& product, const Demands& demands,
   config.chunk = chunk_for(product, config);
   const int blocks = config.blocks * config.groups;
   config.blocks_across = blocks % 4 == 0 ? 2 : 1;
-  if (config.blocks == 3 && config.blocks_across == 2) return;
   add_clusters(config, product, demands, to);
   // A stride makes the patch larger, so that fewer of its channels may fit.
   const int64_t area = element_count(product.window.strides);

@@ -138,23 +138,26 @@ std::string wgmma_function(const Variant& variant) {
 
 std::string entry_function(const Variant& variant, const std::string& entry) {
   constexpr const char* kReaders[] = {"RowReader", "PixelReader", "PatchReader"};
+  constexpr const char* kMap = "const __grid_constant__ hopper::TensorMap";
   const bool packed = variant.product.weights.has_value();
   const bool prefetches = variant.layout.prefetches_residual;
+  const std::string parameters = fmt::format(
+      "{} a, {}{} b,\n    {}", kMap, prefetches ? kMap + std::string(" residual, ") : "",
+      packed ? "const unsigned char*" : kMap,
+      listed(kSizeWords, [](auto i) { return fmt::format("u32 size{}", i); }));
+  const std::string arguments =
+      fmt::format("a, {}, hopper::{}{{b}},\n      hopper::Sizes{{{}}}",
+                  prefetches ? "&residual" : "nullptr", packed ? "PackedWeights" : "MappedWeights",
+                  listed(kSizeWords, [](auto i) { return fmt::format("size{}", i); }));
   return fmt::format(
+      "static_assert(sizeof(hopper::Sizes) == 4 * {});\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    const __grid_constant__ hopper::TensorMap a, {}{} b,\n"
       "    {} EPILOGUE_PARAMETERS) {{\n"
-      "  hopper::run<hopper::{}, hopper::{}>(a, {}, hopper::{}{{b}},\n"
-      "      hopper::Sizes{{{}}}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "  hopper::run<hopper::{}, hopper::{}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
       "}}\n",
-      variant.layout.threads, variant.config.occupancy, entry,
-      prefetches ? "const __grid_constant__ hopper::TensorMap residual, " : "",
-      packed ? "const unsigned char*" : "const __grid_constant__ hopper::TensorMap",
-      listed(kSizeWords, [](auto i) { return fmt::format("u32 size{}", i); }),
+      kSizeWords, variant.layout.threads, variant.config.occupancy, entry, parameters,
       kReaders[static_cast<int>(variant.config.gather)],
-      kFinishers[static_cast<int>(variant.layout.finisher)].name,
-      prefetches ? "&residual" : "nullptr", packed ? "PackedWeights" : "MappedWeights",
-      listed(kSizeWords, [](auto i) { return fmt::format("size{}", i); }));
+      kFinishers[static_cast<int>(variant.layout.finisher)].name, arguments);
 }
 
 }  // namespace
