@@ -78,6 +78,18 @@ T saturate(double x) {
   return static_cast<T>(x);
 }
 
+/// As saturate, in steps that vectorise.
+template <class T>
+void quantize(const float* in, void* out, int64_t count) {
+  constexpr float kLowest = std::numeric_limits<T>::min();
+  constexpr float kHighest = std::numeric_limits<T>::max();
+  float clamped[kChunk];
+  map<float, float>(in, clamped, count, [](float x) { return x == x ? x : 0; });
+  for (int64_t i = 0; i < count; ++i)
+    clamped[i] = std::min(std::max(clamped[i], kLowest), kHighest);
+  cast<float, T>(clamped, out, count);
+}
+
 void from_doubles(const double* in, DType to, void* out, int64_t count) {
   if (to == DType::F64) return cast<double, double>(in, out, count);
   if (to == DType::F32) return cast<double, float>(in, out, count);
@@ -93,6 +105,8 @@ void from_doubles(const double* in, DType to, void* out, int64_t count) {
 void from_floats(const float* in, DType to, void* out, int64_t count) {
   if (is_half(to)) return narrow(in, to, static_cast<uint16_t*>(out), count);
   if (to == DType::F64) return cast<float, double>(in, out, count);
+  if (to == DType::I8) return quantize<int8_t>(in, out, count);
+  if (to == DType::U8) return quantize<uint8_t>(in, out, count);
   double wide[kChunk];
   cast<float, double>(in, wide, count);
   from_doubles(wide, to, out, count);
@@ -130,6 +144,9 @@ void convert_chunk(DType from, const void* in, DType to, void* out, int64_t coun
     float wide[kChunk];
     widen(from, halves, wide, count);
     return from_floats(wide, to, out, count);
+  }
+  if (to == DType::F32 && from != DType::Bool) {
+    return with_integer_type(from, [&]<class T>(T) { cast<T, float>(in, out, count); });
   }
   int64_t wide[kChunk];
   if (from == DType::Bool) {

@@ -13,7 +13,8 @@ using ir::ScalarOp;
 
 /// Floats from all over the range, densely where activations bend, and the special ones.
 std::vector<float> arguments() {
-  std::vector<float> x{0.0F, -0.0F, INFINITY, -INFINITY, NAN, FLT_MAX, -FLT_MAX, 88.72F, 88.73F};
+  std::vector<float> x{0.0F,     -0.0F, INFINITY, -INFINITY, NAN,   FLT_MAX,
+                       -FLT_MAX, 2.5F,  -1.5F,    88.72F,    88.73F};
   for (uint64_t bits = 0; bits < uint64_t{1} << 32; bits += 65521) {
     x.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }
@@ -33,6 +34,10 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 const Function kFunctions[] = {
     {ScalarOp::Exp, [](double x) { return std::exp(x); }, 2},
+    {ScalarOp::Expm1, [](double x) { return std::expm1(x); }, 3},
+    {ScalarOp::Log, [](double x) { return std::log(x); }, 3},
+    {ScalarOp::Floor, [](double x) { return std::floor(x); }, 0},
+    {ScalarOp::Round, [](double x) { return std::nearbyint(x); }, 0},
     {ScalarOp::Erf, [](double x) { return std::erf(x); }, 3},
     {ScalarOp::Tanh, [](double x) { return std::tanh(x); }, 2},
     {ScalarOp::Rsqrt, [](double x) { return 1 / std::sqrt(x); }, 2},

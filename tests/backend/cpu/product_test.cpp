@@ -130,7 +130,7 @@ TEST(Products, MatMulsAgreeWithPlainLoops) {
                                       {1, 4, 4, 0},
                                       {1, 23, 17, 97},
                                       {2, 11, 421, 3},
-                                      {1, 8, 37, 20},
+                                      {1, 8, 57, 20},
                                       {1, 13, 64, 1}}) {
     for (int i = 0; i < Variant::kCount; ++i, ++turn) {
       SCOPED_TRACE(to_string(Shape{batch, m, k, n, i}));
@@ -241,8 +241,8 @@ TEST(Products, AttentionAgreesWithPlainLoops) {
     for (const bool causal : {false, true}) {
       SCOPED_TRACE(to_string(Shape{queries, keys, causal}));
       Rig rig;
-      plan::Attention step{rig.tensor(Role::Parameter, {1, 4, queries, 34}),
-                           rig.tensor(Role::Parameter, {1, 2, keys, 34}),
+      plan::Attention step{rig.tensor(Role::Parameter, {1, 4, queries, 50}),
+                           rig.tensor(Role::Parameter, {1, 2, keys, 50}),
                            rig.tensor(Role::Parameter, {1, 2, keys, 19}),
                            rig.tensor(Role::Parameter, {1, 4, queries, keys}),
                            rig.tensor(Role::Result, {1, 4, queries, 19}),

@@ -155,3 +155,15 @@ def test_epilogues_done_in_registers_mean_what_they_say(ramp, columns):
                p = MatMul (a, b) s = Add (p, c) {ramp}"""
     got = run(body, result(exact), a=a, b=b, c=bias)
     np.testing.assert_allclose(got, exact, rtol=1e-5, atol=1e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 61, 150), (1, 40, 30, 33)])
+def test_windows_and_seams_cut_tiles_without_losing_points(shape):
+    x = normal(shape, mean=-5)
+    joined = np.concatenate([x, -x, x], 3)
+    padded = np.pad(joined, ((0, 0), (0, 0), (2, 1), (2, 2)), constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 5), (2, 3))
+    exact = windows[:, :, :, ::2].max((4, 5))
+    body = """n = Neg (x) j = Concat <axis=3> (x, n, x)
+              y = MaxPool <kernel_shape=[4,5], pads=[2,2,1,2], strides=[1,2]> (j)"""
+    np.testing.assert_array_equal(run(body, result(exact), x=x), exact)

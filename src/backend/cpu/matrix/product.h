@@ -44,7 +44,7 @@ class Product : public Task {
     const float** starts;
     int64_t* lengths;
   };
-  static constexpr int64_t kShortestPiece = 8;
+  static constexpr int64_t kShortestPiece = 4;
 
   /// Sets part.a, or part.pieces, to the part that starts at [row, k].
   virtual void left(const Frame& frame, int64_t batch, int64_t row, int64_t k, const LeftRoom& room,

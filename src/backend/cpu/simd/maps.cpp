@@ -84,6 +84,8 @@ void binary(const Plane* in, void* out, int64_t stride, Extent extent) {
 
 HWY_INLINE Vec negate(Vec x) { return Neg(x); }
 HWY_INLINE Vec magnitude(Vec x) { return Abs(x); }
+[[maybe_unused]] HWY_INLINE Vec round_down(Vec x) { return Floor(x); }
+[[maybe_unused]] HWY_INLINE Vec round_to_even(Vec x) { return Round(x); }
 HWY_INLINE Vec root(Vec x) { return Sqrt(x); }
 HWY_INLINE Vec inverse_root(Vec x) { return Div(splat(1), Sqrt(x)); }
 HWY_INLINE Vec plus(Vec a, Vec b) { return Add(a, b); }
@@ -146,6 +148,12 @@ MapFunction find(ScalarOp op) {
     case ScalarOp::Sqrt: return unary<root>;
     case ScalarOp::Rsqrt: return unary<inverse_root>;
     case ScalarOp::Exp: return unary<exp>;
+    case ScalarOp::Expm1: return unary<expm1>;
+    case ScalarOp::Log: return unary<log>;
+#if HWY_TARGET != HWY_SCALAR
+    case ScalarOp::Floor: return unary<round_down>;
+    case ScalarOp::Round: return unary<round_to_even>;
+#endif
     case ScalarOp::Erf: return unary<erf>;
     case ScalarOp::Tanh: return unary<tanh>;
     case ScalarOp::Sigmoid: return unary<sigmoid>;

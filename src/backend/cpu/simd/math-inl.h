@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
+
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 
@@ -148,13 +150,38 @@ HWY_INLINE Vec gelu_tanh(Vec x) {
   return Div(x, logistic_divisor(Mul(x, polynomial(Mul(x, x), 1.59576912F, 0.0713548163F))));
 }
 
-/// max(x, 0) + log1p(e) for e = exp(-|x|), and log1p(e) = 2 atanh(e / (2 + e)) by its series.
+/// log((1 + s) / (1 - s)) for |s| <= 1/3, given 2s.
+HWY_INLINE Vec log_ratio(Vec twice) {
+  const Vec s2 = Mul(Mul(twice, twice), splat(0.25F));
+  const Vec series = polynomial(s2, 1.0F / 3, 1.0F / 5, 1.0F / 7, 1.0F / 9, 1.0F / 11, 1.0F / 13);
+  return MulAdd(Mul(twice, s2), series, twice);
+}
+
+/// x = m * 2^n with m within a factor of sqrt(2) of 1.
+HWY_INLINE Vec log(Vec x) {
+  const auto tiny = Lt(x, splat(0x1p-126F));
+  const auto bits = BitCast(Integers(), Mul(x, IfThenElse(tiny, splat(0x1p23F), splat(1))));
+  const auto whole = hn::ShiftRight<23>(Sub(bits, BitCast(Integers(), splat(0.70710678F))));
+  const Vec m = BitCast(Floats(), Sub(bits, hn::ShiftLeft<23>(whole)));
+  const Vec n = Sub(ConvertTo(Floats(), whole), IfThenElseZero(tiny, splat(23)));
+  const Vec rest = log_ratio(Div(Sub(m, splat(1)), MulAdd(m, splat(0.5F), splat(0.5F))));
+  const Vec y = MulAdd(n, splat(0.693359375F), NegMulAdd(n, splat(2.12194440e-4F), rest));
+  const Vec special =
+      IfThenElse(Eq(x, splat(0)), splat(-INFINITY), IfThenElse(Gt(x, splat(0)), x, splat(NAN)));
+  return IfThenElse(And(Gt(x, splat(0)), Lt(x, splat(INFINITY))), y, special);
+}
+
+HWY_INLINE Vec expm1(Vec x) {
+  const Vec series = polynomial(x, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720,
+                                1.0F / 5040, 1.0F / 40320, 1.0F / 362880);
+  return IfThenElse(Lt(Abs(x), splat(0.7F)), CopySign(MulAdd(Mul(x, x), series, x), x),
+                    Sub(exp(x), splat(1)));
+}
+
+/// max(x, 0) + log(1 + e) for e = exp(-|x|).
 HWY_INLINE Vec softplus(Vec x) {
   const Vec e = exp(Neg(Abs(x)));
-  const Vec twice = Div(e, MulAdd(e, splat(0.5F), splat(1)));
-  const Vec series = polynomial(Mul(Mul(twice, twice), splat(0.25F)), 1.0F, 1.0F / 3, 1.0F / 5,
-                                1.0F / 7, 1.0F / 9, 1.0F / 11, 1.0F / 13);
-  return MulAdd(twice, series, relu(x));
+  return Add(relu(x), log_ratio(Div(e, MulAdd(e, splat(0.5F), splat(1)))));
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE

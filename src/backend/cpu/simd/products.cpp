@@ -86,11 +86,10 @@ template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const char* upcoming,
                                  const Finish& finish, int64_t row, int64_t col) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  // The result's place and a residual are seldom in the cache, and there is time to fetch them.
-  for (const Rows far : {finish.addends.back(), Rows{finish.out, finish.stride}}) {
-    if (far.stride == 0) continue;
+  // A residual is seldom in the cache, and there is time to fetch it.
+  if (const Rows& residual = finish.addends.back(); residual.stride != 0) {
     PLUMB_EACH(r, kRows) PLUMB_EACH(line, (kWidth + 15) / 16) {
-      __builtin_prefetch(far.data + (row + r) * far.stride + col + line * 16);
+      __builtin_prefetch(residual.data + (row + r) * residual.stride + col + line * 16);
     }
   }
   Sums<kRows, kVectors> sums;

@@ -72,7 +72,7 @@ struct Pieces {
 
 /// A panel of so few columns would leave most lanes idle, so vectors run along its depth instead.
 constexpr bool is_narrow(int64_t cols, int64_t depth, int64_t lanes) {
-  return cols <= 4 && cols < lanes && depth >= 32;
+  return cols <= 4 && cols < lanes && depth >= 48;
 }
 
 /// a [rows, depth] times a block of panels, each [depth, panel_width] but the last. That one has

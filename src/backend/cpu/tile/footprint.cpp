@@ -8,6 +8,9 @@
 namespace plumb::backend::cpu {
 namespace {
 
+/// Shorter runs are quicker to move an element at a time.
+constexpr int64_t kShortRun = 6;
+
 template <class T>
 void copy_run(const T* from, T* to, int64_t count) {
   if (count == 1) {
@@ -30,7 +33,7 @@ void Footprint::start(Extent extent, int64_t first, int64_t row_stride, int64_t 
   first_ = first;
   row_stride_ = extent.rows > 1 ? row_stride : 0;
   col_stride_ = extent.cols > 1 ? col_stride : 0;
-  rows_.used = cols_.used = points_.used = false;
+  masked_ = rows_.used = cols_.used = points_.used = false;
 }
 
 Footprint::Layer& Footprint::layer_for(Extent varying) {
@@ -59,6 +62,7 @@ void Footprint::require(Plane values, Condition::Kind kind) {
   Extent varying = values.within(extent_);
   if (varying.cols == 1) varying.rows = extent_.rows;
   uint8_t* live = layer_for(varying).live;
+  masked_ = true;
   const bool ordered = kind == Condition::Kind::NonNegative;
   const bool zero = kind == Condition::Kind::Zero;
   for (int64_t r = 0; r < varying.rows; ++r) {
@@ -86,31 +90,47 @@ Plane Footprint::mask(void* out) const {
   return Plane::dense(out, extent);
 }
 
-template <class Move>
-void Footprint::for_each_run(Extent extent, Move move) const {
-  const int64_t step = col_stride_;
-  const auto offset = [&](int64_t c) { return c * step + (cols_.used ? cols_.offsets[c] : 0); };
-  const auto live = [&](int64_t c) { return !cols_.used || cols_.live[c]; };
+int64_t Footprint::find_runs(int64_t cols) const {
   int64_t runs = 0;
-  for (int64_t c = 1; cols_.used && c <= extent.cols; ++c) {
-    const bool joins =
-        c < extent.cols && live(c) == live(c - 1) && (!live(c) || offset(c) == offset(c - 1) + 1);
+  for (int64_t c = 1; c < cols; ++c) {
+    const bool adjacent = col_stride_ + cols_.offsets[c] - cols_.offsets[c - 1] == 1;
+    const bool joins = cols_.live[c] == cols_.live[c - 1] && (adjacent || !cols_.live[c]);
     if (!joins) run_ends_[runs++] = static_cast<int32_t>(c);
   }
+  run_ends_[runs] = static_cast<int32_t>(cols);
+  return runs + 1;
+}
+
+template <class Move>
+void Footprint::for_each_run(Extent extent, Move move) const {
+  // Copies, since for all that the compiler knows a move changes the members.
+  const int64_t step = col_stride_;
+  const Layer cols = cols_;
+  const Layer points = points_;
+  const int64_t runs = cols.used && !points.used ? find_runs(extent.cols) : 0;
   for (int64_t r = 0; r < extent.rows; ++r) {
     if (rows_.used && !rows_.live[r]) continue;
     const int64_t first = first_ + r * row_stride_ + (rows_.used ? rows_.offsets[r] : 0);
-    if (points_.used) {
+    if (points.used) {
       for (int64_t c = 0, p = r * extent.cols; c < extent.cols; ++c, ++p) {
-        if (live(c) && points_.live[p]) move(r, c, first + offset(c) + points_.offsets[p], 1);
+        if (!points.live[p] || (cols.used && !cols.live[c])) continue;
+        move(r, c, first + c * step + (cols.used ? cols.offsets[c] : 0) + points.offsets[p], 1);
       }
-    } else if (cols_.used) {
+    } else if (runs * kShortRun > extent.cols && !masked_ && step == 0) {
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < extent.cols; ++c) move(r, c, first + cols.offsets[c], 1);
+    } else if (runs * kShortRun > extent.cols) {
+      for (int64_t c = 0; c < extent.cols; ++c) {
+        if (cols.live[c]) move(r, c, first + c * step + cols.offsets[c], 1);
+      }
+    } else if (cols.used) {
       for (int64_t i = 0, c = 0; i < runs; c = run_ends_[i++]) {
-        if (live(c)) move(r, c, first + offset(c), run_ends_[i] - c);
+        if (cols.live[c]) move(r, c, first + c * step + cols.offsets[c], run_ends_[i] - c);
       }
     } else if (step == 1) {
       move(r, 0, first, extent.cols);
     } else {
+#pragma GCC unroll 4
       for (int64_t c = 0; c < extent.cols; ++c) move(r, c, first + c * step, 1);
     }
   }
@@ -128,7 +148,7 @@ Plane Footprint::load(const void* buffer, DType type, void* out) const {
                             static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
     return Plane::dense(out, extent);
   }
-  if (!regular) std::memset(out, 0, extent.count() * bytes);
+  if (masked_) std::memset(out, 0, extent.count() * bytes);
   with_bits_of(type, [&]<class T>(T) {
     for_each_run(extent, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
       copy_run(static_cast<const T*>(buffer) + element, static_cast<T*>(out) + r * extent.cols + c,

@@ -35,8 +35,11 @@ class Footprint {
 
   Layer& layer_for(Extent varying);
   Extent distinct() const;
-  /// Calls move(row, col, element, count) for every run of live points that are adjacent both in
-  /// the tile and in the buffer.
+  /// Notes where runs of columns end that are adjacent in the buffer, or all masked; gives how
+  /// many.
+  int64_t find_runs(int64_t cols) const;
+  /// Calls move(row, col, element, count) for live points that are adjacent both in the tile and in
+  /// the buffer, until all have had their turn.
   template <class Move>
   void for_each_run(Extent extent, Move move) const;
 
@@ -44,6 +47,7 @@ class Footprint {
   int64_t first_ = 0;
   int64_t row_stride_ = 0;
   int64_t col_stride_ = 0;
+  bool masked_ = false;
   Layer rows_, cols_, points_;
   int32_t* run_ends_;
 };

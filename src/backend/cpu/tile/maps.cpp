@@ -45,8 +45,12 @@ MapFunction map_of(F) {
 template <class T>
 void select(const Plane* in, void* out, int64_t stride, Extent extent) {
   for (int64_t r = 0; r < extent.rows; ++r) {
+    const Plane flags{in[0].row<uint8_t>(r), 0, in[0].wide};
+    const Plane a{in[1].row<T>(r), 0, in[1].wide};
+    const Plane b{in[2].row<T>(r), 0, in[2].wide};
     for (int64_t c = 0; c < extent.cols; ++c) {
-      static_cast<T*>(out)[r * stride + c] = in[in[0].at<uint8_t>(r, c) ? 1 : 2].at<T>(r, c);
+      static_cast<T*>(out)[r * stride + c] =
+          flags.at<uint8_t>(0, c) ? a.at<T>(0, c) : b.at<T>(0, c);
     }
   }
 }

@@ -15,7 +15,9 @@ using ir::ScalarOp;
 ScalarOp combining_op(ReduceKind kind) {
   switch (kind) {
     case ReduceKind::Prod: return ScalarOp::Mul;
+    case ReduceKind::ArgMax:
     case ReduceKind::Max: return ScalarOp::Max;
+    case ReduceKind::ArgMin:
     case ReduceKind::Min: return ScalarOp::Min;
     default: return ScalarOp::Add;
   }
@@ -41,14 +43,14 @@ Plane halve(MapFunction map, DType type, Plane x, Extent extent, bool rows, void
   return {x.data, extent.rows > 1 ? x.stride : 0, extent.cols > 1};
 }
 
-/// Makes a candidate the best of point i if it is better than the one before, or the first.
+/// Makes x the best of point i if it is better than the one before, or the first; says if it did.
 template <class T>
-void challenge(ReduceKind kind, T x, int64_t position, bool first, const Partial& into, int64_t i) {
+bool challenge(ReduceKind kind, T x, bool first, const Partial& into, int64_t i) {
   T& best = static_cast<T*>(into.values)[i];
-  if (first || (best == best && (x != x || (kind == ReduceKind::ArgMax ? x > best : x < best)))) {
-    best = x;
-    static_cast<int64_t*>(into.companions)[i] = position;
-  }
+  const bool wins =
+      first || (best == best && (x != x || (kind == ReduceKind::ArgMax ? x > best : x < best)));
+  if (wins) best = x;
+  return wins;
 }
 
 /// The update of Chan, Golub and LeVeque, which never subtracts large sums.
@@ -112,23 +114,32 @@ void Reducer::add(Plane x, Extent tile, Extent kept, int64_t position, const Ben
   if (kind_ == ReduceKind::Variance) {
     add_moments(x, tile, kept, bench, into);
   } else if (finds_position()) {
-    with_type(type_, [&]<class T>(T) {
-      for (int64_t r = 0; r < tile.rows; ++r) {
-        for (int64_t c = 0; c < tile.cols; ++c) {
-          const int64_t row = kept.rows == 1 ? 0 : r;
-          const int64_t col = kept.cols == 1 ? 0 : c;
-          const int64_t along = r - row + c - col;
-          challenge(kind_, x.at<T>(r, c), position + along, *into.count + along == 0, into,
-                    row * kept.cols + col);
-        }
-      }
-    });
+    add_candidates(x, tile, kept, position, bench, into);
   } else {
     x = fold(x, tile, kept, bench.planes[1]);
     if (running_type_ != type_) x = convert_plane(x, type_, running_type_, bench.planes[2], kept);
     combine(x, kept, into);
   }
   *into.count += tile.count() / kept.count();
+}
+
+/// Finds the best values first, which vectorises, and then where each first occurs.
+void Reducer::add_candidates(Plane x, Extent tile, Extent kept, int64_t position,
+                             const Bench& bench, const Partial& into) const {
+  const Plane best = fold(x, tile, kept, bench.planes[1]);
+  const int64_t step = kept.cols != tile.cols ? 1 : x.stride;
+  with_type(type_, [&]<class T>(T) {
+    for (int64_t r = 0; r < kept.rows; ++r) {
+      for (int64_t c = 0; c < kept.cols; ++c) {
+        const T value = best.at<T>(r, c);
+        const int64_t i = r * kept.cols + c;
+        if (!challenge(kind_, value, *into.count == 0, into, i)) continue;
+        int64_t along = 0;
+        for (const T* p = x.row<T>(r) + c; *p != value && *p == *p; p += step) ++along;
+        static_cast<int64_t*>(into.companions)[i] = position + along;
+      }
+    }
+  });
 }
 
 void Reducer::add_moments(Plane x, Extent tile, Extent kept, const Bench& bench,
@@ -168,8 +179,9 @@ void Reducer::merge(const Partial& later, Extent kept, const Partial& into) cons
   } else if (finds_position()) {
     with_type(type_, [&]<class T>(T) {
       for (int64_t i = 0; i < kept.count(); ++i) {
-        challenge(kind_, static_cast<T*>(later.values)[i],
-                  static_cast<int64_t*>(later.companions)[i], *into.count == 0, into, i);
+        if (challenge(kind_, static_cast<T*>(later.values)[i], *into.count == 0, into, i)) {
+          static_cast<int64_t*>(into.companions)[i] = static_cast<int64_t*>(later.companions)[i];
+        }
       }
     });
   } else {

@@ -43,6 +43,8 @@ class Reducer {
   bool finds_position() const;
   Plane fold(Plane x, Extent tile, Extent kept, void* room) const;
   void combine(Plane folded, Extent kept, const Partial& into) const;
+  void add_candidates(Plane x, Extent tile, Extent kept, int64_t position, const Bench& bench,
+                      const Partial& into) const;
   void add_moments(Plane x, Extent tile, Extent kept, const Bench& bench,
                    const Partial& into) const;
   Plane identity(void* out) const;

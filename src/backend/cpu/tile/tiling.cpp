@@ -30,12 +30,50 @@ std::optional<int> transposed_axis(const BoundProgram& bound) {
   return std::nullopt;
 }
 
+/// The ends of a kept axis, and between them where masks change, as at the seams of a concatenation
+/// and the borders of a window. A tile that crosses none of these needs no mask.
+std::vector<int64_t> seams_along(const BoundProgram& bound, int axis) {
+  const int64_t extent = std::max<int64_t>(bound.extents[axis], 0);
+  std::vector<int64_t> seams{0, extent};
+  for (const Node& node : bound.program.nodes) {
+    for (const Check& check : node.mask) {
+      const int64_t* strides = bound.strides(check.form);
+      bool own = strides[axis] != 0 && check.kind == Condition::Kind::NonNegative &&
+                 bound.program.forms[check.form].extras.empty() && !bound.is_reduced(axis);
+      int64_t least = bound.constant(check.form);
+      for (int other = 0; own && other < bound.spare_axis(); ++other) {
+        if (other == axis || strides[other] == 0) continue;
+        own = bound.is_reduced(other);
+        least += std::min<int64_t>(strides[other] * (bound.extents[other] - 1), 0);
+      }
+      if (!own) continue;
+      const int64_t seam =
+          strides[axis] > 0 ? divide_up(-least, strides[axis]) : least / -strides[axis] + 1;
+      seams.push_back(std::clamp<int64_t>(seam, 0, extent));
+    }
+  }
+  std::ranges::sort(seams);
+  seams.erase(std::unique(seams.begin(), seams.end()), seams.end());
+  // Tiles that are too small cost more than masks do.
+  const int64_t parts = std::ssize(seams) - 1;
+  if (parts > 1 && extent < parts * (axis == bound.col_axis ? kWidestVector : 4))
+    return {0, extent};
+  return seams;
+}
+
+int64_t longest_part(const BoundProgram& bound, int axis) {
+  const std::vector<int64_t> seams = seams_along(bound, axis);
+  int64_t longest = 1;
+  for (size_t i = 1; i < seams.size(); ++i) longest = std::max(longest, seams[i] - seams[i - 1]);
+  return longest;
+}
+
 void set_tile(BoundProgram& bound, int row_axis, int col_axis, int64_t widest, int64_t elements) {
   bound.row_axis = row_axis;
   bound.col_axis = col_axis;
-  const int64_t rows = std::max<int64_t>(bound.extents[row_axis], 1);
+  const int64_t rows = longest_part(bound, row_axis);
   widest = std::max(widest, elements / rows / kWidestVector * kWidestVector);
-  bound.tile.cols = even_piece(bound.extents[col_axis], widest, kWidestVector);
+  bound.tile.cols = even_piece(longest_part(bound, col_axis), widest, kWidestVector);
   bound.tile.rows = even_piece(rows, std::max<int64_t>(elements / bound.tile.cols, 1));
 }
 
@@ -97,22 +135,28 @@ void choose_tile(BoundProgram& bound) {
 TileWalk::TileWalk(const BoundProgram& bound, bool reduced) : bound_(bound) {
   for (int axis = bound.spare_axis(); axis-- > 0;) {
     if (bound.is_reduced(axis) != reduced || bound.extents[axis] == 1) continue;
-    const int64_t step = axis == bound.col_axis   ? bound.tile.cols
-                         : axis == bound.row_axis ? bound.tile.rows
-                                                  : 1;
-    axes_.push_back({axis, step, divide_up(std::max<int64_t>(bound.extents[axis], 0), step)});
-    count_ *= axes_.back().tiles;
+    Axis& walk = axes_.emplace_back(Axis{axis, std::max<int64_t>(bound.extents[axis], 0), {}});
+    if (axis == bound.col_axis || axis == bound.row_axis) {
+      const int64_t step = axis == bound.col_axis ? bound.tile.cols : bound.tile.rows;
+      int64_t start = 0;
+      for (const int64_t seam : seams_along(bound, axis)) {
+        for (; start < seam; start = std::min(start + step, seam)) walk.starts.push_back(start);
+      }
+      walk.tiles = std::ssize(walk.starts);
+      walk.starts.push_back(start);
+    }
+    count_ *= walk.tiles;
   }
 }
 
 void TileWalk::seek(int64_t i, std::span<int64_t> origin, Extent& tile) const {
   for (const Axis& axis : axes_) {
-    const int64_t start = i % axis.tiles * axis.step;
+    const int64_t place = i % axis.tiles;
     i /= axis.tiles;
-    origin[axis.id] = start;
-    const int64_t length = std::min(axis.step, bound_.extents[axis.id] - start);
-    if (axis.id == bound_.col_axis) tile.cols = length;
-    if (axis.id == bound_.row_axis) tile.rows = length;
+    origin[axis.id] = axis.starts.empty() ? place : axis.starts[place];
+    if (axis.starts.empty()) continue;
+    (axis.id == bound_.col_axis ? tile.cols : tile.rows) =
+        axis.starts[place + 1] - axis.starts[place];
   }
 }
 

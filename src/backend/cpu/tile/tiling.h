@@ -22,8 +22,9 @@ class TileWalk {
  private:
   struct Axis {
     int id;
-    int64_t step;
-    int64_t tiles;
+    int64_t tiles = 0;
+    /// Of the tiles along the rows or the columns, and then the end. Other axes go one by one.
+    std::vector<int64_t> starts;
   };
   const BoundProgram& bound_;
   std::vector<Axis> axes_;  ///< Fastest first.
