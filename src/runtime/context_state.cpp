@@ -173,6 +173,8 @@ void* ContextState::usable_input(size_t index, const Execution& execution) {
   }
   void* copy = lane_.reserve(inputs_[index].copy, bytes);
   lane_.queue().copy(copy, data, bytes);
+  // This run may free memory of our own, and the input has to last until another is set.
+  if (execution.owns(data, bytes)) inputs_[index].tensor->data = copy;
   return copy;
 }
 

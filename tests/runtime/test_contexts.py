@@ -73,6 +73,10 @@ def test_an_output_can_be_the_next_input(device):
     expected = np.concatenate([rows(1, seed=step) for step in reversed(range(20))])
     np.testing.assert_array_equal(context.fetch("all"), expected)
 
+    for _ in range(2):  # The input stays as it was bound, though its memory is the output's.
+        context.enqueue()
+        np.testing.assert_array_equal(context.fetch("all")[1:], expected)
+
 
 def test_unaligned_and_shared_buffers_of_the_callers_work():
     model = parse("turn (float[5, 5] x) => (float[5, 5] y) { y = Transpose(x) }")
