@@ -109,7 +109,7 @@ std::optional<Size> FlatAxes::collapse(const Size& size) const {
     rest = rest - *unit * stride * Size::index(axes[k], extents[k]);
     stride *= extents[k];
   }
-  const Size result = rest + unit.value_or(0) * Size::index(id, stride);
+  Size result = rest + unit.value_or(0) * Size::index(id, stride);
   const auto remains = [&](int axis) {
     return rest.uses_index(axis) || (unit && unit->uses_index(axis));
   };
