@@ -16,6 +16,8 @@ from remote import Remote
 from report import Figures, table
 from suite import HELD_OUT, SUITE, Workload
 
+Action = Callable[["Trial"], Figures | None]
+
 
 class Trial:
     """One workload's processes and figures."""
@@ -30,7 +32,7 @@ class Trial:
         self.builder = Remote("plumb_side", "PlumbSide", files)
         self.runner = Remote("plumb_side", "PlumbSide", files)
 
-    def attempt(self, action: Callable[["Trial"], Figures | None]) -> None:
+    def attempt(self, action: Action) -> None:
         if "failure" in self.figures:
             return
         try:
@@ -44,28 +46,33 @@ class Trial:
             remote.close()
 
 
-def _stage(
-    title: str, trials: list[Trial], at_once: int, action: Callable[[Trial], Figures | None]
-) -> None:
+def _stage(title: str, trials: list[Trial], at_once: int, action: Action) -> None:
     start = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
         list(pool.map(lambda trial: trial.attempt(action), trials))
     print(f"{title}: {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
 
 
-def _run(trials: list[Trial], options: argparse.Namespace) -> None:
-    everyone = len(trials)
-    _stage("exported", trials, everyone, lambda t: t.torch.call("export", not options.torchscript))
-    _stage("built", trials, options.jobs, lambda t: t.builder.call("build"))
-    _stage("rebuilt", trials, options.jobs, lambda t: t.builder.call("rebuild"))
+def _run(trials: list[Trial], options: argparse.Namespace) -> dict[str, Figures]:
+    everyone, seconds = len(trials), options.seconds
+    stages: list[tuple[str, int, Action]] = [
+        ("exported", everyone, lambda t: t.torch.call("export", not options.torchscript)),
+        ("built", options.jobs, lambda t: t.builder.call("build")),
+        ("rebuilt", options.jobs, lambda t: t.builder.call("rebuild")),
+        ("timed Plumb", 1, lambda t: t.runner.call("measure", seconds, options.profile)),
+    ]
     if not options.alone:
-        _stage("compiled the peer", trials, everyone, lambda t: t.torch.call("compile"))
-
-    def measure(trial: Trial) -> Figures:
-        peer = {} if options.alone else trial.torch.call("measure", options.seconds)
-        return peer | trial.runner.call("measure", options.seconds, options.profile)
-
-    _stage("timed", trials, 1, measure)
+        stages += [
+            ("compiled the peer", everyone, lambda t: t.torch.call("compile")),
+            ("timed the peer", 1, lambda t: t.torch.call("measure", seconds)),
+        ]
+    results = {trial.name: trial.figures for trial in trials}
+    for title, at_once, action in stages:
+        _stage(title, trials, at_once, action)
+        # After every stage, so that a run which is cut short leaves what it has.
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1))
+    return results
 
 
 def _parse() -> tuple[list[Workload], argparse.Namespace]:
@@ -102,10 +109,7 @@ def main() -> int:
         )
         trials = [Trial(workload, options.keep or Path(scratch)) for workload in workloads]
         try:
-            _run(trials, options)
-            results = {trial.name: trial.figures for trial in trials}
-            if options.json:
-                options.json.write_text(json.dumps(results, indent=1))
+            results = _run(trials, options)
             for name, figures in results.items():
                 if options.profile and "profile" in figures:
                     print(f"{name}\n{figures['profile']}\n")

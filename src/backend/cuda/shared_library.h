@@ -35,7 +35,9 @@ class SharedLibrary {
 #define PLUMB_QUOTE(text) #text
 
 /// In a struct that has a SharedLibrary `library`: a member that points to its function `name`.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define PLUMB_IMPORT(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.require(PLUMB_QUOTE(name)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace plumb::backend::cuda

@@ -57,6 +57,10 @@ std::vector<std::string> Modules::try_load(std::span<Work* const> works,
     }
   }
 
+  // A kernel can take ten times as long as the rest, and had better not start last.
+  std::ranges::stable_sort(orders, std::greater(),
+                           [](const Order& order) { return order.source->text.size(); });
+
   const auto caller = std::this_thread::get_id();
   const auto total = static_cast<int64_t>(meanwhile.size() + orders.size());
   std::atomic<int64_t> done = 0;

@@ -129,7 +129,9 @@ Parameters::Parameters(const KernelCall& call, const Frame& frame)
   addresses_.reserve(slots_.size());
   for (const Argument& argument : launch.arguments) {
     CUtensorMap& slot = slots_[addresses_.size()];
-    const auto put = [&](auto value) { std::memcpy(&slot, &value, sizeof value); };
+    const auto put = [&](auto value) {
+      std::memcpy(&slot, static_cast<const void*>(&value), sizeof value);
+    };
     std::visit(Overloaded{[&](const Pointer& pointer) { put(frame.resolve(pointer)); },
                           [&](const TensorMap& map) { encode(slot, map, frame.resolve(map.base)); },
                           [&](auto number) { put(number); }},

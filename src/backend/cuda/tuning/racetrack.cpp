@@ -25,7 +25,7 @@ constexpr uint8_t kPoison = 0xff;
 bool is_constant(const plan::Buffer& buffer) { return buffer.role == plan::Buffer::Role::Constant; }
 
 Tensor noise(DType type) {
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): every run times the same data.
+  std::mt19937 random(1);  // Every run times the same data.
   std::vector<float> values(kNoiseElements);
   for (float& value : values) value = static_cast<float>(random() >> 8) / (1 << 23) - 1;
   return Tensor({kNoiseElements}, values).to(type);
@@ -182,8 +182,8 @@ void Racetrack::try_once(const Task& task, const Bindings& sizes, Runner& runner
   }
   // A fault on the device spoils the whole context, so there is no going on without this candidate.
   check(driver().cuStreamSynchronize(stream),
-        fmt::format("run the tactic {} (--disable switches it off) for {}",
-                    runner.candidate.tactic->name, task.step.name));
+        fmt::format("run the tactic {} for {} (--disable tactic:{} switches it off)",
+                    runner.candidate.tactic->name, task.step.name, runner.candidate.tactic->name));
   if (!runner.trial.failure.empty()) return;
   runner.trial.microseconds = runner.microseconds();
   for (const plan::BufferId output : task.step.writes)

@@ -163,7 +163,7 @@ std::optional<std::string> Tuner::recall(Contest& contest, const Bindings& sizes
   }
   const std::string bucket = task.bucket(sizes);
   for (int place = 1;; ++place) {
-    const std::string key = fmt::format("{} {}#{}", task.signature, bucket, place);
+    std::string key = fmt::format("{} {}#{}", task.signature, bucket, place);
     if (!contest.winners.contains(key)) {
       const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, key) : std::nullopt;
       if (!text) return key;
