@@ -265,7 +265,7 @@ Element compute(const ir::Op& op, const Elements& operands, const std::vector<DT
   const auto* elementwise = std::get_if<ir::Elementwise>(&op);
   if (elementwise == nullptr) return converted(operands.front(), from.front(), to, settle);
   if (auto plain = simplified(elementwise->op, operands, from.back(), settle)) return *plain;
-  const Element general = evaluated(op, operands, from, to);
+  Element general = evaluated(op, operands, from, to);
   if (!is_float(to) || elementwise->op == ScalarOp::Select) return general;
   return with_quotient(general, float_result(elementwise->op, operands), to, settle);
 }

@@ -27,6 +27,7 @@ Operands conv_transpose(const Call& c) {
   Sliding sliding = read_window(c, kernel_of(c, w));
   const Expr x =
       conform_axis(with_rank(c.input(0), w.rank(), "the input"), 1, w.dim(0), "the input");
+  if (c.positive("group", 1) > 1) c.emitter().fixed(w.dim(0), "the number of grouped channels");
   const std::string mode = c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   if (mode == "VALID") sliding = sliding.without_padding();
   const Shape extra = c.integers("output_padding", Shape(sliding.rank(), 0));
