@@ -51,6 +51,20 @@ def first_mismatch(results, expected, case, device) -> str:
     return ""
 
 
+def is_nearer_to_exact(results, exact, case, device) -> bool:
+    for outputs, truths, expected in zip(results, exact, case.expected, strict=True):
+        for name, truth in truths.items():
+            got, given = outputs[name], expected[name]
+            if mismatch(
+                got, truth.astype(given.dtype), case.rtol, case.atol, device != "reference"
+            ):
+                return False
+            missed = ~np.isclose(got.astype(np.float64), given, case.rtol, case.atol)
+            if (np.abs(got - truth) > np.abs(given - truth))[missed].any():
+                return False
+    return True
+
+
 def judge(case, device, options) -> Verdict:
     try:
         engine = plumb.build(case.model, device=device, threads=1, **options)
@@ -64,11 +78,8 @@ def judge(case, device, options) -> Verdict:
         return "passed", ""
     if case.name in faulty_cases.FAULTY:
         reason, compute = faulty_cases.FAULTY[case.name]
-        exact = [
-            {name: y.astype(given[name].dtype) for name, y in compute(feed).items()}
-            for feed, given in zip(case.feeds, case.expected, strict=True)
-        ]
-        if not first_mismatch(results, exact, case, device):
+        exact = [compute(feed) for feed in case.feeds]
+        if is_nearer_to_exact(results, exact, case, device):
             return "faulty", reason
     return "wrong", text
 

@@ -21,6 +21,12 @@ def test_node_cases_pass_and_none_is_wrong_in_silence(target):
     assert sum(kind == "passed" for kind, _ in verdicts.values()) >= 0.97 * len(verdicts)
 
 
+@pytest.mark.slow
+def test_node_cases_hold_with_every_input_size_left_open():
+    cases = map(node_cases.with_dynamic_sizes, node_cases.load().values())
+    assert conformance.unexplained(conformance.run(cases, "cpu", conformance.cores())) == {}
+
+
 def test_a_wrong_expectation_is_noticed():
     case = node_cases.load()["add"]
     off = [{"sum": case.expected[0]["sum"] * np.float32(1.01)}]
