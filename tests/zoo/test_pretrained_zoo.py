@@ -60,7 +60,7 @@ def test_detr_finds_pytorchs_boxes(photograph, subject, device):
     queries, classes, boxes = detections(result.logits.numpy(), result.pred_boxes.numpy())
     assert subject in [model.config.id2label[k] for k in classes]
 
-    outputs = engine_for("pretrained_detr-dynamo", device).run({"image": image})
+    outputs = engine_for("pretrained_detr-script", device).run({"image": image})
     found = detections(outputs["output_0"], outputs["output_1"])
     assert found[:2] == (queries, classes)
     np.testing.assert_allclose(found[2], boxes, atol=1e-4)

@@ -28,7 +28,7 @@ class Wrapper(torch.nn.Module):
 def dynamic(name):
     """ "4*rows" is a multiple of 4."""
     factor, _, base = name.rpartition("*")
-    return int(factor) * torch.export.Dim(base, min=2, max=256) if factor else name
+    return int(factor) * torch.export.Dim(base, min=4, max=256) if factor else name
 
 
 def export(name, exporter, folder):

@@ -305,7 +305,7 @@ def detector():
     return one_image(Detector(), ((64, 96), (32, 32), (120, 75)))
 
 
-def mask_rcnn():
+def _mask_rcnn():
     trunk = timm.create_model(
         "resnet18", layers=(1, 1, 1, 1), channels=(8, 8, 16, 16), zero_init_last=False
     )
@@ -329,13 +329,18 @@ def mask_rcnn():
     # Scores that differ by more than rounding, so that their order is not a matter of chance.
     for layer in (model.rpn.head.conv[0][0], model.rpn.head.cls_logits):
         nn.init.normal_(layer.weight, std=0.1)
-    keys = ("boxes", "labels", "scores", "masks")
+    return model
 
+
+FOUND = ("boxes", "labels", "scores", "masks")
+
+
+def mask_rcnn():
     def call(model, image):
         found = model([image[0]])[0]
-        return tuple(found[key] for key in keys)
+        return tuple(found[key] for key in FOUND)
 
-    return one_image(model, ((96, 128), (64, 64), (100, 75)), call)
+    return one_image(_mask_rcnn(), ((96, 144), (64, 64), (100, 75)), call)
 
 
 def pretrained_distilgpt2():
