@@ -141,6 +141,19 @@ class Driver {
   std::vector<int> worklist_;                  ///< Ids, the next one last.
 };
 
+/// Gives a region the constants among its node's unchanging operands as literals, so that they can
+/// be folded and packed there. Some, such as an LSTM's sliced weights, are constants only by now.
+void share_constants(const Node& node, ir::Graph& region) {
+  const auto* loop = node.as<ir::Loop>();
+  const auto body = std::ranges::find_if_not(region.nodes(), &Node::is<ir::Parameter>);
+  Builder b(region, body == region.nodes().end() ? nullptr : &*body);
+  for (size_t k = loop ? loop->carried : 1; k < node.inputs.size(); ++k) {
+    Value* parameter = region.parameters()[loop ? k + 1 : k - 1];
+    if (node.inputs[k]->constant() && node.inputs[k]->type == parameter->type)
+      region.replace(parameter, b.literal(*node.inputs[k]->constant()));
+  }
+}
+
 }  // namespace
 
 void replace_checked(ir::Graph& graph, Value* from, Value* to, std::string_view author) {
@@ -173,8 +186,12 @@ void optimize(ir::Graph& graph, const Target& target, Journal& journal) {
   for (const Stage stage :
        {Stage::Simplify, Stage::Raise, Stage::Fold, Stage::Restructure, Stage::Align})
     driver.run(stage);
-  for (Node& node : graph.nodes())
-    for (const auto& region : node.regions) optimize(*region, target, journal);
+  for (Node& node : graph.nodes()) {
+    for (const auto& region : node.regions) {
+      share_constants(node, *region);
+      optimize(*region, target, journal);
+    }
+  }
 }
 
 std::vector<RuleInfo> rules() {

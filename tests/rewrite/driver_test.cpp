@@ -89,6 +89,20 @@ return %1
 )");
 }
 
+TEST_F(Drive, ALoopsBodyGetsUnchangingConstantsButNotCarriedOnes) {
+  const ir::Type type{DType::F32, {}};
+  std::vector<std::unique_ptr<ir::Graph>> regions;
+  ir::Graph& body = *regions.emplace_back(std::make_unique<ir::Graph>());
+  body.add_parameter({DType::I64, {}});
+  body.add_result(Builder(body).apply(Mul, {body.add_parameter(type), body.add_parameter(type)}));
+  const ir::Loop loop{.trips = 3, .carried = 1, .results = {type}};
+  Builder(*graph).node(loop, {number(2), op(Add, number(2), 3)}, std::move(regions));
+  Journal journal(options, {"n0"});
+  optimize(*graph, target, journal);
+  ir::verify(*graph);
+  EXPECT_EQ(shown(body.results()), "mul(x, 5)");
+}
+
 TEST(Rules, AreAllInTheManual) {
   std::stringstream page;
   page << std::ifstream(REWRITES_PAGE).rdbuf();
