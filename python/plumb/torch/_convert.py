@@ -59,7 +59,7 @@ def convert(
         types = {tensor.dtype for tensor in (*tensors, *module.parameters())} | {torch.float32}
         allowed = max(_PYTORCH_ERROR.get(dtype, 0) for dtype in types)
         wanted = _by_name(exported.signature, expected)
-        _verify(engine, all_to_host(inputs), wanted, allowed, tolerance)
+        _verify(engine, inputs, wanted, allowed, tolerance)
     return EngineModule(engine, exported.signature)
 
 
@@ -146,9 +146,10 @@ def _verify(
     tolerance: float | None,
 ) -> None:
     """Where engine and module differ, let the float64 reference say which step is to blame."""
-    if _worst(engine.run(inputs), wanted)[0] <= allowed:
+    if _worst(all_to_host(engine.run(inputs)), wanted)[0] <= allowed:
         return
-    distance, name = _worst(build(engine.model, device="reference").run(inputs), wanted)
+    exact = build(engine.model, device="reference").run(all_to_host(inputs))
+    distance, name = _worst(exact, wanted)
     if distance > allowed:
         raise AccuracyError(
             f"the graph that PyTorch exported is not the module: evaluated exactly, its output "
