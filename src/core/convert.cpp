@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <span>
 
 #include "core/half_bits.h"
 
@@ -78,15 +79,20 @@ T saturate(double x) {
   return static_cast<T>(x);
 }
 
-/// As saturate, in steps that vectorise.
+/// As saturate. Left to itself, the compiler would branch on every element.
 template <class T>
 void quantize(const float* in, void* out, int64_t count) {
-  constexpr float kLowest = std::numeric_limits<T>::min();
-  constexpr float kHighest = std::numeric_limits<T>::max();
-  float clamped[kChunk];
-  map<float, float>(in, clamped, count, [](float x) { return x == x ? x : 0; });
-  for (int64_t i = 0; i < count; ++i)
-    clamped[i] = std::min(std::max(clamped[i], kLowest), kHighest);
+  using Four = float __attribute__((vector_size(16)));
+  constexpr Four kLowest = Four{} + std::numeric_limits<T>::min();
+  constexpr Four kHighest = Four{} + std::numeric_limits<T>::max();
+  Four clamped[kChunk / 4];
+  clamped[(count - 1) / 4] = Four{};
+  std::memcpy(clamped, in, count * sizeof(float));
+  for (Four& x : std::span(clamped, (count + 3) / 4)) {
+    x = x == x ? x : Four{};
+    x = x < kLowest ? kLowest : x;
+    x = x > kHighest ? kHighest : x;
+  }
   cast<float, T>(clamped, out, count);
 }
 
