@@ -89,7 +89,7 @@ void quantize(const float* in, void* out, int64_t count) {
   clamped[(count - 1) / 4] = Four{};
   std::memcpy(clamped, in, count * sizeof(float));
   for (Four& x : std::span(clamped, (count + 3) / 4)) {
-    x = x == x ? x : Four{};
+    x = x == x ? x : Four{};  // NOLINT(misc-redundant-expression): false for NaN.
     x = x < kLowest ? kLowest : x;
     x = x > kHighest ? kHighest : x;
   }

@@ -5,8 +5,3 @@ plumb_layer(cpu HOT RECURSE USES plan LINKS hwy::hwy OpenMP::OpenMP_CXX)
 # Every target is compiled separately, and those left out add nothing to float arithmetic.
 target_compile_definitions(plumb_cpu PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
-
-# On x86 GCC does not interleave independent vectors' operations unless asked to.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(simd/maps.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-endif()

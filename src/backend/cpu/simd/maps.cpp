@@ -1,3 +1,9 @@
+// On x86 GCC does not interleave independent vectors' operations unless asked to. Some versions
+// forget the command line's choice of contraction at this pragma.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off")
+#endif
+
 #include <cmath>
 
 #include "backend/cpu/simd/simd.h"

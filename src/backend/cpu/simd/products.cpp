@@ -11,6 +11,7 @@
 
 // A tile of sums stays in registers only if every loop over it is unrolled.
 #undef PLUMB_EACH
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
 #define PLUMB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
 
 HWY_BEFORE_NAMESPACE();

@@ -219,7 +219,7 @@ GeneratedTask::GeneratedTask(const StagedProgram& staged, const Bindings& sizes,
   }
   groups_per_job_ = std::max<int64_t>(groups_.count() / (int64_t{16} * threads), 1);
   cost_ = static_cast<double>(groups_.count()) * static_cast<double>(steps_.count()) *
-          static_cast<double>((bound_.tile.count() / 4 + 32) * staged.program.cost);
+          static_cast<double>((bound_.tile.count() + 128) * staged.program.cost) / 4;
 }
 
 void GeneratedTask::run(const Frame& frame) const {

@@ -66,8 +66,8 @@ MapFunction ordering_map(ScalarOp op) {
   switch (op) {
     case ScalarOp::Sign: return map_of<T>([](T x) -> T { return x > 0 ? 1 : x < T{} ? -1 : x; });
     case ScalarOp::Relu: return map_of<T>([](T x) -> T { return x < T{} ? 0 : x; });
-    case ScalarOp::Min: return map_of<T>([](T a, T b) { return a < b || a != a ? a : b; });
-    case ScalarOp::Max: return map_of<T>([](T a, T b) { return a > b || a != a ? a : b; });
+    case ScalarOp::Min: return map_of<T>([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
+    case ScalarOp::Max: return map_of<T>([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
     case ScalarOp::Equal: return map_of<T>([](T a, T b) { return a == b; });
     case ScalarOp::Less: return map_of<T>([](T a, T b) { return a < b; });
     case ScalarOp::LessEqual: return map_of<T>([](T a, T b) { return a <= b; });

@@ -48,7 +48,8 @@ template <class T>
 bool challenge(ReduceKind kind, T x, bool first, const Partial& into, int64_t i) {
   T& best = static_cast<T*>(into.values)[i];
   const bool wins =
-      first || (best == best && (x != x || (kind == ReduceKind::ArgMax ? x > best : x < best)));
+      first ||
+      (!std::isnan(best) && (std::isnan(x) || (kind == ReduceKind::ArgMax ? x > best : x < best)));
   if (wins) best = x;
   return wins;
 }
@@ -135,7 +136,7 @@ void Reducer::add_candidates(Plane x, Extent tile, Extent kept, int64_t position
         const int64_t i = r * kept.cols + c;
         if (!challenge(kind_, value, *into.count == 0, into, i)) continue;
         int64_t along = 0;
-        for (const T* p = x.row<T>(r) + c; *p != value && *p == *p; p += step) ++along;
+        for (const T* p = x.row<T>(r) + c; *p != value && !std::isnan(*p); p += step) ++along;
         static_cast<int64_t*>(into.companions)[i] = position + along;
       }
     }
