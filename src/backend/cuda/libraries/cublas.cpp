@@ -126,7 +126,8 @@ struct Product {
 
   template <class T>
   void set(cublasLtMatmulDescAttributes_t name, T value) {
-    check(api().cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof value));
+    check(api().cublasLtMatmulDescSetAttribute(&operation, name, static_cast<const void*>(&value),
+                                               sizeof value));
   }
 
   void add(const Operand& operand) {

@@ -43,7 +43,8 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name,
     state_->parts.push_back(part);
   }
   if (parts.empty()) return *this;
-  return set_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.size(), handles_of(parts).data());
+  return set_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.size(),
+                   static_cast<const void*>(handles_of(parts).data()));
 }
 
 Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, const Descriptor& part) {
@@ -78,8 +79,8 @@ std::vector<Descriptor> Descriptor::get_parts(cudnnBackendAttributeName_t name,
                                               size_t most) const {
   std::vector<Descriptor> parts;
   while (parts.size() < most) parts.emplace_back(type);
-  const size_t count =
-      get_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, handles_of(parts).data());
+  const size_t count = get_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most,
+                                 static_cast<void*>(handles_of(parts).data()));
   parts.erase(parts.begin() + static_cast<ptrdiff_t>(count), parts.end());
   return parts;
 }

@@ -39,7 +39,7 @@ class Descriptor {
 
   template <class T>
   Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, T value) {
-    return set_array(name, type, 1, &value);
+    return set_array(name, type, 1, static_cast<const void*>(&value));
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<int64_t>& values);
   Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts);
