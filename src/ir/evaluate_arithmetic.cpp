@@ -180,7 +180,8 @@ T reduce_row(ReduceKind kind, std::span<const T> row, DType dtype) {
     default: {
       const T best =
           reduce_row(kind == ReduceKind::ArgMax ? ReduceKind::Max : ReduceKind::Min, row, dtype);
-      return std::ranges::find_if(row, [&](T v) { return v == best || v != v; }) - row.begin();
+      return std::ranges::find_if(row, [&](T v) { return v == best || std::isnan(v); }) -
+             row.begin();
     }
   }
 }

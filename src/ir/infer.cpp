@@ -64,7 +64,7 @@ void expect_axes(const Axes& axes, const Type& x) {
   }
 }
 
-const Dims& extents(const Dims& dims) {
+Dims extents(Dims dims) {
   if (std::ranges::any_of(dims, provably_negative))
     mismatch("the shape", to_string(dims), "free of negative extents");
   return dims;

@@ -16,7 +16,7 @@ std::string name_of(const Op& op) {
       "suppress", "read_sizes", "require", "if", "loop", "custom"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Op>);
-  const std::string name = kNames[op.index()];
+  std::string name = kNames[op.index()];
   return std::visit(
       [&]<class T>(const T& held) -> std::string {
         if constexpr (std::is_same_v<T, Elementwise>)

@@ -173,7 +173,7 @@ Dims batch_of(const Value* matrices) { return part(matrices->dims(), 0, -2); }
 
 /// [B, H]. Where a model has merged the two, splitting them as it did keeps the operands strided.
 Dims batch_and_heads(const Pattern& pattern, const Value* result) {
-  const Dims batch = with_rank(batch_of(result), 2);
+  Dims batch = with_rank(batch_of(result), 2);
   if (result->rank() > 3) return {batch[0], product(std::span(batch).subspan(1))};
   Values candidates = pattern.product->inputs;
   for (Value*& x : candidates) {
