@@ -40,16 +40,17 @@ const std::vector<ProductCase> kCases = {
     {.name = "conv_tf32", .type = F32, .rows = 2, .height = 9, .window = 3, .tf32 = true},
 };
 
+/// Switches off every tactic whose name does not start with "cu".
+void only_libraries(Workbench& bench) {
+  std::vector<std::string>& globs = bench.segment.steps[0].disabled_tactics;
+  for (char letter = 'a'; letter <= 'z'; ++letter) {
+    if (letter != 'c') globs.push_back({letter, '*'});
+    if (letter != 'u') globs.push_back({'c', letter, '*'});
+  }
+}
+
 class LibraryCase : public testing::TestWithParam<ProductCase> {
  protected:
-  /// Switches off every tactic whose name does not start with "cu".
-  static void only_libraries(Workbench& bench) {
-    std::vector<std::string>& globs = bench.segment.steps[0].disabled_tactics;
-    for (char letter = 'a'; letter <= 'z'; ++letter) {
-      if (letter != 'c') globs.push_back({letter, '*'});
-      if (letter != 'u') globs.push_back({'c', letter, '*'});
-    }
-  }
   static double tolerance() { return GetParam().tf32 ? 2e-3 : rounding_error(GetParam().type); }
 };
 INSTANTIATE_TEST_SUITE_P(, LibraryCase, testing::ValuesIn(kCases),
@@ -71,6 +72,26 @@ TEST_P(LibraryCase, ALibraryMatchesFloat64AndKeepsNans) {
   bench.replace(product.x, poisoned.to(GetParam().type));
   bench.run();
   EXPECT_LE(error(bench.read(product.epilogue.output), product.exact()), tolerance());
+}
+
+TEST(Libraries, CudnnRunsAHalfConvolutionWhoseBatchVaries) {
+  REQUIRE_GPU();
+  Workbench bench;
+  const Product product(bench,
+                        {.rows = Size::symbol(0, "batch"),
+                         .height = 9,
+                         .window = 3,
+                         .bias = F32,
+                         .activation = ScalarOp::Relu},
+                        4);
+  only_libraries(bench);
+  for (const int64_t batch : {4, 3}) {
+    bench.bind({batch});
+    ASSERT_TRUE(bench.launch->tactic(0).starts_with("cudnn")) << bench.launch->tactic(0);
+    bench.run();
+    EXPECT_LE(error(bench.read(product.epilogue.output), product.exact(batch)),
+              rounding_error(F16));
+  }
 }
 
 TEST_P(LibraryCase, ItsGraphFollowsNewAddresses) {

@@ -15,6 +15,8 @@ namespace {
 constexpr int kMostFromLibrary = 4;
 /// Below this, a launch costs more than the arithmetic, and no library is worth loading.
 constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
+/// From here on, a plain kernel is so slow that a compilation for each new size is the lesser evil.
+constexpr int64_t kFewestOperationsToRecompile = int64_t{1} << 26;
 /// cuDNN compiles its attention for each size, and is ahead of ours only on long sequences.
 constexpr int64_t kFewestLibraryKeys = 512;
 /// A kernel that touches no more than this gains less from L1 than the next does from an early
@@ -156,11 +158,18 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
                                                 std::span<const Candidate> ours) const {
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
-  // wait for cuDNN to compile. With sizes that vary, it would compile for each.
-  const bool needed = !has_family(ours, Family::Hopper);
-  const bool may_compile = needed && task_.symbols.empty();
-  std::vector<Candidate> list = propose(family, sizes, false, may_compile);
-  if (list.empty() && needed) list = propose(family, sizes, true, may_compile);
+  // wait for cuDNN to compile.
+  if (has_family(ours, Family::Hopper)) return propose(family, sizes, false, false);
+  const auto fused_or_detached = [&](bool may_compile) {
+    std::vector<Candidate> list = propose(family, sizes, false, may_compile);
+    return list.empty() ? propose(family, sizes, true, may_compile) : list;
+  };
+  // cuDNN compiles anew for each size, so with sizes that vary it is the last choice.
+  const bool is_static = task_.symbols.empty();
+  std::vector<Candidate> list = fused_or_detached(is_static);
+  if (list.empty() && !is_static &&
+      (ours.empty() || task_.operations.evaluate(sizes) >= kFewestOperationsToRecompile))
+    list = fused_or_detached(true);
   return list;
 }
 
