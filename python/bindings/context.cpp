@@ -55,6 +55,8 @@ class BoundContext {
     inputs_[name] = std::move(array);
   }
 
+  void forget_input(const std::string& name) { inputs_.erase(name); }
+
   void bind_output(const std::string& name, nb::handle object) {
     Array array = import_array(object, name);
     check_device(array, name);
@@ -171,6 +173,7 @@ void bind_context(nb::module_& module) {
       .def("view", &Self::view)
       .def("output_shape", &Self::output_shape)
       .def("bind_input", &Self::bind_input)
+      .def("forget_input", &Self::forget_input)
       .def("bind_input_address", &bind_input_address)
       .def("bind_output",
            [](Self& self, Name name, nb::handle array) {

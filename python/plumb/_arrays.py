@@ -24,7 +24,7 @@ def numpy_name(dtype: str) -> str:
 
 def to_host(name: str, value: Any) -> NDArray[Any]:
     """Return a dense, aligned NumPy array, which shares `value`'s memory where it can."""
-    if not isinstance(value, np.ndarray) and (framework := framework_of(value)):
+    if not isinstance(value, np.ndarray) and (framework := FRAMEWORK_OF[type(value)]):
         value = framework.to_host(value)
     try:
         array = np.asarray(value)
@@ -53,6 +53,8 @@ def named(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
 class Framework(Protocol):
     """The arrays of one library other than NumPy. `like` is one of them, on the device meant."""
 
+    makes_arrays: bool
+    """Whether results can be had as the library's own arrays, without leaving the device."""
     stream_ordered: bool
     """Whether the library orders its own work and its reuse of memory after `stream(like)`."""
 
@@ -67,7 +69,7 @@ class Framework(Protocol):
 class _Torch:
     """Calls what `Tensor.__dlpack__` and `cuda.current_stream` wrap: they take several µs each."""
 
-    stream_ordered = True
+    makes_arrays = stream_ordered = True
 
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
@@ -94,7 +96,7 @@ class _Torch:
 
 
 class _CuPy:
-    stream_ordered = True
+    makes_arrays = stream_ordered = True
 
     def __init__(self) -> None:
         self._cupy = sys.modules["cupy"]
@@ -125,6 +127,7 @@ class _CuPy:
 class _ArrayApi:
     """JAX, and any library with the array API and DLPack. Work goes on CUDA's default stream."""
 
+    makes_arrays = True
     stream_ordered = False
 
     def on_gpu(self, array: Any) -> bool:
@@ -151,18 +154,33 @@ class _ArrayApi:
         return array if hasattr(array, "__array__") else np.from_dlpack(array, device="cpu")
 
 
-def framework_of(array: Any) -> Framework | None:
-    """Return None for what NumPy is to convert: its own arrays, numbers and lists."""
-    kind: type = type(array)
-    return _framework_of_type(kind)
+class _BareDlpack(_ArrayApi):
+    """An object with DLPack alone, such as `Context.output`. Results come as NumPy arrays."""
+
+    makes_arrays = False
+
+    def copy(self, source: Any, dtype: str, like: Any) -> Any:
+        return source
+
+    def to_host(self, array: Any) -> Any:
+        if self.on_gpu(array):
+            raise InputError("an array is on a GPU, but is needed on the host; copy it there")
+        return np.from_dlpack(array)
 
 
-@functools.cache
-def _framework_of_type(kind: type) -> Framework | None:
-    roots = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    if "torch" in roots and hasattr(kind, "is_cuda"):
-        return _Torch()
-    if "cupy" in roots:
-        return _CuPy()
-    is_array = hasattr(kind, "__dlpack__") and hasattr(kind, "__array_namespace__")
-    return _ArrayApi() if is_array and "numpy" not in roots else None
+class _Frameworks(dict[type, Framework | None]):
+    def __missing__(self, kind: type) -> Framework | None:
+        roots = {base.__module__.partition(".")[0] for base in kind.__mro__}
+        framework: Framework | None = None
+        if "torch" in roots and hasattr(kind, "is_cuda"):
+            framework = _Torch()
+        elif "cupy" in roots:
+            framework = _CuPy()
+        elif hasattr(kind, "__dlpack__") and "numpy" not in roots:
+            framework = _ArrayApi() if hasattr(kind, "__array_namespace__") else _BareDlpack()
+        self[kind] = framework
+        return framework
+
+
+FRAMEWORK_OF = _Frameworks()
+"""By an array's type. None is for what NumPy is to convert: its own arrays, numbers and lists."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from plumb import _core
-from plumb._arrays import Framework, all_to_host, framework_of, named, to_host
+from plumb._arrays import FRAMEWORK_OF, Framework, all_to_host, named, to_host
 from plumb.errors import InputError
 from plumb.model import tensor_infos
 from plumb.options import Shape
@@ -28,15 +28,16 @@ def leading_array(inputs: Mapping[str, Any]) -> tuple[Framework | None, Any]:
     """Find the input that outputs will be like: one on a GPU, else one that is not NumPy's."""
     leader: tuple[Framework | None, Any] = (None, None)
     for array in named(inputs).values():
-        if framework := framework_of(array):
-            leader = (framework, array)
-            if framework.on_gpu(array):
-                break
+        if framework := FRAMEWORK_OF[type(array)]:
+            if framework.makes_arrays and framework.on_gpu(array):
+                return framework, array
+            if framework.makes_arrays or leader[0] is None:
+                leader = (framework, array)
     return leader
 
 
 def _lend(name: str, array: Any) -> Any:
-    framework = framework_of(array)
+    framework = FRAMEWORK_OF[type(array)]
     return framework.lend(array) if framework else to_host(name, array)
 
 
@@ -50,6 +51,7 @@ class Context:
         self._core = _core.Context(engine)
         self._outputs = {info.name: info.dtype for info in tensor_infos(engine.outputs())}
         self._on_gpu = engine.options()["device"].startswith("cuda")
+        self._views: dict[str, Any] = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Run as `Engine.run` does."""
@@ -64,7 +66,9 @@ class Context:
     ) -> dict[str, Any]:
         core = self._core
         shapes = core.begin({name: _lend(name, array) for name, array in inputs.items()}, stream)
-        in_place = framework.on_gpu(like) == self._on_gpu
+        if self._views:
+            self._forget_own_views(inputs)
+        in_place = framework.makes_arrays and framework.on_gpu(like) == self._on_gpu
         outputs, lent, left = {}, [], []
         for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
             array = framework.empty(shape, dtype, like) if in_place and -1 not in shape else None
@@ -88,6 +92,13 @@ class Context:
     def bind_input(self, name: str, array: Any) -> None:
         """Use an array on the engine's device in place, or copy one from the host."""
         self._core.bind_input(name, _lend(name, array))
+        self._forget_own_views({name: array})
+
+    def _forget_own_views(self, inputs: Mapping[str, Any]) -> None:
+        """A view keeps this context alive, so holding on to one would keep both for ever."""
+        for name, array in inputs.items():
+            if any(array is view for view in self._views.values()):
+                self._core.forget_input(name)
 
     def bind_output(self, name: str, array: Any) -> None:
         """Have an output written to an array on the engine's device; None undoes that."""
@@ -120,7 +131,8 @@ class Context:
 
     def output(self, name: str) -> Any:
         """Return a DLPack view of an output or tap of the last run, valid until the next."""
-        return self._core.view(name)
+        self._views[name] = self._core.view(name)
+        return self._views[name]
 
     def fetch(self, name: str) -> NDArray[Any]:
         """Copy an output or tap of the last run to the host."""

@@ -191,6 +191,25 @@ def test_an_unfit_output_buffer_is_refused(array, cause):
         plumb.build(dense(), device="cpu").create_context().bind_output("y", array)
 
 
+def test_an_object_with_dlpack_alone_is_an_input(engine, device):
+    first = engine.create_context()
+    first.run({"x": X})
+    negate = plumb.build(
+        parse("g (float[N, 2] y) => (float[N, 2] z) { z = Neg(y) }"), device=device
+    )
+    assert_array_equal(negate.run({"y": first.output("y")})["z"], -dense_answer(X), strict=True)
+
+
+def test_a_context_fed_its_own_output_does_not_keep_itself_alive(device):
+    model = parse("g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }")
+    context = plumb.build(model, device=device).create_context()
+    context.run({"x": X})
+    context.bind_input("x", context.output("y"))
+    core, lone = context._core, object()
+    del context
+    assert sys.getrefcount(core) == sys.getrefcount(lone)
+
+
 def test_a_context_taps_statistics(engine):
     context = engine.create_context()
     context.tap("product", statistics_only=True)
