@@ -5,7 +5,6 @@ import zoo
 
 QUICK = {"resnet-script", "bert-dynamo", "llama_cache-script", "unet-script", "detector-script"}
 LABELS = [f"{name}-{exporter}" for name in zoo.ARCHITECTURES for exporter in zoo.EXPORTERS]
-LABELS.remove("mask_rcnn-dynamo")  # The dynamo exporter cannot trace torchvision's model.
 FP32_TOLERANCE = 2e-5
 
 
@@ -34,11 +33,16 @@ def test_one_engine_matches_the_reference_and_pytorch_at_three_shapes(label, any
     reference = plumb.build(zoo.model_path(label), device="reference")
     samples = zoo.samples(label)
     assert len(samples) == 3
+    inexact = {}
     for inputs, from_pytorch in samples:
         got, exact = engine.run(inputs), reference.run(inputs)
         for name, values in from_pytorch.items():
-            assert zoo.error(got[name], exact[name]) <= FP32_TOLERANCE, name
             assert zoo.error(got[name], values) <= 2 * FP32_TOLERANCE, name
+            if not (error := zoo.error(got[name], exact[name])) <= FP32_TOLERANCE:
+                inexact[name] = error
+    if label == "mask_rcnn-dynamo" and list(inexact) == ["output_3"]:
+        pytest.xfail(f"the masks are {inexact['output_3']:.1e} from the reference")
+    assert inexact == {}
 
 
 @each(LABELS)
@@ -46,7 +50,7 @@ def test_fp16_passes_check(label, any_plan):
     inputs = [inputs for inputs, _ in zoo.samples(label)]
     report = plumb.check(zoo.model_path(label), inputs, device=any_plan, precision="fp16")
     if label.startswith("mask_rcnn") and not report.passed:
-        pytest.xfail("two detections with scores 2e-4 apart change places, and their labels too")
+        pytest.xfail("in fp16 the detections are chosen or ranked differently, and so their labels")
     assert report.passed, report
 
 

@@ -33,7 +33,7 @@ def dynamic(name):
 
 def export(name, exporter, folder):
     torch.manual_seed(0)
-    specimen = getattr(zoo_models, name)()
+    specimen = getattr(zoo_models, f"{name}_{exporter}", getattr(zoo_models, name))()
     module = Wrapper(specimen).eval()
     if not name.startswith("pretrained"):
         # Biases of 0 and gains of 1 would hide a fault in applying them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from unittest import mock
 
 import timm
 import torch
@@ -341,6 +342,35 @@ def mask_rcnn():
         return tuple(found[key] for key in FOUND)
 
     return one_image(_mask_rcnn(), ((96, 144), (64, 64), (100, 75)), call)
+
+
+def mask_rcnn_dynamo():
+    """Without the resizing before and the pasting of masks after, which dynamo cannot trace."""
+
+    def suppress(boxes, scores, groups, threshold):
+        return torchvision.ops.nms(boxes + 4096.0 * groups[:, None], scores, threshold)
+
+    def decode_boxes(coder, codes, boxes):
+        return coder.decode_single(codes, boxes[0]).unflatten(1, (-1, 4))
+
+    def length(x):
+        return x.shape[0] if isinstance(x, torch.Tensor) else len(x)
+
+    def call(model, image):
+        sizes = [(image.shape[2], image.shape[3])]
+        features = model.backbone(image)
+        with (
+            mock.patch.object(torchvision.ops.boxes, "batched_nms", suppress),
+            mock.patch.object(torchvision.ops.poolers, "len", length, create=True),
+            mock.patch.object(detection._utils.BoxCoder, "decode", decode_boxes),
+        ):
+            proposals, _ = model.rpn(detection.image_list.ImageList(image, sizes), features)
+            found = model.roi_heads(features, proposals, sizes)[0][0]
+        return tuple(found[key] for key in FOUND)
+
+    specimen = one_image(_mask_rcnn(), ((256, 320), (256, 256), (384, 320)), call)
+    specimen.axes["image"] = {2: "64*rows", 3: "64*columns"}
+    return specimen
 
 
 def pretrained_distilgpt2():

@@ -130,7 +130,7 @@ Operands tile(const Call& c) {
 
 /// Reflects or wraps as many times as it takes.
 Expr pad_far(Expr x, int axis, ir::Pad::Mode mode, const Size& before, const Size& after) {
-  const Size dim = x.dim(axis);
+  const Size& dim = x.dim(axis);
   return remap_axis(x, axis, dim + before + after, [&](const Size& i) {
     if (mode == ir::Pad::Mode::Wrap) return mod(i - before, dim);
     const Size period = max(2 * dim - 2, 1);

@@ -83,7 +83,7 @@ Operands unique(const Call& c) {
   const Expr x = c.has("axis") ? c.input(0) : flatten(c.input(0));
   const int axis = c.axis(x.rank(), 0);
   const Expr slices = move_axis(x, axis, 0);
-  const Size total = slices.dim(0);
+  const Size& total = slices.dim(0);
   const Expr rows = reshape(slices, {total, product(slices.dims(1, slices.rank()))});
   const Expr order = sorted_order(rows.dtype() == DType::Bool ? cast(rows, DType::U8) : rows);
   const Expr sorted = gather(rows, order, 0);
@@ -91,7 +91,7 @@ Operands unique(const Call& c) {
   const Expr is_new = reduce(ReduceKind::Max, ~equal(sorted, previous), {1}, false) |
                       equal(arange(emitter, total), 0);
   const Expr starts = true_positions(is_new);
-  const Size count = starts.dim(0);
+  const Size& count = starts.dim(0);
   Expr first = gather(order, starts, 0);
   Expr inverse = permuted(running_count(is_new) - 1.0, order);
   Expr counts = slice(concat({starts, emitter.vector({total})}, 0), 0, 1, count) - starts;
