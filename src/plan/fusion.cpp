@@ -57,6 +57,18 @@ Group::Kind kind_of(const ir::Node& node) {
   return Group::Kind::Generated;
 }
 
+bool reduces_last_axis(const ir::Node* node) {
+  const auto* reduce = node->as<ir::Reduce>();
+  return reduce && reduce->axes == ir::Axes{node->output()->rank() - 1};
+}
+
+bool is_square_for_norm(const ir::Node& node) {
+  const auto* apply = node.as<ir::Elementwise>();
+  return apply && apply->op == ir::ScalarOp::Mul && node.inputs[0] == node.inputs[1] &&
+         !node.output()->users.empty() &&
+         std::ranges::all_of(node.output()->users, reduces_last_axis);
+}
+
 bool includes(const ir::Axes& axes, int axis) {
   return std::ranges::find(axes, axis) != axes.end();
 }
@@ -236,6 +248,8 @@ class Fuser {
   bool join_pointwise(const ir::Node& node) {
     const int group = latest_dependency(node);
     if (!has_room(group)) return false;
+    // An epilogue cannot sum along its rows, so it would have to store the squares as well.
+    if (fusion_.groups[group].kind == Group::Kind::Matrix && is_square_for_norm(node)) return false;
     std::vector<const ir::Value*> inside;
     std::vector<const ir::Node*> producers;
     bool follows_reduce = false;
@@ -358,7 +372,7 @@ class Fuser {
     if (group < 0 || !fusion_.groups[group].anchor->is<ir::MatMul>()) return false;
     const ir::Value& stream = *node.inputs[latest_[node.inputs[0]->id] == group ? 1 : 0];
     const bool feeds_norm = std::ranges::any_of(sum.users, [&](const ir::Node* user) {
-      return user->is<ir::Reduce>() && user->as<ir::Reduce>()->axes == ir::Axes{sum.rank() - 1};
+      return reduces_last_axis(user) || is_square_for_norm(*user);
     });
     return feeds_norm && !graph_.is_result(&sum) && stream.dims() == sum.dims() &&
            !stream.constant() && latest_[stream.id] < group &&

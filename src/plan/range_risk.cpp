@@ -6,6 +6,7 @@
 #include "core/file.h"
 #include "core/half.h"
 #include "core/parallel.h"
+#include "plan/coordinates.h"
 
 namespace plumb::plan {
 namespace {
@@ -15,6 +16,7 @@ using ir::ScalarOp;
 /// An outer product of positions and rates gives angles; a longer sum gives something else.
 constexpr int64_t kLongestOuterProduct = 4;
 constexpr int kDivisorDepth = 4;
+constexpr int kCoordinateDepth = 12;
 
 template <class T>
 double largest_finite(std::span<const T> values) {
@@ -44,9 +46,17 @@ bool is_bounded(ScalarOp op) {
          op == ScalarOp::Sigmoid || op == ScalarOp::Erf || op == ScalarOp::Sign;
 }
 
+bool makes_whole_numbers(const ir::Node& node) {
+  if (const auto* cast = node.as<ir::Cast>()) return is_integer(cast->to);
+  const auto* apply = node.as<ir::Elementwise>();
+  return apply && (apply->op == ScalarOp::Floor || apply->op == ScalarOp::Ceil ||
+                   apply->op == ScalarOp::Round);
+}
+
 class Assessor {
  public:
-  explicit Assessor(const ir::Graph& graph) : graph_(graph), risks_(graph.value_count()) {}
+  explicit Assessor(const ir::Graph& graph)
+      : graph_(graph), risks_(graph.value_count()), reached_(graph.value_count()) {}
 
   void read_constants(bool narrow_range) {
     std::vector<const ir::Value*> constants;
@@ -68,8 +78,10 @@ class Assessor {
     for (const ir::Node& node : graph_.nodes()) {
       const auto* apply = node.as<ir::Elementwise>();
       if (apply && (apply->op == ScalarOp::Div || apply->op == ScalarOp::Rsqrt)) {
-        mark_divisor(*node.inputs.back(), kDivisorDepth);
+        mark_behind(*node.inputs.back(), Risk::Divisor, kDivisorDepth);
       }
+      if (makes_whole_numbers(node))
+        mark_behind(*node.inputs[0], Risk::Coordinate, kCoordinateDepth);
     }
     return std::move(risks_);
   }
@@ -125,18 +137,19 @@ class Assessor {
     return node.inputs.size() == 1 || node.is<ir::Gather>() ? of(first) : inherited(node);
   }
 
-  void mark_divisor(const ir::Value& value, int depth) {
-    if (!is_float(value.dtype())) return;
-    risks_[value.id] = std::max(risks_[value.id], Risk::Divisor);
+  /// Marks the value, and the elementwise work and views that lead to it.
+  void mark_behind(const ir::Value& value, Risk risk, int depth) {
+    if (!is_float(value.dtype()) || reached_[value.id] > depth) return;
+    reached_[value.id] = depth + 1;
+    risks_[value.id] = std::max(risks_[value.id], risk);
     const ir::Node& node = *value.producer;
-    const bool passes_through =
-        node.is<ir::Elementwise>() || node.is<ir::Reshape>() || node.is<ir::Broadcast>();
-    if (depth == 0 || !passes_through) return;
-    for (const ir::Value* operand : node.inputs) mark_divisor(*operand, depth - 1);
+    if (depth == 0 || !(node.is<ir::Elementwise>() || is_view(node))) return;
+    for (const ir::Value* operand : node.inputs) mark_behind(*operand, risk, depth - 1);
   }
 
   const ir::Graph& graph_;
   std::vector<Risk> risks_;
+  std::vector<int> reached_;  ///< By value: how far behind it mark_behind has gone.
 };
 
 }  // namespace
@@ -146,6 +159,7 @@ std::string_view describe(Risk risk) {
     case Risk::None: return "no risk";
     case Risk::Magnitude: return "a square, an exponential or a sum";
     case Risk::Divisor: return "a divisor";
+    case Risk::Coordinate: return "about to be rounded to a whole number";
     case Risk::Tiny: return "a constant below fp16's normal range";
     case Risk::Position: return "made from integers";
     case Risk::Huge: return "made from a constant beyond fp16's range";

@@ -12,9 +12,10 @@ enum class Risk : uint8_t {
   None,
   Magnitude,  ///< A square, an exponential, a sum, or scaled by a tiny constant.
   Divisor,
-  Tiny,      ///< A constant that is all below fp16's normal range.
-  Position,  ///< Made from integers, such as positions and angles.
-  Huge,      ///< Made from a constant beyond fp16's range.
+  Coordinate,  ///< About to be rounded to a whole number.
+  Tiny,        ///< A constant that is all below fp16's normal range.
+  Position,    ///< Made from integers, such as positions and angles.
+  Huge,        ///< Made from a constant beyond fp16's range.
 };
 
 std::string_view describe(Risk risk);

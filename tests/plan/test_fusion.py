@@ -153,3 +153,17 @@ def test_a_residual_is_added_inside_its_norm_only_where_the_sum_would_be_rounded
     )
     assert kernels(model, precision="fp16")[-2:] == [{"branch"}, {"total", "y"}]
     assert kernels(model, precision="fp32")[-2:] == [{"branch", "total"}, {"y"}]
+
+
+def test_an_rms_norm_keeps_its_squares_to_itself():
+    model = parse(
+        """layer (float[4, 16] x) => (float[4, 16] y) {
+            product = MatMul(x, a)
+            squares = Mul(product, product)
+            mean = ReduceMean <axes = [-1]> (squares)
+            root = Sqrt(mean)
+            y = Div(product, root)
+        }""",
+        a=weights(16, 16),
+    )
+    assert kernels(model) == [{"product"}, {"squares", "mean", "root", "y"}]

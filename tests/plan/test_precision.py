@@ -91,3 +91,10 @@ def test_scores_masked_with_the_lowest_float_are_not_stored_in_bf16(any_plan):
     feed = {"x": np.ones((2, 4), np.float32), "keep": np.zeros((2, 4), bool)}
     y = plumb.build(model, device=any_plan, precision="bf16").run(feed)["y"]
     np.testing.assert_array_equal(y, np.full((2, 4), 0.25))
+
+
+def test_what_is_about_to_be_rounded_to_a_whole_number_stays_wide(any_plan):
+    model = parse("cell (float[2] x) => (float[2] y) { size = Abs(x) y = Floor(size) }")
+    engine = plumb.build(model, device=any_plan, precision="fp16", fusion=False)
+    y = engine.run({"x": np.array([-99.999, 1500.7], np.float32)})["y"]
+    np.testing.assert_array_equal(y, [99, 1500])
