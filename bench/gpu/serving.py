@@ -18,7 +18,7 @@ from suite import Workload
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
 
-import plumb  # noqa: E402
+import plumb
 
 SHORTEST, LONGEST = 33, 256
 """Lengths, and tokens in a batch, stay between these, which takes in three buckets."""

@@ -35,7 +35,9 @@ def seeds():
     nested = small_models.parse(
         """f (bool c, float[N] x) => (float[N] y) {
             y = If <then_branch = t () => (float[N] a) { a = local.twice(x) },
-                    else_branch = e () => (float[N] b) { b = Constant <value = float[2] {1, 2}> () }> (c)
+                    else_branch = e () => (float[N] b) {
+                        b = Constant <value = float[2] {1, 2}> ()
+                    }> (c)
         }
         <domain: "local", opset_import: ["": 17]>
         twice <k> (p) => (q) { q = LeakyRelu <alpha: float = @k> (p) }"""

@@ -1,8 +1,9 @@
 """Which nodes share a kernel, and that the results are the reference's however they are grouped."""
 
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import parse
 
 
@@ -120,8 +121,9 @@ def test_instance_norm_takes_its_statistics_from_the_convolution_and_is_applied_
 def test_a_long_concatenation_is_right(any_plan):
     parts = [f"p{k}" for k in range(70)]
     body = "\n".join(f"{p} = Add(x, c{k})" for k, p in enumerate(parts))
+    body += f" y = Concat <axis = 1> ({', '.join(parts)})"
     model = parse(
-        f"wide (float[N, 3] x) => (float[N, 210] y) {{ {body} y = Concat <axis = 1> ({', '.join(parts)}) }}",
+        f"wide (float[N, 3] x) => (float[N, 210] y) {{ {body} }}",
         **{f"c{k}": weights(3, seed=k) for k in range(70)},
     )
     assert "y" in kernels(model, any_plan, "x:5x3")[-1]

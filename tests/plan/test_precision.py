@@ -1,8 +1,9 @@
 """What the planner stores in which type."""
 
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import parse
 
 RANDOM = np.random.default_rng(0)

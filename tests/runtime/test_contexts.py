@@ -3,8 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import WEIGHTS, dense, dense_answer, lookup, parse
 
 

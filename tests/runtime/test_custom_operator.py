@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import plumb
 import pytest
+
+import plumb
 from small_models import X, parse
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import X, dense, dense_answer, parse, saved
 
 FORMAT_1 = Path(__file__).with_name("format_1.plumb")

@@ -1,6 +1,7 @@
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import parse
 
 RANDOM = np.random.default_rng(0)
