@@ -3,8 +3,9 @@ import re
 import subprocess
 import sys
 
-import manual
 import pytest
+
+import manual
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,9 @@ import re
 import subprocess
 import sys
 
-import manual
 import pytest
+
+import manual
 from small_models import dense, saved
 
 

@@ -1,6 +1,7 @@
 import numpy as np
-import plumb
 import pytest
+
+import plumb
 from small_models import BIAS, WEIGHTS, X, dense, dense_answer, parse, saved
 
 THIRDS = {"x": X / 3}
