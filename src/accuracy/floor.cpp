@@ -24,6 +24,10 @@ int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands
     const int log_terms = std::bit_width(static_cast<uint64_t>(summed_terms(node, operands)));
     return std::max(2, (log_terms - 1) / 2);
   }
+  // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.
+  if (is_resampling(node) && !operands[0].empty()) {
+    return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(operands[0].back())), 12);
+  }
   return is_norm(node) || is_reduction(node) || is_approximated(node) ? 2 : 0;
 }
 

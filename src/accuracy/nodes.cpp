@@ -37,7 +37,11 @@ bool is_approximated(const model::Node& node) {
              {"Acos", "Acosh", "Asin",       "Asinh",      "Atan",   "Atanh",    "Celu",    "Cos",
               "Cosh", "Det",   "Elu",        "Erf",        "Exp",    "Gelu",     "Log",     "Mish",
               "Pow",  "Selu",  "Sigmoid",    "Sin",        "Sinh",   "Softplus", "SwiGLU",  "Swish",
-              "Tan",  "Tanh",  "AffineGrid", "GridSample", "Resize", "RoiAlign", "Upsample"});
+              "Tan",  "Tanh", "AffineGrid"});
+}
+
+bool is_resampling(const model::Node& node) {
+  return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample"});
 }
 
 bool keeps_elements(const model::Node& node) {

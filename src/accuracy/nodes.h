@@ -16,6 +16,8 @@ bool is_norm(const model::Node& node);
 bool is_reduction(const model::Node& node);
 /// Implemented by an approximation that is good to a few units in the last place.
 bool is_approximated(const model::Node& node);
+/// Interpolates its first operand at coordinates that it computes.
+bool is_resampling(const model::Node& node);
 /// Gives its first operand's elements in their order, if perhaps in another type or shape.
 bool keeps_elements(const model::Node& node);
 

@@ -48,7 +48,9 @@ void quantize_linear(Call& call) {
   const DType type = call.has(2) ? call.type(2) : call.type_attribute("output_dtype", DType::U8);
   const DType precision =
       call.type_attribute("precision", is_float(call.type(1)) ? call.type(1) : DType::F64);
-  call.give(quantized(call.real(0), parameter(call, 1, call.shape(0), axis),
+  // Which step a value falls on is decided on the operands as the model's types hold them.
+  const Tensor scale = rounded_to(parameter(call, 1, call.shape(0), axis), call.type(1));
+  call.give(quantized(rounded_to(call.real(0), call.type(0)), scale,
                       parameter(call, 2, call.shape(0), axis), precision, call.threads),
             type);
 }
