@@ -251,7 +251,7 @@ std::vector<std::string> nodes_too_large_for_fp16(const Trace& trace, Reach reac
       return false;
     // With room to spare, since other inputs give other values.
     const double largest = facts->second.largest;
-    return is_float(facts->second.declared) && largest > float_format(DType::F16).largest / 2 &&
+    return is_float(facts->second.declared) && largest > float_format(DType::F16).largest / 4 &&
            largest < kMask;
   };
   std::vector<std::string> labels;

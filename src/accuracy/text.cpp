@@ -199,7 +199,7 @@ std::string to_text(const ToleranceResult& result) {
              result.validation_error
                  ? fmt::format("{} (sets of inputs: {})", figure(*result.validation_error),
                                result.validation_inputs)
-                 : "unknown; give several sets of inputs"});
+                 : "unknown, since the search used every set; give more"});
   if (!result.widened.empty())
     table.add({"work in fp32", fmt::format("about {:.0f}%", 100 * result.widened_work)});
   table.add({"engines built", std::to_string(result.builds)});

@@ -68,18 +68,21 @@ class Search {
     Outcome best = measure(plain, 0, searched_);
     ToleranceResult result{.engine = plain, .tolerance = tolerance_, .initial_error = best.error};
     Choices chosen;
-    // Where other inputs miss the tolerance, the search goes on, aiming lower by as much.
-    for (double target = tolerance_;;) {
-      const bool reachable = meets(best, target) || improve(best, chosen, target);
-      result.error = best.error;
-      if (searched_ < judges_.size())
-        result.validation_error = measure(best.engine, searched_, judges_.size()).error;
-      const double worst = std::max(best.error, result.validation_error.value_or(0));
-      result.met = worst <= tolerance_;
-      if (result.met || !reachable) break;
-      target = std::isinf(worst) ? 0 : kAim * best.error * tolerance_ / worst;
-      if (best.error == 0) target = -1;
+    bool reachable = meets(best) || improve(best, chosen);
+    // A held-out set that misses joins the search, and so no longer validates it.
+    while (searched_ < judges_.size()) {
+      const Outcome held_out = measure(best.engine, searched_, judges_.size());
+      if (held_out.error <= tolerance_ || !reachable) {
+        result.validation_error = held_out.error;
+        break;
+      }
+      log(monitor_, LogLevel::Note, "held-out inputs have an error of {:.2e}, so they join the search", held_out.error);
+      std::swap(judges_[searched_++], judges_[held_out.worst_input]);
+      best = measure(best.engine, 0, searched_);
+      reachable = improve(best, chosen);
     }
+    result.error = best.error;
+    result.met = std::max(best.error, result.validation_error.value_or(0)) <= tolerance_;
     result.engine = best.engine;
     result.search_inputs = static_cast<int>(searched_);
     result.validation_inputs = static_cast<int>(judges_.size() - searched_);
@@ -126,35 +129,35 @@ class Search {
   }
 
   /// Of many trials, some have a small largest error by luck, which other inputs will not share.
-  /// The L2 error is steadier, so the largest error that it implies must meet the target too.
+  /// The L2 error is steadier, so the largest error that it implies must meet the tolerance too.
   double expected_error(const Outcome& outcome) const {
     if (peakedness_.empty()) return outcome.error;
     return std::max(outcome.error, std::min(outcome.l2_error * peakedness_[peakedness_.size() / 2],
                                             1.5 * outcome.error));
   }
-  bool meets(const Outcome& outcome, double target) {
+  bool meets(const Outcome& outcome) {
     std::ranges::sort(peakedness_);
-    return expected_error(outcome) <= target;
+    return expected_error(outcome) <= tolerance_;
   }
 
-  /// False if no mix reaches the target; `best` is then the fp32 engine.
-  bool improve(Outcome& best, Choices& chosen, double target) {
-    if (!widest_) {
+  /// False if no mix meets the tolerance; `best` is then the fp32 engine.
+  bool improve(Outcome& best, Choices& chosen) {
+    if (!fp32_) {
       BuildOptions options = options_;
       options.precision = Precision::FP32;
-      widest_ = measure(build_with(options), 0, searched_);
+      fp32_ = build_with(options);
     }
-    size_t too_few = chosen.size();
-    for (int round = 0; round < kMostRounds && widest_->error <= target; ++round) {
-      too_few = chosen.size();
-      extend(chosen, best, round + 1 < kMostRounds ? target : 0);
+    const Outcome widest = measure(*fp32_, 0, searched_);
+    for (int round = 0; round < kMostRounds && widest.error <= tolerance_; ++round) {
+ const size_t too_few = chosen.size();
+      extend(chosen, best, round + 1 < kMostRounds ? tolerance_ : 0);
       if (chosen.size() == too_few) continue;
       best = attempt(chosen);
-      if (!meets(best, target)) continue;
-      trim(chosen, too_few, best, target);
+      if (!meets(best)) continue;
+      trim(chosen, too_few, best);
       return true;
     }
-    best = *widest_;
+    best = widest;
     chosen = {{{{"*"}, "no narrower mix meets the tolerance"}}};
     return false;
   }
@@ -211,12 +214,12 @@ class Search {
     }
   }
 
-  /// Finds the shortest start of the list that still meets the target, then tries without each of
+  /// Finds the shortest start of the list that still meets the tolerance, then tries without each of
   /// the costliest.
-  void trim(Choices& chosen, size_t too_few, Outcome& best, double target) {
+  void trim(Choices& chosen, size_t too_few, Outcome& best) {
     const auto adopt_if_good = [&](Choices fewer) {
       const Outcome outcome = attempt(fewer);
-      if (!meets(outcome, target)) return false;
+      if (!meets(outcome)) return false;
       best = outcome;
       chosen = std::move(fewer);
       return true;
@@ -254,7 +257,7 @@ class Search {
   Standard standard_;
   std::vector<Judge> judges_;
   size_t searched_ = 0;
-  std::optional<Outcome> widest_;
+  std::optional<Engine> fp32_;
   std::vector<double> peakedness_;
   int builds_ = 0;
 };

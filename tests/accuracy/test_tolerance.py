@@ -98,5 +98,6 @@ def test_a_miss_on_the_held_out_inputs_is_not_passed(command):
     last = {"x": noise(64, 32) * np.float32(200)}
     engine, report = build(command, model, 0.05, "--inputs", last, sets=2)
     assert report["initial_error"] <= 0.05
-    assert report["widened"]
+    assert (report["search_inputs"], report["validation_error"]) == (3, None)
+    assert 0 < report["widened_work"] < 0.5
     command("check", engine, "--inputs", last, "--tolerance", 0.05)
