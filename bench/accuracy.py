@@ -1,9 +1,10 @@
 """What the accuracy commands cost and achieve on pretrained models, on the CPU.
 
-    python bench/accuracy.py [time] [resnet50] [flan_t5] [--folder DIR]
+    python bench/accuracy.py [time] [resnet50] [flan_t5] [margin] [--folder DIR]
 
 time: the reference, `explain` and `check` on ResNet-50 at batch 1.
 resnet50, flan_t5: a build to a third of the plain fp16 error, then tried on fresh inputs.
+margin: how far above their rounding floors the healthy zoo's outputs and kernels are.
 
 The weights come from the Hugging Face hub. The photographs are scikit-image's, in the public domain
 or CC0.
@@ -134,16 +135,45 @@ def to_tolerance(folder: Path) -> None:
     )
 
 
+def floor_ratio(tensor: Any) -> float:
+    pairs = (tensor["error"], tensor["floor"]), (tensor["l2_error"], tensor["l2_floor"])
+    return max((float(error / floor) for error, floor in pairs if floor), default=0)
+
+
+def margin(device: str) -> None:
+    runs = sorted((PLUMB.parent / "zoo").glob("*/in_*.npz"))
+    if not runs:
+        raise SystemExit("the zoo is not exported yet; run: pytest tests/zoo --slow")
+    for precision in "fp32", "fp16":
+        outputs: list[float] = []
+        kernels: list[float] = []
+        alarms = []
+        for inputs in runs:
+            flags = ["--inputs", inputs, "--device", device, "--precision", precision, "--no-cure"]
+            report = plumb("explain", inputs.with_name("model.onnx"), *flags)[0]
+            outputs += map(floor_ratio, report["outputs"].values())
+            kernels += [floor_ratio(kernel["own"]) for kernel in report["kernels"] if kernel["own"]]
+            if report["first_fault"]:
+                alarms.append(f"{inputs.parent.name}/{inputs.name}")
+        for title, ratios in ("outputs", outputs), ("kernels", kernels):
+            median, high, most = np.percentile(ratios, [50, 99, 100])
+            print(f"{precision}, {len(ratios)} {title}: median {median:.2f}, 99% {high:.2f}, largest {most:.2f}")
+        print(f"{precision}, alarms in {len(runs)} runs: {alarms}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=["time", "resnet50", "flan_t5"])
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "plumb-bench")
+    parser.add_argument("--device", default="cpu", help="for margin")
     options = parser.parse_args()
     for part in options.parts:
         if part == "time":
             timings(exported("resnet50", options.folder))
+        elif part == "margin":
+            margin(options.device)
         elif part in ("resnet50", "flan_t5"):
             to_tolerance(exported(part, options.folder))
         else:
