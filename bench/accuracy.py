@@ -157,7 +157,10 @@ def margin(device: str) -> None:
                 alarms.append(f"{inputs.parent.name}/{inputs.name}")
         for title, ratios in ("outputs", outputs), ("kernels", kernels):
             median, high, most = np.percentile(ratios, [50, 99, 100])
-            print(f"{precision}, {len(ratios)} {title}: median {median:.2f}, 99% {high:.2f}, largest {most:.2f}")
+            print(
+                f"{precision}, {len(ratios)} {title}:"
+                f" median {median:.2f}, 99% {high:.2f}, largest {most:.2f}"
+            )
         print(f"{precision}, alarms in {len(runs)} runs: {alarms}", flush=True)
 
 

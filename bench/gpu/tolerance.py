@@ -3,8 +3,8 @@
     python bench/gpu/tolerance.py DIR/resnet50-32/model.onnx
 
 The model is one that `python bench/gpu --keep DIR` leaves. One convolution in its middle, x * W,
-becomes x * (W + D) - x * D for a large D: the same function, whose terms now cancel. The tolerance is
-twice the fp16 error of the unchanged model. The search runs at batch 1, and the timing at --batch.
+becomes x * (W + D) - x * D for a large D: the same function, whose terms now cancel. The tolerance
+is twice the fp16 error of the unchanged model. The search is at batch 1, the timing at --batch.
 """
 
 import argparse
@@ -18,14 +18,14 @@ from onnx import helper, numpy_helper
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
 
-import plumb  # noqa: E402
+import plumb
 
-MAGNIFICATION = 100
+MAGNIFICATION = 1000
 
 
-def make_ill_conditioned(graph: onnx.GraphProto) -> str:
+def make_ill_conditioned(graph: onnx.GraphProto, index: int) -> str:
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
-    conv = convolutions[len(convolutions) // 2 + 1]
+    conv = convolutions[index]
     stored = next(tensor for tensor in graph.initializer if tensor.name == conv.input[1])
     weight = numpy_helper.to_array(stored)
     large = np.random.default_rng(0).normal(0, MAGNIFICATION * weight.std(), weight.shape)
@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--conv", type=int, default=28, help="which convolution, from 0")
     options = parser.parse_args()
 
     model = onnx.load(options.model)
@@ -64,7 +65,7 @@ def main() -> None:
         return max(float(case.error) for case in plumb.check(engine, fresh).cases)
 
     tolerance = 2 * error(plumb.build(model, **half))
-    changed = make_ill_conditioned(model.graph)
+    changed = make_ill_conditioned(model.graph, options.conv)
     plain = plumb.build(model, **half)
     start = time.perf_counter()
     mixed = plumb.build(model, tolerance=tolerance, inputs=searched, **half)
@@ -77,7 +78,7 @@ def main() -> None:
     for title, engine in ("fp16", plain), ("to tolerance", mixed):
         times.append(plumb.bench(engine, timed, duration=0.5).latency_ms.median)
         print(
-            f"{title}: {times[-1]:.3f} ms at batch {options.batch}, error {error(engine):.2e} on a fresh input"
+            f"{title}: {times[-1]:.3f} ms at batch {options.batch}, fresh error {error(engine):.2e}"
         )
     print(f"it keeps {times[0] / times[1]:.0%} of fp16's speed")
 

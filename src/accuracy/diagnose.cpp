@@ -46,6 +46,7 @@ Evidence narrow_down(const Trace& trace, size_t kernel, const Evidence& whole) {
     }
   } catch (const InputError&) {
     // The values seen do not fit together, which leaves the kernel as a whole.
+    return whole;
   }
   return whole;
 }

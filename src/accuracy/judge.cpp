@@ -147,6 +147,7 @@ void Judge::draw_floors(const model::Model& model, Evaluation& evaluation) {
     }
   } catch (const InputError&) {
     // Rounding flipped a choice that the rest of the model cannot take; this draw says nothing.
+    return;
   }
 }
 

@@ -22,6 +22,7 @@ Tensors tapped(const Engine& engine, const Tensors& inputs, const std::vector<st
       if (context.tap(name) != TapOrigin::Recomputed || with_recomputed) shown.push_back(name);
     } catch (const UsageError&) {
       // The engine's own model has no such tensor.
+      continue;
     }
   }
   Tensors values;

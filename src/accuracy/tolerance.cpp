@@ -121,7 +121,7 @@ class Search {
     }
     // The user's own come last, and so win.
     options.node_precisions.insert(options.node_precisions.begin(), pins.begin(), pins.end());
-    const Outcome outcome = measure(build_with(options), 0, searched_);
+    Outcome outcome = measure(build_with(options), 0, searched_);
     log(monitor_, LogLevel::Verbose, "{} nodes in fp32: error {:.2e}", pins.size(), outcome.error);
     if (std::isfinite(outcome.error) && outcome.l2_error > 0)
       peakedness_.push_back(outcome.error / outcome.l2_error);

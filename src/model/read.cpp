@@ -300,7 +300,7 @@ class Reader {
     return std::visit(Overloaded{[](const std::vector<std::string>& list) {
                                    int64_t bytes = 0;
                                    for (const auto& text : list)
-                                     bytes += sizeof(text) + text.size();
+                                     bytes += sizeof(std::string) + text.size();
                                    return bytes;
                                  },
                                  []<class T>(const T& value) -> int64_t {

@@ -67,10 +67,10 @@ int64_t checked_count(const std::string& name, const Shape& shape) {
 uint64_t external_number(const TensorProto& proto, std::string_view key, uint64_t fallback) {
   const auto found = proto.external.find(key);
   if (found == proto.external.end()) return fallback;
-  const char* end = found->second.data() + found->second.size();
+  const std::string_view text = found->second;
   uint64_t value = 0;
-  const auto parsed = std::from_chars(found->second.data(), end, value);
-  if (parsed.ec != std::errc() || parsed.ptr != end) {
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size()) {
     fail<ModelError>("the external data of tensor '{}' has the {} '{}', which is not a number",
                      proto.name, key, found->second);
   }

@@ -10,7 +10,7 @@ namespace {
 
 /// batch × heads × tokens × depth, from that or from batch × tokens × (heads · depth).
 Tensor split_heads(const Call& call, int input, std::string_view attribute) {
-  const Tensor x = call.real(input);
+  Tensor x = call.real(input);
   if (x.rank() == 4) return x;
   require_rank(x, 3, "an operand");
   const int64_t heads = call.int_attribute(attribute);

@@ -7,7 +7,7 @@ namespace {
 
 Ints checked_list(const Call& call, std::string_view name, const Ints& fallback, size_t length,
                   int64_t least) {
-  const Ints values = call.ints_attribute(name, fallback);
+  Ints values = call.ints_attribute(name, fallback);
   require(values.size() == length, "{} has {} values but needs {}", name, values.size(), length);
   for (const int64_t value : values) {
     require(value >= least && value <= INT32_MAX, "{} holds {}, which is out of range", name,

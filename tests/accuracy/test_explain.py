@@ -4,7 +4,6 @@ from accuracy_graphs import (
     Net,
     all_tensors,
     cancelling,
-    chain,
     far_from_zero,
     image_network,
     noise,
@@ -67,7 +66,7 @@ def test_a_flipped_choice_is_named(command):
 
 
 def test_own_error_is_apart_from_inherited_error_and_contributions_follow_the_gain(command):
-    """Two layers err by 1%. The second's error is then diluted a hundredfold; the first's is not."""
+    """Two layers err by 1%. The second's error is then diluted a hundredfold."""
     net = Net(x=[8])
     net.add("Neg", "first", "x")
     net.add("Mul", "second", "x", 0.01)

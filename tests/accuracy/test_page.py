@@ -18,7 +18,7 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const column = (i) => all("tbody tr").map((row) => row.cells[i].textContent);
 const seen = {title: document.title, images: all("img").length, order: column(0),
               verdict: all(".verdict")[0].innerText, faults: all("tr.fault").length,
-              dots: all(".chart a circle").filter((dot) => dot.getBoundingClientRect().width > 0).length,
+              dots: all(".chart a circle").filter((dot) => dot.getBBox().width > 0).length,
               lines: all(".chart polyline").map((line) => line.points.length)};
 all("th button")[3].click();
 seen.descending = column(0);

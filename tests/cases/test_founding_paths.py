@@ -9,7 +9,9 @@ import plumb
 
 
 def tensors_of(case):
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer}
+    weights = {
+        tensor.name: numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer
+    }
     return {**weights, **case.feeds[0]}
 
 
@@ -54,12 +56,18 @@ def test_fp16_statistics_are_more_than_fp16_rounding():
     flags = {"inputs": {"conv": x}, "precision": "fp16"}
     for centre, fault in (x.mean((2, 3), keepdims=True), None), (mean, "InstanceNormalization#0"):
         y = (x - centre) / np.sqrt(x.var((2, 3), keepdims=True) + np.float32(1e-5))
-        assert plumb.explain(model, against={"y": y.astype(np.float16)}, **flags).first_fault == fault
+        assert (
+            plumb.explain(model, against={"y": y.astype(np.float16)}, **flags).first_fault == fault
+        )
 
 
 def test_the_sweep_moves_batch_and_rows_together(device):
     model = founding_cases.batched_top_k_gather().model
-    profile = {"min_shapes": "input:1x5x4", "opt_shapes": "input:2x10x4", "max_shapes": "input:4x40x4"}
+    profile = {
+        "min_shapes": "input:1x5x4",
+        "opt_shapes": "input:2x10x4",
+        "max_shapes": "input:4x40x4",
+    }
     report = plumb.check(model, device=device, **profile)
     assert report.passed
     sizes = [case.shapes["input"] for case in report.cases]

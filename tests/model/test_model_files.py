@@ -6,10 +6,11 @@ import zipfile
 
 import numpy as np
 import onnx
-import plumb
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
+
+import plumb
 
 X = np.arange(512, dtype=np.float32)
 OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
@@ -46,7 +47,20 @@ def save_external(path, location="model.onnx.data", **entries):
 @pytest.mark.parametrize("raw", [False, True])
 @pytest.mark.parametrize(
     "dtype",
-    "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split(),
+    [
+        "bool",
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "int64",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ],
 )
 def test_every_type_is_read_from_either_encoding(dtype, raw):
     values = np.array([0, 1, -1, 100]).astype(dtype)

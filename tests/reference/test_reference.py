@@ -1,11 +1,12 @@
-"""What the conformance cases cannot show: that the reference is exact, and right on large operands."""
+"""What the conformance cases cannot show: exactness, large operands and uncommon attributes."""
 
 import numpy as np
 import onnxruntime
-import plumb
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
+
+import plumb
 
 RNG = np.random.default_rng(0)
 
