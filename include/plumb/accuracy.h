@@ -218,8 +218,8 @@ struct ToleranceResult {
 };
 
 /// The fastest mix of options.precision and fp32 that the search finds whose error is within
-/// `tolerance`. Of several sets of inputs, the last third are held out to validate it; one that misses joins the search. Without any, it uses
-/// seeded data.
+/// `tolerance`. Of several sets of inputs, the last third are held out to validate it; one that
+/// misses joins the search. Without any, it uses seeded data.
 PLUMB_API ToleranceResult build_to_tolerance(const Model& model, const BuildOptions& options,
                                              double tolerance, const std::vector<Tensors>& inputs,
                                              const Monitor& monitor = {});

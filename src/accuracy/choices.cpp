@@ -5,6 +5,7 @@
 #include <set>
 
 #include "accuracy/compare.h"
+#include "accuracy/floor.h"
 #include "model/edit.h"
 #include "reference/array.h"
 #include "reference/elementwise.h"
@@ -17,6 +18,7 @@ enum class Kind : uint8_t {
   Ranking,    ///< Gives the positions of the best scores.
   Staircase,  ///< Each element is a monotone function of its first operand's.
   Other,
+  Hidden,  ///< An If or a Loop that gives indices which it chooses inside.
 };
 
 struct Chooser {
@@ -40,6 +42,8 @@ constexpr Chooser kChoosers[] = {
     {"Round", Kind::Staircase},
     {"Sign", Kind::Staircase},
     {"ThresholdedRelu", Kind::Staircase},
+    {"If", Kind::Hidden},
+    {"Loop", Kind::Hidden},
     {"DynamicQuantizeLinear", Kind::Other},
     {"Equal", Kind::Other},
     {"Hardmax", Kind::Other},
@@ -54,13 +58,15 @@ const Chooser* chooser_of(const model::Node& node) {
 }
 
 /// The choice that the node makes on these values of its operands.
-Tensor replay(const Flip& flip, const std::vector<Operand>& operands, const Tensors& values) {
+Tensor replay(const Flip& flip, const std::vector<Operand>& operands, const Tensors& values,
+              int bits = 53) {
   model::Model single;
   single.graph.nodes = {*flip.node};
   single.graph.outputs = {{flip.tensor}};
   for (const Operand& operand : operands)
     single.graph.inputs.push_back({operand.name, operand.declared});
-  return reference::evaluate(single, values).at(flip.tensor).to(DType::F64);
+  const auto rounding = [bits](const auto&...) { return reference::Rounding{bits, bits}; };
+  return reference::evaluate(single, values, {.rounding = rounding}).at(flip.tensor).to(DType::F64);
 }
 
 /// Each place must hold a different element, whose exact score is as good as the exact choice's.
@@ -124,11 +130,41 @@ bool follows_from_own_operands(const Flip& flip, const std::vector<Operand>& ope
   return compare(flip.got, replay(flip, operands, values)).error == 0;
 }
 
+bool ranks_inside(const model::Node& node) {
+  return std::ranges::any_of(node.attributes, [](const auto& entry) {
+    const auto* graph = std::get_if<std::shared_ptr<const model::Graph>>(&entry.second);
+    return graph && std::ranges::any_of((*graph)->nodes, [](const model::Node& inner) {
+             return inner.op_type == "NonMaxSuppression" || inner.op_type == "TopK" ||
+                    ranks_inside(inner);
+           });
+  });
+}
+
+/// The operands of a choice inside a subgraph cannot be seen. So rounding alone must be able to
+/// change that choice, and the subject must have chosen nearly the same elements.
+bool is_unsettled(const Flip& flip, const std::vector<Operand>& operands, int bits) {
+  const Tensor got = flip.got.to(DType::I64), exact = flip.exact.to(DType::I64);
+  const std::multiset chosen(got.values<int64_t>().begin(), got.values<int64_t>().end());
+  const std::multiset right(exact.values<int64_t>().begin(), exact.values<int64_t>().end());
+  std::vector<int64_t> disputed;
+  std::ranges::set_symmetric_difference(chosen, right, std::back_inserter(disputed));
+  if (disputed.size() > 2 + right.size() / 8) return false;
+  Tensors values;
+  for (const Operand& operand : operands) values[operand.name] = operand.exact;
+  // Down to the rounding that the margin allows.
+  for (int coarser = 0; std::ldexp(1.0, coarser) <= kMargin; ++coarser) {
+    if (compare(replay(flip, operands, values, bits - coarser), exact).error != 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-std::string choice_of(const model::Node& node, DType operand) {
+std::string choice_of(const model::Node& node, DType operand, DType result) {
   const Chooser* chooser = chooser_of(node);
-  if (!chooser || !is_float(operand)) return {};
+  if (!chooser) return {};
+  const bool hidden = chooser->kind == Kind::Hidden;
+  if (hidden ? !is_integer(result) || !ranks_inside(node) : !is_float(operand)) return {};
   if (node.op_type == "Cast") {
     const DType to = model::dtype_from_onnx(node.get<int64_t>("to")).value_or(operand);
     if (is_float(to) && (to == operand || byte_size(to) > byte_size(operand))) return {};
@@ -136,9 +172,10 @@ std::string choice_of(const model::Node& node, DType operand) {
   return node.outputs[chooser->output];
 }
 
-bool is_tie(const Flip& flip, const std::vector<Operand>& operands) {
+bool is_tie(const Flip& flip, const std::vector<Operand>& operands, int bits) {
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
+  if (kind == Kind::Hidden) return is_unsettled(flip, operands, bits);
   if (flip.got.shape() != flip.exact.shape()) return false;
   return kind == Kind::Ranking ? ranks_alike(flip, operands[0])
                                : lies_between_steps(flip, operands);

@@ -8,9 +8,9 @@
 /// Nodes whose result jumps when an operand moves a little, and when a jump is to be excused.
 namespace plumb::accuracy {
 
-/// The output that holds the node's choice, or nothing if it makes none. `operand` is the declared
-/// type of its first input.
-std::string choice_of(const model::Node& node, DType operand);
+/// The output that holds the node's choice, or nothing if it makes none. `operand` and `result` are
+/// the declared types of its first input and output.
+std::string choice_of(const model::Node& node, DType operand, DType result);
 
 /// A choice in which the subject and the reference differ.
 struct Flip {
@@ -28,7 +28,7 @@ struct Operand {
   Tensor got;        ///< The subject's, if it is known.
 };
 
-/// Whether operands within their slack can give the subject's choice.
-bool is_tie(const Flip& flip, const std::vector<Operand>& operands);
+/// Whether operands within their slack can give the subject's choice. The node may round to `bits`.
+bool is_tie(const Flip& flip, const std::vector<Operand>& operands, int bits);
 
 }  // namespace plumb::accuracy

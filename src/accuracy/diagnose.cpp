@@ -152,7 +152,7 @@ Cause cause_of_magnifying(const model::Graph& graph, const model::Node& node) {
   const model::Node* second = node.has_input(1) ? producer_of(graph, node.inputs[1]) : nullptr;
   if (is_norm(node) || (node.op_type == "Sub" && second && second->op_type == "ReduceMean"))
     return Cause::SmallVariance;
-  if (!choice_of(node, DType::F32).empty() || node.op_type == "Where" ||
+  if (!choice_of(node, DType::F32, DType::F32).empty() || node.op_type == "Where" ||
       node.op_type.starts_with("Gather"))
     return Cause::FlippedChoice;
   const bool sums = node.op_type == "Add" || node.op_type == "Sub" || node.op_type == "Sum" ||

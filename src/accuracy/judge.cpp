@@ -97,7 +97,10 @@ DType Judge::declared_type(const std::string& tensor) const {
 
 Verdict Judge::judge(const Tensors& got, const Probe& probe) {
   Verdict verdict = weigh(got, model_, plain_);
-  if (verdict.passed()) return verdict;
+  // A floor this high may come of a choice that flipped, and would then excuse any result.
+  constexpr double kSuspectFloor = 0.05;
+  const auto is_suspect = [](const auto& entry) { return entry.second.floor > kSuspectFloor; };
+  if (verdict.passed() && std::ranges::none_of(verdict.tensors, is_suspect)) return verdict;
   try {
     return follow_choices(got, probe).value_or(verdict);
   } catch (const InputError&) {
@@ -173,12 +176,17 @@ std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& pr
   std::vector<std::string> wanted, results;
   for (const model::ValueInfo& output : model_.graph.outputs) results.push_back(output.name);
   for (const model::Node& node : model_.graph.nodes) {
+    const std::vector<std::string> read = model::names_read(node);
+    const auto is_tensor = [&](const std::string& name) {
+      return survey_.contains(name) || model_.graph.initializers.contains(name);
+    };
+    if (read.empty() || !node.has_output(0) || !std::ranges::all_of(read, is_tensor)) continue;
     const std::string choice =
-        node.has_input(0) ? choice_of(node, declared_type(node.inputs[0])) : "";
+        choice_of(node, declared_type(read[0]), declared_type(node.outputs[0]));
     if (choice.empty()) continue;
     choosers[choice] = &node;
     wanted.push_back(choice);
-    for (const std::string& name : model::names_read(node)) results.push_back(name);
+    results.insert(results.end(), read.begin(), read.end());
   }
   if (choosers.empty()) return std::nullopt;
   Tensors theirs = with_sources(got, model_.graph, *this);
@@ -219,7 +227,8 @@ std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& pr
                           tolerance ? std::min(*tolerance * scale, by_floor) : by_floor,
                           their_operands[name]});
     }
-    if (!is_tie(flip, operands)) return std::nullopt;
+    const int bits = standard_.rounding.at(*flip.node, {}, DType::F32).operand_bits;
+    if (!is_tie(flip, operands, bits)) return std::nullopt;
     const int64_t count = compare(flip.got, flip.exact).unequal_count;
     verdict.ties.push_back(
         {flip.node->label, count > 0 ? count : std::abs(flip.got.count() - flip.exact.count())});

@@ -32,12 +32,10 @@ bool is_reduction(const model::Node& node) {
 
 bool is_approximated(const model::Node& node) {
   return node.custom ||
-         is_one_of(
-             node,
-             {"Acos", "Acosh", "Asin",       "Asinh",      "Atan",   "Atanh",    "Celu",    "Cos",
-              "Cosh", "Det",   "Elu",        "Erf",        "Exp",    "Gelu",     "Log",     "Mish",
-              "Pow",  "Selu",  "Sigmoid",    "Sin",        "Sinh",   "Softplus", "SwiGLU",  "Swish",
-              "Tan",  "Tanh", "AffineGrid"});
+         is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",
+                          "Cos",      "Cosh",   "Det",   "Elu",   "Erf",     "Exp",       "Gelu",
+                          "Log",      "Mish",   "Pow",   "Selu",  "Sigmoid", "Sin",       "Sinh",
+                          "Softplus", "SwiGLU", "Swish", "Tan",   "Tanh",    "AffineGrid"});
 }
 
 bool is_resampling(const model::Node& node) {

@@ -50,7 +50,7 @@ Table histogram_of(const Comparison& c) {
 
 std::string output_text(const std::string& name, const Comparison& c) {
   std::string title = fmt::format("\n'{}', {} {}: {}, {}\n", printable(name), to_string(c.dtype),
-                  to_string(c.shape), c.passed ? "passed" : "FAILED", c.verdict);
+                                  to_string(c.shape), c.passed ? "passed" : "FAILED", c.verdict);
   if (c.unequal_count == 0) return title;
   Table table({"", ""});
   table.add({"error", fmt::format("{} (floor {})", figure(c.error), figure(c.floor))});

@@ -19,7 +19,10 @@ constexpr int kMostRounds = 5;
 constexpr int kMostRemovals = 8;
 constexpr int kSeededInputs = 3;
 /// Each round aims this far under the target, since contributions only roughly add in squares.
-constexpr double kAim = 0.8;
+constexpr double kAim = 0.7;
+/// Trimming stops this far under the tolerance, since each step fits the mix closer to these
+/// inputs.
+constexpr double kHeadroom = 0.8;
 /// In fp32 a GPU does about this many operations in the time that it moves a byte.
 constexpr double kFlopsPerByte = 16;
 
@@ -76,7 +79,8 @@ class Search {
         result.validation_error = held_out.error;
         break;
       }
-      log(monitor_, LogLevel::Note, "held-out inputs have an error of {:.2e}, so they join the search", held_out.error);
+      log(monitor_, LogLevel::Note,
+          "held-out inputs have an error of {:.2e}, so they join the search", held_out.error);
       std::swap(judges_[searched_++], judges_[held_out.worst_input]);
       best = measure(best.engine, 0, searched_);
       reachable = improve(best, chosen);
@@ -135,9 +139,9 @@ class Search {
     return std::max(outcome.error, std::min(outcome.l2_error * peakedness_[peakedness_.size() / 2],
                                             1.5 * outcome.error));
   }
-  bool meets(const Outcome& outcome) {
+  bool meets(const Outcome& outcome, double share = 1) {
     std::ranges::sort(peakedness_);
-    return expected_error(outcome) <= tolerance_;
+    return expected_error(outcome) <= share * tolerance_;
   }
 
   /// False if no mix meets the tolerance; `best` is then the fp32 engine.
@@ -149,7 +153,7 @@ class Search {
     }
     const Outcome widest = measure(*fp32_, 0, searched_);
     for (int round = 0; round < kMostRounds && widest.error <= tolerance_; ++round) {
- const size_t too_few = chosen.size();
+      const size_t too_few = chosen.size();
       extend(chosen, best, round + 1 < kMostRounds ? tolerance_ : 0);
       if (chosen.size() == too_few) continue;
       best = attempt(chosen);
@@ -214,12 +218,12 @@ class Search {
     }
   }
 
-  /// Finds the shortest start of the list that still meets the tolerance, then tries without each of
-  /// the costliest.
+  /// Finds the shortest start of the list that still meets the tolerance, then tries without each
+  /// of the costliest.
   void trim(Choices& chosen, size_t too_few, Outcome& best) {
     const auto adopt_if_good = [&](Choices fewer) {
       const Outcome outcome = attempt(fewer);
-      if (!meets(outcome)) return false;
+      if (!meets(outcome, kHeadroom)) return false;
       best = outcome;
       chosen = std::move(fewer);
       return true;

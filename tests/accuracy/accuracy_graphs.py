@@ -157,7 +157,7 @@ def underflowing(net, x):
 def far_from_zero(net, x):
     """A layer norm of rows whose mean is hundreds of times their deviation."""
     shifted = net.add(
-        "Add", "shifted", net.add("MatMul", "mix", x, net.normal(32, 32, scale=0.2)), 300.0
+        "MatMul", "shifted", net.add("Abs", "size", x), 20 + net.normal(32, 32, scale=0.2)
     )
     return net.add("LayerNormalization", "norm", shifted, net.gain(32), net.normal(32))
 

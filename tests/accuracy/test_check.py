@@ -11,6 +11,7 @@ from accuracy_graphs import (
     transformer,
     with_trouble,
 )
+from onnx import helper
 from planted_faults import FAULTS
 
 
@@ -257,3 +258,21 @@ def test_the_text_report_shows_the_figures(command):
     text = command.text("check", transformer(), "--inputs", feed, "--against", saved).stdout
     for words in "L2 error", "cosine", "worst element", "worst channel", "share past it", "Passed.":
         assert words in text
+
+
+@pytest.mark.parametrize(
+    ("rival", "picked", "status"), [(0.49999, [3, 1], 0), (0.3, [3, 1], 1), (0.49999, [0, 1], 1)]
+)
+def test_a_ranking_inside_an_if_may_change_only_where_rounding_can_change_it(
+    command, rival, picked, status
+):
+    net = Net(x=[4])
+    top = [helper.make_node("TopK", ["x", net.constant([2])], ["best", "inner"])]
+    branch = helper.make_graph(top, "rank", [], [helper.make_empty_tensor_value_info("inner")])
+    model = net.model(net.add("If", "at", np.array(True), then_branch=branch, else_branch=branch))
+    # Rounded to a tie, the lower index wins; exactly, the higher one does.
+    feed = {"x": np.float32([0.1, rival, 0.5, 0.9])}
+    saved = {"at": np.int64(picked)}
+    command(
+        "check", model, "--inputs", feed, "--against", saved, "--precision", "fp16", status=status
+    )

@@ -25,9 +25,9 @@ from planted_faults import FAULTS
     ],
 )
 def test_the_cause_is_named_and_the_printed_cure_works(
-    command, device, trouble, limit, cause, node
+    command, any_plan, trouble, limit, cause, node
 ):
-    flags = [with_trouble(trouble), "--device", device, "--precision", "fp16", *limit]
+    flags = [with_trouble(trouble), "--device", any_plan, "--precision", "fp16", *limit]
     report = command("explain", *flags, status=1)
     assert report["cause"] == cause
     assert report["first_fault"] == node

@@ -37,14 +37,14 @@ def fresh_error(command, *target):
     [
         (cancelling, {"left", "right"}),
         (far_from_zero, {"shifted"}),
-        (overflowing, {"huge"}),
+        (overflowing, {"shrink"}),
         (underflowing, {"grow"}),
     ],
 )
-def test_only_the_troubled_block_is_kept_wide(command, device, trouble, needed):
+def test_only_the_troubled_block_is_kept_wide(command, any_plan, trouble, needed):
     model = with_trouble(trouble)
-    assert fresh_error(command, model, "--device", device, "--precision", "fp16") > 2e-2
-    engine, report = build(command, model, 5e-3, "--device", device)
+    assert fresh_error(command, model, "--device", any_plan, "--precision", "fp16") > 2e-2
+    engine, report = build(command, model, 5e-3, "--device", any_plan)
     assert report["met"]
     assert (report["search_inputs"], report["validation_inputs"]) == (2, 1)
     assert max(report["error"], report["validation_error"]) <= 5e-3
