@@ -74,7 +74,8 @@ struct Node {
   const T& get(std::string_view attribute) const;
   template <class T>
   T get(std::string_view attribute, T fallback) const {
-    return has(attribute) ? get<T>(attribute) : std::move(fallback);
+    if (has(attribute)) return get<T>(attribute);
+    return fallback;
   }
 
   /// "node 'conv1' (Conv)", for messages.

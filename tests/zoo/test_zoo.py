@@ -49,7 +49,7 @@ def test_one_engine_matches_the_reference_and_pytorch_at_three_shapes(label, any
 def test_fp16_passes_check(label, any_plan):
     inputs = [inputs for inputs, _ in zoo.samples(label)]
     report = plumb.check(zoo.model_path(label), inputs, device=any_plan, precision="fp16")
-    if label.startswith("mask_rcnn") and not report.passed:
+    if label == "mask_rcnn-dynamo" and not report.passed:
         pytest.xfail("in fp16 the detections are chosen or ranked differently, and so their labels")
     assert report.passed, report
 
