@@ -135,7 +135,15 @@ def test_notes_go_to_the_logger(caplog):
     assert "'x'" in caplog.text and "fp32" in caplog.text
 
 
-def test_ctrl_c_stops_a_build():
+@pytest.fixture
+def ctrl_c():
+    """A process that a shell starts in the background ignores SIGINT, and so would these tests."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_stops_a_build(ctrl_c):
     stages = []
 
     class Interrupting(plumb.Monitor):
@@ -148,7 +156,7 @@ def test_ctrl_c_stops_a_build():
     assert len(stages) == 1
 
 
-def test_ctrl_c_from_outside_stops_long_work_which_leaves_other_threads_running():
+def test_ctrl_c_from_outside_stops_long_work_which_leaves_other_threads_running(ctrl_c):
     engine = plumb.build(dense(), device="cpu")
     # The timer needs the GIL to fire, and the benchmark would not end in a day without it.
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
