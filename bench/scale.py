@@ -130,7 +130,7 @@ def threads(_folder: Path, device: str) -> None:
     engine = plumb.build(_blocks(4, 32), device=device, threads=1)
     random = np.random.default_rng(0)
     feeds = [
-        engine.sample_inputs({"x": (random.integers(1, 5), random.integers(1, 65), 32)}, seed)
+        engine.sample_inputs({"x": [*random.integers(1, (5, 65)).tolist(), 32]}, seed)
         for seed in range(200)
     ]
     expected = [engine.run(feed)["out3"].tobytes() for feed in feeds]

@@ -81,8 +81,8 @@ def shapes(calls: int) -> None:
 
     for tenth in range(10):
         for _ in range(calls // 10):
-            batch = random.integers(1, 3)
-            _call_ms(context, batch, random.integers(SHORTEST, LONGEST // batch + 1))
+            batch = int(random.integers(1, 3))
+            _call_ms(context, batch, int(random.integers(SHORTEST, LONGEST // batch + 1)))
         if tenth in (0, 4, 9):
             host, device = _memory_mib()
             done = (tenth + 1) * calls // 10
