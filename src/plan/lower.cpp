@@ -42,9 +42,9 @@ Size reflect(const Size& position, const Size& extent, const Size& reach) {
 
 }  // namespace
 
-Lowering::Lowering(const Fusion& fusion, int group, Locate locate, Dims axes)
+Lowering::Lowering(const Fusion& fusion, int group, Locate locate, const Dims& axes)
     : fusion_(fusion), group_(group), locate_(std::move(locate)) {
-  kernel_.axes = group >= 0 ? fusion.groups[group].axes : std::move(axes);
+  kernel_.axes = group >= 0 ? fusion.groups[group].axes : axes;
   kernel_.reduced =
       group >= 0 ? fusion.groups[group].reduced : std::vector<bool>(kernel_.axes.size());
 }

@@ -16,7 +16,7 @@ class Lowering {
   using Locate = std::function<Storage(const ir::Value&)>;
 
   /// `group` is -1 for a kernel with no members, whose points are the box `axes`.
-  Lowering(const Fusion& fusion, int group, Locate locate, Dims axes = {});
+  Lowering(const Fusion& fusion, int group, Locate locate, const Dims& axes = {});
 
   /// Each gives the position of an instruction.
   int element(const ir::Value& value, const Dims& coordinates);

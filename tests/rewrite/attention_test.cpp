@@ -44,7 +44,9 @@ TEST_F(Attend, AsPyTorchExportsIt) {
 }
 
 TEST_F(Attend, TheScaleMayComeBeforeTheHeadsAreSplit) {
-  const auto heads = [&](Value* x, Axes perm) { return transpose(reshape(x, {n, s, 2, 4}), perm); };
+  const auto heads = [&](Value* x, const Axes& perm) {
+    return transpose(reshape(x, {n, s, 2, 4}), perm);
+  };
   Value* q = heads(op(Div, input({n, s, 8}), 4), {0, 2, 1, 3});
   Value* k = heads(input({n, s, 8}), {0, 2, 3, 1});
   v = input({n, 2, s, 4});

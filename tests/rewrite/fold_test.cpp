@@ -54,7 +54,7 @@ TEST_F(Fold, CentringAndExtremeFactorsKeepTheirOrder) {
 }
 
 TEST_F(Fold, ABiasGoesOnlyIfTheNormAfterItCancelsIt) {
-  const auto normed = [&](Shape bias, bool centred) {
+  const auto normed = [&](const Shape& bias, bool centred) {
     return optimized(
         {add(ir::Norm{{2}, 0.1, centred}, {op(Add, {input({n, 3, 4}), weights(bias)})})});
   };

@@ -34,7 +34,10 @@ void for_each_point(const Shape& shape, const std::function<void(const Shape&)>&
   Shape at(shape.size(), 0);
   for (int64_t left = element_count(shape); left > 0; --left) {
     body(at);
-    for (size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+    for (size_t axis = at.size(); axis-- > 0;) {
+      if (++at[axis] < shape[axis]) break;
+      at[axis] = 0;
+    }
   }
 }
 

@@ -98,7 +98,7 @@ TEST_F(Restructure, ABoundedGateMovesFromALargeImageToTheWeights) {
 
 TEST_F(Restructure, AnInstanceNormAfterAPixelShuffleSumsTheConvolutionsOwnResult) {
   target = Target::gpu();
-  const auto normed = [&](Dims split, Axes perm) {
+  const auto normed = [&](const Dims& split, const Axes& perm) {
     Value* y = reshape(conv(input({n, 8, s}), weights({8, 8, 1})), split);
     return optimized({add(ir::Norm{{2}, 0.1}, {reshape(transpose(y, perm), {n, 4, 2 * s})})});
   };

@@ -48,7 +48,7 @@ Value* Scene::input(Dims dims, DType dtype) {
   return x;
 }
 
-Value* Scene::weights(Shape shape, DType dtype, double spread) {
+Value* Scene::weights(const Shape& shape, DType dtype, double spread) {
   return constant(random(shape, dtype, spread));
 }
 Value* Scene::constant(const Tensor& values) { return Builder(*graph).literal(Constant(values)); }
@@ -56,7 +56,7 @@ Value* Scene::number(double value, DType dtype) {
   return constant(Tensor::scalar(value).to(dtype));
 }
 
-Value* Scene::range(Dims dims, int axis, const Size& first) {
+Value* Scene::range(const Dims& dims, int axis, const Size& first) {
   return add(ir::Iota{dims, indices_over(dims)[axis] + first}, {});
 }
 

@@ -21,11 +21,11 @@ class Scene : public testing::Test {
  protected:
   Value* input(Dims dims, DType dtype = DType::F32);
   /// Random values.
-  Value* weights(Shape shape, DType dtype = DType::F32, double spread = 1);
+  Value* weights(const Shape& shape, DType dtype = DType::F32, double spread = 1);
   Value* constant(const Tensor& values);
   /// Rounded to the type, as an exporter writes it.
   Value* number(double value, DType dtype = DType::F32);
-  Value* range(Dims dims, int axis, const Size& first = 0);
+  Value* range(const Dims& dims, int axis, const Size& first = 0);
 
   Value* add(ir::Op op, Values inputs);
   Value* op(ScalarOp op, Values inputs) { return add(ir::Elementwise{op}, std::move(inputs)); }

@@ -126,7 +126,7 @@ TEST_F(Simplify, SlicesReadFromTheSource) {
 }
 
 TEST_F(Simplify, AGatherOfEvenlySpacedPositionsIsASlice) {
-  const auto gather = [&](Size extent, Integers at) {
+  const auto gather = [&](const Size& extent, const Integers& at) {
     return optimized(
         {add(ir::Gather{1}, {input({2, extent}), constant(Tensor({std::ssize(at)}, at))})});
   };

@@ -71,10 +71,12 @@ class KernelTest : public ::testing::TestWithParam<Where> {
   void check(std::vector<Case> cases);
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare.
 #define KERNEL_SUITE(Suite)                                    \
   using Suite = KernelTest;                                    \
   INSTANTIATE_TEST_SUITE_P(                                    \
       , Suite, ::testing::Values(Where::Emulator, Where::Gpu), \
       [](const auto& test) { return test.param == Where::Gpu ? "Gpu" : "Emulator"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace plumb::backend::cuda::testing

@@ -97,6 +97,7 @@ std::shared_ptr<void> build_library(const std::string& unit) {
       "'{}' -std=c++20 -w -pipe -shared -fPIC -fsanitize=alignment,bounds,shift-exponent "
       "-fsanitize-undefined-trap-on-error -I'{}' -x c++ - -o '{}'",
       HOST_COMPILER, SHIM_FOLDER, path);
+  // NOLINTNEXTLINE(bugprone-command-processor): the command holds only paths of our own.
   FILE* compiler = popen(command.c_str(), "w");
   std::fwrite(unit.data(), 1, unit.size(), compiler);
   void* library = pclose(compiler) == 0 ? dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
@@ -126,7 +127,7 @@ void run_launch(HostKernel kernel, const KernelLaunch& launch, Memory& memory, b
   std::vector<unsigned long long> arguments;
   std::vector<int> bytes;
   const auto add = [&](auto value) {
-    std::memcpy(&arguments.emplace_back(), &value, sizeof(value));
+    std::memcpy(&arguments.emplace_back(), static_cast<const void*>(&value), sizeof(value));
     bytes.push_back(sizeof(value));
   };
   for (const Argument& argument : launch.arguments) {

@@ -54,7 +54,9 @@ Task task_of(Workbench& bench, ir::ScalarOp op, const Size& count, bool square =
 
 TEST(Task, OnlyStepsThatDifferInNothingButTheirBuffersShareASignature) {
   Workbench bench;
-  const auto signature = [&](auto... arguments) { return task_of(bench, arguments...).signature; };
+  const auto signature = [&](const auto&... arguments) {
+    return task_of(bench, arguments...).signature;
+  };
   const std::string first = signature(ir::ScalarOp::Mul, 8);
   EXPECT_EQ(first, signature(ir::ScalarOp::Mul, 8));
   EXPECT_NE(first, signature(ir::ScalarOp::Add, 8));
