@@ -43,4 +43,10 @@ ir::Axes channels_last_order(int rank) {
   return order;
 }
 
+double count_at(const Dims& dims, const Bindings& sizes) {
+  double result = 1;
+  for (const Size& dim : dims) result *= static_cast<double>(dim.evaluate(sizes));
+  return result;
+}
+
 }  // namespace plumb::plan

@@ -29,4 +29,7 @@ ir::Axes row_major_order(int rank);
 /// 0, 2, 3, ..., 1.
 ir::Axes channels_last_order(int rank);
 
+/// The number of elements at these sizes, as a double, which cannot overflow.
+double count_at(const Dims& dims, const Bindings& sizes);
+
 }  // namespace plumb::plan

@@ -103,11 +103,7 @@ class Fuser {
     int loads = 0;
   };
 
-  double count(const Dims& dims) const {
-    double result = 1;
-    for (const Size& dim : dims) result *= static_cast<double>(dim.evaluate(typical_));
-    return result;
-  }
+  double count(const Dims& dims) const { return count_at(dims, typical_); }
 
   void visit(const ir::Node& node) {
     if (node.is<ir::Parameter>() || node.is<ir::Literal>()) {
@@ -119,7 +115,7 @@ class Fuser {
       begin_fixed(node);
     } else if (node.is<ir::Reduce>() && !reduces_nothing(node)) {
       if (!join_reduce(node)) begin_reduction(node);
-    } else if (is_bijective_view(node) && is_member(*node.inputs[0])) {
+    } else if (is_bijective_view(node) && fusion_.is_member(*node.inputs[0])) {
       Placement placement = fusion_.of(*node.inputs[0]);
       placement.coordinates = result_coordinates(node, placement.coordinates);
       place(*node.output(), std::move(placement));
@@ -129,11 +125,6 @@ class Fuser {
     } else if (!is_pointwise(node) || !join_pointwise(node)) {
       float_or_begin(node, /*prefer_floating=*/false);
     }
-  }
-
-  bool is_member(const ir::Value& value) const {
-    const int group = fusion_.of(value).group;
-    return group >= 0 && fusion_.groups[group].computes();
   }
 
   int latest_dependency(const ir::Node& node) const {

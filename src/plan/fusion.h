@@ -44,6 +44,11 @@ struct Fusion {
   std::vector<Placement> placements;  ///< By value id.
 
   const Placement& of(const ir::Value& value) const { return placements[value.id]; }
+  /// Whether a generated kernel or an epilogue computes the value, and so can store it in any form.
+  bool is_member(const ir::Value& value) const {
+    const int group = of(value).group;
+    return group >= 0 && groups[group].computes();
+  }
 };
 
 /// Whether a Reduce has just one element to reduce, and so is elementwise work.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "plan/coordinates.h"
 #include "plan/kernel_edit.h"
 
 namespace plumb::plan {
@@ -50,12 +51,6 @@ Touched touched_by(const Step& step) {
 void sort_unique(std::vector<BufferId>& ids) {
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-}
-
-double count(const Dims& dims, const Bindings& sizes) {
-  double result = 1;
-  for (const Size& dim : dims) result *= static_cast<double>(dim.evaluate(sizes));
-  return result;
 }
 
 }  // namespace
@@ -127,15 +122,15 @@ std::string_view kind_of(const Step& step) {
 
 double count_flops(const Step& step, const Bindings& sizes) {
   if (const auto* w = step.as<MatMul>()) {
-    return 2 * count(w->epilogue.axes, sizes) * count({w->a.dims.back()}, sizes);
+    return 2 * count_at(w->epilogue.axes, sizes) * count_at({w->a.dims.back()}, sizes);
   }
   if (const auto* w = step.as<Conv>()) {
-    return 2 * count(w->epilogue.axes, sizes) *
-           count(Dims(w->w.dims.begin() + 1, w->w.dims.end()), sizes);
+    return 2 * count_at(w->epilogue.axes, sizes) *
+           count_at(Dims(w->w.dims.begin() + 1, w->w.dims.end()), sizes);
   }
   if (const auto* w = step.as<Attention>()) {
-    return 2 * (count(w->q.dims, sizes) + count(w->output.dims, sizes)) *
-           count({w->k.dims[2]}, sizes);
+    return 2 * (count_at(w->q.dims, sizes) + count_at(w->output.dims, sizes)) *
+           count_at({w->k.dims[2]}, sizes);
   }
   return 0;
 }
@@ -146,14 +141,14 @@ double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const B
   if (const auto* generated = step.as<Generated>()) {
     for (const Instruction& instruction : generated->kernel.body) {
       if (const auto* load = instruction.as<Instruction::Load>()) {
-        most_read[load->buffer] += count(generated->kernel.axes, sizes);
+        most_read[load->buffer] += count_at(generated->kernel.axes, sizes);
       }
     }
   }
   double bytes = 0;
   for (const auto* ids : {&step.reads, &step.writes}) {
     for (const BufferId id : *ids) {
-      double elements = count({buffers[id].count}, sizes);
+      double elements = count_at({buffers[id].count}, sizes);
       if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
       bytes += elements * static_cast<double>(byte_size(buffers[id].dtype));
     }

@@ -38,11 +38,6 @@ Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& 
       storages_(graph.value_count()),
       writes_(fusion.groups.size()) {}
 
-bool Storages::is_member(const ir::Value& value) const {
-  const int group = fusion_.of(value).group;
-  return group >= 0 && fusion_.groups[group].computes();
-}
-
 Storage Storages::allocate(const Dims& dims, DType dtype, const ir::Axes& order,
                            Buffer::Role role) {
   buffers_.push_back({role, dtype, product(dims), {}});
@@ -77,7 +72,7 @@ View Storages::packed_constant(const ir::Value& value, DType dtype, const ir::Ax
 Storage Storages::store(const ir::Value& value, DType dtype, const ir::Axes& order,
                         std::vector<Write>& copies, Buffer::Role role) {
   const Storage storage = declare(value, dtype, order, role);
-  if (!is_member(value)) {
+  if (!fusion_.is_member(value)) {
     copies.push_back({&value, storage});
     return storage;
   }
@@ -96,7 +91,7 @@ Storage Storages::store(const ir::Value& value, DType dtype, const ir::Axes& ord
 
 BufferId Storages::export_result(const ir::Value& value, std::vector<Write>& copies) {
   const ir::Axes order = row_major_order(value.rank());
-  if (is_member(value)) {
+  if (fusion_.is_member(value)) {
     return store(value, value.dtype(), order, copies, Buffer::Role::Result).buffer;
   }
   // These copies come last, so no other step can read them.
@@ -130,7 +125,7 @@ View Storages::require(const ir::Value& value, const Need& need, std::vector<Wri
   const bool as_constant = root.constant() && need.takes_constants;
   const bool partial = std::ranges::any_of(
       chain, [](const ir::Value* link) { return link->producer->is<ir::Slice>(); });
-  if (as_constant || is_member(root) || !partial) {
+  if (as_constant || fusion_.is_member(root) || !partial) {
     const ir::Axes& order = layouts_.order(root);
     if (auto view =
             serves(chain.size() - 1, {-1, dense_address(root.dims(), order)}, root.count())) {
@@ -153,7 +148,7 @@ std::optional<Storage> Storages::find(const ir::Value& value) const {
     return found == storages.end() ? std::nullopt : std::optional(*found);
   }
   if (storages.empty()) return std::nullopt;
-  if (!is_member(value)) return storages.front();  // The others are copies, made later.
+  if (!fusion_.is_member(value)) return storages.front();  // The others are copies, made later.
   const auto merit = [&](const Storage& storage) {
     const DType dtype = buffers_[storage.buffer].dtype;
     return std::pair(dtype == precisions_.stored(value), byte_size(dtype));
@@ -166,9 +161,10 @@ Storage Storages::for_load(const ir::Value& value) {
   if (value.constant()) return constant(value, dtype, row_major_order(value.rank()));
   if (const auto found = find(value)) {
     const DType held = buffers_[found->buffer].dtype;
-    if (!is_member(value) || held == dtype || byte_size(held) > byte_size(dtype)) return *found;
+    if (!fusion_.is_member(value) || held == dtype || byte_size(held) > byte_size(dtype))
+      return *found;
   }
-  ensure(is_member(value), "a value that is loaded is stored");
+  ensure(fusion_.is_member(value), "a value that is loaded is stored");
   std::vector<Write> none;
   return store(value, dtype, layouts_.order(value), none);
 }

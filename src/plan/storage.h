@@ -63,7 +63,6 @@ class Storages {
   const std::vector<Write>& writes(int group) const { return writes_[group]; }
 
  private:
-  bool is_member(const ir::Value& value) const;
   Storage allocate(const Dims& dims, DType dtype, const ir::Axes& order, Buffer::Role role);
   Storage store(const ir::Value& value, DType dtype, const ir::Axes& order,
                 std::vector<Write>& copies, Buffer::Role role = Buffer::Role::Temporary);
