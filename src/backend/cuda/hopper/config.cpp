@@ -126,7 +126,7 @@ std::string Config::name() const {
 
 std::vector<Config> configs_for(const Product& product, const Demands& demands) {
   std::vector<Config> configs;
-  // A patch's taps are unrolled.
+  // Each of a patch's taps has its own entry in a table.
   const bool patches = product.window.kernel.size() == 2 && product.taps() > 1 &&
                        product.taps() <= 256 && product.window.strides[0] <= 4;
   for (const Crew& crew : kCrews) {

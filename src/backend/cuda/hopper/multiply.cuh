@@ -7,6 +7,8 @@ namespace hopper {
 
 constexpr int kSlicesPerPanel = kPanelRowBytes / 32;
 constexpr int kSlicesPerSlot = kSlicesPerPanel * kPanelsPerSlot;
+constexpr int kLastSlot = kSlotsPerStep - 1;
+constexpr int kSlicesInLastSlot = kSlices - kLastSlot * kSlicesPerSlot;
 
 // Where a block of 64 rows starts in a slot of A. In a patch, it is a square of 8 by 8 pixels.
 DEVICE constexpr u32 block_offset(u32 block) {
@@ -25,12 +27,13 @@ DEVICE u64 b_descriptor(u32 slot, int slice) {
   }
 }
 
-// Starts the products of slot `part` of a step's B.
-DEVICE void start_products(Accumulators& sums, u32 a, u32 b, int part, bool accumulate) {
+// Starts the first `slices` products of slot `part` of a step's B.
+DEVICE void start_products(Accumulators& sums, u32 a, u32 b, int part, int slices,
+                           bool accumulate) {
   begin_products();
   UNROLL for (int i = 0; i < kSlicesPerSlot; ++i) {
+    if (i >= slices) break;
     const int slice = part * kSlicesPerSlot + i;
-    if (slice >= kSlices) break;
     UNROLL for (int block = 0; block < kBlocks; ++block) {
       const u32 low = a / 16 + block_offset(block) / 16 + kSliceOffsets[slice];
       wgmma(sums[block], descriptor<kChunk * 2, kAGroupBytes>(low), b_descriptor(b, i),
@@ -51,12 +54,13 @@ DEVICE void multiply(const Sizes& sizes, u32 group, RingA& a, RingB& b, Accumula
   u32 used_a = 0;
   u32 used_b = 0;
   _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step) {
-    UNROLL for (int part = 0; part < kSlotsPerStep; ++part) {
+    const auto take_slot = [&](int part, bool last) __attribute__((always_inline)) {
       b.await();
       if (part == 0) a.await();
       start_products(sums, in_own_block(a.slot()) + block_offset(group * kBlocks),
-                     in_own_block(b.slot()), part, step > steps.first);
-      if (part == kSlotsPerStep - 1 && step + 1 == steps.last) issued();
+                     in_own_block(b.slot()), part, last ? kSlicesInLastSlot : kSlicesPerSlot,
+                     step > steps.first);
+      if (last && step + 1 == steps.last) issued();
       await_products<1>();
       if (part > 0 || step > steps.first) {
         if (part == 0) a.release(used_a);
@@ -64,7 +68,11 @@ DEVICE void multiply(const Sizes& sizes, u32 group, RingA& a, RingB& b, Accumula
       }
       used_b = b.index;
       b.advance();
+    };
+    _Pragma("unroll kRolled ? 1 : kSlotsPerStep") for (int part = 0; part < kLastSlot; ++part) {
+      take_slot(part, false);
     }
+    take_slot(kLastSlot, true);
     used_a = a.index;
     a.advance();
   }

@@ -9,6 +9,9 @@ namespace plumb::backend::cuda::hopper {
 namespace {
 
 constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
+/// The assembler's time grows as the square of the products in one loop body. So a step of more
+/// than this is itself a loop over its slots, and reads each slice's offset from constant memory.
+constexpr int kMostUnrolled = 100;
 
 constexpr struct {
   const char* name;
@@ -32,9 +35,9 @@ class Constants {
   void flag(std::string_view name, bool value) {
     text_ += fmt::format("[[maybe_unused]] constexpr bool k{} = {};\n", name, value);
   }
-  void list(std::string_view name, const Shape& values) {
+  void list(std::string_view name, const Shape& values, const char* qualifier = "constexpr") {
     text_ +=
-        fmt::format("[[maybe_unused]] constexpr int k{}[] = {{{}}};\n", name,
+        fmt::format("[[maybe_unused]] {} int k{}[] = {{{}}};\n", qualifier, name,
                     listed(std::ssize(values), [&](auto i) { return std::to_string(values[i]); }));
   }
   const std::string& text() const { return text_; }
@@ -108,7 +111,10 @@ void add_product(const Variant& variant, Constants& constants) {
   constants.list("Strides", window.strides);
   constants.list("Dilations", window.dilations);
   constants.list("Pads", window.pads_before);
-  constants.list("SliceOffsets", slice_offsets(variant));
+  const bool rolled = variant.layout.slices * variant.config.blocks > kMostUnrolled;
+  constants.flag("Rolled", rolled);
+  constants.list("SliceOffsets", slice_offsets(variant),
+                 rolled ? "__constant__ const" : "constexpr");
   constants.add("GroupColumns", product.groups > 1 ? product.group_columns() : 1);
   constants.add("GroupChannels", product.groups > 1 ? product.group_channels() : 0);
   constants.flag("Batched", variant.is_batched());
