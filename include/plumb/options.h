@@ -11,7 +11,10 @@ namespace plumb {
 
 /// The type of stored tensors and matrix operands. Arithmetic inside a kernel is always fp32 or
 /// wider, and graph inputs and outputs keep their declared types.
-enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16 };
+///
+/// TF32, FP16X3 and BF16X3 store fp32, and let a GPU multiply matrices on its tensor cores. The
+/// last two write each operand as a sum of two halves, and add three of the four products.
+enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16, FP16X3, BF16X3 };
 
 PLUMB_API std::string_view to_string(Precision precision);
 /// Throws UsageError.

@@ -60,6 +60,16 @@ struct Addresses {
   void* workspace = nullptr;  ///< Its contents do not last between runs.
 };
 
+class Launch;
+
+/// All of another launch of the same queue, to run in the middle of one.
+struct Guest {
+  int after = 0;  ///< A step of its host.
+  Launch* launch = nullptr;
+  int steps = 0;
+  Addresses addresses;
+};
+
 /// A segment with its sizes known and its tactics chosen. It belongs to one queue.
 class Launch {
  public:
@@ -70,6 +80,17 @@ class Launch {
   /// Queues steps [first, last). Buffers whose lives do not overlap may share memory, so steps may
   /// run side by side only where their addresses show no conflict. What repeats may be captured.
   virtual void run(const Addresses& addresses, int first, int last) = 0;
+
+  /// Queues all `steps`, and each guest in its turn. A device may run them side by side.
+  virtual void run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) {
+    int done = 0;
+    for (const Guest& guest : guests) {
+      if (done <= guest.after) run(addresses, done, guest.after + 1);
+      done = guest.after + 1;
+      guest.launch->run(guest.addresses, 0, guest.steps);
+    }
+    if (done < steps) run(addresses, done, steps);
+  }
 
   /// The milliseconds of each step, taken as it runs in its place, on the data that is there.
   virtual std::vector<double> profile(const Addresses& addresses) = 0;

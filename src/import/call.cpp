@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "model/limits.h"
 
 namespace plumb::import {
 
@@ -11,9 +12,28 @@ Expr Operand::as_tensor() const {
   return tensor;
 }
 
-const Sequence& Operand::as_sequence() const {
+namespace {
+
+Sequence evened(const Sequence& sequence) {
+  const Expr all = sequence.joined;
+  if (!all) return sequence;
+  Emitter& emitter = all.emitter();
+  const Size count = sequence.extents.dim(0);
+  const Size each =
+      emitter.read_count(maximum(reduce(ReduceKind::Max, sequence.extents, {0}), 0), all.dim(0));
+  emitter.require_equal(all.dim(0), count * each,
+                        "a loop's items of different shapes can only be concatenated along the "
+                        "axis in which they differ");
+  const Dims rest = all.dims(1, all.rank());
+  const Expr rows = slice(all, 0, 0, count * each);
+  return {{}, move_axis(reshape(rows, concat({count, each}, rest)), 1, sequence.axis + 1)};
+}
+
+}  // namespace
+
+Sequence Operand::as_sequence() const {
   if (!sequence) fail<ModelError>("expected a sequence, found {}", tensor ? "a tensor" : "nothing");
-  return *sequence;
+  return evened(*sequence);
 }
 
 Call::Call(Scope& scope, const model::Node& node) : scope_(scope), node_(node) {
@@ -94,6 +114,8 @@ std::optional<Dims> Call::size_list(std::string_view name, size_t index, int sin
 }
 
 ir::Axes normalize_axes(const Shape& axes, int rank) {
+  if (axes.size() > model::limits::kRank)
+    fail<ModelError>("{} axes are given; the limit is {}", axes.size(), model::limits::kRank);
   ir::Axes result;
   for (const int64_t axis : axes) {
     const int normal = normalize_axis(axis, rank);

@@ -17,6 +17,11 @@ namespace plumb::import {
 struct Sequence {
   Exprs items;
   Expr stacked;
+  /// In place of both, for items that a loop made with different extents along `axis`: all of them
+  /// joined along it, which is moved to the front, and each one's extent.
+  Expr joined;
+  Expr extents;
+  int axis = 0;
 };
 
 /// What an ONNX name stands for: a tensor, a sequence, or neither for an empty optional.
@@ -28,7 +33,8 @@ struct Operand {
 
   /// Throws ModelError if it is something else.
   Expr as_tensor() const;
-  const Sequence& as_sequence() const;
+  /// With `items` or `stacked`, for which joined items must have one shape.
+  Sequence as_sequence() const;
 
   Expr tensor;
   std::shared_ptr<const Sequence> sequence;

@@ -40,7 +40,8 @@ ir::Value* materialize(ir::Builder& builder, const Dims& elements, const ir::Typ
   return builder.cast(builder.reshape(builder.concat(parts, 0), type.dims), type.dtype);
 }
 
-Emitter::Emitter(Symbols& symbols, ir::Graph& graph) : symbols_(symbols) {
+Emitter::Emitter(Symbols& symbols, ir::Graph& graph, std::set<std::string> overturned)
+    : symbols_(symbols), overturned_(std::move(overturned)) {
   frames_.push_back({&graph});
 }
 
@@ -151,10 +152,15 @@ std::optional<bool> Emitter::decide(const Condition& condition, std::optional<bo
 
 bool Emitter::insist(const Condition& condition, bool likely) {
   if (const auto truth = decide(condition, likely)) return *truth;
-  const Condition wanted = likely ? condition : condition.negated();
-  require(wanted,
-          fmt::format("Plumb supports a size that depends on data here only if {}", wanted.str()));
-  return likely;
+  const std::string& node = origin_.description;
+  const std::string name = fmt::format("{}#{}", node, guess_counts_[node]++);
+  const bool guess = likely != overturned_.contains(name);
+  const Condition wanted = guess ? condition : condition.negated();
+  const std::string what =
+      fmt::format("a size that depends on data must keep to {} in every iteration", wanted.str());
+  guesses_[fmt::format("{}: {}", node, what)] = name;
+  require(wanted, what);
+  return guess;
 }
 
 Size Emitter::choose(const Condition& condition, const Size& yes, const Size& no,

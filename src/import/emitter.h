@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -60,7 +62,7 @@ struct Region {
 /// Builds the graph of one pass over a model, and answers what operators ask about sizes.
 class Emitter {
  public:
-  Emitter(Symbols& symbols, ir::Graph& graph);
+  Emitter(Symbols& symbols, ir::Graph& graph, std::set<std::string> overturned);
 
   Symbols& symbols() { return symbols_; }
   Knowledge& knowledge() { return knowledge_; }
@@ -104,8 +106,10 @@ class Emitter {
   void require_equal(const Size& a, const Size& b, std::string_view what);
   /// The truth of a condition, which is guarded if need be; nothing if it depends on data.
   std::optional<bool> decide(const Condition& condition, std::optional<bool> likely = {});
-  /// As decide, but one that depends on data is required to be as is likely.
+  /// As decide, but one that depends on data is guessed to be as is likely, and then required.
   bool insist(const Condition& condition, bool likely);
+  /// As Signature has them.
+  const std::map<std::string, std::string>& guesses() const { return guesses_; }
   Size choose(const Condition& condition, const Size& yes, const Size& no,
               std::optional<bool> likely = {});
   /// The size, required not to be negative.
@@ -150,6 +154,9 @@ class Emitter {
   Symbols& symbols_;
   Knowledge knowledge_;
   Origin origin_;
+  std::set<std::string> overturned_;
+  std::map<std::string, std::string> guesses_;
+  std::map<std::string, int> guess_counts_;  ///< By node.
   std::vector<Frame> frames_;
   std::unordered_map<ir::Value*, ir::Graph*> owners_;  ///< Of the values of regions.
   std::vector<std::unique_ptr<ir::Graph>> discarded_;

@@ -22,13 +22,13 @@ void add_results(ir::Graph& graph, const model::Graph& source, const Operands& o
 
 /// Gives nothing if what it learned calls for another pass.
 std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& inputs, Symbols& symbols,
-                                       const Monitor& monitor) {
+                                       const Request& request, Signature& signature) {
   auto graph = std::make_unique<ir::Graph>();
   symbols.begin_pass();
-  Emitter emitter(symbols, *graph);
+  Emitter emitter(symbols, *graph, signature.overturned);
   try {
     add_results(*graph, source,
-                Scope(emitter, source, nullptr, monitor).run(inputs.declare(emitter)));
+                Scope(emitter, source, nullptr, request.monitor).run(inputs.declare(emitter)));
   } catch (const Restart&) {
     return nullptr;
   } catch (const NeedsValues& needs) {
@@ -37,6 +37,7 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   }
   if (symbols.learned()) return nullptr;
   tidy(*graph, emitter);
+  signature.guesses = emitter.guesses();
   return graph;
 }
 
@@ -56,9 +57,11 @@ Module import_model(const model::Model& model, const Request& request) {
   Symbols symbols;
   Inputs inputs(model.graph, request, symbols);
   Module module;
+  if (request.example != nullptr) module.signature.overturned = request.example->overturned;
   try {
     // Each further pass has fewer symbols, tighter bounds or more inputs exposed, so this ends.
-    while (!module.graph) module.graph = import_once(model.graph, inputs, symbols, request.monitor);
+    while (!module.graph)
+      module.graph = import_once(model.graph, inputs, symbols, request, module.signature);
   } catch (const UnsupportedError&) {
     throw;
   } catch (const ModelError& error) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +19,9 @@
 /// takes the likely case and records it in the Signature. Inputs that break a signature are
 /// imported again with those inputs as the example: that gives either a second variant of the
 /// program, or an error that names the node whose operands do not fit.
+///
+/// Where it hangs on a size that depends on data, the importer guesses, and the program checks the
+/// guess as it runs. If that fails, the model is imported again with the guess overturned.
 namespace plumb::import {
 
 /// The inputs that one import is right for.
@@ -42,6 +47,8 @@ struct Signature {
   /// Values that satisfy the signature: the example's, the opt shapes', or small ones. Those of
   /// data-dependent symbols are guesses.
   Bindings typical;
+  std::map<std::string, std::string> guesses;  ///< Their names, by the message of their Require.
+  std::set<std::string> overturned;
 };
 
 struct Module {
@@ -54,6 +61,7 @@ struct Example {
   Shapes shapes;
   /// An input's values, copied from the device if need be.
   std::function<Tensor(const std::string& name)> values;
+  std::set<std::string> overturned;  ///< Names of guesses.
 };
 
 struct Request {

@@ -60,7 +60,7 @@ class Carried {
 }  // namespace
 
 Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& initial,
-             const LoopBody& body, bool conditional) {
+             const LoopBody& body, bool conditional, const std::set<size_t>& joined) {
   const int first_inner_symbol = emitter.symbols().count();
   Carried carried(initial);
   Region region;
@@ -84,6 +84,10 @@ Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& in
       const std::vector<int> ids = dim.symbol_ids();
       stacked.dims.push_back(ids.empty() || ids.back() < first_inner_symbol ? dim
                                                                             : any_extent(emitter));
+    }
+    if (joined.contains(i)) {
+      stacked.dims.erase(stacked.dims.begin());
+      stacked.dims.front() = any_extent(emitter);
     }
     op.results.push_back(std::move(stacked));
   }

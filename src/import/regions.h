@@ -8,9 +8,11 @@ namespace plumb::import {
 /// stack. It may be called several times, until the carried values' sizes are general enough.
 using LoopBody = std::function<Exprs(Expr iteration, const Exprs& carried)>;
 
-/// An ir::Loop, and its results: the last carried values, then the stacks.
+/// An ir::Loop, and its results: the last carried values, then the stacks. The body's results
+/// at the positions in `joined`, which it may fill in, are concatenated along their first axis
+/// instead.
 Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& initial,
-             const LoopBody& body, bool conditional = false);
+             const LoopBody& body, bool conditional = false, const std::set<size_t>& joined = {});
 
 /// An ir::If, and its results. Those of the two regions must have equal types and ranks.
 Exprs branch(Expr condition, Region yes, Region no);

@@ -2,6 +2,7 @@
 #include "core/text.h"
 #include "import/call.h"
 #include "import/operators.h"
+#include "model/limits.h"
 
 namespace plumb::import {
 namespace {
@@ -29,6 +30,11 @@ Operands import_call(const Call& call) {
     Operands results = importer_for(node)(call);
     for (size_t i = results.size(); i < node.outputs.size(); ++i)
       if (call.wants(i)) fail<ModelError>("the operator has no output {}", i);
+    for (const Operand& result : results) {
+      if (result.tensor && result.tensor.rank() > model::limits::kRank)
+        fail<ModelError>("a result has {} dimensions; the limit is {}", result.tensor.rank(),
+                         model::limits::kRank);
+    }
     return results;
   } catch (const Located<UnsupportedError>&) {
     throw;

@@ -155,6 +155,7 @@ struct Scatter {
 struct Conv {
   Window window;
   int64_t groups = 1;
+  std::optional<DType> operands;  ///< As MatMul's.
   bool operator==(const Conv&) const = default;
 };
 
@@ -168,6 +169,8 @@ struct ConvTranspose {
 
 /// Operands: a [..., M, K], b [..., K, N]. Both have rank 2 or more; leading dimensions broadcast.
 struct MatMul {
+  /// Only the planner sets it: both operands are rounded to this type, whatever the precision.
+  std::optional<DType> operands;
   bool operator==(const MatMul&) const = default;
 };
 
@@ -242,9 +245,9 @@ struct If {
   bool operator==(const If&) const = default;
 };
 
-/// Operands: `carried` initial values, then values that stay the same. The region takes the
-/// iteration number (an I64 scalar), then those. It gives the next carried values, then values to
-/// stack along a new first axis. Results: the last carried values, then the stacks.
+/// Operands: `carried` initial values, then constant ones. The region takes the iteration (an I64
+/// scalar), then those, and gives the next carried values, then items. Results: the last carried
+/// values, then the items stacked on a new first axis, or if the ranks are equal, joined on theirs.
 struct Loop {
   std::optional<Size> trips;
   int carried = 0;

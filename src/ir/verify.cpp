@@ -48,6 +48,8 @@ void verify_loop(const Node& node, const Loop& loop) {
     const Type& output = node.outputs[k]->type;
     if (k < loop.carried)
       check(receives(parameters[k + 1]->type, given), node, "a carried value changes type");
+    else if (!output.dims.empty() && output.dims.size() == given.dims.size())
+      given.dims.front() = output.dims.front();
     else if (!output.dims.empty())
       given.dims.insert(given.dims.begin(), output.dims.front());
     check(receives(output, given), node, "a result's type differs from the body's");

@@ -73,11 +73,12 @@ std::vector<std::string> disabled_tactics(const std::vector<std::string>& switch
 }  // namespace
 
 BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
-                           rewrite::Journal& journal, int& next_step_id)
+                           rewrite::Journal& journal, int& next_step_id,
+                           const Surroundings& surroundings)
     : graph_(graph),
       options_(options),
       layouts_(graph, journal),
-      precisions_(graph, options.precision, journal),
+      precisions_(graph, options.precision, surroundings, journal),
       fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal)),
       storages_(graph, fusion_, layouts_, precisions_) {
   std::vector<Item> items = arrange_operands();
@@ -189,9 +190,11 @@ void BlockPlanner::assemble(std::vector<Item> items, rewrite::Journal& journal, 
   std::vector<Stage>& stages = block_.stages;
   for (Item& item : items) {
     if (item.host) {
-      for (const auto& region : fusion_.groups[item.group].anchor->regions) {
+      const ir::Node& node = *fusion_.groups[item.group].anchor;
+      for (const auto& region : node.regions) {
         item.host->regions.push_back(
-            BlockPlanner(*region, options_, journal, next_step_id).take_block());
+            BlockPlanner(*region, options_, journal, next_step_id, precisions_.risks().around(node))
+                .take_block());
       }
       for (const Port& port : item.host->results) {
         writers_[port.buffer] = {static_cast<int>(stages.size()), 0};

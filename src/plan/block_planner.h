@@ -12,7 +12,7 @@ class BlockPlanner {
  public:
   /// `next_step_id` counts through the whole program.
   BlockPlanner(const ir::Graph& graph, const Options& options, rewrite::Journal& journal,
-               int& next_step_id);
+               int& next_step_id, const Surroundings& surroundings = {});
 
   const Block& block() const { return block_; }
   Block take_block() { return std::move(block_); }

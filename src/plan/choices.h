@@ -25,9 +25,12 @@ inline constexpr rewrite::RuleInfo kAddInNorm{
     "add-in-norm", false,
     "Adds a residual inside the norm that reads it, so the sum is not rounded."};
 
+inline constexpr rewrite::RuleInfo kSplitProduct{
+    "split-product", false, "Computes an fp16x3 or bf16x3 product from three products of halves."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
   return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,
-          kKeepWide,     kSharePadded,     kAddInNorm};
+          kKeepWide,     kSharePadded,     kAddInNorm,     kSplitProduct};
 }
 
 }  // namespace plumb::plan

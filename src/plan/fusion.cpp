@@ -40,10 +40,6 @@ bool is_pointwise(const ir::Node& node) {
          reduces_nothing(node);
 }
 
-bool gives_positions(const ir::Reduce& reduce) {
-  return reduce.kind == ir::ReduceKind::ArgMax || reduce.kind == ir::ReduceKind::ArgMin;
-}
-
 Group::Kind kind_of(const ir::Node& node) {
   if (node.is<ir::Conv>() || node.is<ir::MatMul>()) return Group::Kind::Matrix;
   if (node.is<ir::Attention>() || node.is<ir::TopK>() || node.is<ir::Scan>() ||
@@ -169,7 +165,8 @@ class Fuser {
     Dims axes = dims;
     ir::Axes reduced = reduce.axes;
     Dims coordinates = indices_over(axes);
-    if (gives_positions(reduce) && reduced.size() > 1) {  // Positions count along one axis.
+    if (ir::gives_positions(reduce.kind) &&
+        reduced.size() > 1) {  // Positions count along one axis.
       const Dims window = permuted(dims, reduced);
       for (const int axis : reduced) axes[axis] = 1;
       axes[reduced.back()] = product(window);
@@ -298,7 +295,7 @@ class Fuser {
     const auto& reduce = *node.as<ir::Reduce>();
     const ir::Value& operand = *node.inputs[0];
     if (is_empty(operand.dims())) return false;
-    if (gives_positions(reduce)) return false;
+    if (ir::gives_positions(reduce.kind)) return false;
     return join_producer(node, reduce, operand) || join_sibling(node, reduce, operand);
   }
 

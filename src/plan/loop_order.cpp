@@ -36,8 +36,7 @@ Size main_address(const Kernel& kernel) {
 bool gives_positions(const Kernel& kernel) {
   return std::ranges::any_of(kernel.body, [](const Instruction& instruction) {
     const auto* reduce = instruction.as<Instruction::Reduce>();
-    return reduce &&
-           (reduce->kind == ir::ReduceKind::ArgMax || reduce->kind == ir::ReduceKind::ArgMin);
+    return reduce && ir::gives_positions(reduce->kind);
   });
 }
 

@@ -180,7 +180,7 @@ int Lowering::reduce(const ir::Node& node, const Dims& coordinates, const Mask& 
     const int x = element(*node.inputs[0], fusion_.of(result).operand_coordinates, {});
     return add({I::Reduce{kind}, compute_type(result.dtype()), {x}});
   }
-  if (kind == ir::ReduceKind::ArgMax || kind == ir::ReduceKind::ArgMin) {
+  if (ir::gives_positions(kind)) {
     return literal(DType::I64, 0);
   }
   const int x = element(*node.inputs[0], coordinates, mask);

@@ -23,6 +23,12 @@ DType type_in(Precision mode, DType declared) {
   }
 }
 
+std::optional<DType> fixed_operands(const ir::Node& node) {
+  if (const auto* conv = node.as<ir::Conv>()) return conv->operands;
+  const auto* product = node.as<ir::MatMul>();
+  return product ? product->operands : std::nullopt;
+}
+
 /// Whether the value is only a stage in the work of one source operator, as a norm's mean is.
 bool is_inner(const ir::Graph& graph, const ir::Value& value) {
   if (!value.names.empty() || graph.is_result(&value)) return false;
@@ -34,7 +40,8 @@ bool is_inner(const ir::Graph& graph, const ir::Value& value) {
 
 }  // namespace
 
-Precisions::Precisions(const ir::Graph& graph, Precision precision, rewrite::Journal& journal)
+Precisions::Precisions(const ir::Graph& graph, Precision precision,
+                       const Surroundings& surroundings, rewrite::Journal& journal)
     : nodes_(graph.node_count()), values_(graph.value_count()) {
   bool uses_fp16 = false;
   for (const ir::Node& node : graph.nodes()) {
@@ -42,13 +49,13 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision, rewrite::Jou
     nodes_[node.id] = {.mode = pin.value_or(precision), .pinned = pin.has_value()};
     uses_fp16 |= nodes_[node.id].mode == Precision::FP16;
   }
-  const std::vector<Risk> risks = assess_risks(graph, uses_fp16);
+  risks_.emplace(graph, uses_fp16, surroundings);
   for (const ir::Node& node : graph.nodes()) {
     if (node.is<ir::Conv>() || node.is<ir::MatMul>() || node.is<ir::Attention>()) {
-      choose_operands(node, risks, journal);
+      choose_operands(node, journal);
     }
     for (const ir::Value* value : node.outputs) {
-      values_[value->id] = choose_stored(graph, *value, risks[value->id], journal);
+      values_[value->id] = choose_stored(graph, *value, risks_->of(value), journal);
     }
   }
 }
@@ -66,16 +73,15 @@ bool Precisions::guards(const ir::Node& node, rewrite::Journal& journal) const {
          (!journal.fusion() || journal.allows(kKeepWide, node.sources));
 }
 
-void Precisions::choose_operands(const ir::Node& node, const std::vector<Risk>& risks,
-                                 rewrite::Journal& journal) {
+void Precisions::choose_operands(const ir::Node& node, rewrite::Journal& journal) {
   NodeChoice& choice = nodes_[node.id];
-  choice.operands = type_in(choice.mode, node.output()->dtype());
-  Risk risk = Risk::None;
-  // Attention's fourth operand, the bias, is always fp32.
-  for (size_t k = 0; k < std::min<size_t>(node.inputs.size(), 3); ++k) {
-    risk = std::max(risk, risks[node.inputs[k]->id]);
+  if (const auto fixed = fixed_operands(node)) {
+    choice.operands = *fixed;
+    return;
   }
-  if (widens_products(risk) && guards(node, journal)) {
+  choice.operands = type_in(choice.mode, node.output()->dtype());
+  const Risk risk = risks_->of_operands(node);
+  if (risk != Risk::None && guards(node, journal)) {
     choice.operands = DType::F32;
     journal.record(kKeepWide, node.sources, "an operand is " + std::string(describe(risk)));
   }

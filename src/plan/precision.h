@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "plan/range_risk.h"
@@ -13,7 +14,10 @@ inline DType compute_type(DType type) { return is_half(type) ? DType::F32 : type
 /// Which type each value would be stored in, and each matrix kernel's operands taken in.
 class Precisions {
  public:
-  Precisions(const ir::Graph& graph, Precision precision, rewrite::Journal& journal);
+  Precisions(const ir::Graph& graph, Precision precision, const Surroundings& surroundings,
+             rewrite::Journal& journal);
+
+  const Risks& risks() const { return *risks_; }
 
   DType stored(const ir::Value& value) const { return values_[value.id].type; }
   /// Why the value is stored wider than its precision asks.
@@ -39,12 +43,12 @@ class Precisions {
   };
 
   bool guards(const ir::Node& node, rewrite::Journal& journal) const;
-  void choose_operands(const ir::Node& node, const std::vector<Risk>& risks,
-                       rewrite::Journal& journal);
+  void choose_operands(const ir::Node& node, rewrite::Journal& journal);
   ValueChoice choose_stored(const ir::Graph& graph, const ir::Value& value, Risk risk,
                             rewrite::Journal& journal) const;
   bool has_wide_reader(const ir::Value& value) const;
 
+  std::optional<Risks> risks_;
   std::vector<NodeChoice> nodes_;
   std::vector<ValueChoice> values_;
 };

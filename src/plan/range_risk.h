@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -7,25 +8,55 @@
 
 namespace plumb::plan {
 
-/// Why 16 bits might not hold a float value.
+/// Why 16 bits might not hold a float value. Of two reasons, the later one counts.
 enum class Risk : uint8_t {
   None,
-  Magnitude,  ///< A square, an exponential, a sum, or scaled by a tiny constant.
+  Magnitude,  ///< A sum, a reciprocal, or scaled by a tiny constant.
+  Masked,     ///< A score that a mask may have made very negative.
   Divisor,
-  Coordinate,  ///< About to be rounded to a whole number.
+  Coordinate,  ///< About to be rounded to a whole number, or a box to suppress.
+  Angle,       ///< On its way to a sine or a cosine.
+  Power,       ///< A square or an exponential.
   Tiny,        ///< A constant that is all below fp16's normal range.
-  Position,    ///< Made from integers, such as positions and angles.
+  Position,    ///< Made from integers.
   Huge,        ///< Made from a constant beyond fp16's range.
 };
 
 std::string_view describe(Risk risk);
 
-/// Whether even a matrix kernel, which rounds its operands but sums in fp32, has to take it wide.
-inline bool widens_products(Risk risk) { return risk >= Risk::Tiny; }
+/// What the graph around a region knows of its parameters and its results; empty for nothing.
+struct Surroundings {
+  std::vector<Risk> parameters;
+  std::vector<Risk> results;
+};
 
-/// Each value's risk, by id, from what the graph shows without running it. Weights are read only
-/// if `narrow_range` says that fp16 is in use. Small constants always are: even in bf16, the lowest
-/// fp32 value, which masks use, rounds to -inf.
-std::vector<Risk> assess_risks(const ir::Graph& graph, bool narrow_range);
+/// Each value's risk, from what the graph shows without running it.
+class Risks {
+ public:
+  /// Weights are read only if `narrow_range` says that fp16 is in use. Small constants always are:
+  /// even in bf16, the lowest fp32 value, which masks use, rounds to -inf.
+  Risks(const ir::Graph& graph, bool narrow_range, const Surroundings& surroundings = {});
+
+  Risk of(const ir::Value* value) const { return risks_[value->id]; }
+  /// Why even a matrix kernel, which rounds its operands but sums in fp32, has to take them wide.
+  Risk of_operands(const ir::Node& product) const;
+  /// For the regions of an If or a Loop.
+  Surroundings around(const ir::Node& node) const;
+
+ private:
+  void read_constants();
+  void look_forwards();
+  void look_backwards(const Surroundings& surroundings);
+  void mark_behind(std::vector<const ir::Value*> values, Risk risk, int depth);
+  void raise(const ir::Value* value, Risk risk);
+
+  Risk inherited(const ir::Node& node, bool constants_count = true) const;
+  Risk of_elementwise(const ir::Node& node, ir::ScalarOp op) const;
+  Risk of_result(const ir::Node& node) const;
+
+  const ir::Graph& graph_;
+  bool narrow_range_;
+  std::vector<Risk> risks_;  ///< By value.
+};
 
 }  // namespace plumb::plan

@@ -20,7 +20,8 @@ constexpr int kTapStepId = 1 << 30;
 struct NotStored {};
 
 /// Makes the lowering, whose axes are the value's dims, store the TapStatistics of that value.
-void store_statistics(Lowering& lowering, const ir::Value& value, BufferId output) {
+/// Its sums are of type `summed`.
+void store_statistics(Lowering& lowering, const ir::Value& value, DType summed, BufferId output) {
   // The extra axis keeps this a reduction when the value has one element.
   Kernel& kernel = lowering.kernel();
   if (value.count() == 1) kernel.axes.emplace_back(2);
@@ -48,10 +49,11 @@ void store_statistics(Lowering& lowering, const ir::Value& value, BufferId outpu
     store(slot, result);
   };
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const int wide = lowering.convert(finite_or(0), DType::F64);
+  const int wide = lowering.convert(finite_or(0), summed);
+  const DType counted = value.count().bounds().hi <= INT32_MAX ? DType::I32 : DType::I64;
   store(kCount, lowering.add({Instruction::IndexValue{value.count()}, DType::I64}));
-  reduce(kNans, ReduceKind::Sum, lowering.convert(is_nan, DType::I64));
-  reduce(kInfs, ReduceKind::Sum, lowering.convert(is_inf, DType::I64));
+  reduce(kNans, ReduceKind::Sum, lowering.convert(is_nan, counted));
+  reduce(kInfs, ReduceKind::Sum, lowering.convert(is_inf, counted));
   reduce(kMin, ReduceKind::Min, finite_or(kInfinity));
   reduce(kMax, ReduceKind::Max, finite_or(-kInfinity));
   reduce(kSum, ReduceKind::Sum, wide);
@@ -142,7 +144,10 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
       if (group >= 0) copied = &written;
       const BufferId output = add_buffer({Buffer::Role::Result, DType::F64, kTapStatistics});
       Lowering lowering(fusion_, -1, locate, value.dims());
-      store_statistics(lowering, group >= 0 ? written : value, output);
+      // No sum of squares of fp16 values overflows fp32.
+      const bool narrow = tap.stored && tap.buffers[stored_view(value)->buffer].dtype == DType::F16;
+      store_statistics(lowering, group >= 0 ? written : value, narrow ? DType::F32 : DType::F64,
+                       output);
       add_step({}, lowering);
       tap.output = {output, {kTapStatistics}};
     }

@@ -99,7 +99,8 @@ class Evaluator {
           from_data || (node.op_type == "Constant" && result.tensor.count() > kSmallConstant);
       if (is_size_arithmetic(name, result)) result.tensor = result.tensor.to(result.type);
       if (!node.inputs.empty()) imitate(node, shapes, name, &Rounding::result_bits, result);
-      if (options_.on_tensor && !scope.outer && result.tensor.defined()) {
+      if (options_.on_tensor && (!scope.outer || options_.watches_subgraphs) &&
+          result.tensor.defined()) {
         Tensor tensor = result.widened();
         options_.on_tensor(node, name, result.type, tensor);
         result.tensor = make_value(tensor, result.type).tensor;

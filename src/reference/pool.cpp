@@ -100,21 +100,17 @@ void lp_pool(Call& call) {
       pool(call, window_of(call), [&](const Patch& patch) { return p_norm(patch.values, p); }));
 }
 
-/// The indices count through the default shape, which output_shape then crops or pads.
+/// The indices count through the result, which has the shape that was pooled.
 void max_unpool(Call& call) {
   require_shape(call.stored(1), call.shape(0), "the indices");
   const Window window = Window::transposed(call, part_of(call.shape(0), 2), {});
-  Tensor result = zeros(joined(part_of(call.shape(0), 0, 2), window.image));
+  if (call.has(2)) require_shape(call.stored(2), {std::ssize(call.shape(0))}, "output_shape");
+  Tensor result =
+      zeros(call.has(2) ? call.ints(2) : joined(part_of(call.shape(0), 0, 2), window.image));
   const Tensor x = call.real(0);
   const double* value = reals(x);
   for (const int64_t index : call.ints(1))
     reals(result)[wrap_index(index, result.count())] = *value++;
-  if (call.has(2)) require_shape(call.stored(2), {result.rank()}, "output_shape");
-  for (int axis = 0; call.has(2) && axis < result.rank(); ++axis) {
-    Ints sources = iota(0, call.ints(2)[axis]);
-    for (int64_t& source : sources) source = source < result.shape()[axis] ? source : -1;
-    result = take(result, axis, sources);
-  }
   call.give(result);
 }
 

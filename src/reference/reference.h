@@ -31,6 +31,7 @@ struct Options {
   std::function<Rounding(const model::Node& node, const std::vector<Shape>& operands,
                          DType declared)>
       rounding;
+  bool watches_subgraphs = false;  ///< on_tensor gets their tensors too.
 };
 
 /// Throws UnsupportedError, listing every node that the reference cannot evaluate.

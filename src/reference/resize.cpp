@@ -44,10 +44,10 @@ struct Method {
   double coordinate(const Axis& a, double x) const {
     if (coordinates == "asymmetric") return x * a.old_size / a.length;
     if (coordinates == "tf_half_pixel_for_nn") return (x + 0.5) * a.old_size / a.length;
-    if (coordinates == "align_corners")
-      return a.new_size > 1 ? x * (a.old_size - 1) / (a.length - 1) : 0;
+    const auto last = static_cast<double>(a.new_size - 1);
+    if (coordinates == "align_corners") return last > 0 ? x * (a.old_size - 1) / last : 0;
     if (coordinates == "tf_crop_and_resize") {
-      const double along = a.new_size > 1 ? x / (a.length - 1) : 0.5;
+      const double along = last > 0 ? x / last : 0.5;
       return (a.roi_begin + along * (a.roi_end - a.roi_begin)) * (a.old_size - 1);
     }
     if (coordinates == "pytorch_half_pixel" && a.new_size <= 1) return 0;

@@ -16,9 +16,11 @@ int width_of(Precision precision) {
     case Precision::FP16: return 1;
     case Precision::Declared: return 2;
     case Precision::TF32: return 3;
+    case Precision::BF16X3: return 4;
+    case Precision::FP16X3: return 5;
     case Precision::FP32: break;
   }
-  return 4;
+  return 6;
 }
 
 }  // namespace

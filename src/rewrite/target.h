@@ -13,9 +13,11 @@ struct Target {
   bool pack_summed_axis_last = false;
   /// Sums over the rows of a matrix kernel's result may join its epilogue.
   bool reduces_in_epilogues = false;
+  /// Products of halves are several times as fast as those of fp32.
+  bool has_tensor_cores = false;
 
   static Target cpu() { return {}; }
-  static Target gpu() { return {8, true, true}; }
+  static Target gpu() { return {8, true, true, true}; }
 };
 
 }  // namespace plumb::rewrite

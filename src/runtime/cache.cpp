@@ -3,9 +3,11 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "core/digest.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "plumb/doctor.h"
+#include "runtime/cache_pruning.h"
 #include "runtime/sections.h"
 
 namespace plumb::runtime {
@@ -16,6 +18,7 @@ using Entries = std::map<std::string, std::string>;
 
 constexpr SectionFormat kFormat{"PLMBCACH", 1, "cache"};
 constexpr char kTacticLetter = 't';
+constexpr uint64_t kMostCachedBytes = uint64_t{1} << 30;
 
 void write_entries(const Sink& sink, const Entries& entries) {
   SectionWriter writer(sink, kFormat);
@@ -74,6 +77,7 @@ std::optional<std::string> EngineCache::find(Kind kind, std::string_view key) {
   if (folder_.empty()) return std::nullopt;
   Entries entries = read_if_sound(folder_ + "/" + name);
   if (!entries.contains(name)) return std::nullopt;
+  note_use(folder_ + "/" + name);
   const std::scoped_lock lock(mutex_);
   return own_.try_emplace(name, std::move(entries[name])).first->second;
 }
@@ -83,6 +87,7 @@ void EngineCache::store(Kind kind, std::string_view key, std::string value) {
   std::error_code failure;
   if (!folder_.empty()) fs::create_directories(folder_, failure);
   if (!folder_.empty() && !failure) {
+    std::call_once(pruned_, [&] { prune_daily(folder_, kMostCachedBytes); });
     try {
       write_atomically(folder_ + "/" + name,
                        [&](const Sink& sink) { write_entries(sink, {{name, value}}); });

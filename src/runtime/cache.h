@@ -39,6 +39,7 @@ class EngineCache : public backend::Cache {
 
   std::string folder_ = cache_folder();
   std::string scope_;
+  std::once_flag pruned_;
   mutable std::mutex mutex_;
   Entries own_;
   Entries timings_;

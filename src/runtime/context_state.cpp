@@ -1,6 +1,7 @@
 #include "runtime/context_state.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/align.h"
 #include "core/fail.h"
@@ -11,6 +12,7 @@
 namespace plumb::runtime {
 namespace {
 
+constexpr size_t kMostGuesses = 32;
 constexpr size_t kMostPrograms = 4;
 /// Inputs that decide sizes are small, so only small ones are worth keeping on the host as well.
 constexpr int64_t kLargestKeptInput = 256;
@@ -57,7 +59,10 @@ Tensor ContextState::checked(size_t index, const Tensor& tensor) {
 
 void ContextState::assign(size_t index, const DeviceTensor& tensor, Tensor host) {
   Input& input = inputs_[index];
-  sizes_known_ = sizes_known_ && input.tensor && input.tensor->shape == tensor.shape;
+  if (!input.tensor || input.tensor->shape != tensor.shape) {
+    sizes_known_ = false;
+    overturned_.clear();
+  }
   input.tensor = tensor;
   input.host = std::move(host);
 }
@@ -152,8 +157,11 @@ Execution& ContextState::execution() {
     for (size_t k = 0; k < inputs_.size(); ++k) {
       example.shapes[engine_.inputs()[k].name] = inputs_[k].tensor.value().shape;
     }
+    // If the model cannot run so, the next call starts from the first guesses again.
+    example.overturned = std::exchange(overturned_, {});
     Bindings sizes;
     const auto variant = engine_.variant_for(example, sizes);
+    overturned_ = std::move(example.overturned);
     program_for(variant).execution.sizes() = std::move(sizes);
     sizes_known_ = !reads_values(variant->signature);
   }
@@ -180,9 +188,32 @@ void* ContextState::usable_input(size_t index, const Execution& execution) {
 
 void ContextState::enqueue(std::span<const Interruption> interruptions) {
   if (engine_.is_reference()) return run_reference();
+  std::ranges::fill(addresses_, nullptr);
+  for (std::vector<std::set<std::string>> tried;;) {
+    try {
+      return run_planned(interruptions);
+    } catch (const WrongGuess& wrong) {
+      tried.push_back(overturned_);
+      if (overturned_.erase(wrong.name) == 0) overturned_.insert(wrong.name);
+      sizes_known_ = false;
+      // Interruptions belong to one variant, and a loop may need a guess both ways.
+      if (!interruptions.empty() || tried.size() == kMostGuesses ||
+          std::ranges::count(tried, overturned_) > 0) {
+        overturned_.clear();
+        throw InputError(wrong.what());
+      }
+    }
+  }
+}
+
+void ContextState::run_planned(std::span<const Interruption> interruptions) {
   Execution& running = execution();
   has_run_ = false;
-  for (size_t k = 0; k < inputs_.size(); ++k) addresses_[k] = usable_input(k, running);
+  for (size_t k = 0; k < inputs_.size(); ++k) {
+    // A try that guessed wrong may have written outputs over the input that it had copied.
+    const bool copied = addresses_[k] && addresses_[k] == inputs_[k].copy.data();
+    if (!copied) addresses_[k] = usable_input(k, running);
+  }
   for (size_t k = 0; k < outputs_.size(); ++k) {
     Output& output = outputs_[k];
     destinations_[k] = output.bound;

@@ -62,6 +62,7 @@ class ContextState {
   Program& program_for(const std::shared_ptr<const Variant>& variant);
   TapSet& taps_of(Program& program);
   void* usable_input(size_t index, const Execution& execution);
+  void run_planned(std::span<const Interruption> interruptions);
   void run_reference();
   std::string describe_fault(int step) const;
 
@@ -73,8 +74,9 @@ class ContextState {
   std::set<size_t> noted_conversions_;
   TapRequests tap_requests_;
 
-  std::list<Program> programs_;  ///< The latest first.
-  bool sizes_known_ = false;     ///< The first program is bound to the inputs now set.
+  std::list<Program> programs_;       ///< The latest first.
+  bool sizes_known_ = false;          ///< The first program is bound to the inputs now set.
+  std::set<std::string> overturned_;  ///< The guesses that were wrong at these shapes last time.
   bool has_run_ = false;
   std::vector<void*> addresses_;  ///< These two are members so that a warm run allocates nothing.
   std::vector<Destination> destinations_;

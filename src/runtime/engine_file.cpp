@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "model/identify.h"
 #include "model/serialize.h"
 #include "runtime/sections.h"
 
@@ -37,7 +38,8 @@ std::string encode(const EngineRecord& record) {
 
 EngineRecord decode(std::string_view text) {
   constexpr int kDeepest = 8;
-  const json fields = json::parse(text, [](int depth, json::parse_event_t, json&) {
+  const json fields = json::parse(text, [](int depth, json::parse_event_t, json& value) {
+    if (value.is_number_float()) throw UsageError("a number in them is not whole");
     if (depth > kDeepest) throw UsageError("they nest too deeply");
     return true;
   });
@@ -91,6 +93,8 @@ void write_engine_file(const Sink& sink, const EngineRecord& record, const model
 
 EngineFile read_engine_file(const Bytes& file, const std::string& origin) {
   if (!starts_as_engine(file)) {
+    if (file.text().starts_with("version https://git-lfs"))
+      fail<FileError>("'{}' {}", origin, model::identify(file.text()).value_or(""));
     fail<FileError>(
         "'{}' is not a Plumb engine file; make one from the ONNX model with `plumb build`. An "
         "engine of TensorRT's cannot be converted, since it no longer holds its source graph",

@@ -5,6 +5,15 @@
 #include "core/fail.h"
 
 namespace plumb::runtime {
+namespace {
+
+void perform(const Interruption& interruption) {
+  if (interruption.action) return interruption.action();
+  const backend::Guest guest = interruption.guest();
+  guest.launch->run(guest.addresses, 0, guest.steps);
+}
+
+}  // namespace
 
 void Destination::check(const std::string& output, size_t bytes) const {
   if (bytes <= capacity) return;
@@ -50,7 +59,7 @@ void Execution::run_block(Frame& frame, std::span<const Interruption> interrupti
     interruptions = interruptions.subspan(here.size());
     if (const auto* host = std::get_if<plan::HostStep>(&frame.block->stages[stage])) {
       run_host_step(frame, *host);
-      for (const Interruption& interruption : here) interruption.action();
+      for (const Interruption& interruption : here) perform(interruption);
     } else {
       run_segment(frame, stage, here);
     }
@@ -66,16 +75,23 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
   for (const auto& [buffer, offset] : bound.arena.slots) frame.addresses[buffer] = arena + offset;
 
   const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes};
-  int done = 0;
-  const auto run_until = [&](int end) {
-    if (end > done) bound.launch->run(addresses, done, end);
-    done = end;
-  };
-  for (const Interruption& interruption : interruptions) {
-    run_until(interruption.after.step + 1);
-    interruption.action();
+  const int steps = static_cast<int>(segment.steps.size());
+  if (!interruptions.empty() && interruptions.front().guest) {
+    guests_.clear();
+    for (const Interruption& interruption : interruptions) guests_.push_back(interruption.guest());
+    bound.launch->run_with(addresses, steps, guests_);
+  } else {
+    int done = 0;
+    const auto run_until = [&](int end) {
+      if (end > done) bound.launch->run(addresses, done, end);
+      done = end;
+    };
+    for (const Interruption& interruption : interruptions) {
+      run_until(interruption.after.step + 1);
+      interruption.action();
+    }
+    run_until(steps);
   }
-  run_until(static_cast<int>(segment.steps.size()));
 
   if (profile_) {
     const std::vector<double> times = bound.launch->profile(addresses);

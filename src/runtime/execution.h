@@ -17,10 +17,20 @@ struct Destination {
   void check(const std::string& output, size_t bytes) const;
 };
 
-/// Something to do in the middle of a run, with the buffers as they then are.
+/// The data is not as the importer guessed, and needs a variant with that guess overturned.
+struct WrongGuess : InputError {
+  WrongGuess(const std::string& message, std::string guess)
+      : InputError(message), name(std::move(guess)) {}
+  std::string name;
+};
+
+/// Something to do in the middle of a run, with the buffers as they then are. Those of one run are
+/// all actions or all guests.
 struct Interruption {
   plan::Position after;
   std::function<void()> action;
+  /// Device work, which need not stop the run. It is asked for once the buffers are placed.
+  std::function<backend::Guest()> guest;
 };
 
 /// One context's running of one variant: it binds segments, places buffers and does the host steps.
@@ -77,6 +87,7 @@ class Execution {
   const model::Graph& source_;
   Lane& lane_;
   Bindings sizes_;
+  std::vector<backend::Guest> guests_;  ///< Kept so that a warm run allocates nothing.
   Frame main_;
   std::unordered_map<const plan::Block*, Frame> regions_;
   std::unordered_map<const plan::Step*, double>* profile_ = nullptr;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "core/fail.h"
@@ -19,9 +20,11 @@ void Execution::run_host_step(Frame& frame, const plan::HostStep& step) {
     return run_custom(frame, step, *custom);
   if (std::holds_alternative<ir::If>(step.op)) return run_if(frame, step);
   const auto& require = std::get<ir::Require>(step.op);
-  if (!require.condition.holds(sizes_)) {
-    fail<InputError>("{}: {}", variant_->describe(step.sources), require.message);
-  }
+  if (require.condition.holds(sizes_)) return;
+  const auto& guesses = variant_->signature.guesses;
+  if (const auto guess = guesses.find(require.message); guess != guesses.end())
+    throw WrongGuess(require.message, guess->second);
+  throw InputError(require.message);
 }
 
 void Execution::read_sizes(Frame& frame, const plan::HostStep& step, const ir::ReadSizes& op) {
@@ -97,20 +100,33 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
     return !op.conditional || lane_.download(arguments[1]).values<bool>()[0];
   };
   std::vector<DeviceTensor> last = tensors(body, region.results);
+  const auto joins = [&](size_t k) {
+    return step.results[k].dims.size() == region.results[k].dims.size();
+  };
+  struct Pile {
+    size_t bytes = 0;
+    int64_t rows = 0;
+  };
+  std::vector<Pile> piles(last.size() - carried);
   int64_t done = 0;
   for (; done < trips && goes_on(); ++done) {
     lane_.queue().upload(body.iteration.data(), &done, sizeof done);
     const std::vector<DeviceTensor> results = tensors(call(region, arguments), region.results);
     for (size_t k = carried; k < results.size(); ++k) {
-      if (done > 0 && results[k].shape != last[k].shape) {
+      const int skipped = joins(k) ? 1 : 0;
+      if (done > 0 && !std::ranges::equal(results[k].shape | std::views::drop(skipped),
+                                          last[k].shape | std::views::drop(skipped))) {
         fail<InputError>("{}: a value to stack is {} in one iteration and {} in the next",
                          variant_->describe(step.sources), to_string(last[k].shape),
                          to_string(results[k].shape));
       }
       const size_t bytes = byte_count(results[k]);
+      Pile& pile = piles[k - carried];
       auto* stack = static_cast<std::byte*>(
-          place(frame, step.results[k].buffer, (done + 1) * bytes, done * bytes));
-      if (bytes > 0) lane_.queue().copy(stack + done * bytes, results[k].data, bytes);
+          place(frame, step.results[k].buffer, pile.bytes + bytes, pile.bytes));
+      if (bytes > 0) lane_.queue().copy(stack + pile.bytes, results[k].data, bytes);
+      pile.bytes += bytes;
+      pile.rows += joins(k) ? results[k].shape[0] : 1;
     }
     // The next iteration reads these, and writes to what this one read.
     for (size_t k = 0; k < carried; ++k) {
@@ -127,7 +143,8 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
     receive(step.results[k], value.shape);
   }
   for (size_t k = carried; k < last.size(); ++k) {
-    last[k].shape.insert(last[k].shape.begin(), done);
+    if (!joins(k)) last[k].shape.insert(last[k].shape.begin(), 0);
+    last[k].shape[0] = piles[k - carried].rows;
     receive(step.results[k], last[k].shape);
   }
 }

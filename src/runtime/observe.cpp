@@ -53,6 +53,8 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
   }
   ContextState context(*engine.state(), engine.state());
   context.lend_inputs(inputs);
+  // Only a run can tell which variant the data needs.
+  if (!context.execution().variant().signature.guesses.empty()) context.enqueue();
   Execution& execution = context.execution();
   const Variant& variant = execution.variant();
   const plan::Block& block = variant.program->main();

@@ -8,8 +8,8 @@
 namespace plumb {
 namespace {
 
-constexpr std::array<std::string_view, 5> kPrecisionNames{"declared", "fp32", "tf32", "fp16",
-                                                          "bf16"};
+constexpr std::array<std::string_view, 7> kPrecisionNames{"declared", "fp32",   "tf32",  "fp16",
+                                                          "bf16",     "fp16x3", "bf16x3"};
 
 bool is_separator(char c) { return c == ',' || c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
 
@@ -97,7 +97,8 @@ Precision parse_precision(std::string_view name) {
   for (size_t k = 0; k < kPrecisionNames.size(); ++k) {
     if (name == kPrecisionNames[k]) return static_cast<Precision>(k);
   }
-  fail<UsageError>("unknown precision '{}'; choose declared, fp32, tf32, fp16 or bf16", name);
+  fail<UsageError>(
+      "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3 or bf16x3", name);
 }
 
 Shapes parse_shapes(std::string_view text) { return ShapeParser(text).parse(); }

@@ -154,9 +154,4 @@ std::map<std::string, Bytes> read_sections(const Bytes& file, const SectionForma
   return sections;
 }
 
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
 }  // namespace plumb::runtime

@@ -45,7 +45,4 @@ bool has_magic(const Bytes& file, const SectionFormat& format);
 std::map<std::string, Bytes> read_sections(const Bytes& file, const SectionFormat& format,
                                            std::string_view origin);
 
-/// 32 hexadecimal digits.
-std::string digest(std::string_view bytes);
-
 }  // namespace plumb::runtime

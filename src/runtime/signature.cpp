@@ -113,6 +113,7 @@ size_t position_of(const std::vector<model::ValueInfo>& declared, const std::str
 
 bool bind_inputs(const import::Signature& signature, const import::Example& example,
                  Bindings& sizes) {
+  if (signature.overturned != example.overturned) return false;
   std::vector<Tensor> elements;
   if (example.values && reads_values(signature)) {
     for (const auto& input : signature.inputs) {

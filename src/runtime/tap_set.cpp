@@ -93,7 +93,8 @@ TapSet::Side* TapSet::side_for(const Key& key) {
       compile_segments({&unit, 1}, lane_.device(), variant.signature.typical, lane_.monitor())[0]);
   side->addresses.resize(side->tap.buffers.size());
   if (side->tap.after) {
-    interruptions_.push_back({*side->tap.after, [this, &side = *side] { run(side); }});
+    interruptions_.push_back(
+        {.after = *side->tap.after, .guest = [this, &side = *side] { return prepare(side); }});
     std::ranges::stable_sort(interruptions_, {}, &Interruption::after);
   }
   return (sides_[key] = std::move(side)).get();
@@ -118,23 +119,27 @@ TapOrigin TapSet::add(const std::string& name, bool statistics_only) {
   return TapOrigin::Recomputed;
 }
 
-void TapSet::run(Side& side) {
+backend::Guest TapSet::prepare(Side& side) {
   BoundSegment& bound = side.bound.at(side.compiled, execution_.sizes(), lane_);
   std::ranges::copy(execution_.addresses(), side.addresses.begin());
   for (const auto& [buffer, bytes] : bound.kept) {
     side.addresses[buffer] = lane_.reserve(side.owned[buffer], bytes);
   }
   void* workspace = lane_.reserve(side.workspace, bound.launch->workspace_bytes());
-  bound.launch->run({side.addresses, workspace}, 0,
-                    static_cast<int>(side.tap.segment.steps.size()));
   const plan::Port& port = side.tap.output;
   side.output = {side.addresses[port.buffer], side.tap.buffers[port.buffer].dtype,
                  evaluate(port.dims, execution_.sizes())};
+  return {.after = side.tap.after ? side.tap.after->step : 0,
+          .launch = bound.launch.get(),
+          .steps = static_cast<int>(side.tap.segment.steps.size()),
+          .addresses = {side.addresses, workspace}};
 }
 
 void TapSet::finish_run() {
   for (auto& [key, side] : sides_) {
-    if (!side->tap.after) run(*side);
+    if (side->tap.after) continue;
+    const backend::Guest last = prepare(*side);
+    last.launch->run(last.addresses, 0, last.steps);
   }
 }
 
@@ -146,9 +151,15 @@ Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
     declared.push_back(model::declare(ingredient, tensor.dtype(), tensor.shape()));
     ingredients[ingredient] = tensor;
   }
-  const Tensor exact =
-      reference::evaluate(model::extract(source_, declared, {name}), ingredients).at(name);
-  return is_float(exact.dtype()) ? exact.to(DType::F32) : exact;
+  DType type = DType::F32;
+  const auto note_type = [&](const model::Node&, const std::string& given, DType as_declared,
+                             Tensor&) {
+    if (given == name && as_declared == DType::F64) type = as_declared;
+  };
+  const Tensor exact = reference::evaluate(model::extract(source_, declared, {name}), ingredients,
+                                           {.on_tensor = note_type})
+                           .at(name);
+  return is_float(exact.dtype()) ? exact.to(type) : exact;
 }
 
 DeviceTensor TapSet::output(const std::string& name) {

@@ -23,7 +23,7 @@ class TapSet {
 
   TapOrigin add(const std::string& name, bool statistics_only);
 
-  /// What Execution::run has to stop for, and what comes after it.
+  /// What Execution::run has to take along, and what comes after it.
   std::span<const Interruption> interruptions() const { return interruptions_; }
   void finish_run();
 
@@ -40,7 +40,7 @@ class TapSet {
   using Key = std::pair<std::string, bool>;
 
   Side* side_for(const Key& key);
-  void run(Side& side);
+  backend::Guest prepare(Side& side);
   Tensor recompute(const std::string& name, const Recipe& recipe);
 
   const model::Model& source_;

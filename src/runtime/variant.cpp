@@ -6,37 +6,13 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/custom.h"
-#include "plan/choices.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
 #include "runtime/samples.h"
+#include "runtime/switches.h"
 
 namespace plumb::runtime {
 namespace {
-
-/// A switch that can match nothing is a mistake. An id may be absent because another switch took
-/// its rewrite away, so that only gets a warning.
-void check_switches(const BuildOptions& options, const rewrite::Journal& journal,
-                    const std::vector<std::string>& labels, const Monitor& monitor) {
-  std::vector<std::string> rules;
-  for (const auto& list : {rewrite::rules(), plan::choices()}) {
-    for (const rewrite::RuleInfo& rule : list) rules.emplace_back(rule.name);
-  }
-  const auto matches = [](std::string_view glob, const std::vector<std::string>& names) {
-    return std::ranges::any_of(names, [&](const auto& name) { return glob_match(glob, name); });
-  };
-  for (const std::string& text : options.disable) {
-    if (text.starts_with("tactic:") || journal.used_switches().contains(text)) continue;
-    if (matches(text, rules) || matches(text, labels)) continue;
-    const std::string rule = text.substr(0, text.find('@'));
-    if (!matches(rule, rules)) {
-      fail<UsageError>(
-          "cannot disable '{}': it is no rule, rewrite or node (`plumb inspect` lists them){}",
-          text, suggestion(rule, rules));
-    }
-    log(monitor, LogLevel::Warning, "no rewrite has the id '{}'", text);
-  }
-}
 
 void check_custom_operators(const Variant& variant, const backend::Device& device) {
   plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
@@ -116,7 +92,7 @@ std::shared_ptr<const Variant> compile_variant(const model::Model& model, import
   for (const model::Node* node : model::all_nodes(model)) variant->labels.push_back(node->label);
 
   report_progress(monitor, "rewriting", 0, 1);
-  rewrite::Journal journal(options, variant->labels, monitor);
+  rewrite::Journal journal(reaching_into_subgraphs(model, options), variant->labels, monitor);
   rewrite::optimize(*module.graph, target, journal);
   rewrite::legalize(*module.graph, target);
   report_progress(monitor, "planning", 0, 1);
@@ -124,7 +100,7 @@ std::shared_ptr<const Variant> compile_variant(const model::Model& model, import
       std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
       journal);
   variant->rewrites = journal.entries();
-  check_switches(options, journal, variant->labels, monitor);
+  check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
 
   std::vector<backend::Unit> units;

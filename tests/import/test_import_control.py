@@ -146,3 +146,56 @@ def test_recurrent_layers_stop_at_each_samples_length(layer, gates, any_plan):
         for n in ([5, 2, 3], [1])
     ]
     assert_matches_reference(model, feeds, any_plan)
+
+
+SURVIVORS = parse("""(float[n] x) => (float[] y) <float zero = {0}> {
+    kept = Greater(x, zero)
+    places = NonZero(kept)
+    indices = Squeeze(places)
+    y = Gather(x, indices)
+}""")
+
+
+def test_a_squeeze_follows_the_number_of_survivors(any_plan):
+    context = plumb.build(SURVIVORS, device=any_plan).create_context()
+    for x in ([1, -2, 3], [-1, 2, -3], [4, -5, -6], [-1, -2, -3], [-1, -2, 9], [1, 2, 3]):
+        x = np.float32(x)
+        y, expected = context.run({"x": x})["y"], x[np.squeeze(np.nonzero(x > 0))]
+        assert (y.shape, y.tolist()) == (expected.shape, expected.tolist())
+
+
+def test_a_run_with_one_survivor_can_be_explained():
+    assert plumb.explain(SURVIVORS, {"x": np.float32([-1, 2])}, device="cpu").first_fault is None
+
+
+def repeated(ending):
+    return parse(f"""(float[2, n] x, int64[n] counts) => (float[] y) <int64[1] two = {{2}}> {{
+        trips = Size(counts)
+        empty = SequenceEmpty()
+        list = Loop(trips, "", empty) <body = g (int64 i, bool c, seq(float[]) old)
+                                              => (bool d, seq(float[]) new) <int64[1] z = {{0}}> {{
+            d = Identity(c)
+            place = Unsqueeze(i, z)
+            column = Gather<axis = 1>(x, place)
+            count = Gather(counts, place)
+            shape = Concat<axis = 0>(two, count)
+            copies = Expand(column, shape)
+            new = SequenceInsert(old, copies)
+        }}>
+        y = ConcatFromSequence<{ending}>(list)
+    }}""")
+
+
+def test_a_loop_appends_items_of_different_lengths(any_plan):
+    engine, x = plumb.build(repeated("axis = 1"), device=any_plan), normal(2, 3)
+    for counts in [2, 1, 3], [0, 4, 0], [1, 1, 1]:
+        y = engine.run({"x": x, "counts": np.array(counts)})["y"]
+        np.testing.assert_array_equal(y, np.repeat(x, counts, axis=1))
+
+
+def test_such_items_can_be_stacked_only_if_their_lengths_are_equal(any_plan):
+    engine, x = plumb.build(repeated("axis = 0, new_axis = 1"), device=any_plan), normal(2, 3)
+    y = engine.run({"x": x, "counts": np.array([4, 4, 4])})["y"]
+    np.testing.assert_array_equal(y, np.repeat(x.T[:, :, None], 4, axis=2))
+    with pytest.raises(plumb.InputError, match="different shapes"):
+        engine.run({"x": x, "counts": np.array([3, 4, 5])})

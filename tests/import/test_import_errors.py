@@ -1,6 +1,7 @@
 """What is refused, and how the message says so."""
 
 import numpy as np
+import onnx
 import pytest
 from import_graphs import normal, parse
 
@@ -88,3 +89,11 @@ def test_an_index_out_of_range_is_an_error(node, index, any_plan):
     with pytest.raises(plumb.InputError, match="lookup"):
         engine.run(feed | {"at": np.array([[index]])})
     assert np.isfinite(engine.run(feed | {"at": np.array([[-3]])})["y"]).all()
+
+
+@pytest.mark.parametrize("added", [32, 4000])
+def test_a_result_past_the_limit_on_rank_is_refused(added):
+    model = parse("(float[1] x) => (float[] y) { [grow] y = Unsqueeze(x, axes) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(added), "axes"))
+    with pytest.raises(plumb.ModelError, match=r"'grow'.*the limit is 32"):
+        plumb.build(model, device="cpu")

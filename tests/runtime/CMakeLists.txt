@@ -1,1 +1,1 @@
-plumb_test(runtime USES runtime)
+plumb_test(runtime USES runtime network)

@@ -6,6 +6,7 @@
 #include "plumb/doctor.h"
 #include "plumb/engine.h"
 #include "plumb/error.h"
+#include "runtime/sections.h"
 
 namespace plumb::runtime {
 namespace {
@@ -44,6 +45,21 @@ TEST(EngineFile, AStrictLoadRefusesOneForAnotherDevice) {
     FAIL() << "it was loaded";
   } catch (const FileError& error) {
     EXPECT_NE(std::string(error.what()).find("built for a GPU"), std::string::npos);
+  }
+}
+
+TEST(EngineFile, ASizeThatNoIntegerHoldsIsRefused) {
+  std::string bytes;
+  const Sink sink = [&](std::string_view part) { bytes += part; };
+  SectionWriter writer(sink, {"PLUMBENG", 1, "engine file"});
+  writer.add("record", R"({"min_shapes": {"x": [4e89]}})");
+  for (const char* tag : {"graph", "weights", "compiled"}) writer.add(tag, "");
+  writer.finish();
+  try {
+    deserialize(bytes);
+    FAIL() << "it was loaded";
+  } catch (const FileError& error) {
+    EXPECT_NE(std::string(error.what()).find("not whole"), std::string::npos) << error.what();
   }
 }
 

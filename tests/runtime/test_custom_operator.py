@@ -30,13 +30,13 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
+def library(tmp_path_factory, plumb_path):
     path = tmp_path_factory.mktemp("operators") / "librow_scale.so"
     command = ["g++", "-fPIC"]
     if plumb.gpu_count() > 0 and shutil.which("nvcc"):
         command = ["nvcc", "-Xcompiler=-fPIC", "-DROW_SCALE_CUDA", EXAMPLE / "row_scale_gpu.cu"]
     command += ["-std=c++20", "-shared", EXAMPLE / "row_scale.cpp", f"-I{ROOT}/include", "-o", path]
-    subprocess.run([*command, f"-L{ROOT}/build", "-lplumb"], check=True)
+    subprocess.run([*command, f"-L{plumb_path.parent}", "-lplumb"], check=True)
     return path
 
 

@@ -83,3 +83,38 @@ def test_statistics_count_what_is_not_finite_and_leave_it_out(any_plan, x, expec
 def test_an_unknown_tensor_is_refused_with_a_suggestion():
     with pytest.raises(plumb.UsageError, match="did you mean 'pooled'"):
         plumb.build(MODEL, device="cpu").create_context().tap("poled")
+
+
+def test_taps_follow_new_inputs_and_new_requests_in_a_warm_context(any_plan):
+    """On a GPU, the third run and later ones replay a graph that holds the taps."""
+    engine = plumb.build(MODEL, device=any_plan)
+    reference = plumb.build(MODEL, device="reference")
+    context = engine.create_context()
+    for names in (["active"], ["pooled"], ["active", "pooled", "product"], []):
+        context.clear_taps()
+        for name in names:
+            context.tap(name, statistics_only=True)
+        for scale in range(1, 5):
+            inputs = {"x": INPUTS["x"] * np.float32(scale)}
+            assert context.run(inputs)["y"].tobytes() == engine.run(inputs)["y"].tobytes()
+            exact = reference.run(inputs, taps=names)
+            for name in names:
+                assert context.tap_statistics(name).max == pytest.approx(exact[name].max(), 1e-4)
+
+
+def test_statistics_of_a_large_fp16_tensor_keep_their_digits(any_plan):
+    model = parse(
+        """f (float[4096, 256] x) => (float[4096, 8] y) {
+            m = MatMul(x, same) a = Abs(m) y = MatMul(a, w)
+        }""",
+        same=np.eye(256, dtype=np.float32),
+        w=uniform(256, 8),
+    )
+    x = RANDOM.uniform(-6e4, 6e4, (4096, 256)).astype(np.float16).astype(np.float32)
+    x[0] = np.nan
+    context = plumb.build(model, device=any_plan, precision="fp16").create_context()
+    assert context.tap("a", statistics_only=True) == "stored"
+    context.run({"x": x})
+    a = np.abs(x[np.isfinite(x)]).astype(np.float64)
+    expected = [x.size, 256, 0, a.min(), a.max(), a.mean(), np.sqrt((a**2).mean())]
+    np.testing.assert_allclose(context.tap_statistics("a"), expected, rtol=1e-6)

@@ -30,7 +30,9 @@ IDIOMS = [
     "t.cat(x.chunk(2, 3)[::-1], 3)",
     "t.stack(x.unbind(1), -1).flip(1, 2)",
     "x.repeat(2, 1, 1, 2).repeat_interleave(2, 2)",
-    "x.flatten(2).repeat_interleave(t.tensor([2, 1, 1, 3]), 1)",
+    # Along any axis but the last, the exporter writes a graph that cannot run.
+    "x.flatten(2).transpose(1, 2).repeat_interleave(t.tensor([2, 1, 1, 3]), 2)",
+    "x[0, 0, 0].repeat_interleave((x[0, 0, 0] > 0).long() + 1, 0)",
     "x.masked_fill(t.ones(x.shape[2], x.shape[3]).triu(1).bool(), -9).softmax(-1)",
     "x[x > 0.5]",
     "x[:, t.tensor([3, 0]), :, t.tensor([5, 1])]",

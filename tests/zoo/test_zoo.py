@@ -33,24 +33,17 @@ def test_one_engine_matches_the_reference_and_pytorch_at_three_shapes(label, any
     reference = plumb.build(zoo.model_path(label), device="reference")
     samples = zoo.samples(label)
     assert len(samples) == 3
-    inexact = {}
     for inputs, from_pytorch in samples:
         got, exact = engine.run(inputs), reference.run(inputs)
         for name, values in from_pytorch.items():
             assert zoo.error(got[name], values) <= 2 * FP32_TOLERANCE, name
-            if not (error := zoo.error(got[name], exact[name])) <= FP32_TOLERANCE:
-                inexact[name] = error
-    if label == "mask_rcnn-dynamo" and list(inexact) == ["output_3"]:
-        pytest.xfail(f"the masks are {inexact['output_3']:.1e} from the reference")
-    assert inexact == {}
+            assert zoo.error(got[name], exact[name]) <= FP32_TOLERANCE, name
 
 
 @each(LABELS)
 def test_fp16_passes_check(label, any_plan):
     inputs = [inputs for inputs, _ in zoo.samples(label)]
     report = plumb.check(zoo.model_path(label), inputs, device=any_plan, precision="fp16")
-    if label == "mask_rcnn-dynamo" and not report.passed:
-        pytest.xfail("in fp16 the detections are chosen or ranked differently, and so their labels")
     assert report.passed, report
 
 

@@ -180,55 +180,109 @@ class LoopImporter {
     return name == body_.inputs[1].name;
   }
 
+  /// How a rolled loop gives the sequences that it appends to.
+  struct Lists {
+    int first_inner_symbol = 0;
+    std::set<size_t> joined;  ///< Among the body's results. Each is followed by its extents.
+    std::vector<int> axes;    ///< Of each of those.
+  };
+
+  /// The only axis along which the item's extent may change from trip to trip, if there is one.
+  static std::optional<int> ragged_axis(Expr item, int first_inner_symbol) {
+    const auto varies = [&](const Size& dim) {
+      const std::vector<int> ids = dim.symbol_ids();
+      return !ids.empty() && ids.back() >= first_inner_symbol;
+    };
+    const Dims& dims = item.dims();
+    if (std::ranges::count_if(dims, varies) != 1) return std::nullopt;
+    return static_cast<int>(std::ranges::find_if(dims, varies) - dims.begin());
+  }
+
   /// A sequence that grows by one item a trip is a stack, like a scan output.
-  Exprs rolled_step(Expr iteration, const Exprs& state, bool conditional) const {
+  Exprs rolled_step(Expr iteration, const Exprs& state, bool conditional, Lists& lists) const {
     Operands carried;
     auto next = state.begin() + (conditional ? 1 : 0);
     for (const Operand& first : initial_)
       carried.push_back(first.tensor ? Operand(*next++) : Operand(Sequence{}));
     const Operands outputs = step(iteration, carried);
+    lists = {lists.first_inner_symbol};
     Exprs results;
     Exprs stacks;
     if (conditional) results.push_back(reshape(outputs[0].as_tensor(), {}));
     for (size_t i = 1; i < outputs.size(); ++i) {
       if (i > initial_.size() || initial_[i - 1].tensor) {
         (i > initial_.size() ? stacks : results).push_back(tensors_of({outputs[i]})[0]);
-      } else if (outputs[i].as_sequence().items.size() == 1 && only_appends(body_, i - 1)) {
-        stacks.push_back(outputs[i].sequence->items[0]);
-      } else {
-        fail<UnsupportedError>(
-            "a loop of unknown length can only append to a sequence, once a trip");
+        continue;
       }
+      const Exprs items = outputs[i].as_sequence().items;
+      if (items.size() != 1) refuse_sequence();
+      const auto axis = ragged_axis(items[0], lists.first_inner_symbol);
+      if (!axis) {
+        stacks.push_back(items[0]);
+        continue;
+      }
+      lists.joined.insert(state.size() + stacks.size());
+      lists.axes.push_back(*axis);
+      stacks.push_back(move_axis(items[0], *axis, 0));
+      stacks.push_back(emitter_.size(items[0].dim(*axis)));
     }
     results.insert(results.end(), stacks.begin(), stacks.end());
     return results;
   }
 
+  [[noreturn]] static void refuse_sequence() {
+    fail<UnsupportedError>("a loop of unknown length can only append to a sequence, once a trip");
+  }
+
+  static Sequence stacked_after(const Sequence& before, Expr stacked) {
+    Exprs parts;
+    if (before.stacked) parts.push_back(before.stacked);
+    if (!before.items.empty()) parts.push_back(stack(before.items, 0));
+    parts.push_back(stacked);
+    return {{}, concat(parts, 0)};
+  }
+
+  Sequence joined_after(const Operand& first, Sequence ragged) const {
+    const Sequence before = first.as_sequence();
+    if (before.stacked)
+      return stacked_after(before, Operand(std::move(ragged)).as_sequence().stacked);
+    Exprs parts, extents;
+    for (const Expr item : before.items) {
+      parts.push_back(move_axis(item, ragged.axis, 0));
+      extents.push_back(reshape(emitter_.size(item.dim(ragged.axis)), {1}));
+    }
+    parts.push_back(ragged.joined);
+    extents.push_back(ragged.extents);
+    return {.joined = concat(parts, 0), .extents = concat(extents, 0), .axis = ragged.axis};
+  }
+
   Operands rolled(bool conditional) const {
     Exprs state;
     if (conditional) state.push_back(reshape(c_.input(1), {}));
-    for (const Operand& first : initial_)
-      if (first.tensor) state.push_back(first.tensor);
+    for (size_t k = 0; k < initial_.size(); ++k) {
+      if (initial_[k].tensor) state.push_back(initial_[k].tensor);
+      if (!initial_[k].tensor && !only_appends(body_, k)) refuse_sequence();
+    }
+    Lists lists{emitter_.symbols().count()};
     const auto body = [&](Expr i, const Exprs& values) {
-      return rolled_step(i, values, conditional);
+      return rolled_step(i, values, conditional, lists);
     };
-    const Exprs results = repeat(emitter_, trips_, state, body, conditional);
-    auto carried = results.begin() + (conditional ? 1 : 0);
-    auto stacked = results.begin() + std::ssize(state);
+    const Exprs results = repeat(emitter_, trips_, state, body, conditional, lists.joined);
+    size_t carried = conditional ? 1 : 0, stacked = state.size();
+    auto axis = lists.axes.begin();
     Operands outputs;
     for (const Operand& first : initial_) {
       if (first.tensor) {
-        outputs.emplace_back(*carried++);
-        continue;
+        outputs.emplace_back(results[carried++]);
+      } else if (lists.joined.contains(stacked)) {
+        outputs.emplace_back(joined_after(
+            first, {.joined = results[stacked], .extents = results[stacked + 1], .axis = *axis++}));
+        stacked += 2;
+      } else {
+        outputs.emplace_back(stacked_after(first.as_sequence(), results[stacked++]));
       }
-      const Sequence& before = first.as_sequence();
-      Exprs parts;
-      if (before.stacked) parts.push_back(before.stacked);
-      if (!before.items.empty()) parts.push_back(stack(before.items, 0));
-      parts.push_back(*stacked++);
-      outputs.emplace_back(Sequence{{}, concat(parts, 0)});
     }
-    outputs.insert(outputs.end(), stacked, results.end());
+    outputs.insert(outputs.end(), results.begin() + static_cast<ptrdiff_t>(stacked), results.end());
     return outputs;
   }
 

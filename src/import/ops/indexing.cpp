@@ -213,15 +213,13 @@ Operands max_unpool(const Call& c) {
     dims[k + 2] =
         c.emitter().extent((dims[k + 2] - 1) * strides[k] + kernel[k] - pads[k] - pads[k + spatial],
                            "the output's size");
+  if (c.optional(2)) {
+    dims = c.emitter().sizes(conform(c.input(2), {x.rank()}, "output_shape"), "output_shape");
+    for (Size& dim : dims) dim = c.emitter().extent(dim, "a size in output_shape");
+  }
   const Expr rows = wrapped(conform(c.input(1), x.dims(), "the indices"), product(dims));
-  const Expr y = scatter_rows(ir::ScatterKind::Replace, full(c.emitter(), x.dtype(), dims, 0),
-                              x.rank(), rows, x);
-  if (!c.optional(2)) return {y};
-  // The indices count through the inferred shape, and the result is then extended.
-  Dims more = c.emitter().sizes(conform(c.input(2), {x.rank()}, "output_shape"), "output_shape");
-  for (size_t k = 0; k < more.size(); ++k)
-    more[k] = c.emitter().extent(more[k] - dims[k], "what output_shape adds");
-  return {pad(y, Dims(x.rank(), 0), more, number(x, 0))};
+  return {scatter_rows(ir::ScatterKind::Replace, full(c.emitter(), x.dtype(), dims, 0), x.rank(),
+                       rows, x)};
 }
 
 Operands one_hot(const Call& c) {

@@ -160,16 +160,13 @@ class Resizer {
   }
 
   Fraction corner_source(const Axis& a, const Size& i) const {
-    // As in ONNX's own cases, a length that comes from a scale keeps its fraction.
-    const bool whole = crops() || given(3);
-    const Size span = whole ? a.to - 1 : a.from * a.scale.numerator - a.scale.denominator;
-    const Size step = whole ? i : i * a.scale.denominator;
-    if (!crops()) return {step * (a.from - 1), max(span, 1)};
+    const Size span = a.to - 1;
+    if (!crops()) return {i * (a.from - 1), max(span, 1)};
     const Size unit = max(a.start.denominator, a.end.denominator);
     const Size start = a.start.numerator * floor_div(unit, a.start.denominator);
     const Size end = a.end.numerator * floor_div(unit, a.end.denominator);
     if (!emitter_.insist(at_least(span, 1), true)) return {(start + end) * (a.from - 1), 2 * unit};
-    return {(start * span + step * (end - start)) * (a.from - 1), unit * span};
+    return {(start * span + i * (end - start)) * (a.from - 1), unit * span};
   }
 
   static Size inside(const Axis& a, const Size& place) { return max(min(place, a.from - 1), 0); }

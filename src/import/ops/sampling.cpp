@@ -184,8 +184,11 @@ BinAxis bin_axis(const Call& c, Expr rois, int axis) {
   }
   const Expr nth = counted(rois, most, axis + 2, 6);
   if (adaptive) result.used = nth < result.count;
-  const Expr coordinate =
-      start + counted(rois, bins, axis, 6) * bin + (nth + 0.5) * bin / maximum(result.count, 1);
+  // The small terms are added first, which rounds less. Dividing last keeps a sample that lies
+  // exactly on the image's edge there.
+  const Expr inside =
+      counted(rois, bins, axis, 6) * bin + (nth + 0.5) * bin / maximum(result.count, 1);
+  const Expr coordinate = start + inside;
   const Size& extent = c.input(0).dim(axis);
   result.taps = linear_taps(clamp(coordinate, number(rois, 0), size_as(rois, extent - 1)));
   const Expr valid = (coordinate >= -1.0) & (coordinate <= size_as(rois, extent));

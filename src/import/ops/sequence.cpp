@@ -25,13 +25,15 @@ Operands empty(const Call&) { return {Sequence{}}; }
 Operands construct(const Call& c) { return {Sequence{c.inputs()}}; }
 
 Operands length(const Call& c) {
-  const Sequence& sequence = c.operand(0).as_sequence();
+  if (const auto& ragged = c.operand(0).sequence; ragged && ragged->joined)
+    return {c.emitter().size(ragged->extents.dim(0))};
+  const Sequence sequence = c.operand(0).as_sequence();
   return {
       c.emitter().size(sequence.stacked ? sequence.stacked.dim(0) : std::ssize(sequence.items))};
 }
 
 Operands item_at(const Call& c) {
-  const Sequence& sequence = c.operand(0).as_sequence();
+  const Sequence sequence = c.operand(0).as_sequence();
   const Expr place = reshape(c.input(1), {});
   if (sequence.stacked) return {gather(sequence.stacked, place, 0)};
   const int64_t count = std::ssize(sequence.items);
@@ -41,7 +43,7 @@ Operands item_at(const Call& c) {
 }
 
 Operands insert(const Call& c) {
-  const Sequence& sequence = c.operand(0).as_sequence();
+  const Sequence sequence = c.operand(0).as_sequence();
   if (sequence.stacked && !c.optional(2))
     return {Sequence{{}, concat({sequence.stacked, unsqueeze(c.input(1), 0)}, 0)}};
   Exprs items = items_of(sequence);
@@ -59,8 +61,12 @@ Operands erase(const Call& c) {
 }
 
 Operands concat_items(const Call& c) {
-  const Sequence& sequence = c.operand(0).as_sequence();
   const bool new_axis = c.flag("new_axis");
+  if (const auto& ragged = c.operand(0).sequence;
+      ragged && ragged->joined && !new_axis &&
+      normalize_axis(c.integer("axis"), ragged->joined.rank()) == ragged->axis)
+    return {move_axis(ragged->joined, 0, ragged->axis)};
+  const Sequence sequence = c.operand(0).as_sequence();
   if (!sequence.stacked && sequence.items.empty()) fail<ModelError>("the sequence is empty");
   const int rank = sequence.stacked ? sequence.stacked.rank() - 1 : sequence.items[0].rank();
   const int axis = normalize_axis(c.integer("axis"), new_axis ? rank + 1 : rank);
@@ -110,7 +116,7 @@ Operands map_items(const Call& c) {
   std::vector<Operands> inputs(count, c.operands());
   for (size_t k = 0; k < c.operands().size(); ++k) {
     if (!c.operand(k).sequence) continue;
-    const Exprs items = items_of(*c.operand(k).sequence);
+    const Exprs items = items_of(c.operand(k).as_sequence());
     if (items.size() != count) fail<ModelError>("the sequences must be of one length");
     for (size_t i = 0; i < count; ++i) inputs[i][k] = items[i];
   }

@@ -84,9 +84,7 @@ Reducer::Reducer(ReduceKind kind, DType type, bool many_tiles)
       tile_map_(find_map(op_, tile_type_)),
       running_map_(find_map(op_, running_type_)) {}
 
-bool Reducer::finds_position() const {
-  return kind_ == ReduceKind::ArgMax || kind_ == ReduceKind::ArgMin;
-}
+bool Reducer::finds_position() const { return ir::gives_positions(kind_); }
 
 Plane Reducer::fold(Plane x, Extent tile, Extent kept, void* room) const {
   if (kept.rows != tile.rows) x = halve(tile_map_, tile_type_, x, tile, true, room);

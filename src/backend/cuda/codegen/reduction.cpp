@@ -66,8 +66,11 @@ Split split_for(const RowShape& shape, const Gpu& gpu, int64_t rows, int64_t len
   const int64_t each = length / split.teams.team;
   const int64_t room = wanted / split.teams.team;
   if (each <= 16 || room < 2) return split;
-  // Half of the room is sure to run at once. Beyond that, many short blocks even out best.
-  split.parts = std::clamp(each / 32, std::min(std::max<int64_t>(room / 2, 2), each / 8), 4 * room);
+  // Half of the room is sure to run at once. Beyond that, many short blocks even out best. A
+  // lone row has little to merge, so one round of loads is enough for a thread.
+  const int64_t fewest_loads = rows == 1 ? 4 : 8;
+  const int64_t at_once = std::min(std::max<int64_t>(room / 2, 2), each / fewest_loads);
+  split.parts = std::clamp(each / 32, at_once, 4 * room);
   return split;
 }
 

@@ -15,9 +15,7 @@ struct Statistic {
   DType type = DType::F32;  ///< The operand's.
   std::vector<int> reduces;
 
-  bool finds_position() const {
-    return kind == ir::ReduceKind::ArgMax || kind == ir::ReduceKind::ArgMin;
-  }
+  bool finds_position() const { return ir::gives_positions(kind); }
   std::string state_type() const;
   /// At least the state's size, and a multiple of 8 if that needs it.
   int state_bytes() const;

@@ -35,6 +35,17 @@ bool reports_faults(const Work& work) {
   });
 }
 
+Footprint footprint(const BoundStep& step) {
+  Footprint footprint;
+  for (const BoundStep::Operand& operand : step.operands)
+    (operand.written ? footprint.writes : footprint.reads)
+        .push_back({address_of(step.frame.buffers[operand.slot]), operand.bytes});
+  footprint.writes.push_back({address_of(step.frame.workspace), step.work->workspace_bytes});
+  // A guest's counters lie where its host's do.
+  footprint.writes.push_back({address_of(step.frame.counters), step.work->counter_bytes});
+  return footprint;
+}
+
 }  // namespace
 
 GraphLaunch::GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& queue,
@@ -71,7 +82,8 @@ void GraphLaunch::place_counters() {
   }
 }
 
-void GraphLaunch::set_addresses(const Addresses& addresses, int first, int last) {
+void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
+                          std::vector<const BoundStep*>& due) {
   const size_t misalignment =
       padded(address_of(addresses.workspace)) - address_of(addresses.workspace);
   for (int i = first; i < last; ++i) {
@@ -80,21 +92,47 @@ void GraphLaunch::set_addresses(const Addresses& addresses, int first, int last)
       step.frame.buffers[operand.slot] = addresses.buffers[operand.buffer];
     if (step.work->workspace_bytes > 0)
       step.frame.workspace = advance(addresses.workspace, misalignment + workspace_offsets_[i]);
+    due.push_back(&step);
   }
 }
 
+void GraphLaunch::begin_course(int first, int last) {
+  course_.first = first;
+  course_.last = last;
+  course_.guests.clear();
+  due_.clear();
+}
+
 void GraphLaunch::run(const Addresses& addresses, int first, int last) {
+  begin_course(first, last);
+  line_up(addresses, first, last, due_);
+  run_course();
+}
+
+void GraphLaunch::run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) {
+  begin_course(0, steps);
+  int done = 0;
+  for (const Guest& guest : guests) {
+    auto& other = dynamic_cast<GraphLaunch&>(*guest.launch);
+    line_up(addresses, done, guest.after + 1, due_);
+    other.line_up(guest.addresses, 0, guest.steps, due_);
+    course_.guests.emplace_back(guest.after, other.identity_);
+    done = guest.after + 1;
+  }
+  line_up(addresses, done, steps, due_);
+  run_course();
+}
+
+void GraphLaunch::run_course() {
   const ContextScope scope = context_.enter();
   const TraceRange trace("plumb");
-  set_addresses(addresses, first, last);
   CUstream stream = queue_.handle();
   // A caller that captures gets the kernels themselves in its graph.
-  Replay* replay =
-      is_worth_a_graph(first, last) && !is_capturing(stream) ? find_replay(first, last) : nullptr;
+  Replay* replay = is_worth_a_graph() && !is_capturing(stream) ? find_replay() : nullptr;
   if (replay == nullptr) {
-    for (const BoundStep& step : std::span(steps_).subspan(first, last - first)) {
-      const TraceRange step_trace(step.step->name.c_str());
-      enqueue(*step.work, step.frame, gpu_, stream);
+    for (const BoundStep* step : due_) {
+      const TraceRange step_trace(step->step->name.c_str());
+      enqueue(*step->work, step->frame, gpu_, stream);
     }
     return;
   }
@@ -107,38 +145,28 @@ void GraphLaunch::run(const Addresses& addresses, int first, int last) {
   }
 }
 
-bool GraphLaunch::is_worth_a_graph(int first, int last) const {
+bool GraphLaunch::is_worth_a_graph() const {
   size_t calls = 0;
-  for (int i = first; i < last && calls < kFewestCallsInGraph; ++i)
-    calls += steps_[i].work->calls.size();
+  for (size_t i = 0; i < due_.size() && calls < kFewestCallsInGraph; ++i)
+    calls += due_[i]->work->calls.size();
   return calls >= kFewestCallsInGraph;
 }
 
-GraphLaunch::Replay* GraphLaunch::find_replay(int first, int last) {
-  const auto found = std::ranges::find_if(
-      replays_, [&](const Replay& replay) { return replay.first == first && replay.last == last; });
+GraphLaunch::Replay* GraphLaunch::find_replay() {
+  const auto found = std::ranges::find(replays_, course_, &Replay::course);
   if (found != replays_.end()) {
     replays_.splice(replays_.begin(), replays_, found);
     return &replays_.front();
   }
   if (replays_.size() == kMostReplays) replays_.pop_back();
-  replays_.push_front({first, last});
+  replays_.push_front({course_});
   return nullptr;
-}
-
-Footprint GraphLaunch::footprint(int step) const {
-  const BoundStep& bound = steps_[step];
-  Footprint footprint;
-  for (const BoundStep::Operand& operand : bound.operands)
-    (operand.written ? footprint.writes : footprint.reads)
-        .push_back({address_of(bound.frame.buffers[operand.slot]), operand.bytes});
-  footprint.writes.push_back({address_of(bound.frame.workspace), bound.work->workspace_bytes});
-  return footprint;
 }
 
 void GraphLaunch::record(Replay& replay) const {
   std::vector<Footprint> footprints;
-  for (int i = replay.first; i < replay.last; ++i) footprints.push_back(footprint(i));
+  footprints.reserve(due_.size());
+  for (const BoundStep* step : due_) footprints.push_back(footprint(*step));
   const std::vector<std::vector<int>> waits = dependencies(footprints);
 
   replay.graph.emplace(context_, gpu_);
@@ -149,7 +177,7 @@ void GraphLaunch::record(Replay& replay) const {
     for (const int earlier : waits[i])
       for (CUgraphNode node : replay.parts[earlier].ends)
         if (std::ranges::find(after, node) == after.end()) after.push_back(node);
-    const BoundStep& step = steps_[replay.first + i];
+    const BoundStep& step = *due_[i];
     replay.parts.push_back(replay.graph->add(*step.work, step.frame, after));
     replay.frames.push_back(step.frame);
   }
@@ -159,14 +187,13 @@ void GraphLaunch::record(Replay& replay) const {
 // onto another, which is so when the caller brings new inputs and outputs.
 bool GraphLaunch::follow_addresses(Replay& replay) const {
   for (size_t i = 0; i < replay.frames.size(); ++i) {
-    const BoundStep& step = steps_[replay.first + i];
+    const BoundStep& step = *due_[i];
     Frame& old = replay.frames[i];
     if (old == step.frame) continue;
     if (old.workspace != step.frame.workspace) return false;
     for (const BoundStep::Operand& operand : step.operands) {
       void* address = step.frame.buffers[operand.slot];
-      if (address != old.buffers[operand.slot] && shares_memory(operand, address, replay))
-        return false;
+      if (address != old.buffers[operand.slot] && shares_memory(operand, address)) return false;
     }
     if (!replay.graph->move(replay.parts[i], *step.work, step.frame)) return false;
     old = step.frame;
@@ -174,20 +201,20 @@ bool GraphLaunch::follow_addresses(Replay& replay) const {
   return true;
 }
 
-bool GraphLaunch::shares_memory(const BoundStep::Operand& operand, void* address,
-                                const Replay& replay) const {
+bool GraphLaunch::shares_memory(const BoundStep::Operand& operand, void* address) const {
   const Extent extent{address_of(address), operand.bytes};
-  for (int i = replay.first; i < replay.last; ++i)
-    for (const BoundStep::Operand& other : steps_[i].operands)
+  for (const BoundStep* step : due_)
+    for (const BoundStep::Operand& other : step->operands)
       if (other.buffer != operand.buffer && (other.written || operand.written) &&
-          extent.overlaps({address_of(steps_[i].frame.buffers[other.slot]), other.bytes}))
+          extent.overlaps({address_of(step->frame.buffers[other.slot]), other.bytes}))
         return true;
   return false;
 }
 
 std::vector<double> GraphLaunch::profile(const Addresses& addresses) {
   const ContextScope scope = context_.enter();
-  set_addresses(addresses, 0, static_cast<int>(steps_.size()));
+  due_.clear();
+  line_up(addresses, 0, static_cast<int>(steps_.size()), due_);
   return time_steps(context_, gpu_, steps_, queue_.handle());
 }
 

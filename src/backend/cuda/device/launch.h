@@ -36,13 +36,26 @@ class GraphLaunch final : public Launch {
   size_t workspace_bytes() const override { return workspace_bytes_; }
   std::string tactic(int step) const override { return steps_[step].tactic; }
   void run(const Addresses& addresses, int first, int last) override;
+  /// The guests' steps join the graph, where they run beside what does not overwrite their
+  /// operands.
+  void run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) override;
   std::vector<double> profile(const Addresses& addresses) override;
 
  private:
-  /// A range that has run, and its graph once it has run twice.
-  struct Replay {
+  /// Names a launch for as long as anyone remembers it, which its address does not.
+  using Identity = std::shared_ptr<const char>;
+
+  /// What one call queues: a range of this launch's steps, and guests among them.
+  struct Course {
     int first = 0;
     int last = 0;
+    std::vector<std::pair<int, Identity>> guests;
+    bool operator==(const Course&) const = default;
+  };
+
+  /// A course that has run, and its graph once it has run twice.
+  struct Replay {
+    Course course;
     std::optional<Graph> graph;
     std::vector<Graph::Part> parts;
     std::vector<Frame> frames;  ///< The addresses that the graph has.
@@ -50,14 +63,16 @@ class GraphLaunch final : public Launch {
 
   void place_workspaces();
   void place_counters();
-  void set_addresses(const Addresses& addresses, int first, int last);
-  Footprint footprint(int step) const;
-  bool is_worth_a_graph(int first, int last) const;
-  /// Null the first time that a range is seen.
-  Replay* find_replay(int first, int last);
+  /// Gives the steps their addresses, and adds them to `due`.
+  void line_up(const Addresses& addresses, int first, int last, std::vector<const BoundStep*>& due);
+  void begin_course(int first, int last);
+  void run_course();
+  bool is_worth_a_graph() const;
+  /// Null the first time that the course is seen.
+  Replay* find_replay();
   void record(Replay& replay) const;
   bool follow_addresses(Replay& replay) const;
-  bool shares_memory(const BoundStep::Operand& operand, void* address, const Replay& replay) const;
+  bool shares_memory(const BoundStep::Operand& operand, void* address) const;
 
   Context context_;
   Gpu gpu_;
@@ -67,6 +82,9 @@ class GraphLaunch final : public Launch {
   size_t workspace_bytes_ = 0;
   Memory counters_;
   std::list<Replay> replays_;  ///< The latest first.
+  Identity identity_ = std::make_shared<const char>();
+  Course course_;                      ///< Of the call in hand.
+  std::vector<const BoundStep*> due_;  ///< Its steps, in order.
 };
 
 }  // namespace plumb::backend::cuda

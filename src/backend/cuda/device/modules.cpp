@@ -4,8 +4,8 @@
 #include <atomic>
 #include <thread>
 
-#include "backend/cuda/device/digest.h"
 #include "backend/cuda/nvrtc.h"
+#include "core/digest.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "core/parallel.h"

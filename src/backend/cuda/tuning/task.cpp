@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "backend/cuda/device/digest.h"
+#include "core/digest.h"
 #include "core/fail.h"
 
 namespace plumb::backend::cuda {

@@ -3,9 +3,9 @@
 #include <string>
 #include <string_view>
 
-namespace plumb::backend::cuda {
+namespace plumb {
 
 /// 128 bits in hexadecimal, to stand for a long text in a cache key.
 std::string digest(std::string_view text);
 
-}  // namespace plumb::backend::cuda
+}  // namespace plumb
