@@ -200,6 +200,7 @@ PLUMB_API Explanation explain(const Model& model, const BuildOptions& build,
 struct WidenedNodes {
   std::vector<std::string> nodes;
   std::string reason;
+  Precision precision = Precision::FP32;
 };
 
 struct ToleranceResult {
@@ -212,12 +213,12 @@ struct ToleranceResult {
   std::optional<double> validation_error;  ///< On those that it did not.
   int search_inputs = 0;
   int validation_inputs = 0;
-  std::vector<WidenedNodes> widened;  ///< What is kept in fp32.
+  std::vector<WidenedNodes> widened;  ///< What is kept wide.
   double widened_work = 0;            ///< Their share of the estimated time in fp32.
   int builds = 0;
 };
 
-/// The fastest mix of options.precision and fp32 that the search finds whose error is within
+/// The fastest mix of options.precision and wider ones that the search finds whose error is within
 /// `tolerance`. Of several sets of inputs, the last third are held out to validate it; one that
 /// misses joins the search. Without any, it uses seeded data.
 PLUMB_API ToleranceResult build_to_tolerance(const Model& model, const BuildOptions& options,

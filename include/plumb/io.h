@@ -31,6 +31,9 @@ PLUMB_API std::vector<Tensors> read_inputs(const std::vector<std::string>& sourc
 PLUMB_API void write_inputs(const std::string& path, const std::vector<Tensors>& iterations);
 PLUMB_API void write_outputs(const std::string& path, const std::vector<Tensors>& iterations);
 
+/// The files that an ONNX file keeps its weights in, beside itself.
+PLUMB_API std::vector<std::string> external_files(const std::string& model_path);
+
 /// Writes a report or any other text, atomically too.
 PLUMB_API void write_text(const std::string& path, std::string_view text);
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from plumb import _core
@@ -31,14 +32,15 @@ def build(
 
     Args:
         device: "auto" (the default), "cpu", "cuda", "cuda:N" or "reference".
-        precision: "declared" (the default), "fp32", "tf32", "fp16" or "bf16".
+        precision: "declared" (the default), "fp32", "tf32", "fp16", "bf16", "fp16x3"
+            or "bf16x3".
         node_precisions: Precisions by source node name or glob; the last match wins.
         min_shapes, opt_shapes, max_shapes: The profile. Without one, any valid shape runs.
         fusion: False computes and rounds each source operator by itself, as `no_fusion=True` does.
         disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
         threads: CPU threads; all cores by default.
         timing_cache: A file of tactic choices to read and extend.
-        tolerance: Keep in fp32 what it takes to bound the error on `inputs`, or on seeded data.
+        tolerance: Keep wide what it takes to bound the error on `inputs`, or on seeded data.
             Of several sets of inputs, the last third only validate. Raises AccuracyError if even
             fp32 misses it.
         operators: Shared libraries of custom operators.
@@ -75,12 +77,17 @@ def to_source(
     """Return a target's model, and the options that `to_engine` would build it with."""
     target = _loaded(target, monitor, options)
     if isinstance(target, Engine):
-        return target.model, target.options.updated(options)
+        own, given = target.options, target.options.updated(options)
+        if "node_precisions" in options:
+            given = replace(given, node_precisions=own.node_precisions + given.node_precisions)
+        if "disable" in options:
+            given = replace(given, disable=own.disable + given.disable)
+        return target.model, given
     return to_model(target), BuildOptions().updated(options)
 
 
 def to_engine(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Engine:
-    """Open a target. Options given with an engine replace its own, in a new build."""
+    """Open a target. Options given with an engine go on top of its own, in a new build."""
     target = _loaded(target, monitor, options)
     if not isinstance(target, Engine):
         return build(target, monitor=monitor, **options)

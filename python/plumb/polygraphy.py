@@ -67,7 +67,7 @@ class PlumbRunnerArgs(BaseRunnerArgs):
     def add_parser_args_impl(self) -> None:
         add = self.group.add_argument
         add("--plumb-device", help="auto, cpu, cuda, cuda:N or reference (float64)")
-        add("--plumb-precision", help="declared, fp32, tf32, fp16 or bf16")
+        add("--plumb-precision", help="declared, fp32, tf32, fp16, bf16, fp16x3 or bf16x3")
         add("--plumb-no-fusion", action="store_true", default=None, help="Switch fusion off")
         add("--plumb-disable", nargs="+", metavar="RULE_OR_ID", help="Rewrites to switch off")
 

@@ -5,6 +5,7 @@
 #include "accuracy/sweep.h"
 #include "core/fail.h"
 #include "core/log.h"
+#include "report/format.h"
 
 namespace plumb {
 namespace accuracy {
@@ -33,6 +34,44 @@ Tensors Cases::operator[](size_t index) const {
   const size_t given = options_.inputs.size();
   return index < given ? options_.inputs[index]
                        : engine_.sample_inputs(shapes_[index - given], options_.seed);
+}
+
+void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
+                            const Monitor& monitor) {
+  const std::vector<TensorInfo>& outputs = engine.outputs();
+  const auto gives = [&](const std::string& name) {
+    return std::ranges::count(outputs, name, &TensorInfo::name) > 0;
+  };
+  for (const auto& [name, limits] : options.output_limits) {
+    if (!gives(name))
+      fail<UsageError>(
+          "a limit is given for '{}', which is not an output; only saved runs can be judged by an "
+          "inner tensor",
+          name);
+  }
+  for (const model::ValueInfo& output : true_model(engine.model(), options).graph.outputs) {
+    if (!gives(output.name))
+      log(monitor, LogLevel::Warning, "the reference model gives '{}', but this one does not",
+          output.name);
+  }
+  for (const Shapes& corner : {engine.options().min_shapes, engine.options().max_shapes}) {
+    try {
+      if (!corner.empty() && !runtime::fits_compiled_plan(engine, engine.complete_shapes(corner)))
+        engine.inspect(corner);
+    } catch (const InputError& error) {
+      log(monitor, LogLevel::Warning, "the profile allows {}, but the model cannot run there: {}",
+          report::shapes_text(corner), error.what());
+    }
+  }
+}
+
+void warn_if_inconclusive(const std::map<std::string, Comparison>& tensors,
+                          const Monitor& monitor) {
+  for (const auto& [name, comparison] : tensors) {
+    if (comparison.passed && comparison.verdict.starts_with("inconclusive"))
+      log(monitor, LogLevel::Warning, "'{}' is {}; give other inputs, or a tolerance", name,
+          comparison.verdict);
+  }
 }
 
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard) {
@@ -78,6 +117,7 @@ using namespace accuracy;
 
 CheckResult check(const Engine& engine, const CheckOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(engine.model(), options);
+  say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
   const Cases cases(engine, options);
   CheckResult result{subject_name(engine.options())};
@@ -86,13 +126,14 @@ CheckResult check(const Engine& engine, const CheckOptions& options, const Monit
     const Run run = run_engine(engine, cases[i], options.reference_model.has_value());
     add_case(result, run, judge_run(truth, run, standard));
   }
+  warn_if_inconclusive(result.outputs, monitor);
   return result;
 }
 
 CheckResult check(const Model& model, const BuildOptions& build, const std::vector<SavedRun>& runs,
                   const CheckOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(model, options);
-  const Standard standard(truth, build, options, monitor);
+  const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   std::vector<CheckResult> results;
   for (const SavedRun& saved : runs) {
     CheckResult& result = results.emplace_back(CheckResult{saved.name});
@@ -100,6 +141,7 @@ CheckResult check(const Model& model, const BuildOptions& build, const std::vect
       for (runtime::Observation& step : run.observe()) run.outputs.merge(step.stored);
       add_case(result, run, judge_run(truth, run, standard));
     }
+    warn_if_inconclusive(result.outputs, monitor);
   }
   const bool passed = std::ranges::all_of(results, &CheckResult::passed);
   CheckResult result = with_others(std::move(results));

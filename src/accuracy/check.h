@@ -18,6 +18,12 @@ class Cases {
   std::vector<Shapes> shapes_;
 };
 
+/// Refuses limits that no output takes, and warns of outputs and shapes that checks will leave out.
+void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
+                            const Monitor& monitor);
+
+void warn_if_inconclusive(const std::map<std::string, Comparison>& tensors, const Monitor& monitor);
+
 /// Judges the run's outputs.
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard);
 

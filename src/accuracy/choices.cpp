@@ -6,6 +6,7 @@
 
 #include "accuracy/compare.h"
 #include "accuracy/floor.h"
+#include "accuracy/masks.h"
 #include "model/edit.h"
 #include "reference/array.h"
 #include "reference/elementwise.h"
@@ -93,8 +94,8 @@ bool ranks_alike(const Flip& flip, const Operand& scores) {
     if (any_order) std::ranges::stable_sort(chosen, {}, [&](double score) { return sign * score; });
     for (size_t place = 0; place < chosen.size(); ++place) {
       const double best = row[exact.row<int64_t>(r)[place]];
-      if (chosen[place] != best && !(std::abs(chosen[place] - best) <= 2 * scores.slack))
-        return false;
+      const double slack = std::min(scores.slack_at(best), scores.slack_at(chosen[place]));
+      if (chosen[place] != best && !(std::abs(chosen[place] - best) <= 2 * slack)) return false;
     }
   }
   return true;
@@ -124,8 +125,12 @@ bool follows_from_own_operands(const Flip& flip, const std::vector<Operand>& ope
   Tensors values;
   for (const Operand& operand : operands) {
     values[operand.name] = operand.got.defined() ? operand.got : operand.exact;
-    const Comparison gap = compare(values[operand.name], operand.exact);
-    if (std::isinf(gap.error) || gap.max_absolute > operand.slack) return false;
+    const Tensor &got = values[operand.name], &exact = operand.exact;
+    const Comparison gap = compare(got, exact);
+    if (std::isinf(gap.error) || gap.max_absolute > operand.mask_slack) return false;
+    const Comparison rest = compare(without_masks(got, exact, operand.masks_begin),
+                                    without_masks(exact, exact, operand.masks_begin));
+    if (rest.max_absolute > operand.slack) return false;
   }
   return compare(flip.got, replay(flip, operands, values)).error == 0;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,11 @@ struct Operand {
   DType declared = DType::F32;
   Tensor exact;
   double slack = 0;  ///< How far off each element may rightly be.
-  Tensor got;        ///< The subject's, if it is known.
+  double masks_begin = HUGE_VAL;
+  double mask_slack = 0;  ///< The same, for the elements that are masks.
+  Tensor got;             ///< The subject's, if it is known.
+
+  double slack_at(double value) const { return std::abs(value) < masks_begin ? slack : mask_slack; }
 };
 
 /// Whether operands within their slack can give the subject's choice. The node may round to `bits`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "accuracy/check.h"
 #include "accuracy/contribution.h"
 #include "accuracy/flags.h"
 #include "core/fail.h"
@@ -107,13 +108,22 @@ std::vector<Trial> Clinic::switch_cures() const {
   return trials;
 }
 
-Trial Clinic::attempt(Trial trial) {
+bool Clinic::passes_every_case(const Engine& engine) const {
+  const Cases cases(engine_, options_);
+  for (size_t i = 0; i < cases.size() && cases.size() > 1; ++i) {
+    const Run run = run_engine(engine, cases[i], options_.reference_model.has_value());
+    if (!judge_run(trace_.truth(), run, trace_.judge().standard()).passed()) return false;
+  }
+  return true;
+}
+
+Trial Clinic::attempt(Trial trial, Scope scope) {
   const Standard& standard = trace_.judge().standard();
   log(standard.monitor, LogLevel::Verbose, "trying {}", shell_text(trial.flags));
   try {
-    const Run run =
-        run_engine(build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled}),
-                   trace_.run().inputs);
+    const Engine engine =
+        build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled});
+    const Run run = run_engine(engine, trace_.run().inputs);
     const Verdict verdict = trace_.judge().judge(run.outputs, run.probe);
     trial.error = verdict.error();
     trial.cured = verdict.passed();
@@ -123,6 +133,7 @@ Trial Clinic::attempt(Trial trial) {
       trial.cured = std::ranges::all_of(
           again.kernels(), [](const KernelError& kernel) { return kernel.own.passed; });
     }
+    if (trial.cured && scope == Scope::EveryCase) trial.cured = passes_every_case(engine);
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
@@ -149,7 +160,7 @@ std::vector<Trial> Clinic::find_cure() {
       continue;
     report_progress(trace_.judge().standard().monitor, "trying cures", trials.size(),
                     candidates.size());
-    if (trials.emplace_back(attempt(candidate)).cured) break;
+    if (trials.emplace_back(attempt(candidate, Scope::EveryCase)).cured) break;
   }
   return trials;
 }
@@ -165,7 +176,9 @@ std::optional<Trial> Clinic::bisect() {
     if (const auto tactic = tactic_switch(kernel)) tactics.push_back(*tactic);
   }
   Trial last;
-  const auto cures = [&](const Names& off) { return (last = attempt(disabling(off))).cured; };
+  const auto cures = [&](const Names& off) {
+    return (last = attempt(disabling(off), Scope::ThisCase)).cured;
+  };
   // Disabling many rewrites at once adds rounding of its own, which can hide a cure. So those at
   // the fault are tried first, one by one.
   if (finding_.kernel < trace_.kernels().size()) {

@@ -10,10 +10,10 @@ namespace plumb::accuracy {
 /// Builds an engine again with changed options, and sees whether its fault is gone.
 class Clinic {
  public:
-  Clinic(const Engine& engine, Trace& trace, const Finding& finding)
-      : engine_(engine), trace_(trace), finding_(finding) {}
+  Clinic(const Engine& engine, const CheckOptions& options, Trace& trace, const Finding& finding)
+      : engine_(engine), options_(options), trace_(trace), finding_(finding) {}
 
-  /// Tries the likely cures, the narrowest first, until one works.
+  /// Tries the likely cures, the narrowest first, until one works on all that the options check.
   std::vector<Trial> find_cure();
   /// The trial of the one rewrite or tactic whose absence cures the fault, if there is one.
   std::optional<Trial> bisect();
@@ -26,9 +26,12 @@ class Clinic {
   std::vector<std::string> switches_at(const std::vector<std::string>& nodes) const;
   Trial disabling(const std::vector<std::string>& switches) const;
   Trial widening(const std::vector<std::string>& nodes) const;
-  Trial attempt(Trial trial);
+  enum class Scope : uint8_t { ThisCase, EveryCase };
+  Trial attempt(Trial trial, Scope scope);
+  bool passes_every_case(const Engine& engine) const;
 
   const Engine& engine_;
+  const CheckOptions& options_;
   Trace& trace_;
   const Finding& finding_;
 };

@@ -33,7 +33,7 @@ Evidence narrow_down(const Trace& trace, size_t kernel, const Evidence& whole) {
   });
   if (inner.size() < 2) return whole;
   Tensors seen = trace.stored(kernel);
-  seen.merge(trace.run().probe(inner));
+  seen.merge(trace.run().probe(inner, Recomputed::Omit));
   try {
     for (const std::string& name : inner) {
       if (!seen.contains(name)) continue;

@@ -151,6 +151,7 @@ std::optional<Diagnosis> try_limited_range(const Evidence& evidence, DType type)
     }
   }
   reference::Options options = evidence.standard.reference_options();
+  options.watches_subgraphs = true;
   options.on_tensor = [&](const model::Node& node, const std::string& name, DType, Tensor& value) {
     narrowing.apply(node.label, name, value);
   };
@@ -238,8 +239,8 @@ std::optional<Precision> try_lower_precision(const Evidence& evidence) {
     lower.rounding = RoundingModel(evidence.region.model, {.precision = precision});
     Judge judge(model::extract(evidence.region.model, {}, {evidence.tensor}),
                 evidence.region.inputs, lower);
-    const Verdict verdict =
-        judge.judge({{evidence.tensor, evidence.got}}, [](const auto&) { return Tensors(); });
+    const Verdict verdict = judge.judge({{evidence.tensor, evidence.got}},
+                                        [](const auto&, Recomputed) { return Tensors(); });
     if (verdict.passed() && floor_ratio(verdict.tensors.at(evidence.tensor)) > 1 / kMargin)
       return precision;
   }

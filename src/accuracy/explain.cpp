@@ -27,15 +27,17 @@ Explanation summarize(std::string subject, const Trace& trace, const Finding& fi
 
 Explanation explain(const Engine& engine, const ExplainOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(engine.model(), options);
+  say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
   Trace trace(truth, first_failing(engine, options, truth, standard), standard,
               standard.without_limits());
   measure_contributions(trace, kContributionBudget);
   const Finding finding = find_fault(trace);
   Explanation result = summarize(subject_name(engine.options()), trace, finding);
+  warn_if_inconclusive(result.outputs, monitor);
   if (!finding.is_fault) return result;
 
-  Clinic clinic(engine, trace, finding);
+  Clinic clinic(engine, options, trace, finding);
   if (options.bisect) {
     const std::optional<Trial> trial = clinic.bisect();
     result.culprit = trial ? trial->flags.back() : "";
@@ -50,7 +52,7 @@ Explanation explain(const Model& model, const BuildOptions& build,
                     const Monitor& monitor) {
   if (options.bisect) fail<UsageError>("saved tensors have no rewrites or tactics to bisect");
   const model::Model& truth = true_model(model, options);
-  const Standard standard(truth, build, options, monitor);
+  const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   std::vector<Explanation> results;
   for (const SavedRun& saved : runs) {
     const std::vector<Run> cases = saved_runs(truth, saved, options, monitor);

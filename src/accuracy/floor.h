@@ -20,6 +20,11 @@ class RoundingModel {
   DType storage(const model::Node& node, DType declared) const;
   reference::Rounding at(const model::Node& node, const std::vector<Shape>& operands,
                          DType declared) const;
+  /// A node that is given a half type by name has its operands stored so, whatever gives them.
+  bool pins_any_to(DType half) const;
+
+  /// Another runtime may add a reduction's terms one after another, where Plumb adds in a tree.
+  bool sums_in_turn = false;
 
  private:
   Precision precision_of(const model::Node& node) const;

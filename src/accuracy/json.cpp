@@ -135,7 +135,8 @@ std::string to_json(const Explanation& result) { return explanation_json(result)
 
 std::string to_json(const ToleranceResult& result) {
   const auto widened_json = [](const WidenedNodes& w) {
-    return Json::Object{{"nodes", w.nodes}, {"reason", w.reason}};
+    return Json::Object{
+        {"nodes", w.nodes}, {"precision", to_string(w.precision)}, {"reason", w.reason}};
   };
   return Json(Json::Object{{"met", result.met},
                            {"tolerance", result.tolerance},

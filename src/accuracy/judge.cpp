@@ -6,7 +6,10 @@
 
 #include "accuracy/choices.h"
 #include "accuracy/compare.h"
+#include "accuracy/masks.h"
 #include "accuracy/nodes.h"
+#include "core/fail.h"
+#include "core/log.h"
 #include "model/edit.h"
 #include "plumb/error.h"
 
@@ -18,8 +21,6 @@ constexpr int64_t kSampleSize = 2048;
 /// a near miss counts, more are drawn, each with one bit fewer and scaled back.
 constexpr int kMostDraws = 4;
 constexpr double kNearMiss = 256 * kMargin;
-/// Larger values are masks, which say nothing of the scale of the scores beside them.
-constexpr double kOrdinary = 1e20;
 
 TensorFacts facts_of(const Tensor& tensor, DType declared) {
   return {declared, tensor.shape(), largest_magnitude(tensor, HUGE_VAL),
@@ -42,6 +43,19 @@ Tensor like(const Tensor& got, const Tensor& exact) {
   return (got.count() == exact.count() ? got.reshaped(exact.shape()) : got).to(exact.dtype());
 }
 
+void check_limits(const Limits& limits) {
+  for (const auto& limit : {limits.tolerance, limits.atol, limits.rtol}) {
+    if (limit && !(*limit >= 0))
+      fail<UsageError>("a limit is {}, but must be a number that is not negative", *limit);
+  }
+}
+
+void raise_floor(Floor& floor, const Tensor& rounded, const Tensor& exact, int coarser) {
+  const Comparison c = compare(rounded, exact);
+  floor.largest = std::max(floor.largest, std::ldexp(c.max_absolute, -coarser));
+  floor.rms = std::max(floor.rms, std::ldexp(c.rms_absolute, -coarser));
+}
+
 }  // namespace
 
 Standard::Standard(const model::Model& model, const BuildOptions& build,
@@ -50,7 +64,16 @@ Standard::Standard(const model::Model& model, const BuildOptions& build,
       limits(options.limits),
       output_limits(options.output_limits),
       threads(build.threads),
-      monitor(monitor) {}
+      monitor(monitor) {
+  check_limits(limits);
+  for (const auto& [name, own] : output_limits) check_limits(own);
+}
+
+Standard Standard::for_saved_runs() const {
+  Standard result = *this;
+  result.rounding.sums_in_turn = true;
+  return result;
+}
 
 Standard Standard::without_limits() const {
   Standard result = *this;
@@ -102,7 +125,7 @@ Verdict Judge::judge(const Tensors& got, const Probe& probe) {
   const auto is_suspect = [](const auto& entry) { return entry.second.floor > kSuspectFloor; };
   if (verdict.passed() && std::ranges::none_of(verdict.tensors, is_suspect)) return verdict;
   try {
-    return follow_choices(got, probe).value_or(verdict);
+    return follow_choices(got, probe, verdict);
   } catch (const InputError&) {
     // The subject chose something impossible, such as an index out of range.
     return verdict;
@@ -115,15 +138,36 @@ Verdict Judge::weigh(const Tensors& got, const model::Model& model, Evaluation& 
     Verdict verdict;
     bool near_miss = false;
     for (const model::ValueInfo& output : model_.graph.outputs) {
-      const Tensor &tensor = got.at(output.name), &exact = evaluation.exact.at(output.name);
-      const Limits limits = standard_.limits_for(output.name, exact.dtype());
+      double floors = HUGE_VAL;
       const Comparison& c = verdict.tensors[output.name] =
-          assess(tensor, exact, limits, floor_of(output.name, tensor.dtype(), evaluation));
-      near_miss |= !c.passed && !any_set(limits) && is_float(exact.dtype()) &&
-                   (evaluation.draws == 0 || floor_ratio(c) < kNearMiss);
+          weigh_one(output.name, got.at(output.name), evaluation, floors);
+      near_miss |= !c.passed && floors < kNearMiss;
     }
     if (!near_miss || evaluation.draws >= kMostDraws) return verdict;
   }
+}
+
+/// `floors` is set if the verdict was by a floor: to how many times that the error is.
+Comparison Judge::weigh_one(const std::string& tensor, const Tensor& got, Evaluation& evaluation,
+                            double& floors) const {
+  const Tensor& exact = evaluation.exact.at(tensor);
+  const Limits limits = standard_.limits_for(tensor, exact.dtype());
+  Comparison c =
+      assess(got, exact, limits, floor_of(tensor, got.dtype(), exact, evaluation.floors[tensor]));
+  if (any_set(limits) || !is_float(exact.dtype())) return c;
+  floors = evaluation.draws == 0 ? 0 : floor_ratio(c);
+  const double begin = c.passed && c.unequal_count > 0 ? masks_begin(exact) : HUGE_VAL;
+  if (std::isinf(begin)) return c;
+
+  const Tensor rest = without_masks(exact, exact, begin);
+  const Comparison unmasked =
+      assess(without_masks(got, exact, begin), rest, {},
+             floor_of(tensor, got.dtype(), rest, evaluation.unmasked_floors[tensor]));
+  if (unmasked.passed) return c;
+  floors = evaluation.draws == 0 ? 0 : floor_ratio(unmasked);
+  c.passed = false;
+  c.verdict = fmt::format("leaving out its values of {:.0e} and more, {}", begin, unmasked.verdict);
+  return c;
 }
 
 void Judge::draw_floors(const model::Model& model, Evaluation& evaluation) {
@@ -143,10 +187,12 @@ void Judge::draw_floors(const model::Model& model, Evaluation& evaluation) {
   };
   try {
     for (const auto& [name, rounded] : reference::evaluate(model, inputs_, options)) {
-      const Comparison c = compare(rounded, evaluation.exact.at(name));
-      Floor& floor = evaluation.floors[name];
-      floor.largest = std::max(floor.largest, std::ldexp(c.max_absolute, -coarser));
-      floor.rms = std::max(floor.rms, std::ldexp(c.rms_absolute, -coarser));
+      const Tensor& exact = evaluation.exact.at(name);
+      raise_floor(evaluation.floors[name], rounded, exact, coarser);
+      const double begin = masks_begin(exact);
+      if (std::isinf(begin) || rounded.shape() != exact.shape()) continue;
+      raise_floor(evaluation.unmasked_floors[name], without_masks(rounded, exact, begin),
+                  without_masks(exact, exact, begin), coarser);
     }
   } catch (const InputError&) {
     // Rounding flipped a choice that the rest of the model cannot take; this draw says nothing.
@@ -155,23 +201,38 @@ void Judge::draw_floors(const model::Model& model, Evaluation& evaluation) {
 }
 
 /// Never less than one rounding of the tensor itself.
-Floor Judge::floor_of(const std::string& tensor, DType stored, const Evaluation& evaluation) const {
+Floor Judge::floor_of(const std::string& tensor, DType stored, const Tensor& exact,
+                      const Floor& measured) const {
   const DType declared = declared_type(tensor);
   if (!is_float(declared)) return {};
   const model::Node* node = producer_of(model_.graph, tensor);
   const DType expected = standard_.rounding.storage(node ? *node : model::Node(), declared);
   // An output is rounded to its declared type, whatever the precision.
-  const double unit =
-      std::max(unit_roundoff(expected), stored == declared ? unit_roundoff(declared) : 0);
-  const Tensor& exact = evaluation.exact.at(tensor);
+  const bool rightly_stored = stored == declared || standard_.rounding.pins_any_to(stored);
+  const double unit = std::max(unit_roundoff(expected), rightly_stored ? unit_roundoff(stored) : 0);
   const Tensor sample = sample_of(exact, kSampleSize);
-  const auto measured = evaluation.floors.find(tensor);
-  const Floor floor = measured == evaluation.floors.end() ? Floor() : measured->second;
-  return {std::max(floor.largest, unit * largest_magnitude(exact, HUGE_VAL)),
-          std::max(floor.rms, unit / 2 * compare(sample, sample).exact_rms)};
+  return {std::max(measured.largest, unit * largest_magnitude(exact, HUGE_VAL)),
+          std::max(measured.rms, unit / 2 * compare(sample, sample).exact_rms)};
 }
 
-std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& probe) {
+Operand Judge::operand_of(const Flip& flip, const std::string& name, Evaluation& followed) const {
+  Operand operand{name, declared_type(name), followed.exact.at(name)};
+  const double unit = unit_roundoff(standard_.rounding.storage(*flip.node, operand.declared));
+  const auto slack = [&](double limit, const Floor& measured) {
+    const double scale = largest_magnitude(operand.exact, limit);
+    const double by_floor = kMargin * std::max(unit * scale, measured.largest);
+    const auto tolerance = standard_.limits.tolerance;
+    return tolerance ? std::min(*tolerance * scale, by_floor) : by_floor;
+  };
+  operand.masks_begin = masks_begin(operand.exact);
+  operand.mask_slack = slack(HUGE_VAL, followed.floors[name]);
+  operand.slack = std::isinf(operand.masks_begin)
+                      ? operand.mask_slack
+                      : slack(operand.masks_begin, followed.unmasked_floors[name]);
+  return operand;
+}
+
+Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain) {
   std::map<std::string, const model::Node*> choosers;
   std::vector<std::string> wanted, results;
   for (const model::ValueInfo& output : model_.graph.outputs) results.push_back(output.name);
@@ -188,10 +249,10 @@ std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& pr
     wanted.push_back(choice);
     results.insert(results.end(), read.begin(), read.end());
   }
-  if (choosers.empty()) return std::nullopt;
+  if (choosers.empty()) return plain;
   Tensors theirs = with_sources(got, model_.graph, *this);
   std::erase_if(wanted, [&](const std::string& name) { return theirs.contains(name); });
-  theirs.merge(probe(wanted));
+  theirs.merge(probe(wanted, Recomputed::Show));
 
   Evaluation followed;
   std::vector<Flip> flips;
@@ -207,28 +268,27 @@ std::optional<Verdict> Judge::follow_choices(const Tensors& got, const Probe& pr
   followed.exact = reference::evaluate(with_operands, inputs_, options);
   if (!flips.empty()) draw_floors(with_operands, followed);
   Verdict verdict = weigh(got, with_operands, followed);
-  if (flips.empty()) return verdict.passed() ? std::optional(verdict) : std::nullopt;
+  if (flips.empty()) return verdict;
 
   wanted.clear();
   for (const Flip& flip : flips)
     std::ranges::copy(model::names_read(*flip.node), std::back_inserter(wanted));
-  Tensors their_operands = probe(wanted);
+  Tensors their_operands = probe(wanted, Recomputed::Show);
   for (const Flip& flip : flips) {
     std::vector<Operand> operands;
     for (const std::string& name : model::names_read(*flip.node)) {
-      const Tensor& exact = followed.exact.at(name);
-      const DType declared = declared_type(name);
-      const double scale = largest_magnitude(exact, kOrdinary);
-      const double least = unit_roundoff(standard_.rounding.storage(*flip.node, declared)) * scale;
-      const double measured = followed.floors[name].largest;
-      const double by_floor = kMargin * std::max(least, measured < kOrdinary ? measured : 0);
-      const auto tolerance = standard_.limits.tolerance;
-      operands.push_back({name, declared, exact,
-                          tolerance ? std::min(*tolerance * scale, by_floor) : by_floor,
-                          their_operands[name]});
+      operands.push_back(operand_of(flip, name, followed));
+      operands.back().got = their_operands[name];
     }
     const int bits = standard_.rounding.at(*flip.node, {}, DType::F32).operand_bits;
-    if (!is_tie(flip, operands, bits)) return std::nullopt;
+    if (!is_tie(flip, operands, bits)) {
+      log(standard_.monitor, LogLevel::Verbose,
+          "node '{}' chose otherwise than the reference, and not in a tie", flip.node->label);
+      if (!plain.passed()) return plain;
+      // It passed by floors that flipped choices had raised, so it is held to those without any.
+      Evaluation strict{plain_.exact, {}, followed.floors, followed.unmasked_floors, kMostDraws};
+      return weigh(got, model_, strict);
+    }
     const int64_t count = compare(flip.got, flip.exact).unequal_count;
     verdict.ties.push_back(
         {flip.node->label, count > 0 ? count : std::abs(flip.got.count() - flip.exact.count())});

@@ -5,13 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "accuracy/choices.h"
 #include "accuracy/floor.h"
 #include "accuracy/verdict.h"
 
 namespace plumb::accuracy {
 
+/// A tensor that a rewrite removed can be recomputed from the subject's nearest ones. That says
+/// nothing of a kernel's error, but it does tell what the subject chose.
+enum class Recomputed : bool { Omit, Show };
+
 /// Gives those of the named source tensors that the subject can show.
-using Probe = std::function<Tensors(const std::vector<std::string>& names)>;
+using Probe = std::function<Tensors(const std::vector<std::string>& names, Recomputed)>;
 
 /// What results are held to.
 struct Standard {
@@ -24,6 +29,8 @@ struct Standard {
 
   Standard(const model::Model& model, const BuildOptions& build, const CheckOptions& options,
            const Monitor& monitor);
+  /// The same, for the tensors that another runtime saved.
+  Standard for_saved_runs() const;
   /// The same, with nothing but the rounding floor.
   Standard without_limits() const;
   Limits limits_for(const std::string& tensor, DType type) const;
@@ -65,13 +72,18 @@ class Judge {
     Tensors exact;
     Tensors choices;  ///< What the rounded evaluations must choose too.
     std::map<std::string, Floor> floors;
+    std::map<std::string, Floor> unmasked_floors;  ///< Of the tensors that hold masks.
     int draws = 0;
   };
 
   Verdict weigh(const Tensors& got, const model::Model& model, Evaluation& evaluation);
   void draw_floors(const model::Model& model, Evaluation& evaluation);
-  Floor floor_of(const std::string& tensor, DType stored, const Evaluation& evaluation) const;
-  std::optional<Verdict> follow_choices(const Tensors& got, const Probe& probe);
+  Comparison weigh_one(const std::string& tensor, const Tensor& got, Evaluation& evaluation,
+                       double& floors) const;
+  Floor floor_of(const std::string& tensor, DType stored, const Tensor& exact,
+                 const Floor& measured) const;
+  Operand operand_of(const Flip& flip, const std::string& name, Evaluation& followed) const;
+  Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
 
   model::Model model_;
   Tensors inputs_;

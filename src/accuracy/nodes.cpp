@@ -30,6 +30,12 @@ bool is_reduction(const model::Node& node) {
          (node.op_type.starts_with("Reduce") && !is_one_of(node, {"ReduceMax", "ReduceMin"}));
 }
 
+bool is_long_sum(const model::Node& node) {
+  return is_reduction(node) &&
+         (node.op_type.starts_with("Reduce") || node.op_type.starts_with("Global") ||
+          node.op_type.starts_with("Cum"));
+}
+
 bool is_approximated(const model::Node& node) {
   return node.custom ||
          is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",

@@ -14,6 +14,8 @@ bool is_product(const model::Node& node);
 bool is_norm(const model::Node& node);
 /// Sums many elements, but is neither of the above.
 bool is_reduction(const model::Node& node);
+/// A reduction over whole axes.
+bool is_long_sum(const model::Node& node);
 /// Implemented by an approximation that is good to a few units in the last place.
 bool is_approximated(const model::Node& node);
 /// Interpolates its first operand at coordinates that it computes.

@@ -205,7 +205,7 @@ Reduction reduce(const Model& model, const BuildOptions& build, const CheckOptio
 Reduction reduce(const Model& model, const BuildOptions& build, const SavedRun& run,
                  const CheckOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(model, options);
-  const Standard standard(truth, build, options, monitor);
+  const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   const std::vector<Run> cases = saved_runs(truth, run, options, monitor);
   Trace trace(truth,
               first_failing(

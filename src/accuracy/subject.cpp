@@ -1,13 +1,17 @@
 #include "accuracy/subject.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
+#include "accuracy/compare.h"
 #include "accuracy/nodes.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "model/edit.h"
 #include "report/format.h"
+#include "runtime/signature.h"
 
 namespace plumb::accuracy {
 namespace {
@@ -60,11 +64,35 @@ Run saved_run(const model::Model& model, const std::string& file, Tensors saved,
                      report::brief_list(names), names.empty() ? "" : suggestion(names[0], known));
   }
   for (const model::ValueInfo& output : model.graph.outputs) outputs.push_back(output.name);
-  Run run{std::move(inputs), picked(saved, outputs),
-          [saved](const std::vector<std::string>& names) { return picked(saved, names); },
-          [steps] { return steps; }};
-  if (run.outputs.empty()) run.outputs = steps.back().stored;
+  Run run{
+      std::move(inputs), picked(saved, outputs),
+      [saved](const std::vector<std::string>& names, Recomputed) { return picked(saved, names); },
+      [steps] { return steps; }};
+  // A saved tensor that leads to no saved output is one itself, or nothing would judge it.
+  std::set<std::string> needed;
+  for (const auto& [name, tensor] : run.outputs) needed.insert(name);
+  for (const model::Node& node : std::views::reverse(model.graph.nodes)) {
+    const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+    if (std::ranges::none_of(node.outputs, is_needed)) {
+      Tensors ends = picked(saved, node.outputs);
+      ends.erase("");
+      if (ends.empty()) continue;
+      run.outputs.merge(ends);
+    }
+    for (const std::string& name : model::names_read(node)) needed.insert(name);
+  }
   return run;
+}
+
+void note_missing(const model::Model& model, const std::string& file, const Run& run,
+                  const Monitor& monitor) {
+  std::vector<std::string> missing;
+  for (const model::ValueInfo& output : model.graph.outputs) {
+    if (!run.outputs.contains(output.name)) missing.push_back(output.name);
+  }
+  if (!missing.empty())
+    log(monitor, LogLevel::Warning, "not judged, since '{}' lacks them: the outputs {}", file,
+        report::brief_list(missing));
 }
 
 void note_strangers(const model::Model& model, const SavedRun& saved, const Monitor& monitor) {
@@ -86,8 +114,8 @@ Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed
   Run run{.outputs = engine.run(inputs)};
   for (const TensorInfo& input : engine.inputs())
     run.inputs[input.name] = inputs.at(input.name).to(input.dtype);
-  run.probe = [=](const std::vector<std::string>& names) {
-    return tapped(engine, inputs, names, with_recomputed);
+  run.probe = [=](const std::vector<std::string>& names, Recomputed recomputed) {
+    return tapped(engine, inputs, names, with_recomputed || recomputed == Recomputed::Show);
   };
   run.observe = [=] {
     std::vector<runtime::Observation> steps;
@@ -114,11 +142,19 @@ std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
         fail<UsageError>("input '{}' is missing; give the inputs that '{}' was computed from",
                          input.name, saved.name);
       }
-      inputs[input.name] = given.at(input.name).to(input.dtype.value_or(DType::F32));
+      inputs[input.name] = runtime::convert_input(input, given.at(input.name));
+      const auto own = saved.iterations[i].find(input.name);
+      // Another runtime may have saved the input in a half type.
+      if (own != saved.iterations[i].end() &&
+          compare(own->second, inputs[input.name]).error > 1e-2) {
+        log(monitor, LogLevel::Warning, "'{}' holds another '{}' than the one that it is judged on",
+            saved.name, input.name);
+      }
     }
     runs.push_back(saved_run(model, saved.name, saved.iterations[i], std::move(inputs)));
   }
   note_strangers(model, saved, monitor);
+  note_missing(model, saved.name, runs.front(), monitor);
   return runs;
 }
 

@@ -14,12 +14,12 @@ struct Run {
   std::function<std::vector<runtime::Observation>()> observe;
 };
 
-/// Values that the engine only recomputes on the side say nothing of its kernels, so the probe
-/// leaves them out, unless `with_recomputed`.
+/// If `with_recomputed`, the probe always shows such values.
 Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed = false);
 
-/// One run for each iteration. Its outputs are the model's that were saved or, if none was, the
-/// last saved tensor. Throws UsageError if the tensors do not belong to the model or the inputs.
+/// One run for each iteration. Its outputs are the model's that were saved, and the saved tensors
+/// that lead to no other. Throws UsageError if the tensors do not belong to the model or the
+/// inputs.
 std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
                             const CheckOptions& options, const Monitor& monitor);
 

@@ -200,16 +200,16 @@ std::string to_text(const ToleranceResult& result) {
                                result.validation_inputs)
                  : "unknown, since the search used every set; give more"});
   if (!result.widened.empty())
-    table.add({"work in fp32", fmt::format("about {:.0f}%", 100 * result.widened_work)});
+    table.add({"work kept wide", fmt::format("about {:.0f}%", 100 * result.widened_work)});
   table.add({"engines built", std::to_string(result.builds)});
-  Table widened({"", ""});
+  Table widened({"", "", ""});
   for (const WidenedNodes& group : result.widened)
-    widened.add({brief_list(group.nodes), group.reason});
+    widened.add({brief_list(group.nodes), std::string(to_string(group.precision)), group.reason});
   if (!result.met)
     return fmt::format("Even fp32 misses the tolerance of {:g}.\n{}", result.tolerance,
                        table.text());
   return fmt::format("The tolerance of {:g} is met.\n{}{}", result.tolerance, table.text(),
-                     section("Kept in fp32", widened));
+                     section("Kept wide", widened));
 }
 
 std::string to_text(const Reduction& result) {

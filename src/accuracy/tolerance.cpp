@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <set>
 
+#include "accuracy/check.h"
 #include "accuracy/compare.h"
 #include "accuracy/contribution.h"
 #include "accuracy/diagnose.h"
+#include "accuracy/forecast.h"
 #include "core/fail.h"
 #include "core/log.h"
 
@@ -17,12 +20,17 @@ using namespace accuracy;
 constexpr double kContributionBudget = 8e10;
 constexpr int kMostRounds = 5;
 constexpr int kMostRemovals = 8;
+constexpr int kMostSplitTrials = 7;
+/// Any change moves the error by about this much, since what is still narrow then rounds otherwise.
+constexpr double kSplitSlack = 1.15;
 constexpr int kSeededInputs = 3;
 /// Each round aims this far under the target, since contributions only roughly add in squares.
 constexpr double kAim = 0.7;
 /// Trimming stops this far under the tolerance, since each step fits the mix closer to these
 /// inputs.
 constexpr double kHeadroom = 0.8;
+/// Inputs that the search has not seen may miss the tolerance by this much.
+constexpr double kLeeway = 1.5;
 /// In fp32 a GPU does about this many operations in the time that it moves a byte.
 constexpr double kFlopsPerByte = 16;
 
@@ -32,14 +40,16 @@ double work_of(const KernelInfo& kernel) { return kernel.flops / kFlopsPerByte +
 struct Choice {
   WidenedNodes widened;
   double work = 0;
+  /// What would be faster than fp32 on tensor cores, if anything.
+  std::optional<Precision> split;
 };
 using Choices = std::vector<Choice>;
 
 struct Outcome {
   Engine engine;
-  double error = 0;
-  double l2_error = 0;
-  size_t worst_input = 0;
+  Errors errors;
+
+  double error() const { return errors.largest(); }
 };
 
 class Search {
@@ -60,6 +70,10 @@ class Search {
           "searching on seeded data, whose errors may differ from those of real inputs");
       for (int seed = 0; seed < kSeededInputs; ++seed)
         inputs.push_back(plain.sample_inputs({}, seed));
+      // Sums are longest there, and so likeliest to overflow.
+      if (!options_.max_shapes.empty() &&
+          runtime::fits_compiled_plan(plain, plain.complete_shapes(options_.max_shapes)))
+        inputs.front() = plain.sample_inputs(options_.max_shapes);
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
       report_progress(monitor_, "reference", i, inputs.size());
@@ -68,30 +82,32 @@ class Search {
     }
     searched_ = inputs.size() - (inputs.size() + 1) / 3;
 
+    forecast_ = Forecast(measure(plain, 0, judges_.size()).errors.each);
     Outcome best = measure(plain, 0, searched_);
-    ToleranceResult result{.engine = plain, .tolerance = tolerance_, .initial_error = best.error};
+    ToleranceResult result{.engine = plain, .tolerance = tolerance_, .initial_error = best.error()};
     Choices chosen;
-    bool reachable = meets(best) || improve(best, chosen);
+    bool reachable = best.error() <= tolerance_ || improve(best, chosen);
     // A held-out set that misses joins the search, and so no longer validates it.
     while (searched_ < judges_.size()) {
       const Outcome held_out = measure(best.engine, searched_, judges_.size());
-      if (held_out.error <= tolerance_ || !reachable) {
-        result.validation_error = held_out.error;
+      if (held_out.error() <= tolerance_ || !reachable) {
+        result.validation_error = held_out.error();
         break;
       }
       log(monitor_, LogLevel::Note,
-          "held-out inputs have an error of {:.2e}, so they join the search", held_out.error);
-      std::swap(judges_[searched_++], judges_[held_out.worst_input]);
+          "held-out inputs have an error of {:.2e}, so they join the search", held_out.error());
+      std::swap(judges_[searched_], judges_[searched_ + held_out.errors.worst()]);
+      ++searched_;
       best = measure(best.engine, 0, searched_);
       reachable = improve(best, chosen);
     }
-    result.error = best.error;
-    result.met = std::max(best.error, result.validation_error.value_or(0)) <= tolerance_;
+    result.error = best.error();
+    result.met = std::max(best.error(), result.validation_error.value_or(0)) <= tolerance_;
     result.engine = best.engine;
     result.search_inputs = static_cast<int>(searched_);
     result.validation_inputs = static_cast<int>(judges_.size() - searched_);
     for (const Choice& choice : chosen) result.widened.push_back(choice.widened);
-    result.widened_work = chosen.empty() ? 0 : share_in_fp32(best.engine);
+    result.widened_work = widened_work_;
     result.builds = builds_;
     return result;
   }
@@ -107,12 +123,13 @@ class Search {
     for (size_t i = begin; i < end; ++i) {
       const Run run = run_engine(engine, judges_[i].inputs());
       const Verdict verdict = judges_[i].judge(run.outputs, run.probe);
+      if (builds_ == 1 && begin == 0 && end == searched_)
+        warn_if_inconclusive(verdict.tensors, monitor_);
       // Wrong indices miss any tolerance.
       const double error =
           !verdict.passed() && verdict.error() <= tolerance_ ? HUGE_VAL : verdict.error();
-      if (error > outcome.error) outcome.worst_input = i;
-      outcome.error = std::max(outcome.error, error);
-      outcome.l2_error = std::max(outcome.l2_error, verdict.l2_error());
+      outcome.errors.each.push_back(error);
+      outcome.errors.l2 = std::max(outcome.errors.l2, verdict.l2_error());
     }
     return outcome;
   }
@@ -121,27 +138,23 @@ class Search {
     BuildOptions options = options_;
     std::vector<NodePrecision> pins;
     for (const Choice& choice : choices) {
-      for (const std::string& node : choice.widened.nodes) pins.push_back({node, Precision::FP32});
+      for (const std::string& node : choice.widened.nodes)
+        pins.push_back({node, choice.widened.precision});
     }
     // The user's own come last, and so win.
     options.node_precisions.insert(options.node_precisions.begin(), pins.begin(), pins.end());
     Outcome outcome = measure(build_with(options), 0, searched_);
-    log(monitor_, LogLevel::Verbose, "{} nodes in fp32: error {:.2e}", pins.size(), outcome.error);
-    if (std::isfinite(outcome.error) && outcome.l2_error > 0)
-      peakedness_.push_back(outcome.error / outcome.l2_error);
+    log(monitor_, LogLevel::Verbose, "{} nodes wide: error {:.2e}", pins.size(), outcome.error());
+    forecast_.learn(outcome.errors);
     return outcome;
   }
 
-  /// Of many trials, some have a small largest error by luck, which other inputs will not share.
-  /// The L2 error is steadier, so the largest error that it implies must meet the tolerance too.
   double expected_error(const Outcome& outcome) const {
-    if (peakedness_.empty()) return outcome.error;
-    return std::max(outcome.error, std::min(outcome.l2_error * peakedness_[peakedness_.size() / 2],
-                                            1.5 * outcome.error));
+    return forecast_.without_luck(outcome.errors);
   }
-  bool meets(const Outcome& outcome, double share = 1) {
-    std::ranges::sort(peakedness_);
-    return expected_error(outcome) <= share * tolerance_;
+  bool meets(const Outcome& outcome, double share = 1) const {
+    return expected_error(outcome) <= share * tolerance_ &&
+           forecast_.on_others(outcome.errors) <= kLeeway * tolerance_;
   }
 
   /// False if no mix meets the tolerance; `best` is then the fp32 engine.
@@ -152,16 +165,24 @@ class Search {
       fp32_ = build_with(options);
     }
     const Outcome widest = measure(*fp32_, 0, searched_);
-    for (int round = 0; round < kMostRounds && widest.error <= tolerance_; ++round) {
+    for (int round = 0; round < kMostRounds && widest.error() <= tolerance_; ++round) {
       const size_t too_few = chosen.size();
       extend(chosen, best, round + 1 < kMostRounds ? tolerance_ : 0);
       if (chosen.size() == too_few) continue;
       best = attempt(chosen);
       if (!meets(best)) continue;
       trim(chosen, too_few, best);
+      widened_work_ = share_in_fp32(best.engine);
+      split_products(chosen, best);
       return true;
     }
+    for (const NodePrecision& pin : options_.node_precisions) {
+      if (pin.precision == Precision::FP32) continue;
+      log(monitor_, LogLevel::Warning, "'{}' stayed in {}, as asked, which may be what misses",
+          pin.nodes, to_string(pin.precision));
+    }
     best = widest;
+    widened_work_ = 1;
     chosen = {{{{"*"}, "no narrower mix meets the tolerance"}}};
     return false;
   }
@@ -173,22 +194,26 @@ class Search {
     Standard unjudged = standard;
     unjudged.limits = {HUGE_VAL};
     unjudged.reports_floors = false;
-    Trace trace(*model_.source(), run_engine(current.engine, judges_[current.worst_input].inputs()),
-                standard, unjudged);
+    Trace trace(*model_.source(),
+                run_engine(current.engine, judges_[current.errors.worst()].inputs()), standard,
+                unjudged);
     std::set<std::string> taken;
     for (const Choice& choice : chosen)
       taken.insert(choice.widened.nodes.begin(), choice.widened.nodes.end());
-    const auto take = [&](std::vector<std::string> nodes, std::string reason, double work) {
+    const auto take = [&](Choice choice) {
+      std::vector<std::string>& nodes = choice.widened.nodes;
       std::erase_if(nodes, [&](const std::string& node) { return !taken.insert(node).second; });
-      if (!nodes.empty()) chosen.push_back({{nodes, std::move(reason)}, work});
+      if (!nodes.empty()) chosen.push_back(choice);
       return !nodes.empty();
     };
     // Overflow drowns every other contribution, so it is dealt with in a round of its own.
-    const bool may_overflow = !(current.error < 1) && options_.precision != Precision::BF16;
+    const bool may_overflow = !(current.error() < 1) && options_.precision != Precision::BF16;
     for (const Reach reach : {Reach::Narrowed, Reach::All}) {
       if (!may_overflow) break;
       const bool took =
-          take(nodes_too_large_for_fp16(trace, reach), "values are too large for fp16", 0);
+          take({{nodes_too_large_for_fp16(trace, reach), "values are too large for fp16"},
+                0,
+                Precision::BF16X3});
       if (took && target > 0) return;
     }
 
@@ -202,7 +227,11 @@ class Search {
                              [&](size_t k) { return squared(k) / work_of(kernels[k].kernel); });
     double total = 0;
     for (const size_t k : order) total += squared(k);
-    const double allowed = total * std::pow(kAim * target / expected_error(current), 2);
+    const double allowed =
+        total * std::pow(kAim * target /
+                             std::max(expected_error(current),
+                                      forecast_.on_others(current.errors) / kLeeway),
+                         2);
     double left = total;
     for (const size_t k : order) {
       if (left <= allowed && target > 0) break;
@@ -212,9 +241,43 @@ class Search {
           why.cause == Cause::Rounding
               ? ""
               : fmt::format(" ({} at '{}')", to_string(why.cause), why.node);
-      take(trace.nodes(k),
-           fmt::format("it added {:.1e} to the L2 error{}", kernels[k].contribution, through),
-           work_of(kernels[k].kernel));
+      take({{trace.nodes(k),
+             fmt::format("it added {:.1e} to the L2 error{}", kernels[k].contribution, through)},
+            work_of(kernels[k].kernel),
+            split_for(kernels[k].kernel, why.cause)});
+    }
+  }
+
+  std::optional<Precision> split_for(const KernelInfo& kernel, Cause cause) const {
+    if (kernel.kind != "conv" && kernel.kind != "matmul") return std::nullopt;
+    const bool needs_range = cause == Cause::Overflow || cause == Cause::Underflow;
+    return needs_range || options_.precision == Precision::BF16 ? Precision::BF16X3
+                                                                : Precision::FP16X3;
+  }
+
+  /// Moves the wide products back to the tensor cores, in three parts: all of them, or if that
+  /// misses, each half of them, and so on.
+  void split_products(Choices& chosen, Outcome& best) {
+    if (best.engine.options().device == "cpu") return;
+    const double share =
+        std::clamp(kSplitSlack * expected_error(best) / tolerance_, kHeadroom, 1.0);
+    std::deque<std::vector<size_t>> groups(1);
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      if (chosen[i].split && chosen[i].widened.precision == Precision::FP32) groups[0].push_back(i);
+    }
+    for (int trial = 0; trial < kMostSplitTrials && !groups.empty() && !groups[0].empty();
+         ++trial) {
+      const std::vector<size_t> group = std::move(groups.front());
+      groups.pop_front();
+      Choices faster = chosen;
+      for (const size_t i : group) faster[i].widened.precision = *faster[i].split;
+      if (const Outcome outcome = attempt(faster); meets(outcome, share)) {
+        best = outcome;
+        chosen = std::move(faster);
+      } else if (const auto middle = group.begin() + std::ssize(group) / 2; group.size() > 1) {
+        groups.emplace_back(group.begin(), middle);
+        groups.emplace_back(middle, group.end());
+      }
     }
   }
 
@@ -262,7 +325,8 @@ class Search {
   std::vector<Judge> judges_;
   size_t searched_ = 0;
   std::optional<Engine> fp32_;
-  std::vector<double> peakedness_;
+  Forecast forecast_;
+  double widened_work_ = 0;
   int builds_ = 0;
 };
 

@@ -24,13 +24,22 @@ int64_t count_outside(const Tensor& got, const Tensor& exact, double atol, doubl
   return count;
 }
 
+/// Whether even a result of no use would pass.
+bool says_nothing(const Comparison& c) {
+  const int64_t count = element_count(c.exact_shape);
+  if (count > 0 && c.exact_nan_count + c.exact_inf_count == count) return c.exact_nan_count > 0;
+  return c.unequal_count > 0 && c.exact_max > 0 && kMargin * std::min(c.floor, c.l2_floor) >= 1;
+}
+
 std::pair<bool, std::string> decide(const Comparison& c, const Tensor& got, const Tensor& exact,
-                                    const Limits& limits) {
+                                    const Limits& limits, const Floor& floor) {
   if (c.shape != c.exact_shape) {
     return {false, fmt::format("its shape is {} but should be {}", to_string(c.shape),
                                to_string(c.exact_shape))};
   }
-  if (c.unequal_count == 0) return {true, "exact"};
+  if (c.unequal_count == 0) {
+    return {true, says_nothing(c) ? "inconclusive: no exact value is finite" : "exact"};
+  }
   if (!std::isfinite(c.worst_got) || !std::isfinite(c.worst_exact)) {
     return {false, fmt::format("it holds {} where the exact value is {}", value_text(c.worst_got),
                                value_text(c.worst_exact))};
@@ -50,7 +59,9 @@ std::pair<bool, std::string> decide(const Comparison& c, const Tensor& got, cons
   }
   if (!is_float(exact.dtype()))
     return {false, fmt::format("{} of {} values differ", c.unequal_count, got.count())};
-  const double times = floor_ratio(c);
+  const double times = c.exact_max > 0 ? floor_ratio(c) : ratio(c.max_absolute, floor.largest);
+  if (times <= kMargin && says_nothing(c))
+    return {true, fmt::format("inconclusive: rounding alone explains an error of {:.2g}", c.floor)};
   if (times <= kMargin) return {true, fmt::format("{:.2g} times the rounding floor", times)};
   return {false,
           fmt::format("its error, {:.2e}, is {:.3g} times the rounding floor", c.error, times)};
@@ -63,7 +74,7 @@ Comparison assess(const Tensor& got, const Tensor& exact, const Limits& limits,
   Comparison c = compare(got, exact);
   c.floor = ratio(floor.largest, c.exact_max);
   c.l2_floor = ratio(floor.rms, c.exact_rms);
-  std::tie(c.passed, c.verdict) = decide(c, got, exact, limits);
+  std::tie(c.passed, c.verdict) = decide(c, got, exact, limits, floor);
   return c;
 }
 

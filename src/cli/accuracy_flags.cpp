@@ -50,6 +50,13 @@ std::vector<Option> AccuracyFlags::options() {
   return all.options;
 }
 
+FilesRead AccuracyFlags::files_read() const {
+  FilesRead read = target_.files_read(inputs_);
+  read.models.push_back(reference_model_);
+  read.others.insert(read.others.end(), against_.begin(), against_.end());
+  return read;
+}
+
 CheckOptions AccuracyFlags::check_options(const std::vector<TensorInfo>& inputs) const {
   CheckOptions options{.inputs = inputs_.read(inputs),
                        .shapes = inputs_.shapes(),

@@ -14,6 +14,7 @@ class AccuracyFlags {
   std::vector<Option> options();
 
   const Target& target() const { return target_; }
+  FilesRead files_read() const;
   bool has_saved_runs() const { return !against_.empty(); }
 
   CheckOptions check_options(const std::vector<TensorInfo>& inputs) const;

@@ -26,12 +26,14 @@ class Build final : public Command {
   }
 
   Status run(Console& console) override {
-    check_output_path(output_, target_.path());
+    check_output_path(output_, target_.files_read(inputs_));
     if (const std::optional<ToleranceResult> result = target_.search(console, inputs_)) {
       if (result->met) save(result->engine, console);
       console.report(*result);
       return result->met ? Status::Success : Status::Inaccurate;
     }
+    if (inputs_.has_files())
+      console.log(LogLevel::Warning, "without --tolerance, build does not use --inputs");
     const Engine engine = target_.open(console);
     const Shapes shapes = inputs_.shapes();
     save(engine, console);

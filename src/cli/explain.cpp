@@ -23,7 +23,7 @@ class Explain final : public Command {
   }
 
   Status run(Console& console) override {
-    if (!page_.empty()) check_output_path(page_, flags_.target().path());
+    if (!page_.empty()) check_output_path(page_, flags_.files_read());
     const Explanation result = investigate(console);
     console.report(result);
     if (!page_.empty()) save_html(result, page_);

@@ -22,26 +22,35 @@ class Reduce final : public Command {
   }
 
   Status run(Console& console) override {
-    check_output_path(output_, flags_.target().path());
+    check_output_path(output_, flags_.files_read());
+    for (const char* suffix : {kInputs, kAgainst, kReference})
+      check_output_path(beside(suffix), flags_.files_read());
     const Reduction result = shrink(console);
     console.report(result);
     if (!result.failed) return Status::Success;
     result.model.save(output_);
     console.say("Saved " + output_);
-    const auto beside = [&](const char* suffix, const char* flag) {
-      const std::string path =
-          output_.substr(0, output_.size() - (output_.ends_with(".onnx") ? 5 : 0)) + suffix;
+    const auto announced = [&](const char* suffix, const char* flag) {
+      const std::string path = beside(suffix);
       console.say("  with " + std::string(flag) + " " + path);
       return path;
     };
-    write_inputs(beside(".inputs.npz", "--inputs"), {result.inputs});
-    if (!result.saved.empty()) write_outputs(beside(".against.npz", "--against"), {result.saved});
+    write_inputs(announced(kInputs, "--inputs"), {result.inputs});
+    if (!result.saved.empty()) write_outputs(announced(kAgainst, "--against"), {result.saved});
     if (result.reference_model)
-      result.reference_model->save(beside(".reference.onnx", "--reference-model"));
+      result.reference_model->save(announced(kReference, "--reference-model"));
     return Status::Success;
   }
 
  private:
+  static constexpr const char* kInputs = ".inputs.npz";
+  static constexpr const char* kAgainst = ".against.npz";
+  static constexpr const char* kReference = ".reference.onnx";
+
+  std::string beside(const char* suffix) const {
+    return output_.substr(0, output_.size() - (output_.ends_with(".onnx") ? 5 : 0)) + suffix;
+  }
+
   Reduction shrink(Console& console) const {
     if (flags_.has_saved_runs()) {
       const auto saved = flags_.saved(console);

@@ -27,8 +27,8 @@ class Run final : public Command {
   }
 
   Status run(Console& console) override {
-    if (!outputs_path_.empty()) check_output_path(outputs_path_, target_.path());
-    if (!inputs_path_.empty()) check_output_path(inputs_path_, target_.path());
+    if (!outputs_path_.empty()) check_output_path(outputs_path_, target_.files_read(inputs_));
+    if (!inputs_path_.empty()) check_output_path(inputs_path_, target_.files_read(inputs_));
     const Engine engine = target_.open(console, inputs_);
     const std::vector<Tensors> inputs = inputs_.read_or_sample(engine);
     Context context = engine.create_context();

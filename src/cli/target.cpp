@@ -1,11 +1,6 @@
 #include "cli/target.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <system_error>
 
 #include "plumb/error.h"
 #include "plumb/io.h"
@@ -43,11 +38,27 @@ std::vector<Tensors> InputFlags::read_or_sample(const Engine& engine) const {
   return {engine.sample_inputs(shapes(), seed())};
 }
 
+std::vector<Tensors> InputFlags::for_search(const Model& model, BuildOptions options) const {
+  if (has_files() || (shapes_.empty() && seed_ == 0)) return read(model.inputs());
+  options.device = "reference";
+  const Engine sampler = build(model, options);
+  return {sampler.sample_inputs(shapes(), seed()), sampler.sample_inputs(shapes(), seed() + 1),
+          sampler.sample_inputs(shapes(), seed() + 2)};
+}
+
+FilesRead Target::files_read(const InputFlags& inputs) const {
+  FilesRead read{{path_}, inputs.files()};
+  read.others.insert(read.others.end(), operator_libraries_.begin(), operator_libraries_.end());
+  read.others.push_back(timing_cache_);
+  return read;
+}
+
 std::vector<Option> Target::options() {
   std::vector<Option> options = grouped(
       "Build",
       {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
-       {"--precision", &precision_, "TYPE", "declared (default), fp32, tf32, fp16 or bf16"},
+       {"--precision", &precision_, "TYPE",
+        "declared (default), fp32, tf32, fp16, bf16, fp16x3 or bf16x3"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
        {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
        {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
@@ -64,7 +75,7 @@ std::vector<Option> Target::options() {
 }
 
 Option Target::tolerance_option() {
-  return {"--tolerance", &tolerance_, "T", "Keep in fp32 what it takes to bound the error by T",
+  return {"--tolerance", &tolerance_, "T", "Keep wide what it takes to bound the error by T",
           false,         "Build"};
 }
 
@@ -131,7 +142,7 @@ Engine Target::open(Console& console) const {
 std::optional<ToleranceResult> Target::search(Console& console, const InputFlags& inputs) const {
   if (!tolerance_) return std::nullopt;
   const auto [model, options] = source(console);
-  return build_to_tolerance(model, options, *tolerance_, inputs.read(model.inputs()),
+  return build_to_tolerance(model, options, *tolerance_, inputs.for_search(model, options),
                             console.monitor());
 }
 
@@ -149,24 +160,6 @@ NodePrecision parse_node_precision(const std::string& text) {
     throw UsageError(fmt::format("'{}' is not a node's precision; write it as NODE=fp32", text));
   }
   return {text.substr(0, split), parse_precision(text.substr(split + 1))};
-}
-
-void check_output_path(const std::string& output, const std::string& input) {
-  const auto refuse = [&](std::string_view cause) {
-    throw FileError(fmt::format("cannot write '{}': {}", output, cause));
-  };
-  struct stat written{};
-  struct stat read{};
-  if (stat(output.c_str(), &written) == 0) {
-    if (S_ISDIR(written.st_mode)) refuse("it is a folder; name a file");
-    if (stat(input.c_str(), &read) == 0 && read.st_dev == written.st_dev &&
-        read.st_ino == written.st_ino) {
-      refuse("it is the file being read; choose another name");
-    }
-    return;
-  }
-  const std::string folder = output.substr(0, output.rfind('/') + 1) + ".";
-  if (access(folder.c_str(), W_OK) != 0) refuse(std::generic_category().message(errno));
 }
 
 }  // namespace plumb::cli

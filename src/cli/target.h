@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "cli/overwrite.h"
 #include "plumb/accuracy.h"
 #include "plumb/engine.h"
 
@@ -18,6 +19,7 @@ class InputFlags {
   Option shapes_option();
 
   bool has_files() const { return !files_.empty(); }
+  const std::vector<std::string>& files() const { return files_; }
   Shapes shapes() const;
   uint64_t seed() const { return seed_; }
 
@@ -25,6 +27,8 @@ class InputFlags {
   std::vector<Tensors> read(const std::vector<TensorInfo>& inputs) const;
   /// The same, or without the flag one seeded set at --shapes.
   std::vector<Tensors> read_or_sample(const Engine& engine) const;
+  /// The files' iterations, or seeded sets if --shapes or --seed says which.
+  std::vector<Tensors> for_search(const Model& model, BuildOptions options) const;
 
  private:
   std::vector<std::string> files_;
@@ -42,6 +46,7 @@ class Target {
   Option tolerance_option();
 
   const std::string& path() const { return path_; }
+  FilesRead files_read(const InputFlags& inputs) const;
 
   /// Loads an engine file, or builds an ONNX file. Build flags given with an engine file add to
   /// those that it remembers, and make it build again from its source graph.
@@ -79,8 +84,5 @@ class Target {
 
 /// "GLOB=fp32" or "GLOB:fp32".
 NodePrecision parse_node_precision(const std::string& text);
-
-/// Throws FileError, before any long work, if `output` cannot be written or is the file `input`.
-void check_output_path(const std::string& output, const std::string& input);
 
 }  // namespace plumb::cli

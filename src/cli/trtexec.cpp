@@ -120,7 +120,7 @@ class Trtexec final : public Command {
       throw UsageError("give either --onnx=MODEL or --loadEngine=ENGINE");
     }
     for (const std::string* path : {&save_path_, &output_path_, &profile_path_, &layers_path_}) {
-      if (!path->empty()) check_output_path(*path, onnx_ + load_path_);
+      if (!path->empty()) check_output_path(*path, {{onnx_, load_path_}, {load_inputs_}});
     }
     const Engine engine = onnx_.empty()
                               ? load(load_path_, {.device = device()}, console.monitor())

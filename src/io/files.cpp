@@ -1,8 +1,11 @@
+#include <set>
+
 #include "core/fail.h"
 #include "core/file.h"
 #include "io/npy.h"
 #include "io/npz.h"
 #include "io/polygraphy.h"
+#include "model/external_data.h"
 #include "model/serialize.h"
 #include "plumb/io.h"
 
@@ -36,6 +39,8 @@ void write_one_set(const std::string& path, const std::vector<Tensors>& iteratio
   if (iterations.size() != 1) {
     fail<FileError>("'{}' cannot hold {} iterations; save them as .json", path, iterations.size());
   }
+  if (path.ends_with(".pb"))
+    fail<FileError>("cannot write '{}': Plumb reads .pb but does not write it; use .npz", path);
   const Tensors& tensors = iterations.front();
   const bool raw = path.ends_with(".bin");
   if (!raw && !path.ends_with(".npy")) {
@@ -64,6 +69,19 @@ std::vector<Tensors> read_tensors(const std::string& path) {
   } catch (const Error& error) {
     fail<FileError>("cannot read '{}': {}", path, error.what());
   }
+}
+
+std::vector<std::string> external_files(const std::string& model_path) {
+  const size_t slash = model_path.rfind('/');
+  const std::string beside = slash == std::string::npos ? "./" : model_path.substr(0, slash + 1);
+  const model::ExternalFiles files = model::files_beside(beside, model_path);
+  std::set<std::string> paths;
+  const auto noting = [&](const std::string& location) {
+    paths.insert(beside + location);
+    return files(location);
+  };
+  model::read_model(map_file(model_path), noting, model_path);
+  return {paths.begin(), paths.end()};
 }
 
 void write_text(const std::string& path, std::string_view text) {

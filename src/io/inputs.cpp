@@ -38,15 +38,13 @@ class InputReader {
       : inputs_(inputs), shapes_(shapes) {}
 
   void read(const std::string& source) {
-    if (exists(source + "/.")) return read_folder(source);
-    if (exists(source) || source.find(':') == std::string::npos) return read_file(source);
-    for (std::string_view rest = source; !rest.empty();) {
-      const TensorInfo& input = take_name(rest);
-      const size_t end = exists(std::string(rest)) ? std::string_view::npos : rest.find(',');
-      const std::string path(rest.substr(0, end));
-      rest.remove_prefix(std::min(path.size() + 1, rest.size()));
-      read_named(input, path);
-    }
+    const bool is_folder = exists(source + "/.");
+    if (!is_folder && (exists(source) || source.find(':') == std::string::npos))
+      return read_file(source);
+    // Its files are gathered first, since together they may be a further iteration.
+    InputReader group(inputs_, shapes_);
+    is_folder ? group.read_folder(source) : group.read_list(source);
+    merge(source, group.finish());
   }
 
   std::vector<Tensors> finish() {
@@ -64,6 +62,16 @@ class InputReader {
   }
 
  private:
+  void read_list(std::string_view rest) {
+    while (!rest.empty()) {
+      const TensorInfo& input = take_name(rest);
+      const size_t end = exists(std::string(rest)) ? std::string_view::npos : rest.find(',');
+      const std::string path(rest.substr(0, end));
+      rest.remove_prefix(std::min(path.size() + 1, rest.size()));
+      read_named(input, path);
+    }
+  }
+
   /// Names may hold colons, so only the model can tell where one ends.
   const TensorInfo& take_name(std::string_view& rest) const {
     const TensorInfo* best = nullptr;

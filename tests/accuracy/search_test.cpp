@@ -5,6 +5,7 @@
 
 #include "accuracy/compare.h"
 #include "accuracy/cure.h"
+#include "accuracy/forecast.h"
 #include "accuracy/sweep.h"
 
 namespace plumb::accuracy {
@@ -41,6 +42,18 @@ TEST(Sweep, TakesEveryCornerOfThreeSizes) {
       for (const int64_t c : {0, 7}) EXPECT_EQ(std::ranges::count(points, Sizes{a, b, c}), 1);
     }
   }
+}
+
+TEST(Forecast, LeavesRoomWhereFewInputsDiffer) {
+  const Errors trial{{1e-4, 1e-4}};
+  EXPECT_NEAR(Forecast(std::vector{1e-3, 1e-3, 1e-3}).on_others(trial), 1e-4, 1e-12);
+  // The logarithms have a deviation of 0.3, and Student's t for two degrees of freedom is 2.92.
+  const std::vector three{1e-3 * std::exp(-0.3), 1e-3, 1e-3 * std::exp(0.3)};
+  const double bound = 1e-4 * std::exp(2.92 * 0.3 * std::sqrt(4.0 / 3));
+  EXPECT_NEAR(Forecast(three).on_others(trial), bound, 0.02 * bound);
+  std::vector<double> thirty;
+  for (int k = 0; k < 10; ++k) thirty.insert(thirty.end(), three.begin(), three.end());
+  EXPECT_LT(Forecast(thirty).on_others(trial), 0.6 * bound);
 }
 
 TEST(Compare, TellsApartIntegersThatAreOneFloat) {

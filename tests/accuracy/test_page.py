@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -54,8 +55,15 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(command):
         f"--user-data-dir={command.folder}/profile",
         "--dump-dom",
     ]
+    # A browser cannot start with the sanitizer's library that `make sanitize` preloads.
+    environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
     shown = subprocess.run(
-        [BROWSER, *flags, page.as_uri()], capture_output=True, text=True, check=True, timeout=300
+        [BROWSER, *flags, page.as_uri()],
+        capture_output=True,
+        env=environment,
+        text=True,
+        check=True,
+        timeout=300,
     )
     seen = json.loads(html.unescape(re.search(r'<body data-seen="([^"]*)"', shown.stdout)[1]))
 

@@ -101,3 +101,13 @@ def test_a_miss_on_the_held_out_inputs_is_not_passed(command):
     assert (report["search_inputs"], report["validation_error"]) == (3, None)
     assert 0 < report["widened_work"] < 0.5
     command("check", engine, "--inputs", last, "--tolerance", 0.05)
+
+
+@pytest.mark.parametrize("plan", ["cpu:gpu-plan", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_wide_products_go_back_to_the_tensor_cores_where_that_is_enough(command, plan):
+    engine, report = build(command, with_trouble(cancelling), 5e-3, "--device", plan)
+    chosen = {node: group["precision"] for group in report["widened"] for node in group["nodes"]}
+    assert (chosen["left"], chosen["right"]) == ("fp16x3", "fp16x3")
+    assert "split-product" in {
+        rewrite["rule"] for rewrite in command("inspect", engine)["rewrites"]
+    }

@@ -49,7 +49,13 @@ def refusal(cli, *arguments, status=2, **keywords):
         ("build dense.onnx -o absent/e.plumb", "cannot write 'absent/e.plumb'"),
         ("build dense.onnx -o .", "is a folder"),
         ("build dense.onnx -o in.npz --min-shapes x:4x3 --max-shapes x:2x3", "'x'"),
-        ("run dense.onnx --max-shapes x:1x3 --inputs in.npz --save-outputs in.npz", "'x'.*2x3"),
+        ("run dense.onnx --max-shapes x:1x3 --inputs in.npz --save-outputs out.npz", "'x'.*2x3"),
+        ("run dense.onnx --inputs in.npz --save-outputs in.npz", "the file being read"),
+        ("run dense.onnx --inputs x:in.npz --save-inputs ./in.npz", "the file being read"),
+        ("explain dense.onnx --against in.npz --html in.npz", "the file being read"),
+        ("run dense.onnx --save-outputs out.pb", "does not write"),
+        ("run dense.onnx --disable tactic:any@to_z", "no node has such a name"),
+        ("check dense.onnx --tolerance product:1e-9", "'product', which is not an output"),
     ],
 )
 def test_a_bad_command_line(cli, line, cause):
@@ -151,3 +157,16 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_file(cli, line):
 
     arguments = [*line.split(), "in.npz", "--device=cpu"]
     assert "cannot write 'in.npz'" in refusal(cli, *arguments, preexec_fn=limit_file_size)
+
+
+def test_a_models_weights_are_not_written_over(cli):
+    onnx.save(
+        dense(), "split.onnx", save_as_external_data=True, location="w.data", size_threshold=0
+    )
+    assert "the file being read" in refusal(cli, "build", "split.onnx", "-o", "w.data")
+
+
+def test_reduce_does_not_write_its_inputs_over_the_given_ones(cli):
+    np.savez("small.inputs.npz", x=X)
+    flags = ["--inputs", "small.inputs.npz", "--precision", "bf16", "--tolerance", 0]
+    assert "small.inputs.npz" in refusal(cli, "reduce", "dense.onnx", *flags, "-o", "small.onnx")

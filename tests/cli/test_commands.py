@@ -153,3 +153,11 @@ def test_names_from_a_model_cannot_drive_the_terminal(cli):
     shown += cli("run", "names.onnx", "--inputs", "in.npz", status=2).stderr
     assert r"\x1b[2jnode" in shown.lower()
     assert "\x1b" not in shown and "\x07" not in shown
+
+
+def test_each_list_of_input_files_is_an_iteration(cli, folder):
+    for k in 0, 1:
+        np.save(f"ids{k}.npy", np.array([k]))
+        np.save(f"scale{k}.npy", np.ones((1, 2), np.float32))
+    lists = [word for k in (0, 1) for word in ("--inputs", f"ids:ids{k}.npy,scale:scale{k}.npy")]
+    assert len(json.loads(cli("check", "lookup.onnx", *lists, "--json").stdout)["cases"]) == 2
