@@ -5,6 +5,8 @@
 #   make test     the quick tests; `make test-all` adds the slow ones
 #   make lint     formatting, clang-tidy, ruff and mypy; `make format` mends the first
 #   make fuzz     each parser under libFuzzer and sanitizers, for FUZZ_SECONDS
+#   make sanitize the quick tests under AddressSanitizer and UBSan
+#   make races    the tests of threads under ThreadSanitizer
 #   make wheel    a wheel in dist/ that carries the libraries it needs
 
 PYTHON ?= python3
@@ -12,7 +14,7 @@ VENV ?= .venv
 JOBS ?= $(shell nproc)
 CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-22
-FUZZ_CLANG ?= 22
+CLANG ?= 22
 FUZZ_SECONDS ?= 600
 # Without a CUDA toolkit that has cuDNN, the headers and libraries come from PyPI: on a machine with
 # a GPU, with CUDA=1, and for a wheel. Otherwise the build is for the CPU only.
@@ -20,9 +22,10 @@ CUDA_WHEELS = $(if $(wildcard /usr/local/cuda/include/cudnn.h),,$(VENV)/.require
 CUDA ?= $(if $(shell command -v nvidia-smi),1)
 
 BIN := $(abspath $(VENV))/bin
+CMAKE_WITH_CLANG = cmake -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(CLANG)
 CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: build demo test test-all lint tidy format fuzz wheel packages clean
+.PHONY: build demo test test-all lint tidy format fuzz sanitize races wheel packages clang clean
 .NOTPARALLEL:
 
 build: build/build.ninja
@@ -58,14 +61,30 @@ format: $(VENV)/.requirements
 	@$(CLANG_FORMAT) -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-fuzz: $(VENV)/.requirements | packages
-	@scripts/install-packages clang-$(FUZZ_CLANG) libclang-rt-$(FUZZ_CLANG)-dev libomp-$(FUZZ_CLANG)-dev
-	cmake -B build-fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(FUZZ_CLANG) -DPLUMB_FUZZ=ON \
-	  -DPLUMB_PYTHON=OFF -DPLUMB_CUDA=OFF
+fuzz: $(VENV)/.requirements | clang
+	$(CMAKE_WITH_CLANG) -B build-fuzz -DPLUMB_FUZZ=ON -DPLUMB_PYTHON=OFF -DPLUMB_CUDA=OFF
 	cmake --build build-fuzz -j $(JOBS) --target fuzzers
 	$(BIN)/python tests/fuzz/seeds.py build-fuzz/corpus
 	cd build-fuzz && ls corpus | xargs -P $(JOBS) -I{} \
-	  ./{} corpus/{} -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1
+	  env ./{} corpus/{} -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1
+
+# Python itself leaks, so only the C++ tests look for leaks. CUDA maps memory into the shadow gap.
+sanitize: export ASAN_OPTIONS = protect_shadow_gap=0:allocator_may_return_null=1
+sanitize: $(VENV)/.requirements | clang
+	$(CMAKE_WITH_CLANG) -B build-address -DPLUMB_SANITIZE=address,undefined -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build build-address -j $(JOBS)
+	ctest --test-dir build-address --output-on-failure -j $(JOBS)
+	ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0 PLUMB_TEST_BUILD=build-address \
+	  LD_PRELOAD="$$(clang++-$(CLANG) -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
+	  $(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# OpenMP is not instrumented; Archer tells ThreadSanitizer of its synchronisation.
+races: | clang
+	$(CMAKE_WITH_CLANG) -B build-thread -DPLUMB_SANITIZE=thread -DPLUMB_PYTHON=OFF
+	cmake --build build-thread -j $(JOBS) --target runtime_test cpu_test
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 \
+	  OMP_TOOL_LIBRARIES=$$(clang++-$(CLANG) -print-file-name=libarcher.so) \
+	  ctest --test-dir build-thread --output-on-failure -R '^(runtime|cpu)$$'
 
 wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | packages
 	rm -rf build-wheel/unrepaired
@@ -73,10 +92,13 @@ wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | 
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
 clean:
-	rm -rf build build-fuzz build-wheel dist
+	rm -rf build build-fuzz build-address build-thread build-wheel dist
 
 packages:
 	@scripts/install-packages $(shell cat apt-packages.txt)
+
+clang: | packages
+	@scripts/install-packages clang-$(CLANG) llvm-$(CLANG) libclang-rt-$(CLANG)-dev libomp-$(CLANG)-dev
 
 $(BIN)/pip: | packages
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Plumb needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -27,6 +27,12 @@ endif()
 if(PLUMB_FUZZ)
   add_compile_options(-g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+elseif(PLUMB_SANITIZE)
+  # The shared runtime is what an uninstrumented Python can preload.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir
+    OUTPUT_VARIABLE runtimes OUTPUT_STRIP_TRAILING_WHITESPACE)
+  add_compile_options(-g1 -fno-omit-frame-pointer -fsanitize=${PLUMB_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${PLUMB_SANITIZE} -shared-libsan LINKER:-rpath,${runtimes})
 endif()
 
 find_program(CCACHE ccache)

@@ -1,4 +1,4 @@
-"""Fixtures for every test. The tests use the program and the Python package in build/."""
+"""Fixtures for every test. They use the program and the package in $PLUMB_TEST_BUILD, or build/."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-BUILD = Path(__file__).resolve().parents[1] / "build"
+BUILD = Path(__file__).resolve().parents[1] / os.environ.get("PLUMB_TEST_BUILD", "build")
 sys.path.insert(0, str(BUILD / "python"))
 
 

@@ -1,90 +1,70 @@
 """PYTHONPATH=build/python:tests python -m generator --count 1000"""
 
 import argparse
-import logging
-import multiprocessing
-import signal
 import sys
+import time
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import onnx
-
-from generator.graphs import generate
-from generator.trial import Outcome, Setting, Trial, shrink
-
-TIME_LIMIT_S = 120
+from generator import shrink
+from generator.trial import Outcome, Setting, try_seed
+from generator.worker import Worker
 
 
-def _with_time_limit(function: Callable[..., Any], *arguments: Any) -> Any:
-    signal.alarm(TIME_LIMIT_S)
-    try:
-        return function(*arguments)
-    finally:
-        signal.alarm(0)
+@dataclass
+class Tally:
+    tried: int = 0
+    failed: int = 0
+    refused: int = 0
+    rules: Counter[str] = field(default_factory=Counter)
 
 
-def _try_seed(seed: int, devices: tuple[str, ...]) -> Outcome:
-    return Trial(seed).run(devices)
-
-
-class Worker:
-    """Runs calls in another process, so that a crash or a hang is a finding like any other."""
-
-    def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
-
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-        try:
-            return self._pool.submit(_with_time_limit, function, *arguments).result()
-        except BrokenProcessPool:
-            self._pool = None
-            return None
-
-
-def _save(worker: Worker, seed: int, setting: Setting, folder: Path) -> None:
-    case = (setting.options and worker.call(shrink, seed, setting)) or generate(seed)
-    folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(case.model, folder / f"{seed}.onnx")
-    for k, feed in enumerate(case.feeds):
-        np.savez(folder / f"{seed}-{k}.npz", **feed)
+def _work_through(seeds: Iterator[int], flags: argparse.Namespace) -> Tally:
+    tally, start = Tally(), time.monotonic()
+    with Worker() as worker:
+        while time.monotonic() - start < flags.seconds and (seed := next(seeds, None)) is not None:
+            outcome = worker.call(try_seed, seed, tuple(flags.devices))
+            if not outcome:
+                # Some empty tensors crash ONNX Runtime.
+                print(f"seed {seed} crashed; trying it without ONNX Runtime", flush=True)
+                outcome = worker.call(try_seed, seed, tuple(flags.devices), False)
+            outcome = outcome or Outcome([(Setting({}), "crashed or hung")])
+            tally.tried += 1
+            tally.rules.update(outcome.rules.keys())
+            tally.refused += outcome.peer_refused
+            if not outcome.failures:
+                continue
+            tally.failed += 1
+            setting, why = outcome.failures[0]
+            print(f"seed {seed}, first of {len(outcome.failures)}: {why}; {setting}", flush=True)
+            if flags.save and not worker.call(shrink.save_reduced, seed, setting, flags.save):
+                shrink.save_whole(seed, tuple(flags.devices), flags.save)
+    return tally
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Compare generated models with the reference.")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
+    parser.add_argument("--jobs", type=int, default=1, help="models at once")
     parser.add_argument("--devices", nargs="+", default=["cpu", "cpu:gpu-plan"])
-    parser.add_argument(
-        "--save", type=Path, help="a folder for each failure, shrunk, and its inputs"
-    )
+    parser.add_argument("--save", type=Path, help="a folder for a test of each failure")
     flags = parser.parse_args()
 
-    logging.getLogger("plumb").setLevel(logging.ERROR)
-    worker = Worker()
-    rules: Counter[str] = Counter()
-    failed = refused = 0
-    for seed in range(flags.first, flags.first + flags.count):
-        outcome = worker.call(_try_seed, seed, tuple(flags.devices))
-        outcome = outcome or Outcome([(Setting({}), "crashed or hung")])
-        rules.update(outcome.rules.keys())
-        refused += outcome.peer_refused
-        if outcome.failures:
-            failed += 1
-            setting, why = outcome.failures[0]
-            print(f"seed {seed}, first of {len(outcome.failures)}: {why}; {setting}", flush=True)
-            if flags.save:
-                _save(worker, seed, setting, flags.save)
+    seeds = iter(range(flags.first, flags.first + flags.count))
+    with ThreadPoolExecutor(flags.jobs) as pool:
+        tallies = list(pool.map(lambda _: _work_through(seeds, flags), range(flags.jobs)))
     print("Models in which each rule fired:")
-    for rule, count in rules.most_common():
+    for rule, count in sum((tally.rules for tally in tallies), Counter[str]()).most_common():
         print(f"{count:8} {rule}")
-    print(f"{failed} of {flags.count} models failed. ONNX Runtime could not run {refused}.")
+    tried, failed, refused = (
+        sum(getattr(tally, name) for tally in tallies) for name in ("tried", "failed", "refused")
+    )
+    print(f"{failed} of {tried} models failed. ONNX Runtime could not run {refused}.")
     return int(failed > 0)
 
 

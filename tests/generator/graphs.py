@@ -40,8 +40,7 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
     return needed
 
 
-def generate(seed: int, dtype: type = np.float32, kept: list[str] | None = None) -> Case:
-    """The model of this seed; with `kept`, just the part that computes those tensors."""
+def generate(seed: int, dtype: type = np.float32) -> Case:
     g = Draft(seed, dtype)
     # Leaving most motifs out of a model makes the rest meet each other more often.
     share = g.pick(1, 0.5, 0.2)
@@ -55,8 +54,6 @@ def generate(seed: int, dtype: type = np.float32, kept: list[str] | None = None)
     outputs = [x for x in results if x.name not in read or x is results[-1]]
     computed = [x for x in g.pool if x.name.startswith("t")]
     outputs += g.random.sample(computed, min(len(computed), g.pick(0, 0, 1, 2)))
-    if kept is not None:
-        outputs = [x for x in outputs + computed if x.name in kept]
     model = g.model(list({x.name: x for x in outputs}.values()))
     needed = _prune(model.graph)
     feeds = [{name: x for name, x in feed.items() if name in needed} for feed in g.feeds]

@@ -1,4 +1,5 @@
 import re
+import runpy
 from collections import Counter
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from generator import trial
+from generator import shrink, trial
 from generator.graphs import generate
 
 CPU_PLANS = ("cpu", "cpu:gpu-plan")
@@ -53,3 +54,14 @@ def test_a_small_fault_in_one_element_is_found(monkeypatch):
     for seed in range(3):
         failures = trial.Trial(seed).run(CPU_PLANS).failures
         assert trial.Setting({"device": "cpu"}) in [setting for setting, _ in failures]
+
+
+def test_a_failure_becomes_a_small_test_that_fails(tmp_path):
+    seed = next(seed for seed in range(30) if len(generate(seed).model.graph.node) > 20)
+    options = {"device": "cpu", "precision": "bf16"}
+    assert not shrink.save_reduced(seed, trial.Setting(options), tmp_path)
+    assert shrink.save_reduced(seed, trial.Setting(options | {"tolerance": 1e-6}), tmp_path)
+    assert len(onnx.load(tmp_path / f"seed_{seed}.onnx").graph.node) <= 3
+    written = runpy.run_path(str(tmp_path / f"test_seed_{seed}.py"))
+    with pytest.raises(AssertionError, match="over the tolerance"):
+        written[f"test_seed_{seed}"]()

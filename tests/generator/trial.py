@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnx import numpy_helper
 
 import plumb
 from generator.graphs import Case, generate
@@ -17,8 +18,8 @@ Results = list[dict[str, np.ndarray]]
 
 # Errors are relative to an output's largest magnitude, or to 1 if that is less. The floors suit
 # well-conditioned graphs. For the others, ONNX Runtime's own error shows how much rounding grows.
-FLOOR = {"fp32": 2e-5, "fp16": 2e-2, "bf16": 1.6e-1}
-UNIT = {"fp32": 2.0**-24, "fp16": 2.0**-11, "bf16": 2.0**-8}
+FLOOR = {"fp32": 2e-5, "fp16x3": 1e-4, "bf16x3": 6e-4, "fp16": 2e-2, "bf16": 1.6e-1}
+UNIT = {"fp32": 2.0**-24, "fp16x3": 2.0**-19, "bf16x3": 2.0**-16, "fp16": 2.0**-11, "bf16": 2.0**-8}
 MARGIN = 30
 PEER_TOLERANCE = 2e-3
 
@@ -31,13 +32,8 @@ class Setting:
 
     def precision(self) -> str:
         asked = [self.options.get("precision"), *self.options.get("node_precisions", {}).values()]
-        return (
-            "bf16"
-            if "bf16" in asked
-            else "fp16"
-            if "fp16" in asked or self.dtype is np.float16
-            else "fp32"
-        )
+        asked.append("fp16" if self.dtype is np.float16 else "fp32")
+        return max(filter(None, asked), key=UNIT.__getitem__)
 
 
 @dataclass
@@ -97,6 +93,14 @@ def _profile(case: Case) -> dict[str, dict[str, list[int]]]:
     }
 
 
+def _fits_fp16(case: Case) -> bool:
+    """A node that is made fp16 by name is obeyed even where a mask then becomes infinite."""
+    constants = map(numpy_helper.to_array, case.model.graph.initializer)
+    return not any(
+        np.any(np.isfinite(x) & (np.abs(x) > 65504)) for x in constants if x.dtype.kind == "f"
+    )
+
+
 def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setting]:
     choose = random.Random(seed)
     for device in devices:
@@ -113,10 +117,16 @@ def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setti
     yield choose.choice(
         [
             Setting({**device, "disable": some}),
-            Setting({**device, "node_precisions": dict.fromkeys(some, "fp16")}),
+            Setting(
+                {
+                    **device,
+                    "node_precisions": dict.fromkeys(some, "fp16" if _fits_fp16(case) else "fp32"),
+                }
+            ),
             Setting(device, taps=tuple(choose.sample(case.inner, min(len(case.inner), 3)))),
             Setting({**device, **_profile(case)}),
             Setting({**device, "threads": 2}),
+            Setting({"device": devices[-1], "precision": choose.choice(["fp16x3", "bf16x3"])}),
             Setting(device, np.float16),
             Setting(device, np.float64),
         ]
@@ -124,18 +134,18 @@ def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setti
 
 
 class Trial:
-    """One seed's model, or the part of it that computes the tensors `kept`."""
+    """One seed's model."""
 
-    def __init__(self, seed: int, kept: list[str] | None = None) -> None:
-        self.seed, self.kept = seed, kept
-        self.case = generate(seed, kept=kept)
+    def __init__(self, seed: int, with_peer: bool = True) -> None:
+        self.seed, self.with_peer = seed, with_peer
+        self.case = generate(seed)
         self.outcome = Outcome()
         self._exact: Results = []
         self._noise = 0.0
 
-    def run(self, devices: tuple[str, ...], only: Setting | None = None) -> Outcome:
+    def run(self, devices: tuple[str, ...]) -> Outcome:
         if self._consult_references():
-            for setting in [only] if only else _settings(self.seed, self.case, devices):
+            for setting in _settings(self.seed, self.case, devices):
                 try:
                     self._compare(setting)
                 except plumb.Error as error:
@@ -149,7 +159,7 @@ class Trial:
         except plumb.Error as error:
             self.outcome.failures.append((reference, f"{type(error).__name__}: {error}"))
             return False
-        peer = _peer(self.case)
+        peer = _peer(self.case) if self.with_peer else None
         self.outcome.peer_refused = not peer
         noise, where = _worst(peer, self._exact) if peer else (0.0, "")
         if noise > PEER_TOLERANCE:
@@ -161,7 +171,7 @@ class Trial:
     def _compare(self, setting: Setting) -> None:
         case, exact = self.case, self._exact
         if setting.dtype is not np.float32 or setting.taps:
-            case = generate(self.seed, setting.dtype, self.kept)
+            case = generate(self.seed, setting.dtype)
             exact = _run(case, setting.taps, device="reference")[0]
         got, engine = _run(case, setting.taps, **setting.options)
         shapes = {name: x.shape for name, x in case.feeds[0].items()}
@@ -173,15 +183,5 @@ class Trial:
             self.outcome.failures.append((setting, f"error {error:.2g} > {allowed:.2g} in {where}"))
 
 
-def shrink(seed: int, setting: Setting) -> Case:
-    """The part of the model up to the first tensor that fails by itself, if one does."""
-    whole = Trial(seed).case
-    for name in whole.inner:
-        part = Trial(seed, [name])
-        only = None if setting.options["device"] == "reference" else setting
-        if any(
-            failed == setting and "UsageError" not in why
-            for failed, why in part.run(("cpu",), only).failures
-        ):
-            return generate(seed, setting.dtype, [name])
-    return generate(seed, setting.dtype)
+def try_seed(seed: int, devices: tuple[str, ...], with_peer: bool = True) -> Outcome:
+    return Trial(seed, with_peer).run(devices)

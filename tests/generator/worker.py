@@ -1,0 +1,41 @@
+"""Runs calls in another process, so that a crash or a hang is a finding like any other."""
+
+import logging
+import multiprocessing
+import signal
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+TIME_LIMIT_S = 120
+
+
+def _with_time_limit(function: Callable[..., Any], *arguments: Any) -> Any:
+    logging.getLogger("plumb").setLevel(logging.ERROR)
+    signal.alarm(TIME_LIMIT_S)
+    try:
+        return function(*arguments)
+    finally:
+        signal.alarm(0)
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Gives None if the process dies."""
+        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            return self._pool.submit(_with_time_limit, function, *arguments).result()
+        except BrokenProcessPool:
+            self._pool = None
+            return None
