@@ -24,9 +24,10 @@ import numpy as np
 
 PLUMB = Path(__file__).resolve().parents[1] / "build" / "plumb"
 SEARCHED = 3
-"""Of the six sets of inputs, the search gets these; the rest are fresh."""
+"""Of the sets of inputs, the search gets these; the rest are fresh."""
 
 PHOTOGRAPHS = ("chelsea", "astronaut", "coffee", "rocket", "hubble_deep_field", "retina")
+GREY_PHOTOGRAPHS = ("camera", "clock", "brick", "grass")
 PROMPTS = (
     "Translate to German: The train to the coast leaves at seven, so please do not be late.",
     "Summarize: The council met on Monday and agreed to repair the old bridge before winter.",
@@ -48,6 +49,7 @@ def export(name: str, folder: Path) -> None:
         network = transformers.ResNetForImageClassification.from_pretrained(source)
         prepare = transformers.AutoImageProcessor.from_pretrained(source)
         images = [getattr(skimage.data, photograph)() for photograph in PHOTOGRAPHS]
+        images += [np.dstack([getattr(skimage.data, grey)()] * 3) for grey in GREY_PHOTOGRAPHS]
         key, axes = "pixel_values", {0: "batch"}
         samples = [prepare(image, return_tensors="pt")[key] for image in images]
     else:
@@ -126,10 +128,10 @@ def to_tolerance(folder: Path) -> None:
         plain = max(errors(folder, range(SEARCHED), engine))
 
     report, cost = plumb("build", *half, *inputs, "--tolerance", plain / 3, "-o", engine)
-    fresh = errors(folder, range(SEARCHED, len(PROMPTS)), engine)
+    fresh = errors(folder, range(SEARCHED, len(list(folder.glob("*.npz")))), engine)
     print(
         f"{folder.name}: fp16 error {plain:.2e}, tolerance {plain / 3:.2e}, met: {report['met']};"
-        f" {len(report['widened'])} kernels and {report['widened_work']:.0%} of the work in fp32;"
+        f" {len(report['widened'])} kernels and {report['widened_work']:.0%} of the work kept wide;"
         f" {report['builds']} builds in {cost}; fresh inputs at"
         f" {', '.join(f'{3 * error / plain:.2f}' for error in fresh)} times the tolerance"
     )

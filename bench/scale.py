@@ -126,6 +126,11 @@ def weights(folder: Path, device: str) -> None:
         )
 
 
+def _gpu_mib_in_use() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return subprocess.check_output(query, text=True).strip()
+
+
 def threads(_folder: Path, device: str) -> None:
     engine = plumb.build(_blocks(4, 32), device=device, threads=1)
     random = np.random.default_rng(0)
@@ -144,8 +149,10 @@ def threads(_folder: Path, device: str) -> None:
             orders = random.integers(len(feeds), size=(len(contexts), 2_500))
             wrong = sum(pool.map(work, contexts, orders))
             resident = psutil.Process().memory_info().rss / 2**20
+            on_gpu = "" if device == "cpu" else f", {_gpu_mib_in_use()} MiB on the GPU"
             print(
-                f"8 threads, up to call {done}: {wrong} results differ, {resident:.0f} MiB resident"
+                f"8 threads, up to call {done}: {wrong} results differ,"
+                f" {resident:.0f} MiB resident{on_gpu}"
             )
 
 

@@ -89,27 +89,25 @@ def shapes(calls: int) -> None:
             print(f"after {done} calls of random shapes: {host:.0f} MiB host, {device:.0f} MiB GPU")
 
 
-def _latency_ms(context: plumb.Context) -> float:
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        for _ in range(50):
-            context.enqueue()
-        context.synchronize()
-        times.append(1000 * (time.perf_counter() - start) / 50)
-    return statistics.median(times)
+def _seconds(context: plumb.Context) -> float:
+    start = time.perf_counter()
+    for _ in range(50):
+        context.enqueue()
+    context.synchronize()
+    return time.perf_counter() - start
 
 
 def taps(batch: int) -> None:
     """ResNet-50, with the statistics of one tensor."""
     engine = plumb.build(_export(Workload("resnet50", batch), {}), device="cuda", precision="fp16")
-    context = engine.create_context()
-    context.bind_input("image", engine.sample_inputs()["image"])
-    plain = _latency_ms(context)
+    plain, tapped = engine.create_context(), engine.create_context()
+    for context in plain, tapped:
+        context.bind_input("image", engine.sample_inputs()["image"])
     for name in ("layer1.2/relu_2/Relu", "layer3.2/relu_2/Relu", "layer3.2/Add"):
-        context.clear_taps()
-        origin = context.tap(f"/{name.split('.')[0]}/{name}_output_0", statistics_only=True)
-        added = _latency_ms(context) / plain - 1
+        tapped.clear_taps()
+        origin = tapped.tap(f"/{name.split('.')[0]}/{name}_output_0", statistics_only=True)
+        # In turns, since the GPU's clock drifts by more than a tap costs.
+        added = statistics.median(_seconds(tapped) / _seconds(plain) for _ in range(21)) - 1
         print(f"ResNet-50 at batch {batch}, statistics of {name} ({origin}): {added:+.1%}")
 
 

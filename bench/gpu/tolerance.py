@@ -71,9 +71,7 @@ def main() -> None:
     mixed = plumb.build(model, tolerance=tolerance, inputs=searched, **half)
     seconds = time.perf_counter() - start
     print(f"{changed} is ill-conditioned; the tolerance is {tolerance:.2e}")
-    print(
-        f"found in {seconds:.1f} s, in fp32: {[node for node, _ in mixed.options.node_precisions]}"
-    )
+    print(f"found in {seconds:.1f} s: {dict(mixed.options.node_precisions)}")
     times = []
     for title, engine in ("fp16", plain), ("to tolerance", mixed):
         times.append(plumb.bench(engine, timed, duration=0.5).latency_ms.median)
