@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace plumb::accuracy {
 namespace {
@@ -13,10 +14,19 @@ bool are_ordinary(std::span<const double> errors) {
   return !errors.empty() && std::ranges::all_of(errors, [](double e) { return e > 0 && e < 1; });
 }
 
-double mean_log(std::span<const double> errors) {
-  double sum = 0;
-  for (const double error : errors) sum += std::log(error);
-  return sum / static_cast<double>(errors.size());
+/// An input that is much easier than the rest says nothing of harder ones, so it counts as only a
+/// little easier.
+std::vector<double> logarithms(std::span<const double> errors) {
+  constexpr double kEasiest = 1 / 1.5;
+  std::vector<double> logs(errors.begin(), errors.end());
+  std::ranges::sort(logs);
+  const double least = kEasiest * logs[logs.size() / 2];
+  for (double& value : logs) value = std::log(std::max(value, least));
+  return logs;
+}
+
+double mean_of(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
 }  // namespace
@@ -28,9 +38,10 @@ size_t Errors::worst() const { return std::ranges::max_element(each) - each.begi
 // The one-sided prediction bound of a log-normal sample.
 Forecast::Forecast(std::span<const double> errors) {
   if (errors.size() < 2 || !are_ordinary(errors)) return;
-  const double mean = mean_log(errors), freedom = static_cast<double>(errors.size() - 1);
+  const std::vector<double> logs = logarithms(errors);
+  const double mean = mean_of(logs), freedom = static_cast<double>(errors.size() - 1);
   double squares = 0;
-  for (const double error : errors) squares += std::pow(std::log(error) - mean, 2);
+  for (const double value : logs) squares += std::pow(value - mean, 2);
   // Within 6% of Student's t at 95% times sqrt(1 + 1/n), from three inputs on.
   const double deviations = 1.645 + 3.4 / freedom;
   spread_ = std::min(std::exp(deviations * std::sqrt(squares / freedom)), kWidestSpread);
@@ -49,7 +60,8 @@ double Forecast::without_luck(const Errors& trial) const {
 }
 
 double Forecast::on_others(const Errors& trial) const {
-  return are_ordinary(trial.each) ? spread_ * std::exp(mean_log(trial.each)) : trial.largest();
+  return are_ordinary(trial.each) ? spread_ * std::exp(mean_of(logarithms(trial.each)))
+                                  : trial.largest();
 }
 
 }  // namespace plumb::accuracy

@@ -31,7 +31,14 @@ std::vector<std::string> paths_of(const FilesRead& read) {
     paths.push_back(model);
     if (!is_engine_file(model)) std::ranges::move(external_files(model), std::back_inserter(paths));
   }
-  for (const std::string& list : read.others) add_readings(list, paths);
+  for (const std::string& list : read.others) {
+    add_readings(list, paths);
+    for (int index = 0;; ++index) {
+      const std::string in_folder = fmt::format("{}/input_{}.pb", list, index);
+      if (access(in_folder.c_str(), F_OK) != 0) break;
+      paths.push_back(in_folder);
+    }
+  }
   return paths;
 }
 

@@ -1,6 +1,7 @@
 #include "plan/split_products.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -75,6 +76,15 @@ ir::Value* computed_parts(ir::Builder& b, const Parts& parts) {
                  {is_low, b.apply(ir::ScalarOp::Sub, {copies, rounded}), copies});
 }
 
+/// The lower half of a small number is subnormal in fp16, and keeps few bits.
+bool is_too_small_for_fp16(const ir::Value* operand) {
+  constexpr float kLeastLargest = 1.0F / 32;
+  if (!operand->constant()) return false;
+  const Tensor values = operand->constant()->read(DType::F32);
+  return std::ranges::all_of(values.values<float>(),
+                             [](float x) { return std::abs(x) < kLeastLargest; });
+}
+
 struct Split {
   ir::Node* node;
   DType half;
@@ -87,6 +97,7 @@ std::vector<Split> choose(ir::Graph& graph, Precision precision, rewrite::Journa
     const auto half = half_of(journal.pinned(node.sources).value_or(precision));
     const DType declared = node.output()->dtype();
     if (!half || (declared != DType::F32 && declared != *half) || !pays(node)) continue;
+    if (*half == DType::F16 && std::ranges::any_of(node.inputs, is_too_small_for_fp16)) continue;
     const Size& length = node.inputs[0]->dims()[summed_axis(node, 0)];
     if (length.bounds().lo > 0 && journal.allows(kSplitProduct, node.sources))
       splits.push_back({&node, *half});

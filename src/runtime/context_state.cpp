@@ -189,12 +189,18 @@ void* ContextState::usable_input(size_t index, const Execution& execution) {
 void ContextState::enqueue(std::span<const Interruption> interruptions) {
   if (engine_.is_reference()) return run_reference();
   std::ranges::fill(addresses_, nullptr);
+  bool remembered = !overturned_.empty();
   for (std::vector<std::set<std::string>> tried;;) {
     try {
       return run_planned(interruptions);
     } catch (const WrongGuess& wrong) {
-      tried.push_back(overturned_);
-      if (overturned_.erase(wrong.name) == 0) overturned_.insert(wrong.name);
+      if (std::exchange(remembered, false)) {
+        // What a call accepts must not hang on the one before it.
+        overturned_.clear();
+      } else {
+        tried.push_back(overturned_);
+        if (overturned_.erase(wrong.name) == 0) overturned_.insert(wrong.name);
+      }
       sizes_known_ = false;
       // Interruptions belong to one variant, and a loop may need a guess both ways.
       if (!interruptions.empty() || tried.size() == kMostGuesses ||

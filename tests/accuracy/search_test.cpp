@@ -56,6 +56,12 @@ TEST(Forecast, LeavesRoomWhereFewInputsDiffer) {
   EXPECT_LT(Forecast(thirty).on_others(trial), 0.6 * bound);
 }
 
+TEST(Forecast, AnEasyInputAsksForNoMoreRoomThanASomewhatEasyOne) {
+  const Errors trial{{1e-4, 1e-4}};
+  EXPECT_DOUBLE_EQ(Forecast(std::vector{1e-3, 1e-3, 1e-9}).on_others(trial),
+                   Forecast(std::vector{1e-3, 1e-3, 5e-4}).on_others(trial));
+}
+
 TEST(Compare, TellsApartIntegersThatAreOneFloat) {
   constexpr int64_t kLarge = int64_t{1} << 60;
   EXPECT_EQ(compare(Tensor::scalar(kLarge + 1), Tensor::scalar(kLarge)).unequal_count, 1);

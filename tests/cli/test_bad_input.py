@@ -170,3 +170,10 @@ def test_reduce_does_not_write_its_inputs_over_the_given_ones(cli):
     np.savez("small.inputs.npz", x=X)
     flags = ["--inputs", "small.inputs.npz", "--precision", "bf16", "--tolerance", 0]
     assert "small.inputs.npz" in refusal(cli, "reduce", "dense.onnx", *flags, "-o", "small.onnx")
+
+
+def test_a_folder_of_inputs_is_not_written_over(cli):
+    Path("set").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(X), "set/input_0.pb")
+    line = "build dense.onnx --tolerance 1 --inputs set -o set/input_0.pb"
+    assert "the file being read" in refusal(cli, *line.split())

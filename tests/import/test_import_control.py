@@ -168,7 +168,7 @@ def test_a_run_with_one_survivor_can_be_explained():
     assert plumb.explain(SURVIVORS, {"x": np.float32([-1, 2])}, device="cpu").first_fault is None
 
 
-def repeated(ending):
+def repeated(ending, between="all = Identity(list)"):
     return parse(f"""(float[2, n] x, int64[n] counts) => (float[] y) <int64[1] two = {{2}}> {{
         trips = Size(counts)
         empty = SequenceEmpty()
@@ -182,7 +182,8 @@ def repeated(ending):
             copies = Expand(column, shape)
             new = SequenceInsert(old, copies)
         }}>
-        y = ConcatFromSequence<{ending}>(list)
+        {between}
+        y = ConcatFromSequence<{ending}>(all)
     }}""")
 
 
@@ -199,3 +200,18 @@ def test_such_items_can_be_stacked_only_if_their_lengths_are_equal(any_plan):
     np.testing.assert_array_equal(y, np.repeat(x.T[:, :, None], 4, axis=2))
     with pytest.raises(plumb.InputError, match="different shapes"):
         engine.run({"x": x, "counts": np.array([3, 4, 5])})
+
+
+def test_such_a_list_can_be_appended_to_after_its_loop(any_plan):
+    engine = plumb.build(repeated("axis = 1", "all = SequenceInsert(list, x)"), device=any_plan)
+    x, counts = normal(2, 3), np.array([2, 0, 5])
+    y = engine.run({"x": x, "counts": counts})["y"]
+    np.testing.assert_array_equal(y, np.hstack([np.repeat(x, counts, axis=1), x]))
+
+
+def test_bound_inputs_may_need_other_guesses_at_every_call():
+    context = plumb.build(SURVIVORS, device="cpu").create_context()
+    for x, shape in ([1, -2], ()), ([1, 2], (2,)), ([-1, 2], ()), ([3, -2], ()), ([-1, -2], (0,)):
+        context.bind_input("x", np.float32(x))
+        context.enqueue()
+        assert context.fetch("y").shape == shape

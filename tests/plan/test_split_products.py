@@ -82,3 +82,10 @@ def test_otherwise_it_is_fp32(options):
     model, inputs = CASES["constant weights"]
     plain = plumb.build(model, device=options["device"]).run(inputs)["y"]
     assert np.array_equal(plumb.build(model, precision="bf16x3", **options).run(inputs)["y"], plain)
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_small_weights_stay_fp32(plan):
+    model, inputs = dense(normal(64, 64, scale=1e-3)), {"x": normal(64, 64)}
+    error, split = error_of(model, inputs, device=plan, precision="fp16x3")
+    assert (split, error < 1e-6) == (0, True)

@@ -243,10 +243,16 @@ class LoopImporter {
   }
 
   Sequence joined_after(const Operand& first, Sequence ragged) const {
-    const Sequence before = first.as_sequence();
+    const bool alike =
+        first.sequence && first.sequence->joined && first.sequence->axis == ragged.axis;
+    const Sequence before = alike ? *first.sequence : first.as_sequence();
     if (before.stacked)
       return stacked_after(before, Operand(std::move(ragged)).as_sequence().stacked);
     Exprs parts, extents;
+    if (alike) {
+      parts.push_back(before.joined);
+      extents.push_back(before.extents);
+    }
     for (const Expr item : before.items) {
       parts.push_back(move_axis(item, ragged.axis, 0));
       extents.push_back(reshape(emitter_.size(item.dim(ragged.axis)), {1}));

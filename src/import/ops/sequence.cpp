@@ -43,6 +43,13 @@ Operands item_at(const Call& c) {
 }
 
 Operands insert(const Call& c) {
+  if (const auto& ragged = c.operand(0).sequence; ragged && ragged->joined && !c.optional(2)) {
+    const Expr item = with_rank(c.input(1), ragged->joined.rank(), "the item");
+    const Expr extent = reshape(c.emitter().size(item.dim(ragged->axis)), {1});
+    return {Sequence{.joined = concat({ragged->joined, move_axis(item, ragged->axis, 0)}, 0),
+                     .extents = concat({ragged->extents, extent}, 0),
+                     .axis = ragged->axis}};
+  }
   const Sequence sequence = c.operand(0).as_sequence();
   if (sequence.stacked && !c.optional(2))
     return {Sequence{{}, concat({sequence.stacked, unsqueeze(c.input(1), 0)}, 0)}};
