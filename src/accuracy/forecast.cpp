@@ -14,14 +14,14 @@ bool are_ordinary(std::span<const double> errors) {
   return !errors.empty() && std::ranges::all_of(errors, [](double e) { return e > 0 && e < 1; });
 }
 
-/// An input that is much easier than the rest says nothing of harder ones, so it counts as only a
-/// little easier.
+/// An input that is much easier than the rest says nothing of harder ones, so it is left out.
 std::vector<double> logarithms(std::span<const double> errors) {
-  constexpr double kEasiest = 1 / 1.5;
+  constexpr double kEasiest = 1.0 / 3;
   std::vector<double> logs(errors.begin(), errors.end());
   std::ranges::sort(logs);
   const double least = kEasiest * logs[logs.size() / 2];
-  for (double& value : logs) value = std::log(std::max(value, least));
+  logs.erase(logs.begin(), std::ranges::lower_bound(logs, least));
+  for (double& value : logs) value = std::log(value);
   return logs;
 }
 
@@ -37,9 +37,10 @@ size_t Errors::worst() const { return std::ranges::max_element(each) - each.begi
 
 // The one-sided prediction bound of a log-normal sample.
 Forecast::Forecast(std::span<const double> errors) {
-  if (errors.size() < 2 || !are_ordinary(errors)) return;
+  if (!are_ordinary(errors)) return;
   const std::vector<double> logs = logarithms(errors);
-  const double mean = mean_of(logs), freedom = static_cast<double>(errors.size() - 1);
+  if (logs.size() < 2) return;
+  const double mean = mean_of(logs), freedom = static_cast<double>(logs.size() - 1);
   double squares = 0;
   for (const double value : logs) squares += std::pow(value - mean, 2);
   // Within 6% of Student's t at 95% times sqrt(1 + 1/n), from three inputs on.

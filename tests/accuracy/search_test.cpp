@@ -56,10 +56,8 @@ TEST(Forecast, LeavesRoomWhereFewInputsDiffer) {
   EXPECT_LT(Forecast(thirty).on_others(trial), 0.6 * bound);
 }
 
-TEST(Forecast, AnEasyInputAsksForNoMoreRoomThanASomewhatEasyOne) {
-  const Errors trial{{1e-4, 1e-4}};
-  EXPECT_DOUBLE_EQ(Forecast(std::vector{1e-3, 1e-3, 1e-9}).on_others(trial),
-                   Forecast(std::vector{1e-3, 1e-3, 5e-4}).on_others(trial));
+TEST(Forecast, AnEasyInputAsksForNoRoom) {
+  EXPECT_NEAR(Forecast(std::vector{1e-3, 1e-3, 1e-9}).on_others({{1e-4, 1e-4}}), 1e-4, 1e-12);
 }
 
 TEST(Compare, TellsApartIntegersThatAreOneFloat) {
