@@ -45,7 +45,6 @@ class Target {
   /// --tolerance as a build flag, which search() obeys.
   Option tolerance_option();
 
-  const std::string& path() const { return path_; }
   FilesRead files_read(const InputFlags& inputs) const;
 
   /// Loads an engine file, or builds an ONNX file. Build flags given with an engine file add to

@@ -59,6 +59,11 @@ class Carried {
 
 }  // namespace
 
+bool varies_by_trip(const Size& size, int first_inner_symbol) {
+  const std::vector<int> ids = size.symbol_ids();
+  return !ids.empty() && ids.back() >= first_inner_symbol;
+}
+
 Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& initial,
              const LoopBody& body, bool conditional, const std::set<size_t>& joined) {
   const int first_inner_symbol = emitter.symbols().count();
@@ -81,9 +86,7 @@ Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& in
   for (size_t i = initial.size(); i < results.size(); ++i) {
     ir::Type stacked{results[i]->dtype(), {length}};
     for (const Size& dim : results[i]->dims()) {
-      const std::vector<int> ids = dim.symbol_ids();
-      stacked.dims.push_back(ids.empty() || ids.back() < first_inner_symbol ? dim
-                                                                            : any_extent(emitter));
+      stacked.dims.push_back(varies_by_trip(dim, first_inner_symbol) ? any_extent(emitter) : dim);
     }
     if (joined.contains(i)) {
       stacked.dims.erase(stacked.dims.begin());

@@ -14,6 +14,10 @@ using LoopBody = std::function<Exprs(Expr iteration, const Exprs& carried)>;
 Exprs repeat(Emitter& emitter, const std::optional<Size>& trips, const Exprs& initial,
              const LoopBody& body, bool conditional = false, const std::set<size_t>& joined = {});
 
+/// Whether a size in a loop's body may change from trip to trip. The body's own symbols start at
+/// `first_inner_symbol`.
+bool varies_by_trip(const Size& size, int first_inner_symbol);
+
 /// An ir::If, and its results. Those of the two regions must have equal types and ranks.
 Exprs branch(Expr condition, Region yes, Region no);
 

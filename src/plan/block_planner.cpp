@@ -10,6 +10,7 @@
 #include "plan/kernel_edit.h"
 #include "plan/loop_order.h"
 #include "plan/operands.h"
+#include "plan/products.h"
 #include "plan/step_facts.h"
 
 namespace plumb::plan {
@@ -165,7 +166,7 @@ Step BlockPlanner::with_kernel(Step step, Lowering& lowering,
   const ir::Node* anchor = nullptr;
   for (const auto& [id, node] : lowering.nodes()) {
     step.sources = ir::merged(step.sources, own_sources(*node, lowering.nodes()));
-    if (node->is<ir::Conv>() || node->is<ir::MatMul>()) anchor = node;
+    if (is_product(*node)) anchor = node;
   }
   step.name = name_for(lowering.nodes(), anchor);
 

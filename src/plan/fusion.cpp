@@ -4,6 +4,7 @@
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -41,7 +42,7 @@ bool is_pointwise(const ir::Node& node) {
 }
 
 Group::Kind kind_of(const ir::Node& node) {
-  if (node.is<ir::Conv>() || node.is<ir::MatMul>()) return Group::Kind::Matrix;
+  if (is_product(node)) return Group::Kind::Matrix;
   if (node.is<ir::Attention>() || node.is<ir::TopK>() || node.is<ir::Scan>() ||
       node.is<ir::Scatter>() || node.is<ir::Suppress>()) {
     return Group::Kind::Sealed;

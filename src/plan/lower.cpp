@@ -8,6 +8,7 @@
 #include "core/half.h"
 #include "plan/coordinates.h"
 #include "plan/kernel_edit.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -169,7 +170,7 @@ int Lowering::compute(const ir::Node& node, const Dims& coordinates, const Mask&
   if (node.is<ir::Concat>()) return concat(node, coordinates, mask);
   if (node.is<ir::Pad>()) return pad(node, coordinates, mask);
   if (node.is<ir::Gather>() || node.is<ir::Index>()) return gather(node, coordinates, mask);
-  ensure(node.is<ir::Conv>() || node.is<ir::MatMul>(), "no lowering for " + ir::name_of(node.op));
+  ensure(is_product(node), "no lowering for " + ir::name_of(node.op));
   return add({I::Accumulator{}, DType::F32});
 }
 

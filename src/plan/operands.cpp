@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "plan/coordinates.h"
 #include "plan/kernel_edit.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -232,7 +233,7 @@ Step Operands::step(const ir::Node& node) {
   };
   Step step{.precision = precisions_.stored(y)};
   const DType dtype = step.precision;
-  if (node.is<ir::Conv>() || node.is<ir::MatMul>() || node.is<ir::Attention>()) {
+  if (is_product(node) || node.is<ir::Attention>()) {
     step.precision = precisions_.operands(node);
     if (node.is<ir::Conv>()) step.work = conv(node);
     if (node.is<ir::MatMul>()) step.work = matmul(node);

@@ -4,6 +4,7 @@
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -51,7 +52,7 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision,
   }
   risks_.emplace(graph, uses_fp16, surroundings);
   for (const ir::Node& node : graph.nodes()) {
-    if (node.is<ir::Conv>() || node.is<ir::MatMul>() || node.is<ir::Attention>()) {
+    if (is_product(node) || node.is<ir::Attention>()) {
       choose_operands(node, journal);
     }
     for (const ir::Value* value : node.outputs) {

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "plan/choices.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -46,8 +47,6 @@ void nest_long_concats(ir::Graph& graph) {
     rebuild(graph, node, node, std::move(parts));
   }
 }
-
-bool is_product(const ir::Node& node) { return node.is<ir::Conv>() || node.is<ir::MatMul>(); }
 
 /// A product of one operand and constants, then elementwise work with constants, that gives this
 /// value and nothing else. It is listed backwards, and is empty if the value is anything else.

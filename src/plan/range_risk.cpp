@@ -7,6 +7,7 @@
 #include "core/half.h"
 #include "core/parallel.h"
 #include "plan/coordinates.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
@@ -60,8 +61,6 @@ bool applies(const ir::Node& node, std::initializer_list<ScalarOp> ops) {
   return apply && std::ranges::count(ops, apply->op) > 0;
 }
 
-bool is_product(const ir::Node& node) { return node.is<ir::MatMul>() || node.is<ir::Conv>(); }
-
 bool is_outer_product(const ir::Node& node) {
   return node.is<ir::MatMul>() && node.inputs[0]->dims().back().bounds().hi <= kLongestOuterProduct;
 }
@@ -90,8 +89,7 @@ bool reads_masked_scores(const ir::Node& node) {
   const ir::Value* scores = node.inputs[0];
   const auto shifts = [](const ir::Node* user) { return applies(*user, {ScalarOp::Sub}); };
   if (std::ranges::none_of(scores->users, shifts)) return false;
-  while (is_view(*scores->producer)) scores = scores->producer->inputs[0];
-  const ir::Node& last = *scores->producer;
+  const ir::Node& last = producer_behind_views(*scores);
   const auto is_bias = [](const ir::Value* x) {
     return x->constant() && (x->rank() == 0 || x->count() == x->dims().back());
   };

@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "plan/choices.h"
+#include "plan/products.h"
 #include "plan/range_risk.h"
 
 namespace plumb::plan {
@@ -93,7 +94,7 @@ struct Split {
 std::vector<Split> choose(ir::Graph& graph, Precision precision, rewrite::Journal& journal) {
   std::vector<Split> splits;
   for (ir::Node& node : graph.nodes()) {
-    if (!node.is<ir::Conv>() && !node.is<ir::MatMul>()) continue;
+    if (!is_product(node)) continue;
     const auto half = half_of(journal.pinned(node.sources).value_or(precision));
     const DType declared = node.output()->dtype();
     if (!half || (declared != DType::F32 && declared != *half) || !pays(node)) continue;

@@ -189,10 +189,7 @@ class LoopImporter {
 
   /// The only axis along which the item's extent may change from trip to trip, if there is one.
   static std::optional<int> ragged_axis(Expr item, int first_inner_symbol) {
-    const auto varies = [&](const Size& dim) {
-      const std::vector<int> ids = dim.symbol_ids();
-      return !ids.empty() && ids.back() >= first_inner_symbol;
-    };
+    const auto varies = [&](const Size& dim) { return varies_by_trip(dim, first_inner_symbol); };
     const Dims& dims = item.dims();
     if (std::ranges::count_if(dims, varies) != 1) return std::nullopt;
     return static_cast<int>(std::ranges::find_if(dims, varies) - dims.begin());
