@@ -1,3 +1,13 @@
+# Sets `variable` to the sources of the current folder, and to those below it too if `recurse`.
+function(plumb_sources variable recurse)
+  if(recurse)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  endif()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 # plumb_layer(NAME [HOT] [RECURSE] [USES layer...] [LINKS library...])
 #
 # Makes the static library plumb_NAME from the sources of the current folder. Its headers are
@@ -5,11 +15,7 @@
 # a layer that USES does not lead to fails the build.
 function(plumb_layer name)
   cmake_parse_arguments(ARG "HOT;RECURSE" "" "USES;LINKS" ${ARGN})
-  if(ARG_RECURSE)
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  else()
-    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  endif()
+  plumb_sources(sources ${ARG_RECURSE})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   string(REGEX REPLACE "/.*" "" folder ${folder})
   set(exported ${PROJECT_BINARY_DIR}/layers/${folder})
@@ -26,10 +32,10 @@ function(plumb_layer name)
   set_property(GLOBAL APPEND PROPERTY PLUMB_LAYERS plumb_${name})
 endfunction()
 
-# plumb_test(NAME USES layer...): the GoogleTest program NAME_test, from the current folder.
+# plumb_test(NAME [RECURSE] USES layer...): the GoogleTest program NAME_test, from the current folder.
 function(plumb_test name)
-  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(ARG "RECURSE" "" "USES;LINKS" ${ARGN})
+  plumb_sources(sources ${ARG_RECURSE})
   add_executable(${name}_test ${sources})
   list(TRANSFORM ARG_USES PREPEND plumb_)
   target_link_libraries(${name}_test PRIVATE ${ARG_USES} ${ARG_LINKS} GTest::gtest_main)

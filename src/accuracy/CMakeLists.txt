@@ -1,6 +1,6 @@
-plumb_layer(accuracy USES runtime reference report)
+plumb_layer(accuracy RECURSE USES runtime reference report)
 
-file(READ page.html page)
+file(READ report/page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.html)
 target_include_directories(plumb_accuracy PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

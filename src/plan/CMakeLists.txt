@@ -1,1 +1,1 @@
-plumb_layer(plan USES rewrite)
+plumb_layer(plan RECURSE USES rewrite)

@@ -7,9 +7,9 @@
 #include "core/text.h"
 #include "plan/choices.h"
 #include "plan/coordinates.h"
-#include "plan/kernel_edit.h"
-#include "plan/loop_order.h"
-#include "plan/operands.h"
+#include "plan/kernel/kernel_edit.h"
+#include "plan/kernel/loop_order.h"
+#include "plan/memory/operands.h"
 #include "plan/products.h"
 #include "plan/step_facts.h"
 

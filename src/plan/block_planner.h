@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "plan/lower.h"
+#include "plan/kernel/lower.h"
 #include "plan/program.h"
 
 namespace plumb::plan {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "plan/block_planner.h"
-#include "plan/prepare.h"
-#include "plan/split_products.h"
+#include "plan/fusion/prepare.h"
+#include "plan/precision/split_products.h"
 
 namespace plumb::plan {
 

@@ -7,7 +7,7 @@
 
 #include "ir/attributes.h"
 #include "ir/constant.h"
-#include "plan/kernel.h"
+#include "plan/kernel/kernel.h"
 
 /// What a backend has to run. Any size may be 0 at run time.
 namespace plumb::plan {

@@ -6,7 +6,7 @@
 
 #include "core/fail.h"
 #include "plan/coordinates.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::plan {
 namespace {

@@ -1,1 +1,1 @@
-plumb_test(accuracy USES accuracy)
+plumb_test(accuracy RECURSE USES accuracy)

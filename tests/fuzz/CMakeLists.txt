@@ -1,5 +1,6 @@
 # The runtime's parsers are compiled in directly, so that fuzzing does not build the compiler.
-set(parsers cache cache_pruning engine_file options sections version)
+set(parsers files/cache files/cache_pruning files/engine_file files/options files/sections
+            engine/version)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/runtime/\\0.cpp")
 file(GLOB targets CONFIGURE_DEPENDS *_fuzz.cpp)
 

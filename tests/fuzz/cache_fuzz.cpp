@@ -1,4 +1,4 @@
-#include "runtime/cache.h"
+#include "runtime/files/cache.h"
 
 #include "fuzz/fuzz.h"
 

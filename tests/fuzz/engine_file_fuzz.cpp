@@ -1,6 +1,6 @@
 #include "fuzz/fuzz.h"
-#include "runtime/engine_file.h"
-#include "runtime/sections.h"
+#include "runtime/files/engine_file.h"
+#include "runtime/files/sections.h"
 
 /// Checksums would stop every mutation at the door. So input that does not start as an engine file
 /// is cut at each "####" into the sections of one, with the right checksums.

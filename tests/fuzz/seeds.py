@@ -31,7 +31,7 @@ def seeds():
     array = {"array": base64.b64encode(saved(np.save, x)).decode(), "polygraphy_class": "ndarray"}
     iteration = {"outputs": {"y": {"values": array, "polygraphy_class": "LazyArray"}}}
     results = {"lst": [["runner", [iteration]]], "polygraphy_class": "RunResults"}
-    engine = (TESTS / "runtime" / "format_1.plumb").read_bytes()
+    engine = (TESTS / "runtime" / "files" / "format_1.plumb").read_bytes()
     nested = small_models.parse(
         """f (bool c, float[N] x) => (float[N] y) {
             y = If <then_branch = t () => (float[N] a) { a = local.twice(x) },

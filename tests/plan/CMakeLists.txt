@@ -1,1 +1,1 @@
-plumb_test(plan USES plan)
+plumb_test(plan RECURSE USES plan)

@@ -1,1 +1,1 @@
-plumb_test(runtime USES runtime network)
+plumb_test(runtime RECURSE USES runtime network)

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "plan/kernel.h"
+#include "plan/kernel/kernel.h"
 
 /// How a step runs: compiled once into a Routine, which each set of sizes binds into a Task.
 namespace plumb::backend::cpu {

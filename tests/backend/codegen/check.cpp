@@ -12,7 +12,7 @@
 #include "core/fail.h"
 #include "core/half.h"
 #include "core/text.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::testing {
 namespace {

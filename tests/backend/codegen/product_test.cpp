@@ -1,6 +1,6 @@
 #include "backend/codegen/cases.h"
 #include "backend/cuda/codegen/codegen.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/simd/simd.h"
 #include "backend/cpu/task.h"
-#include "plan/kernel.h"
+#include "plan/kernel/kernel.h"
 
 /// Matrix operands as they lie in memory, and in the forms that the inner loops read.
 namespace plumb::backend::cpu {

@@ -4,7 +4,7 @@
 
 #include "backend/cpu/simd/plane.h"
 #include "backend/cpu/weights.h"
-#include "plan/kernel.h"
+#include "plan/kernel/kernel.h"
 
 namespace plumb::backend::cpu {
 

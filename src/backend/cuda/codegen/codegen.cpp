@@ -3,7 +3,7 @@
 #include "backend/cuda/codegen/recipe.h"
 #include "backend/cuda/codegen/statistics.h"
 #include "core/fail.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {

@@ -6,7 +6,7 @@
 #include "backend/cuda/codegen/statistics.h"
 #include "backend/cuda/embedded.h"
 #include "core/text.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {

@@ -6,7 +6,7 @@
 #include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/contraction.h"
 #include "backend/cuda/codegen/recipe.h"
-#include "plan/kernel_edit.h"
+#include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {

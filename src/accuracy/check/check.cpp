@@ -1,0 +1,152 @@
+#include "accuracy/check/check.h"
+
+#include <algorithm>
+
+#include "accuracy/check/sweep.h"
+#include "core/fail.h"
+#include "core/log.h"
+#include "report/format.h"
+
+namespace plumb {
+namespace accuracy {
+namespace {
+
+void add_case(CheckResult& result, const Run& run, const Verdict& verdict) {
+  result.passed &= verdict.passed();
+  result.cases.push_back(
+      {shapes_of(run.inputs), verdict.passed(), verdict.error(), verdict.failure(), verdict.ties});
+  for (const auto& [name, comparison] : verdict.tensors) {
+    Comparison& worst = result.outputs.emplace(name, comparison).first->second;
+    if (is_worse(comparison, worst)) worst = comparison;
+  }
+}
+
+}  // namespace
+
+Cases::Cases(const Engine& engine, const CheckOptions& options)
+    : engine_(engine), options_(options) {
+  if (options.inputs.empty() && !options.shapes.empty()) shapes_.push_back(options.shapes);
+  if (options.sweep || size() == 0)
+    std::ranges::move(sweep_shapes(engine), std::back_inserter(shapes_));
+}
+
+Tensors Cases::operator[](size_t index) const {
+  const size_t given = options_.inputs.size();
+  return index < given ? options_.inputs[index]
+                       : engine_.sample_inputs(shapes_[index - given], options_.seed);
+}
+
+void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
+                            const Monitor& monitor) {
+  const std::vector<TensorInfo>& outputs = engine.outputs();
+  const auto gives = [&](const std::string& name) {
+    return std::ranges::count(outputs, name, &TensorInfo::name) > 0;
+  };
+  for (const auto& [name, limits] : options.output_limits) {
+    if (!gives(name))
+      fail<UsageError>(
+          "a limit is given for '{}', which is not an output; only saved runs can be judged by an "
+          "inner tensor",
+          name);
+  }
+  for (const model::ValueInfo& output : true_model(engine.model(), options).graph.outputs) {
+    if (!gives(output.name))
+      log(monitor, LogLevel::Warning, "the reference model gives '{}', but this one does not",
+          output.name);
+  }
+  for (const Shapes& corner : {engine.options().min_shapes, engine.options().max_shapes}) {
+    try {
+      if (!corner.empty() && !runtime::fits_compiled_plan(engine, engine.complete_shapes(corner)))
+        engine.inspect(corner);
+    } catch (const InputError& error) {
+      log(monitor, LogLevel::Warning, "the profile allows {}, but the model cannot run there: {}",
+          report::shapes_text(corner), error.what());
+    }
+  }
+}
+
+void warn_if_inconclusive(const std::map<std::string, Comparison>& tensors,
+                          const Monitor& monitor) {
+  for (const auto& [name, comparison] : tensors) {
+    if (comparison.passed && comparison.verdict.starts_with("inconclusive"))
+      log(monitor, LogLevel::Warning, "'{}' is {}; give other inputs, or a tolerance", name,
+          comparison.verdict);
+  }
+}
+
+Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard) {
+  return judge_of(truth, run.outputs, run.inputs, standard).judge(run.outputs, run.probe);
+}
+
+Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const model::Model& truth,
+                  const Standard& standard) {
+  for (size_t i = 0; i < count && count > 1; ++i) {
+    report_progress(standard.monitor, "checking", i, count);
+    if (Run run = run_at(i); !judge_run(truth, run, standard).passed()) return run;
+  }
+  return run_at(0);
+}
+
+Run first_failing(const Engine& engine, const CheckOptions& options, const model::Model& truth,
+                  const Standard& standard) {
+  const Cases cases(engine, options);
+  const auto run_at = [&](size_t i) {
+    return run_engine(engine, cases[i], options.reference_model.has_value());
+  };
+  return first_failing(cases.size(), run_at, truth, standard);
+}
+
+std::string nearest_run(
+    const std::vector<std::pair<std::string, std::map<std::string, Comparison>>>& runs) {
+  if (runs.empty()) fail<UsageError>("there is no saved run to judge");
+  std::vector<double> errors(runs.size());
+  for (const auto& [name, unused] : runs.front().second) {
+    if (!std::ranges::all_of(runs, [&](const auto& run) { return run.second.contains(name); }))
+      continue;
+    for (size_t i = 0; i < runs.size(); ++i) errors[i] += runs[i].second.at(name).l2_error;
+  }
+  const auto least = std::ranges::min_element(errors);
+  return runs.size() > 1 && std::ranges::count(errors, *least) == 1
+             ? runs[least - errors.begin()].first
+             : "";
+}
+
+}  // namespace accuracy
+
+using namespace accuracy;
+
+CheckResult check(const Engine& engine, const CheckOptions& options, const Monitor& monitor) {
+  const model::Model& truth = true_model(engine.model(), options);
+  say_what_is_not_judged(engine, options, monitor);
+  const Standard standard(truth, engine.options(), options, monitor);
+  const Cases cases(engine, options);
+  CheckResult result{subject_name(engine.options())};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    report_progress(monitor, "checking", i, cases.size());
+    const Run run = run_engine(engine, cases[i], options.reference_model.has_value());
+    add_case(result, run, judge_run(truth, run, standard));
+  }
+  warn_if_inconclusive(result.outputs, monitor);
+  return result;
+}
+
+CheckResult check(const Model& model, const BuildOptions& build, const std::vector<SavedRun>& runs,
+                  const CheckOptions& options, const Monitor& monitor) {
+  const model::Model& truth = true_model(model, options);
+  const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
+  std::vector<CheckResult> results;
+  for (const SavedRun& saved : runs) {
+    CheckResult& result = results.emplace_back(CheckResult{saved.name});
+    for (Run& run : saved_runs(truth, saved, options, monitor)) {
+      for (runtime::Observation& step : run.observe()) run.outputs.merge(step.stored);
+      add_case(result, run, judge_run(truth, run, standard));
+    }
+    warn_if_inconclusive(result.outputs, monitor);
+  }
+  const bool passed = std::ranges::all_of(results, &CheckResult::passed);
+  CheckResult result = with_others(std::move(results));
+  result.passed = passed;
+  return result;
+}
+
+}  // namespace plumb

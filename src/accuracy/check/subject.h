@@ -1,0 +1,40 @@
+#pragma once
+
+#include "accuracy/verdict/judge.h"
+#include "runtime/tools/observe.h"
+
+namespace plumb::accuracy {
+
+/// One run of whatever is being judged: an engine, or another runtime that saved its tensors.
+struct Run {
+  Tensors inputs;
+  Tensors outputs;
+  Probe probe;
+  /// What each kernel stored. For saved tensors, each is a kernel of its own.
+  std::function<std::vector<runtime::Observation>()> observe;
+};
+
+/// If `with_recomputed`, the probe always shows such values.
+Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed = false);
+
+/// One run for each iteration. Its outputs are the model's that were saved, and the saved tensors
+/// that lead to no other. Throws UsageError if the tensors do not belong to the model or the
+/// inputs.
+std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
+                            const CheckOptions& options, const Monitor& monitor);
+
+/// The model that gives the exact results. Throws UsageError if the options name a tensor it lacks.
+const model::Model& true_model(const Model& own, const CheckOptions& options);
+
+/// A judge of exactly these tensors of the model.
+Judge judge_of(const model::Model& model, const Tensors& tensors, const Tensors& inputs,
+               const Standard& standard,
+               const std::function<void(const std::string&, const Tensor&)>& watch = {});
+
+/// "cuda:0, fp16".
+std::string subject_name(const BuildOptions& options);
+
+std::vector<std::string> names_of(const Tensors& tensors);
+Shapes shapes_of(const Tensors& tensors);
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,206 @@
+#include "accuracy/explain/cure.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "accuracy/check/check.h"
+#include "accuracy/explain/contribution.h"
+#include "accuracy/report/flags.h"
+#include "core/fail.h"
+#include "core/log.h"
+#include "core/text.h"
+
+namespace plumb::accuracy {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr size_t kMostSwitchesTried = 8;
+constexpr size_t kMostKernelsWidened = 4;
+
+Names united(Names names, const Names& more) {
+  for (const std::string& name : more) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+std::optional<std::string> tactic_switch(const KernelInfo& kernel) {
+  const bool competes =
+      kernel.kind == "conv" || kernel.kind == "matmul" || kernel.kind == "attention";
+  if (!competes || kernel.tactic.empty() || kernel.sources.empty()) return std::nullopt;
+  return fmt::format("tactic:{}@{}", kernel.tactic, kernel.sources.front());
+}
+
+}  // namespace
+
+Trial Clinic::disabling(const Names& switches) const {
+  Trial trial{.options = engine_.options()};
+  for (const std::string& name : switches) {
+    trial.options.disable.push_back(name);
+    trial.flags.insert(trial.flags.end(), {"--disable", name});
+  }
+  return trial;
+}
+
+Trial Clinic::widening(const Names& nodes) const {
+  Trial trial{.options = engine_.options()};
+  for (const std::string& node : nodes) {
+    trial.options.node_precisions.push_back({node, Precision::FP32});
+    trial.flags.insert(trial.flags.end(), {"--node-precision", node + "=fp32"});
+  }
+  return trial;
+}
+
+std::vector<Trial> Clinic::precision_cures() const {
+  const bool overflow = finding_.diagnosis.cause == Cause::Overflow;
+  Names nodes{finding_.diagnosis.node};
+  std::vector<Trial> trials{
+      widening(overflow ? nodes_too_large_for_fp16(trace_, Reach::Narrowed) : nodes)};
+  const auto widen_too = [&](const Names& more) {
+    trials.push_back(widening(nodes = united(nodes, more)));
+  };
+  widen_too(trace_.nodes(finding_.kernel));
+  for (const model::Node& node : trace_.truth().graph.nodes) {
+    const auto stored = [&](const std::string& name) {
+      return trace_.stored(finding_.kernel).contains(name);
+    };
+    if (std::ranges::any_of(node.inputs, stored)) nodes = united(nodes, {node.label});
+  }
+  widen_too({});
+  if (overflow) widen_too(nodes_too_large_for_fp16(trace_, Reach::All));
+  const std::vector<size_t> order = by_contribution(trace_.kernels());
+  Names largest;
+  for (size_t i = 0; i < std::min(order.size(), kMostKernelsWidened); ++i)
+    largest = united(largest, trace_.nodes(order[i]));
+  widen_too(largest);
+  for (const Precision precision : {Precision::BF16, Precision::FP32}) {
+    if (precision == engine_.options().precision || (precision == Precision::BF16 && !overflow))
+      continue;
+    Trial& trial = trials.emplace_back(
+        Trial{{"--precision", std::string(to_string(precision))}, engine_.options()});
+    trial.options.precision = precision;
+  }
+  return trials;
+}
+
+Names Clinic::switches_at(const Names& nodes) const {
+  Names switches;
+  if (const auto tactic = tactic_switch(trace_.kernels()[finding_.kernel].kernel))
+    switches.push_back(*tactic);
+  std::vector<RewriteInfo> rewrites = engine_.inspect(shapes_of(trace_.run().inputs)).rewrites;
+  std::ranges::stable_sort(rewrites, {}, &RewriteInfo::exact);
+  for (const RewriteInfo& rewrite : rewrites) {
+    const bool touches =
+        std::ranges::find_first_of(rewrite.sources, nodes) != rewrite.sources.end();
+    if (touches && switches.size() < kMostSwitchesTried) switches.push_back(rewrite.id);
+  }
+  return switches;
+}
+
+std::vector<Trial> Clinic::switch_cures() const {
+  const std::string& node = finding_.diagnosis.node;
+  std::vector<Trial> trials;
+  for (const std::string& name : switches_at({node})) trials.push_back(disabling({name}));
+  trials.push_back(disabling({node}));
+  if (engine_.options().fusion)
+    trials.emplace_back(Trial{{"--no-fusion"}, engine_.options()}).options.fusion = false;
+  return trials;
+}
+
+bool Clinic::passes_every_case(const Engine& engine) const {
+  const Cases cases(engine_, options_);
+  for (size_t i = 0; i < cases.size() && cases.size() > 1; ++i) {
+    const Run run = run_engine(engine, cases[i], options_.reference_model.has_value());
+    if (!judge_run(trace_.truth(), run, trace_.judge().standard()).passed()) return false;
+  }
+  return true;
+}
+
+Trial Clinic::attempt(Trial trial, Scope scope) {
+  const Standard& standard = trace_.judge().standard();
+  log(standard.monitor, LogLevel::Verbose, "trying {}", shell_text(trial.flags));
+  try {
+    const Engine engine =
+        build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled});
+    const Run run = run_engine(engine, trace_.run().inputs);
+    const Verdict verdict = trace_.judge().judge(run.outputs, run.probe);
+    trial.error = verdict.error();
+    trial.cured = verdict.passed();
+    // The outputs did not show the fault before either, so only the kernels can tell.
+    if (trial.cured && trace_.verdict().passed()) {
+      const Trace again(trace_.truth(), run, standard, standard.without_limits());
+      trial.cured = std::ranges::all_of(
+          again.kernels(), [](const KernelError& kernel) { return kernel.own.passed; });
+    }
+    if (trial.cured && scope == Scope::EveryCase) trial.cured = passes_every_case(engine);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log(standard.monitor, LogLevel::Verbose, "that cannot be done: {}", error.what());
+    trial.error = HUGE_VAL;
+  }
+  return trial;
+}
+
+std::vector<Trial> Clinic::find_cure() {
+  if (finding_.kernel >= trace_.kernels().size()) return {};
+  const KernelError& kernel = trace_.kernels()[finding_.kernel];
+  const Cause cause = finding_.diagnosis.cause;
+  const bool misbehaves =
+      !kernel.own.passed && cause != Cause::Overflow && cause != Cause::Underflow;
+  std::vector<Trial> candidates = misbehaves ? switch_cures() : precision_cures();
+  if (misbehaves) candidates.push_back(widening(trace_.nodes(finding_.kernel)));
+  if (!misbehaves && !kernel.own.passed)
+    std::ranges::move(switch_cures(), std::back_inserter(candidates));
+
+  std::vector<Trial> trials;
+  for (const Trial& candidate : candidates) {
+    if (candidate.flags.empty() || std::ranges::count(trials, candidate.flags, &Trial::flags) > 0)
+      continue;
+    report_progress(trace_.judge().standard().monitor, "trying cures", trials.size(),
+                    candidates.size());
+    if (trials.emplace_back(attempt(candidate, Scope::EveryCase)).cured) break;
+  }
+  return trials;
+}
+
+std::optional<Trial> Clinic::bisect() {
+  const Inspection inspection = engine_.inspect(shapes_of(trace_.run().inputs));
+  Names switches;
+  for (const RewriteInfo& rewrite : inspection.rewrites) switches.push_back(rewrite.id);
+  // The last rewrites go first: disabling one of those leaves the ones before it as they were.
+  std::ranges::reverse(switches);
+  Names tactics;
+  for (const KernelInfo& kernel : inspection.kernels) {
+    if (const auto tactic = tactic_switch(kernel)) tactics.push_back(*tactic);
+  }
+  Trial last;
+  const auto cures = [&](const Names& off) {
+    return (last = attempt(disabling(off), Scope::ThisCase)).cured;
+  };
+  // Disabling many rewrites at once adds rounding of its own, which can hide a cure. So those at
+  // the fault are tried first, one by one.
+  if (finding_.kernel < trace_.kernels().size()) {
+    for (const std::string& name : switches_at(trace_.nodes(finding_.kernel))) {
+      if (cures({name})) return last;
+    }
+  }
+  // Apart, since a kernel that a rewrite made has no tactic to disable once the rewrite is off.
+  if (bisect_switches(tactics, cures) || bisect_switches(switches, cures)) return last;
+  return std::nullopt;
+}
+
+std::optional<std::string> bisect_switches(const Names& switches,
+                                           const std::function<bool(const Names&)>& cures) {
+  if (switches.empty() || !cures(switches)) return std::nullopt;
+  size_t fails = 0, works = switches.size();
+  while (works - fails > 1) {
+    const size_t middle = (fails + works) / 2;
+    (cures({switches.begin(), switches.begin() + static_cast<int64_t>(middle)}) ? works : fails) =
+        middle;
+  }
+  return cures({switches[fails]}) ? std::optional(switches[fails]) : std::nullopt;
+}
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "accuracy/check/check.h"
+#include "accuracy/explain/contribution.h"
+#include "accuracy/explain/cure.h"
+#include "core/fail.h"
+
+namespace plumb {
+namespace {
+
+using namespace accuracy;
+
+/// In multiply-adds: a few seconds of the reference on two cores.
+constexpr double kContributionBudget = 3e10;
+
+Explanation summarize(std::string subject, const Trace& trace, const Finding& finding) {
+  return {.subject = std::move(subject),
+          .shapes = shapes_of(trace.run().inputs),
+          .outputs = trace.verdict().tensors,
+          .ties = trace.verdict().ties,
+          .kernels = trace.kernels(),
+          .first_fault = finding.is_fault ? std::optional(finding.diagnosis.node) : std::nullopt,
+          .diagnosis = finding.diagnosis};
+}
+
+}  // namespace
+
+Explanation explain(const Engine& engine, const ExplainOptions& options, const Monitor& monitor) {
+  const model::Model& truth = true_model(engine.model(), options);
+  say_what_is_not_judged(engine, options, monitor);
+  const Standard standard(truth, engine.options(), options, monitor);
+  Trace trace(truth, first_failing(engine, options, truth, standard), standard,
+              standard.without_limits());
+  measure_contributions(trace, kContributionBudget);
+  const Finding finding = find_fault(trace);
+  Explanation result = summarize(subject_name(engine.options()), trace, finding);
+  warn_if_inconclusive(result.outputs, monitor);
+  if (!finding.is_fault) return result;
+
+  Clinic clinic(engine, options, trace, finding);
+  if (options.bisect) {
+    const std::optional<Trial> trial = clinic.bisect();
+    result.culprit = trial ? trial->flags.back() : "";
+    if (trial) result.trials = {*trial};
+  }
+  if (options.find_cure && result.trials.empty()) result.trials = clinic.find_cure();
+  return result;
+}
+
+Explanation explain(const Model& model, const BuildOptions& build,
+                    const std::vector<SavedRun>& runs, const ExplainOptions& options,
+                    const Monitor& monitor) {
+  if (options.bisect) fail<UsageError>("saved tensors have no rewrites or tactics to bisect");
+  const model::Model& truth = true_model(model, options);
+  const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
+  std::vector<Explanation> results;
+  for (const SavedRun& saved : runs) {
+    const std::vector<Run> cases = saved_runs(truth, saved, options, monitor);
+    const Run run =
+        first_failing(cases.size(), [&](size_t i) { return cases[i]; }, truth, standard);
+    Trace trace(truth, run, standard, standard.without_limits());
+    measure_contributions(trace, kContributionBudget);
+    results.push_back(summarize(saved.name, trace, find_fault(trace)));
+  }
+  return with_others(std::move(results));
+}
+
+std::string_view to_string(Cause cause) {
+  switch (cause) {
+    case Cause::Rounding: return "rounding";
+    case Cause::Overflow: return "overflow";
+    case Cause::Underflow: return "underflow";
+    case Cause::Cancellation: return "cancellation";
+    case Cause::SmallVariance: return "small_variance";
+    case Cause::FlippedChoice: return "flipped_choice";
+    case Cause::WrongKernel: break;
+  }
+  return "wrong_kernel";
+}
+
+}  // namespace plumb

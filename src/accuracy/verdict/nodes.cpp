@@ -1,0 +1,96 @@
+#include "accuracy/verdict/nodes.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace plumb::accuracy {
+namespace {
+
+bool is_one_of(const model::Node& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::find(types, node.op_type) != types.end();
+}
+
+}  // namespace
+
+bool is_product(const model::Node& node) {
+  return is_one_of(node, {"Conv", "ConvTranspose", "DeformConv", "MatMul", "Gemm", "Einsum",
+                          "Attention", "LinearAttention", "RNN", "GRU", "LSTM", "DFT", "STFT"});
+}
+
+bool is_norm(const model::Node& node) {
+  return is_one_of(node, {"BatchNormalization", "GroupNormalization", "InstanceNormalization",
+                          "LayerNormalization", "RMSNormalization"});
+}
+
+bool is_reduction(const model::Node& node) {
+  return is_one_of(node,
+                   {"AveragePool", "CumProd", "CumSum", "GlobalAveragePool", "GlobalLpPool",
+                    "LogSoftmax", "LpNormalization", "LpPool", "LRN", "MeanVarianceNormalization",
+                    "NegativeLogLikelihoodLoss", "Softmax", "SoftmaxCrossEntropyLoss"}) ||
+         (node.op_type.starts_with("Reduce") && !is_one_of(node, {"ReduceMax", "ReduceMin"}));
+}
+
+bool is_long_sum(const model::Node& node) {
+  return is_reduction(node) &&
+         (node.op_type.starts_with("Reduce") || node.op_type.starts_with("Global") ||
+          node.op_type.starts_with("Cum"));
+}
+
+bool is_approximated(const model::Node& node) {
+  return node.custom ||
+         is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",
+                          "Cos",      "Cosh",   "Det",   "Elu",   "Erf",     "Exp",       "Gelu",
+                          "Log",      "Mish",   "Pow",   "Selu",  "Sigmoid", "Sin",       "Sinh",
+                          "Softplus", "SwiGLU", "Swish", "Tan",   "Tanh",    "AffineGrid"});
+}
+
+bool is_resampling(const model::Node& node) {
+  return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample"});
+}
+
+bool keeps_elements(const model::Node& node) {
+  return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"});
+}
+
+int64_t summed_terms(const model::Node& node, const std::vector<Shape>& operands) {
+  if (!is_product(node) || operands.size() < 2 || operands[0].empty() || operands[1].empty())
+    return 1;
+  const Shape& weight = operands[1];
+  if (node.op_type.find("Conv") != std::string::npos) {
+    const int64_t filters = weight[node.op_type == "ConvTranspose" && weight.size() > 1 ? 1 : 0];
+    return element_count(weight) / std::max<int64_t>(filters, 1);
+  }
+  if (node.op_type == "Gemm" && node.get<int64_t>("transA", 0) != 0) return operands[0].front();
+  if (is_one_of(node, {"MatMul", "Gemm"})) return operands[0].back();
+  return std::max(std::ranges::max(operands[0]), std::ranges::max(weight));
+}
+
+std::vector<std::string> labels_of(const model::Graph& graph) {
+  std::vector<std::string> labels;
+  for (const model::Node& node : graph.nodes) labels.push_back(node.label);
+  return labels;
+}
+
+const model::Node* producer_of(const model::Graph& graph, const std::string& tensor) {
+  const auto found = std::ranges::find_if(graph.nodes, [&](const model::Node& node) {
+    return std::ranges::count(node.outputs, tensor) > 0;
+  });
+  return found == graph.nodes.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> tensors_from_inputs(const model::Graph& graph) {
+  std::vector<std::string> names;
+  for (const model::ValueInfo& input : graph.inputs) names.push_back(input.name);
+  std::unordered_set<std::string> known(names.begin(), names.end());
+  for (const model::Node& node : graph.nodes) {
+    if (std::ranges::none_of(model::names_read(node),
+                             [&](const auto& name) { return known.contains(name); }))
+      continue;
+    for (const std::string& name : node.outputs) {
+      if (!name.empty() && known.insert(name).second) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+}  // namespace plumb::accuracy

@@ -1,0 +1,276 @@
+#include "plan/memory/operands.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "plan/coordinates.h"
+#include "plan/kernel/kernel_edit.h"
+#include "plan/products.h"
+
+namespace plumb::plan {
+namespace {
+
+View transposed(View view, const ir::Axes& order) {
+  view.dims = permuted(view.dims, order);
+  view.strides = permuted(view.strides, order);
+  return view;
+}
+
+bool is_dense(const View& view) {
+  const Dims strides = row_major_strides(view.dims);
+  for (size_t k = 0; k < strides.size(); ++k) {
+    if (view.dims[k] != 1 && view.strides[k] != strides[k]) return false;
+  }
+  return true;
+}
+
+bool moves_forwards(const View& view) {
+  return std::ranges::all_of(view.strides, [](const Size& s) { return s.bounds().lo >= 0; });
+}
+
+bool can_merge(const View& view, size_t k) {
+  return view.dims[k] == 1 || view.dims[k + 1] == 1 ||
+         view.strides[k] == view.strides[k + 1] * view.dims[k + 1];
+}
+
+void merge(View& view, size_t k) {
+  if (view.dims[k + 1] != 1) view.strides[k] = view.strides[k + 1];
+  view.dims[k] *= view.dims[k + 1];
+  view.dims.erase(view.dims.begin() + static_cast<ptrdiff_t>(k) + 1);
+  view.strides.erase(view.strides.begin() + static_cast<ptrdiff_t>(k) + 1);
+}
+
+/// The view with all dimensions but the last as one, if its strides allow that.
+std::optional<View> with_merged_rows(View view) {
+  while (view.dims.size() > 2) {
+    if (!can_merge(view, 0)) return std::nullopt;
+    merge(view, 0);
+  }
+  return view;
+}
+
+/// Gives a dimension of extent 1, whose stride means nothing, the one that libraries expect.
+void settle_strides(View& view) {
+  Size& rows = view.strides[view.dims.size() - 2];
+  Size& columns = view.strides.back();
+  const Size& row_count = view.dims[view.dims.size() - 2];
+  if (is_empty(view.dims)) view.strides = row_major_strides(view.dims);
+  if (view.dims.back() == 1) columns = rows == 1 ? row_count : 1;
+  if (row_count == 1) rows = columns == 1 ? view.dims.back() : 1;
+}
+
+View broadcast_batch(View view, const Dims& batch) {
+  const size_t missing = batch.size() + 2 - view.dims.size();
+  view.dims.insert(view.dims.begin(), missing, 1);
+  view.strides.insert(view.strides.begin(), missing, 0);
+  for (size_t k = 0; k < batch.size(); ++k) {
+    if (view.dims[k] == 1) view.strides[k] = 0;
+    view.dims[k] = batch[k];
+  }
+  return view;
+}
+
+void drop_batch(View& view) {
+  view.dims.erase(view.dims.begin(), view.dims.end() - 2);
+  view.strides.erase(view.strides.begin(), view.strides.end() - 2);
+}
+
+}  // namespace
+
+/// Asks no more than a dense copy would give.
+bool Operands::is_aligned(const View& view, size_t contiguous) const {
+  const auto aligned = [&](const Size& size) {
+    return size.known_divisor() % target_.matrix_alignment == 0;
+  };
+  if (!aligned(view.offset)) return false;
+  if (!aligned(view.dims[contiguous])) return true;
+  for (size_t k = 0; k < view.dims.size(); ++k) {
+    if (k != contiguous && view.dims[k] != 1 && !aligned(view.strides[k])) return false;
+  }
+  return true;
+}
+
+View Operands::channels_last(const ir::Value& value, DType dtype) {
+  const ir::Axes order = channels_last_order(value.rank());
+  const auto accepts = [&](const View& view, const Size&) {
+    return is_dense(transposed(view, order)) && is_aligned(view, 1);
+  };
+  View view = transposed(storages_.require(value, {dtype, order, accepts}, copies_), order);
+  view.strides = row_major_strides(view.dims);
+  return view;
+}
+
+Conv Operands::conv(const ir::Node& node) {
+  const auto& op = *node.as<ir::Conv>();
+  const DType dtype = precisions_.operands(node);
+  const ir::Value& weights = *node.inputs[1];
+  Conv conv{.x = channels_last(*node.inputs[0], dtype),
+            .window = op.window,
+            .groups = op.groups,
+            .tf32 = precisions_.allows_tf32(node)};
+  if (weights.constant() && !target_.pack_summed_axis_last) {
+    conv.w = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
+    conv.w.strides = row_major_strides(conv.w.dims);
+    conv.w = transposed(conv.w, channels_last_order(weights.rank()));
+  } else {
+    conv.w = channels_last(weights, dtype);
+  }
+  return conv;
+}
+
+View Operands::matrix(const ir::Value& value, DType dtype, bool rows_merge) {
+  const auto usable = [&](const View& given) -> std::optional<View> {
+    auto view = rows_merge ? with_merged_rows(given) : given;
+    if (!view) return std::nullopt;
+    settle_strides(*view);
+    const size_t last = view->dims.size() - 1;
+    const size_t contiguous = view->strides[last] == 1 ? last : last - 1;
+    const size_t other = 2 * last - 1 - contiguous;
+    // Our fastest kernels take the left operand by rows.
+    const bool by_columns = rows_merge && contiguous != last && target_.pack_summed_axis_last;
+    const bool fits = view->strides[contiguous] == 1 && view->strides[other] != 0 &&
+                      moves_forwards(*view) && is_aligned(*view, contiguous) && !by_columns;
+    return fits ? view : std::nullopt;
+  };
+  const auto accepts = [&](const View& view, const Size&) { return usable(view).has_value(); };
+  View view = storages_.require(value, {dtype, row_major_order(value.rank()), accepts}, copies_);
+  if (is_empty(view.dims)) view.strides = row_major_strides(view.dims);
+  if (rows_merge) {
+    auto merged = with_merged_rows(view);
+    ensure(merged.has_value(), "a dense matrix's rows merge");
+    view = std::move(*merged);
+  }
+  settle_strides(view);
+  return view;
+}
+
+MatMul Operands::matmul(const ir::Node& node) {
+  const DType dtype = precisions_.operands(node);
+  const ir::Value& b = *node.inputs[1];
+  const bool one_b =
+      std::all_of(b.dims().begin(), b.dims().end() - 2, [](const Size& dim) { return dim == 1; });
+  MatMul product{.a = matrix(*node.inputs[0], dtype, one_b), .tf32 = precisions_.allows_tf32(node)};
+  if (b.constant() && target_.pack_summed_axis_last) {
+    ir::Axes order = row_major_order(b.rank());
+    std::swap(order[order.size() - 2], order.back());
+    product.b = storages_.packed_constant(b, dtype, order);
+    settle_strides(product.b);
+  } else {
+    product.b = matrix(b, dtype, false);
+  }
+  if (one_b) {
+    drop_batch(product.b);
+    return product;
+  }
+  const Dims& dims = node.output()->dims();
+  const Dims batch(dims.begin(), dims.end() - 2);
+  product.a = broadcast_batch(product.a, batch);
+  product.b = broadcast_batch(product.b, batch);
+  return product;
+}
+
+void fit_epilogue(MatMul& product, Kernel epilogue) {
+  while (epilogue.axes.size() > product.a.dims.size()) merge_axes(epilogue, 0);
+  for (int k = static_cast<int>(epilogue.axes.size()) - 4; k >= 0; --k) {
+    if (!can_merge(product.a, k) || !can_merge(product.b, k)) continue;
+    merge(product.a, k);
+    merge(product.b, k);
+    merge_axes(epilogue, k);
+  }
+  product.epilogue = std::move(epilogue);
+}
+
+Attention Operands::attention(const ir::Node& node) {
+  const DType dtype = precisions_.operands(node);
+  const auto heads = [&](const ir::Value& value) {
+    const auto accepts = [&](const View& view, const Size&) {
+      return (view.dims[3] == 1 || view.strides[3] == 1) && moves_forwards(view) &&
+             is_aligned(view, 3);
+    };
+    View view = storages_.require(value, {dtype, row_major_order(4), accepts}, copies_);
+    view.strides[3] = 1;
+    return view;
+  };
+  Attention work{.q = heads(*node.inputs[0]),
+                 .k = heads(*node.inputs[1]),
+                 .v = heads(*node.inputs[2]),
+                 .options = node.as<ir::Attention>()->options};
+  if (node.inputs.size() > 3) {
+    const auto accepts = [](const View& view, const Size&) {
+      return moves_forwards(view) && (view.strides[3] == 0 || view.strides[3] == 1);
+    };
+    work.bias =
+        storages_.require(*node.inputs[3], {DType::F32, row_major_order(4), accepts}, copies_);
+    work.bias->dims = {work.q.dims[0], work.q.dims[1], work.q.dims[2], work.k.dims[2]};
+  }
+  const ir::Value& output = *node.output();
+  const Storage storage =
+      storages_.declare(output, dtype, layouts_.order(output), Buffer::Role::Temporary);
+  work.output = as_view(storage.buffer, storage.address, output.dims()).value_or(View{});
+  work.output.strides[3] = 1;
+  return work;
+}
+
+BufferId Operands::whole(const ir::Value& value, DType dtype, bool takes_constants) {
+  const auto accepts = [&](const View& view, const Size& buffer_count) {
+    return view.offset == 0 && is_dense(view) && buffer_count == value.count();
+  };
+  const Need need{dtype, row_major_order(value.rank()), accepts, takes_constants};
+  return storages_.require(value, need, copies_).buffer;
+}
+
+BufferId Operands::result(const ir::Value& value, DType dtype) {
+  return storages_.declare(value, dtype, row_major_order(value.rank()), Buffer::Role::Temporary)
+      .buffer;
+}
+
+Step Operands::step(const ir::Node& node) {
+  const ir::Value& x = *node.inputs[0];
+  const ir::Value& y = *node.output();
+  const auto declared = [&](size_t k) { return whole(*node.inputs[k], node.inputs[k]->dtype()); };
+  const auto span = [&](int first, int last) {
+    return product(std::span(x.dims()).subspan(first, last - first));
+  };
+  Step step{.precision = precisions_.stored(y)};
+  const DType dtype = step.precision;
+  if (is_product(node) || node.is<ir::Attention>()) {
+    step.precision = precisions_.operands(node);
+    if (node.is<ir::Conv>()) step.work = conv(node);
+    if (node.is<ir::MatMul>()) step.work = matmul(node);
+    if (node.is<ir::Attention>()) step.work = attention(node);
+  } else if (const auto* top = node.as<ir::TopK>()) {
+    step.work = TopK{whole(x, dtype),       result(y, dtype), result(*node.outputs[1], DType::I64),
+                     span(0, x.rank() - 1), x.dims().back(),  top->k,
+                     top->largest};
+  } else if (const auto* scan = node.as<ir::Scan>()) {
+    step.work = Scan{whole(x, dtype),
+                     result(y, dtype),
+                     span(0, scan->axis),
+                     x.dims()[scan->axis],
+                     span(scan->axis + 1, x.rank()),
+                     scan->kind};
+  } else if (const auto* scatter = node.as<ir::Scatter>()) {
+    const ir::Value& updates = *node.inputs[2];
+    step.work = Scatter{whole(x, dtype), declared(1),       whole(updates, dtype), result(y, dtype),
+                        x.dims()[0],     updates.dims()[0], x.dims()[1],           scatter->kind};
+  } else {
+    ensure(node.is<ir::Suppress>(), "no step for " + ir::name_of(node.op));
+    step.precision = DType::F32;
+    step.work = Suppress{declared(0),      declared(1), declared(2), declared(3),
+                         result(y, dtype), x.dims()[0], x.dims()[1]};
+  }
+  return step;
+}
+
+HostStep Operands::host_step(const ir::Node& node) {
+  HostStep step{.op = node.op, .sources = node.sources};
+  for (const ir::Value* value : node.inputs) {
+    step.operands.push_back({whole(*value, value->dtype(), false), value->dims()});
+  }
+  for (const ir::Value* value : node.outputs) {
+    step.results.push_back({result(*value, value->dtype()), value->dims()});
+  }
+  return step;
+}
+
+}  // namespace plumb::plan

@@ -1,0 +1,177 @@
+#include "plan/memory/storage.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "plan/coordinates.h"
+#include "plan/kernel/kernel_edit.h"
+
+namespace plumb::plan {
+namespace {
+
+/// The value, then the operand of each view that it comes through.
+std::vector<const ir::Value*> view_chain(const ir::Value& value) {
+  std::vector<const ir::Value*> chain{&value};
+  while (is_view(*chain.back()->producer)) chain.push_back(chain.back()->producer->inputs[0]);
+  return chain;
+}
+
+/// The storage of chain[0], given that of chain[link].
+Storage descend(const std::vector<const ir::Value*>& chain, size_t link, Storage storage) {
+  while (link > 0) storage = Storages::through(*chain[--link]->producer, storage);
+  return storage;
+}
+
+View dense_view(const Storage& storage, const Dims& dims) {
+  auto view = as_view(storage.buffer, storage.address, dims);
+  ensure(view.has_value(), "a dense address is linear");
+  return std::move(*view);
+}
+
+}  // namespace
+
+Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
+                   const Precisions& precisions)
+    : fusion_(fusion),
+      layouts_(layouts),
+      precisions_(precisions),
+      storages_(graph.value_count()),
+      writes_(fusion.groups.size()) {}
+
+Storage Storages::allocate(const Dims& dims, DType dtype, const ir::Axes& order,
+                           Buffer::Role role) {
+  buffers_.push_back({role, dtype, product(dims), {}});
+  return {static_cast<BufferId>(buffers_.size()) - 1, dense_address(dims, order)};
+}
+
+Storage Storages::declare(const ir::Value& value, DType dtype, const ir::Axes& order,
+                          Buffer::Role role) {
+  return storages_[value.id].emplace_back(allocate(value.dims(), dtype, order, role));
+}
+
+Storage Storages::constant(const ir::Value& value, DType dtype, const ir::Axes& order) {
+  const Size address = dense_address(value.dims(), order);
+  for (const Storage& storage : storages_[value.id]) {
+    const Buffer& buffer = buffers_[storage.buffer];
+    if (buffer.role == Buffer::Role::Constant && buffer.dtype == dtype &&
+        storage.address == address) {
+      return storage;
+    }
+  }
+  const Storage storage = declare(value, dtype, order, Buffer::Role::Constant);
+  buffers_.back().constant = address == row_major_address(value.dims())
+                                 ? *value.constant()
+                                 : ir::fold(ir::Transpose{order}, {*value.constant()});
+  return storage;
+}
+
+View Storages::packed_constant(const ir::Value& value, DType dtype, const ir::Axes& order) {
+  return dense_view(constant(value, dtype, order), value.dims());
+}
+
+Storage Storages::store(const ir::Value& value, DType dtype, const ir::Axes& order,
+                        std::vector<Write>& copies, Buffer::Role role) {
+  const Storage storage = declare(value, dtype, order, role);
+  if (!fusion_.is_member(value)) {
+    copies.push_back({&value, storage});
+    return storage;
+  }
+  writes_[fusion_.of(value).group].push_back({&value, storage});
+  // A member's reshape or transpose holds all of the member, for whoever else wants it.
+  Storage same = storage;
+  for (const ir::Node* view = value.producer; is_view(*view); view = view->inputs[0]->producer) {
+    const ir::Value& operand = *view->inputs[0];
+    if (is_empty(operand.dims())) break;
+    same.address =
+        same.address.with_indices(result_coordinates(*view, indices_over(operand.dims())));
+    storages_[operand.id].push_back(same);
+  }
+  return storage;
+}
+
+BufferId Storages::export_result(const ir::Value& value, std::vector<Write>& copies) {
+  const ir::Axes order = row_major_order(value.rank());
+  if (fusion_.is_member(value)) {
+    return store(value, value.dtype(), order, copies, Buffer::Role::Result).buffer;
+  }
+  // These copies come last, so no other step can read them.
+  copies.push_back({&value, allocate(value.dims(), value.dtype(), order, Buffer::Role::Result)});
+  return copies.back().storage.buffer;
+}
+
+View Storages::require(const ir::Value& value, const Need& need, std::vector<Write>& copies) {
+  if (is_empty(value.dims())) {
+    return dense_view(allocate(value.dims(), need.dtype, need.order, Buffer::Role::Temporary),
+                      value.dims());
+  }
+  const std::vector<const ir::Value*> chain = view_chain(value);
+  const auto serves = [&](size_t link, const Storage& storage, const Size& count) {
+    const Storage located = descend(chain, link, storage);
+    auto view = as_view(located.buffer, located.address, value.dims());
+    return view && need.accepts(*view, count) ? view : std::nullopt;
+  };
+  for (size_t link = 0; link < chain.size(); ++link) {
+    for (const Storage& storage : storages_[chain[link]->id]) {
+      const Buffer& buffer = buffers_[storage.buffer];
+      if (buffer.dtype != need.dtype) continue;
+      if (buffer.role == Buffer::Role::Constant && !need.takes_constants) continue;
+      if (auto view = serves(link, storage, buffer.count)) return std::move(*view);
+    }
+  }
+
+  // Storing the root serves its other views too, and leaves a broadcast small. But a part of
+  // something that no kernel has at hand is better copied by itself.
+  const ir::Value& root = *chain.back();
+  const bool as_constant = root.constant() && need.takes_constants;
+  const bool partial = std::ranges::any_of(
+      chain, [](const ir::Value* link) { return link->producer->is<ir::Slice>(); });
+  if (as_constant || fusion_.is_member(root) || !partial) {
+    const ir::Axes& order = layouts_.order(root);
+    if (auto view =
+            serves(chain.size() - 1, {-1, dense_address(root.dims(), order)}, root.count())) {
+      view->buffer = as_constant ? constant(root, need.dtype, order).buffer
+                                 : store(root, need.dtype, order, copies).buffer;
+      return std::move(*view);
+    }
+  }
+  if (as_constant && chain.size() == 1) return packed_constant(value, need.dtype, need.order);
+  return dense_view(store(value, need.dtype, need.order, copies), value.dims());
+}
+
+std::optional<Storage> Storages::find(const ir::Value& value) const {
+  const std::vector<Storage>& storages = storages_[value.id];
+  if (value.constant()) {
+    const auto found = std::ranges::find_if(storages, [&](const Storage& storage) {
+      const Buffer& buffer = buffers_[storage.buffer];
+      return buffer.role == Buffer::Role::Constant && buffer.dtype == precisions_.stored(value);
+    });
+    return found == storages.end() ? std::nullopt : std::optional(*found);
+  }
+  if (storages.empty()) return std::nullopt;
+  if (!fusion_.is_member(value)) return storages.front();  // The others are copies, made later.
+  const auto merit = [&](const Storage& storage) {
+    const DType dtype = buffers_[storage.buffer].dtype;
+    return std::pair(dtype == precisions_.stored(value), byte_size(dtype));
+  };
+  return std::ranges::max(storages, {}, merit);
+}
+
+Storage Storages::for_load(const ir::Value& value) {
+  const DType dtype = precisions_.stored(value);
+  if (value.constant()) return constant(value, dtype, row_major_order(value.rank()));
+  if (const auto found = find(value)) {
+    const DType held = buffers_[found->buffer].dtype;
+    if (!fusion_.is_member(value) || held == dtype || byte_size(held) > byte_size(dtype))
+      return *found;
+  }
+  ensure(fusion_.is_member(value), "a value that is loaded is stored");
+  std::vector<Write> none;
+  return store(value, dtype, layouts_.order(value), none);
+}
+
+Storage Storages::through(const ir::Node& view, const Storage& operand) {
+  const Dims coordinates = operand_coordinates(view, indices_over(view.output()->dims()));
+  return {operand.buffer, operand.address.with_indices(coordinates)};
+}
+
+}  // namespace plumb::plan

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "plan/fusion/fusion.h"
+#include "plan/step.h"
+
+namespace plumb::plan {
+
+/// Where a value's elements are.
+struct Storage {
+  BufferId buffer = -1;
+  Size address;  ///< Over indices_over(the value's dims).
+};
+
+struct Write {
+  const ir::Value* value = nullptr;
+  Storage storage;
+};
+
+/// What a step that is not generated asks of an operand.
+struct Need {
+  DType dtype = DType::F32;
+  ir::Axes order;  ///< A dense copy in this order always serves.
+  /// Whether the operand serves as it lies, in a buffer of so many elements.
+  std::function<bool(const View& view, const Size& buffer_count)> accepts;
+  bool takes_constants = true;
+};
+
+/// Decides what gets stored, where, and by which kernel.
+///
+/// Nothing is stored until a reader asks. A kernel then writes what it computes straight into the
+/// layout and type that the reader needs, and a view of a stored value is only other strides.
+class Storages {
+ public:
+  Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
+           const Precisions& precisions);
+
+  const std::vector<Buffer>& buffers() const { return buffers_; }
+  std::vector<Buffer>& buffers() { return buffers_; }
+
+  /// A new dense buffer for a value that is given, or that a sealed or host step writes.
+  Storage declare(const ir::Value& value, DType dtype, const ir::Axes& order, Buffer::Role role);
+  /// A row-major buffer of its own for a result of the graph. The write is a member's own, or else
+  /// is added to `copies`.
+  BufferId export_result(const ir::Value& value, std::vector<Write>& copies);
+  /// Adds to `copies` whatever has to be written before the view can be read.
+  View require(const ir::Value& value, const Need& need, std::vector<Write>& copies);
+  /// A constant as a dense array in another order.
+  View packed_constant(const ir::Value& value, DType dtype, const ir::Axes& order);
+
+  /// For a generated kernel to load a value from, which is not a view and does not float.
+  Storage for_load(const ir::Value& value);
+  /// The same among what exists, if anything does.
+  std::optional<Storage> find(const ir::Value& value) const;
+  /// A view's storage, given that of its operand.
+  static Storage through(const ir::Node& view, const Storage& operand);
+
+  /// What the group's kernel has to store.
+  const std::vector<Write>& writes(int group) const { return writes_[group]; }
+
+ private:
+  Storage allocate(const Dims& dims, DType dtype, const ir::Axes& order, Buffer::Role role);
+  Storage store(const ir::Value& value, DType dtype, const ir::Axes& order,
+                std::vector<Write>& copies, Buffer::Role role = Buffer::Role::Temporary);
+  Storage constant(const ir::Value& value, DType dtype, const ir::Axes& order);
+
+  const Fusion& fusion_;
+  const Layouts& layouts_;
+  const Precisions& precisions_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::vector<Storage>> storages_;  ///< By value id.
+  std::vector<std::vector<Write>> writes_;      ///< By group.
+};
+
+}  // namespace plumb::plan

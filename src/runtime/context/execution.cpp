@@ -1,0 +1,120 @@
+#include "runtime/context/execution.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace plumb::runtime {
+namespace {
+
+void perform(const Interruption& interruption) {
+  if (interruption.action) return interruption.action();
+  const backend::Guest guest = interruption.guest();
+  guest.launch->run(guest.addresses, 0, guest.steps);
+}
+
+}  // namespace
+
+void Destination::check(const std::string& output, size_t bytes) const {
+  if (bytes <= capacity) return;
+  fail<InputError>("output '{}' needs {} bytes, but the memory bound to it has {}", output, bytes,
+                   capacity);
+}
+
+Execution::Frame::Frame(const plan::Block& block)
+    : block(&block),
+      addresses(block.buffers.size()),
+      owned(block.buffers.size()),
+      destinations(block.buffers.size()),
+      bound(block.stages.size()) {}
+
+Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, Lane& lane)
+    : variant_(std::move(variant)),
+      source_(source),
+      lane_(lane),
+      main_(variant_->program->main()) {}
+
+void Execution::run(std::span<void* const> inputs, std::span<const Destination> destinations,
+                    std::span<const Interruption> interruptions) {
+  const plan::Block& block = *main_.block;
+  for (size_t k = 0; k < inputs.size(); ++k)
+    main_.addresses[block.parameters[k].buffer] = inputs[k];
+  for (size_t k = 0; k < destinations.size(); ++k) {
+    main_.destinations[block.results[k].buffer] = destinations[k];
+  }
+  run_block(main_, interruptions);
+}
+
+bool Execution::owns(const void* data, size_t bytes) const {
+  return std::ranges::any_of(main_.block->results, [&](const plan::Port& port) {
+    return main_.owned[port.buffer].overlaps(data, bytes);
+  });
+}
+
+void Execution::run_block(Frame& frame, std::span<const Interruption> interruptions) {
+  for (int stage = 0; stage < std::ssize(frame.block->stages); ++stage) {
+    const auto later = std::ranges::find_if(
+        interruptions, [&](const Interruption& i) { return i.after.stage != stage; });
+    const auto here = interruptions.first(later - interruptions.begin());
+    interruptions = interruptions.subspan(here.size());
+    if (const auto* host = std::get_if<plan::HostStep>(&frame.block->stages[stage])) {
+      run_host_step(frame, *host);
+      for (const Interruption& interruption : here) perform(interruption);
+    } else {
+      run_segment(frame, stage, here);
+    }
+  }
+}
+
+void Execution::run_segment(Frame& frame, int stage, std::span<const Interruption> interruptions) {
+  const auto& segment = std::get<plan::Segment>(frame.block->stages[stage]);
+  BoundSegment& bound = frame.bound[stage].at(variant_->segments.at(&segment), sizes_, lane_);
+  for (const auto& [buffer, bytes] : bound.kept) place(frame, buffer, bytes);
+  auto* arena = static_cast<std::byte*>(
+      lane_.reserve_arena(bound.arena.bytes + bound.launch->workspace_bytes()));
+  for (const auto& [buffer, offset] : bound.arena.slots) frame.addresses[buffer] = arena + offset;
+
+  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes};
+  const int steps = static_cast<int>(segment.steps.size());
+  if (!interruptions.empty() && interruptions.front().guest) {
+    guests_.clear();
+    for (const Interruption& interruption : interruptions) guests_.push_back(interruption.guest());
+    bound.launch->run_with(addresses, steps, guests_);
+  } else {
+    int done = 0;
+    const auto run_until = [&](int end) {
+      if (end > done) bound.launch->run(addresses, done, end);
+      done = end;
+    };
+    for (const Interruption& interruption : interruptions) {
+      run_until(interruption.after.step + 1);
+      interruption.action();
+    }
+    run_until(steps);
+  }
+
+  if (profile_) {
+    const std::vector<double> times = bound.launch->profile(addresses);
+    for (size_t k = 0; k < times.size(); ++k) (*profile_)[&segment.steps[k]] += times[k];
+  }
+}
+
+void* Execution::place(Frame& frame, plan::BufferId buffer, size_t bytes, size_t keep) {
+  const Destination& destination = frame.destinations[buffer];
+  if (!destination.data) {
+    return frame.addresses[buffer] = lane_.reserve(frame.owned[buffer], bytes, keep);
+  }
+  if (bytes > destination.capacity) {
+    const auto& results = frame.block->results;
+    const auto index = std::ranges::find(results, buffer, &plan::Port::buffer) - results.begin();
+    destination.check(source_.outputs[index].name, bytes);
+  }
+  return frame.addresses[buffer] = destination.data;
+}
+
+DeviceTensor Execution::tensor(const Frame& frame, const plan::Port& port) const {
+  return {frame.addresses[port.buffer], frame.block->buffers[port.buffer].dtype,
+          evaluate(port.dims, sizes_)};
+}
+
+}  // namespace plumb::runtime

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <unordered_map>
+
+#include "runtime/context/bound_segments.h"
+
+namespace plumb::runtime {
+
+/// Memory of the caller's for a result. Without data, the result goes to memory of the context's.
+struct Destination {
+  void* data = nullptr;
+  size_t capacity = 0;
+
+  /// Throws InputError if the output does not fit.
+  void check(const std::string& output, size_t bytes) const;
+};
+
+/// The data is not as the importer guessed, and needs a variant with that guess overturned.
+struct WrongGuess : InputError {
+  WrongGuess(const std::string& message, std::string guess)
+      : InputError(message), name(std::move(guess)) {}
+  std::string name;
+};
+
+/// Something to do in the middle of a run, with the buffers as they then are. Those of one run are
+/// all actions or all guests.
+struct Interruption {
+  plan::Position after;
+  std::function<void()> action;
+  /// Device work, which need not stop the run. It is asked for once the buffers are placed.
+  std::function<backend::Guest()> guest;
+};
+
+/// One context's running of one variant: it binds segments, places buffers and does the host steps.
+class Execution {
+ public:
+  Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, Lane& lane);
+
+  const Variant& variant() const { return *variant_; }
+  /// Set those of the inputs before a run; it adds those that depend on data.
+  Bindings& sizes() { return sizes_; }
+
+  /// Inputs and destinations are aligned and do not overlap. `interruptions` are sorted.
+  void run(std::span<void* const> inputs, std::span<const Destination> destinations,
+           std::span<const Interruption> interruptions = {});
+
+  /// Of the main block, as the run has placed them.
+  std::span<void* const> addresses() const { return main_.addresses; }
+  DeviceTensor result(size_t index) const { return tensor(main_, main_.block->results[index]); }
+  /// Whether a run may overwrite or free this memory.
+  bool owns(const void* data, size_t bytes) const;
+
+  /// From now on, each segment is also timed step by step, and the milliseconds are added here.
+  void profile_into(std::unordered_map<const plan::Step*, double>* times) { profile_ = times; }
+
+ private:
+  struct Frame {
+    explicit Frame(const plan::Block& block);
+
+    const plan::Block* block;
+    std::vector<void*> addresses;
+    std::vector<Allocation> owned;          ///< By buffer; for those outside the arena.
+    std::vector<Destination> destinations;  ///< By buffer.
+    std::vector<BoundSegments> bound;       ///< By stage.
+    Allocation iteration;                   ///< Of a loop's body.
+  };
+
+  void run_block(Frame& frame, std::span<const Interruption> interruptions);
+  void run_segment(Frame& frame, int stage, std::span<const Interruption> interruptions);
+  void* place(Frame& frame, plan::BufferId buffer, size_t bytes, size_t keep = 0);
+  DeviceTensor tensor(const Frame& frame, const plan::Port& port) const;
+
+  // In host_steps.cpp.
+  void run_host_step(Frame& frame, const plan::HostStep& step);
+  void read_sizes(Frame& frame, const plan::HostStep& step, const ir::ReadSizes& op);
+  void run_if(Frame& frame, const plan::HostStep& step);
+  void run_loop(Frame& frame, const plan::HostStep& step, const ir::Loop& op);
+  void run_custom(Frame& frame, const plan::HostStep& step, const ir::Custom& op);
+  std::vector<DeviceTensor> tensors(const Frame& frame, std::span<const plan::Port> ports) const;
+  Frame& call(const plan::Block& region, std::span<const DeviceTensor> arguments);
+  Frame& frame_of(const plan::Block& region);
+  void receive(const plan::Port& port, const Shape& shape);
+
+  std::shared_ptr<const Variant> variant_;
+  const model::Graph& source_;
+  Lane& lane_;
+  Bindings sizes_;
+  std::vector<backend::Guest> guests_;  ///< Kept so that a warm run allocates nothing.
+  Frame main_;
+  std::unordered_map<const plan::Block*, Frame> regions_;
+  std::unordered_map<const plan::Step*, double>* profile_ = nullptr;
+};
+
+}  // namespace plumb::runtime

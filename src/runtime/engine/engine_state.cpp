@@ -1,0 +1,156 @@
+#include "runtime/engine/engine_state.h"
+
+#include <charconv>
+
+#include "core/fail.h"
+#include "core/log.h"
+#include "reference/reference.h"
+#include "runtime/context/context_state.h"
+#include "runtime/inputs/samples.h"
+#include "runtime/inputs/signature.h"
+
+namespace plumb::runtime {
+namespace {
+
+constexpr size_t kMostLaterVariants = 32;
+constexpr int kMostThreads = 4096;
+
+int cuda_ordinal(std::string_view device) {
+  constexpr std::string_view kPrefix = "cuda:";
+  int ordinal = -1;
+  if (device.starts_with(kPrefix)) {
+    const char* end = device.data() + device.size();
+    if (std::from_chars(device.data() + kPrefix.size(), end, ordinal).ptr != end) ordinal = -1;
+  }
+  if (ordinal < 0) {
+    fail<UsageError>("unknown device '{}'; choose auto, cpu, cuda, cuda:N or reference", device);
+  }
+  return ordinal;
+}
+
+}  // namespace
+
+EngineState::EngineState(Model model, BuildOptions options, const Monitor& monitor)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      monitor_{.log = monitor.log},
+      inputs_(model_.inputs()),
+      outputs_(model_.outputs()) {
+  if (options_.threads < 0 || options_.threads > kMostThreads) {
+    fail<UsageError>("cannot run on {} threads; give 1 to {}, or 0 for all cores", options_.threads,
+                     kMostThreads);
+  }
+  open_device();
+}
+
+EngineState::~EngineState() = default;
+
+void EngineState::open_device() {
+  std::string& name = options_.device;
+  if (name == "auto") name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
+  if (name == "cuda") name = "cuda:0";
+  if (name == "cpu" || name == "cpu:gpu-plan" || is_reference()) {
+    device_ = backend::open_cpu(options_.threads);
+  } else {
+    device_ = backend::open_cuda(cuda_ordinal(name), cache_);
+  }
+  target_ = name == "cpu:gpu-plan" ? rewrite::Target::gpu() : device_->target();
+  cache_->set_fingerprint(device_->fingerprint());
+}
+
+void EngineState::compile(const Monitor& monitor) {
+  const model::Model& source = *model_.source();
+  if (is_reference()) {
+    reference::check_supported(source);
+  } else {
+    try {
+      primary_ = compile_variant(source, import_for(source, options_, nullptr, monitor), options_,
+                                 target_, *device_, monitor);
+      signature_ = primary_->signature;
+      index_limits_ = primary_->index_limits;
+    } catch (const import::NeedsExample& cause) {
+      log(monitor, LogLevel::Note, "the model will be compiled when its inputs are known: {}",
+          cause.what());
+    }
+  }
+  describe_outputs();
+}
+
+void EngineState::describe_outputs() {
+  for (size_t k = 0; k < outputs_.size(); ++k) {
+    TensorInfo& info = outputs_[k];
+    if (is_reference() && is_float(info.dtype)) info.dtype = DType::F64;
+    if (!primary_) continue;
+    const plan::Block& block = primary_->program->main();
+    info = {info.name, block.buffers[block.results[k].buffer].dtype};
+    for (const Size& dim : block.results[k].dims) {
+      info.shape.push_back(dim.is_constant() ? dim.constant() : -1);
+      info.dim_names.push_back(dim.is_constant() ? "" : dim.str());
+    }
+  }
+}
+
+const import::Signature* EngineState::signature() {
+  if (is_reference()) {
+    std::call_once(imported_, [&] {
+      try {
+        import::Module module = import_for(*model_.source(), options_, nullptr, {});
+        index_limits_ = find_index_limits(*module.graph);
+        signature_ = std::move(module.signature);
+      } catch (const Error& cause) {
+        log(monitor_, LogLevel::Verbose, "the inputs' sizes are as declared: {}", cause.what());
+      }
+    });
+  }
+  return signature_ ? &*signature_ : nullptr;
+}
+
+std::shared_ptr<const Variant> EngineState::find_variant(const import::Example& example,
+                                                         Bindings& sizes) {
+  if (primary_ && bind_inputs(primary_->signature, example, sizes)) return primary_;
+  std::unique_lock lock(mutex_);
+  const auto variants = later_variants_;
+  lock.unlock();
+  for (const auto& variant : variants) {
+    if (bind_inputs(variant->signature, example, sizes)) return variant;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const Variant> EngineState::variant_for(const import::Example& example,
+                                                        Bindings& sizes) {
+  if (auto variant = find_variant(example, sizes)) return variant;
+  const std::scoped_lock compiling(compiling_);
+  if (auto variant = find_variant(example, sizes)) return variant;
+
+  const model::Model& source = *model_.source();
+  import::Module module = import_for(source, options_, &example, monitor_);
+  if (primary_) {
+    log(monitor_, LogLevel::Note,
+        "these inputs are outside what the compiled plan assumes, so a second plan is compiled");
+  }
+  auto variant = compile_variant(source, std::move(module), options_, target_, *device_, monitor_);
+  ensure(bind_inputs(variant->signature, example, sizes), "a signature accepts its own example");
+  const std::scoped_lock lock(mutex_);
+  if (later_variants_.size() == kMostLaterVariants) later_variants_.erase(later_variants_.begin());
+  return later_variants_.emplace_back(std::move(variant));
+}
+
+Tensors EngineState::run_in_pooled_context(const Tensors& inputs) {
+  std::unique_ptr<ContextState> context;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!idle_contexts_.empty()) {
+      context = std::move(idle_contexts_.back());
+      idle_contexts_.pop_back();
+    }
+  }
+  if (!context) context = std::make_unique<ContextState>(*this, nullptr);
+  // If this throws, the context and its memory are dropped.
+  Tensors outputs = context->run(inputs);
+  const std::scoped_lock lock(mutex_);
+  idle_contexts_.push_back(std::move(context));
+  return outputs;
+}
+
+}  // namespace plumb::runtime

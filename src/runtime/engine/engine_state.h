@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "plumb/engine.h"
+#include "runtime/files/cache.h"
+#include "runtime/engine/variant.h"
+
+namespace plumb::runtime {
+
+class ContextState;
+
+/// What the copies of an Engine share. Safe across threads.
+class EngineState {
+ public:
+  /// Opens the device, and compiles nothing yet.
+  EngineState(Model model, BuildOptions options, const Monitor& monitor);
+  ~EngineState();
+
+  void compile(const Monitor& monitor);
+
+  const Model& model() const { return model_; }
+  const model::Graph& graph() const { return model_.source()->graph; }
+  const BuildOptions& options() const { return options_; }
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  bool is_reference() const { return options_.device == "reference"; }
+  backend::Device& device() const { return *device_; }
+  EngineCache& cache() const { return *cache_; }
+  /// For notes from later runs.
+  const Monitor& monitor() const { return monitor_; }
+
+  /// What the build compiled; null for the reference, or if the program hangs on input values.
+  const std::shared_ptr<const Variant>& primary() const { return primary_; }
+  /// The signature that tells which inputs are valid, if the model has one. The reference never
+  /// runs by it.
+  const import::Signature* signature();
+  const Dims& index_limits() const { return index_limits_; }
+
+  /// A variant that accepts the inputs, with their sizes; null if none is compiled.
+  std::shared_ptr<const Variant> find_variant(const import::Example& example, Bindings& sizes);
+  /// The same, compiled if need be. Throws InputError if the model cannot take the inputs.
+  std::shared_ptr<const Variant> variant_for(const import::Example& example, Bindings& sizes);
+
+  Tensors run_in_pooled_context(const Tensors& inputs);
+
+ private:
+  void open_device();
+  void describe_outputs();
+
+  Model model_;
+  BuildOptions options_;
+  Monitor monitor_;
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+  std::shared_ptr<EngineCache> cache_ = std::make_shared<EngineCache>();
+  std::unique_ptr<backend::Device> device_;
+  rewrite::Target target_;
+
+  std::once_flag imported_;
+  std::optional<import::Signature> signature_;
+  Dims index_limits_;
+  std::shared_ptr<const Variant> primary_;
+
+  std::mutex compiling_;  ///< Held for long, so never taken by a call whose variant exists.
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const Variant>> later_variants_;
+  std::vector<std::unique_ptr<ContextState>> idle_contexts_;
+};
+
+}  // namespace plumb::runtime

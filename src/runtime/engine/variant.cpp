@@ -1,0 +1,122 @@
+#include "runtime/engine/variant.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "model/custom.h"
+#include "plan/step_facts.h"
+#include "rewrite/rewrite.h"
+#include "runtime/inputs/samples.h"
+#include "runtime/engine/switches.h"
+
+namespace plumb::runtime {
+namespace {
+
+void check_custom_operators(const Variant& variant, const backend::Device& device) {
+  plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
+    const auto* host = std::get_if<plan::HostStep>(&stage);
+    const auto* custom = host ? std::get_if<ir::Custom>(&host->op) : nullptr;
+    if (!custom || (device.is_host() ? custom->binding->op.cpu : custom->binding->op.cuda)) return;
+    fail<UnsupportedError>("{}: the custom operator '{}' has no {} code",
+                           variant.describe(host->sources), custom->binding->op.name,
+                           device.is_host() ? "CPU" : "CUDA");
+  });
+}
+
+void log_kernels(const std::vector<backend::Unit>& units, const Variant& variant,
+                 const Monitor& monitor) {
+  if (!monitor.log) return;
+  for (const backend::Unit& unit : units) {
+    for (const plan::Step& step : unit.segment->steps) {
+      log(monitor, LogLevel::Verbose, "kernel {} ({}): {}", step.name, to_string(step.precision),
+          join(variant.labels_of(step.sources), ", "));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> units,
+                                              backend::Device& device, const Bindings& typical,
+                                              const Monitor& monitor) {
+  auto executables = device.compile(units, typical, monitor);
+  std::vector<CompiledSegment> compiled;
+  compiled.reserve(units.size());
+  for (size_t k = 0; k < units.size(); ++k) {
+    compiled.push_back({units[k].buffers, units[k].segment, std::move(executables[k]),
+                        plan::symbols_of(*units[k].segment, *units[k].buffers)});
+  }
+  return compiled;
+}
+
+bool Variant::is_settled_by_inputs(const std::vector<int>& symbols) const {
+  return std::ranges::all_of(symbols, [&](int id) {
+    const auto binds = [&](const Size& size) { return size.symbol_ids() == std::vector{id}; };
+    return std::ranges::any_of(signature.inputs, [&](const import::Signature::Input& input) {
+      return std::ranges::any_of(input.type.dims, binds) ||
+             std::ranges::any_of(input.elements, binds);
+    });
+  });
+}
+
+std::vector<std::string> Variant::labels_of(const ir::Sources& sources) const {
+  std::vector<std::string> names;
+  names.reserve(sources.size());
+  for (const int32_t id : sources) names.push_back(labels[id]);
+  return names;
+}
+
+std::string Variant::describe(const ir::Sources& sources) const {
+  return fmt::format("node{} '{}'", sources.size() == 1 ? "" : "s",
+                     join(labels_of(sources), "', '"));
+}
+
+import::Module import_for(const model::Model& model, const BuildOptions& options,
+                          const import::Example* example, const Monitor& monitor) {
+  report_progress(monitor, "importing", 0, 1);
+  return import::import_model(
+      model, {options.min_shapes, options.opt_shapes, options.max_shapes, example, monitor});
+}
+
+std::shared_ptr<const Variant> compile_variant(const model::Model& model, import::Module module,
+                                               const BuildOptions& options,
+                                               const rewrite::Target& target,
+                                               backend::Device& device, const Monitor& monitor) {
+  auto variant = std::make_shared<Variant>();
+  variant->signature = std::move(module.signature);
+  variant->signature.typical.resize(variant->signature.symbol_count);
+  const Bindings& typical = variant->signature.typical;
+  variant->index_limits = find_index_limits(*module.graph);
+  for (const model::Node* node : model::all_nodes(model)) variant->labels.push_back(node->label);
+
+  report_progress(monitor, "rewriting", 0, 1);
+  rewrite::Journal journal(reaching_into_subgraphs(model, options), variant->labels, monitor);
+  rewrite::optimize(*module.graph, target, journal);
+  rewrite::legalize(*module.graph, target);
+  report_progress(monitor, "planning", 0, 1);
+  variant->program = std::make_unique<plan::Program>(
+      std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
+      journal);
+  variant->rewrites = journal.entries();
+  check_switches(options, journal, variant->labels, !device.is_host(), monitor);
+  check_custom_operators(*variant, device);
+
+  std::vector<backend::Unit> units;
+  plan::for_each_stage(variant->program->main(), [&](const auto& block, const plan::Stage& stage) {
+    if (const auto* segment = std::get_if<plan::Segment>(&stage)) {
+      units.push_back({&block.buffers, segment});
+    }
+  });
+  log_kernels(units, *variant, monitor);
+  const auto queue = device.create_queue();
+  for (CompiledSegment& compiled : compile_segments(units, device, typical, monitor)) {
+    if (variant->is_settled_by_inputs(compiled.symbols))
+      compiled.executable->bind(*queue, typical, monitor);
+    variant->segments.emplace(compiled.segment, std::move(compiled));
+  }
+  return variant;
+}
+
+}  // namespace plumb::runtime
