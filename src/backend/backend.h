@@ -63,7 +63,7 @@ struct Addresses {
 class Launch;
 
 /// All of another launch of the same queue, to run in the middle of one.
-struct Guest {
+struct SideLaunch {
   int after = 0;  ///< A step of its host.
   Launch* launch = nullptr;
   int steps = 0;
@@ -81,13 +81,13 @@ class Launch {
   /// run side by side only where their addresses show no conflict. What repeats may be captured.
   virtual void run(const Addresses& addresses, int first, int last) = 0;
 
-  /// Queues all `steps`, and each guest in its turn. A device may run them side by side.
-  virtual void run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) {
+  /// Queues all `steps`, and each side launch in its turn. A device may run them side by side.
+  virtual void run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) {
     int done = 0;
-    for (const Guest& guest : guests) {
-      if (done <= guest.after) run(addresses, done, guest.after + 1);
-      done = guest.after + 1;
-      guest.launch->run(guest.addresses, 0, guest.steps);
+    for (const SideLaunch& side_launch : side_launches) {
+      if (done <= side_launch.after) run(addresses, done, side_launch.after + 1);
+      done = side_launch.after + 1;
+      side_launch.launch->run(side_launch.addresses, 0, side_launch.steps);
     }
     if (done < steps) run(addresses, done, steps);
   }

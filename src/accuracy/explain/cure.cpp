@@ -34,7 +34,7 @@ std::optional<std::string> tactic_switch(const KernelInfo& kernel) {
 
 }  // namespace
 
-Trial Clinic::disabling(const Names& switches) const {
+Trial CureSearch::disabling(const Names& switches) const {
   Trial trial{.options = engine_.options()};
   for (const std::string& name : switches) {
     trial.options.disable.push_back(name);
@@ -43,7 +43,7 @@ Trial Clinic::disabling(const Names& switches) const {
   return trial;
 }
 
-Trial Clinic::widening(const Names& nodes) const {
+Trial CureSearch::widening(const Names& nodes) const {
   Trial trial{.options = engine_.options()};
   for (const std::string& node : nodes) {
     trial.options.node_precisions.push_back({node, Precision::FP32});
@@ -52,7 +52,7 @@ Trial Clinic::widening(const Names& nodes) const {
   return trial;
 }
 
-std::vector<Trial> Clinic::precision_cures() const {
+std::vector<Trial> CureSearch::precision_cures() const {
   const bool overflow = finding_.diagnosis.cause == Cause::Overflow;
   Names nodes{finding_.diagnosis.node};
   std::vector<Trial> trials{
@@ -84,7 +84,7 @@ std::vector<Trial> Clinic::precision_cures() const {
   return trials;
 }
 
-Names Clinic::switches_at(const Names& nodes) const {
+Names CureSearch::switches_at(const Names& nodes) const {
   Names switches;
   if (const auto tactic = tactic_switch(trace_.kernels()[finding_.kernel].kernel))
     switches.push_back(*tactic);
@@ -98,7 +98,7 @@ Names Clinic::switches_at(const Names& nodes) const {
   return switches;
 }
 
-std::vector<Trial> Clinic::switch_cures() const {
+std::vector<Trial> CureSearch::switch_cures() const {
   const std::string& node = finding_.diagnosis.node;
   std::vector<Trial> trials;
   for (const std::string& name : switches_at({node})) trials.push_back(disabling({name}));
@@ -108,7 +108,7 @@ std::vector<Trial> Clinic::switch_cures() const {
   return trials;
 }
 
-bool Clinic::passes_every_case(const Engine& engine) const {
+bool CureSearch::passes_every_case(const Engine& engine) const {
   const Cases cases(engine_, options_);
   for (size_t i = 0; i < cases.size() && cases.size() > 1; ++i) {
     const Run run = run_engine(engine, cases[i], options_.reference_model.has_value());
@@ -117,7 +117,7 @@ bool Clinic::passes_every_case(const Engine& engine) const {
   return true;
 }
 
-Trial Clinic::attempt(Trial trial, Scope scope) {
+Trial CureSearch::attempt(Trial trial, Scope scope) {
   const Standard& standard = trace_.judge().standard();
   log(standard.monitor, LogLevel::Verbose, "trying {}", shell_text(trial.flags));
   try {
@@ -143,7 +143,7 @@ Trial Clinic::attempt(Trial trial, Scope scope) {
   return trial;
 }
 
-std::vector<Trial> Clinic::find_cure() {
+std::vector<Trial> CureSearch::find_cure() {
   if (finding_.kernel >= trace_.kernels().size()) return {};
   const KernelError& kernel = trace_.kernels()[finding_.kernel];
   const Cause cause = finding_.diagnosis.cause;
@@ -165,7 +165,7 @@ std::vector<Trial> Clinic::find_cure() {
   return trials;
 }
 
-std::optional<Trial> Clinic::bisect() {
+std::optional<Trial> CureSearch::bisect() {
   const Inspection inspection = engine_.inspect(shapes_of(trace_.run().inputs));
   Names switches;
   for (const RewriteInfo& rewrite : inspection.rewrites) switches.push_back(rewrite.id);

@@ -37,13 +37,13 @@ Explanation explain(const Engine& engine, const ExplainOptions& options, const M
   warn_if_inconclusive(result.outputs, monitor);
   if (!finding.is_fault) return result;
 
-  Clinic clinic(engine, options, trace, finding);
+  CureSearch cures(engine, options, trace, finding);
   if (options.bisect) {
-    const std::optional<Trial> trial = clinic.bisect();
+    const std::optional<Trial> trial = cures.bisect();
     result.culprit = trial ? trial->flags.back() : "";
     if (trial) result.trials = {*trial};
   }
-  if (options.find_cure && result.trials.empty()) result.trials = clinic.find_cure();
+  if (options.find_cure && result.trials.empty()) result.trials = cures.find_cure();
   return result;
 }
 

@@ -29,7 +29,7 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Shared& shared, const Unit& unit) : shared_(shared), unit_(unit) {
     for (const plan::Step& step : unit.segment->steps)
-      contests_.push_back(
+      tasks_.push_back(
           &shared.tuner.enter(make_task(step, *unit.buffers, buffers_.emplace_back())));
   }
 
@@ -39,9 +39,9 @@ class CudaExecutable final : public Executable {
     const std::scoped_lock lock(shared_.mutex);
     std::vector<Placement> placements = prepare(shared_, {this}, sizes, monitor);
     std::vector<BoundStep> steps;
-    steps.reserve(contests_.size());
-    for (size_t i = 0; i < contests_.size(); ++i) {
-      const Candidate& chosen = contests_[i]->current;
+    steps.reserve(tasks_.size());
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const Candidate& chosen = tasks_[i]->current;
       steps.push_back({&unit_.segment->steps[i], chosen.tactic->name, chosen.work,
                        operands(i, sizes), std::move(placements[i].frame)});
     }
@@ -53,28 +53,28 @@ class CudaExecutable final : public Executable {
   static std::vector<Placement> prepare(Shared& shared,
                                         const std::vector<const CudaExecutable*>& executables,
                                         const Bindings& sizes, const Monitor& monitor) {
-    std::vector<Contest*> contests;
+    std::vector<TunedTask*> tuned_tasks;
     std::vector<Use> uses;
     for (const CudaExecutable* executable : executables) {
-      for (size_t i = 0; i < executable->contests_.size(); ++i) {
-        contests.push_back(executable->contests_[i]);
-        uses.push_back({&contests.back()->current});
+      for (size_t i = 0; i < executable->tasks_.size(); ++i) {
+        tuned_tasks.push_back(executable->tasks_[i]);
+        uses.push_back({&tuned_tasks.back()->current});
         for (const plan::BufferId buffer : executable->buffers_[i])
           uses.back().buffers.push_back(&(*executable->unit_.buffers)[buffer]);
       }
     }
-    shared.tuner.settle(contests, sizes, monitor);
+    shared.tuner.settle(tuned_tasks, sizes, monitor);
     std::vector<Placement> placements = place_constants(uses, shared.weights, monitor);
     auto placement = placements.begin();
     for (const CudaExecutable* executable : executables)
-      for (size_t i = 0; i < executable->contests_.size(); ++i, ++placement)
+      for (size_t i = 0; i < executable->tasks_.size(); ++i, ++placement)
         executable->weights_.insert(placement->weights.begin(), placement->weights.end());
     return placements;
   }
 
  private:
   std::vector<BoundStep::Operand> operands(size_t step, const Bindings& sizes) const {
-    const Task& task = contests_[step]->candidates.task();
+    const Task& task = tasks_[step]->candidates.task();
     std::vector<BoundStep::Operand> list;
     for (int slot = 0; slot < std::ssize(task.buffers); ++slot)
       if (task.buffers[slot].role != plan::Buffer::Role::Constant)
@@ -86,8 +86,8 @@ class CudaExecutable final : public Executable {
 
   Shared& shared_;
   Unit unit_;
-  // By step: its contest, and the block's ids of its task's buffers.
-  std::vector<Contest*> contests_;
+  // By step: its tuned task, and the block's ids of its task's buffers.
+  std::vector<TunedTask*> tasks_;
   std::vector<std::vector<plan::BufferId>> buffers_;
   /// All that any of its launches has wanted.
   mutable std::set<std::shared_ptr<const Weight>> weights_;

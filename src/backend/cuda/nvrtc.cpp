@@ -53,9 +53,9 @@ void check(nvrtcResult result) {
 struct DestroyProgram {
   void operator()(nvrtcProgram program) const { nvrtc().nvrtcDestroyProgram(&program); }
 };
-using Program = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram>;
+using NvrtcHandle = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram>;
 
-Program create_program(const Source& source) {
+NvrtcHandle create_program(const Source& source) {
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const EmbeddedFile& file : embedded_files()) {
@@ -65,10 +65,10 @@ Program create_program(const Source& source) {
   nvrtcProgram program = nullptr;
   check(nvrtc().nvrtcCreateProgram(&program, source.text.c_str(), "kernel.cu",
                                    static_cast<int>(paths.size()), texts.data(), paths.data()));
-  return Program(program);
+  return NvrtcHandle(program);
 }
 
-std::string messages_of(const Program& program) {
+std::string messages_of(const NvrtcHandle& program) {
   size_t size = 0;
   check(nvrtc().nvrtcGetProgramLogSize(program.get(), &size));
   std::string messages(size, '\0');
@@ -79,7 +79,7 @@ std::string messages_of(const Program& program) {
 }  // namespace
 
 std::string compile(const Source& source, int architecture, std::string* report) {
-  const Program program = create_program(source);
+  const NvrtcHandle program = create_program(source);
   const std::string target =
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   std::vector<const char*> options = nvrtc().options;

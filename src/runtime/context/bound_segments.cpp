@@ -10,7 +10,7 @@ constexpr size_t kMostKept = 32;
 
 }  // namespace
 
-BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& sizes, Lane& lane) {
+BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& sizes, ContextResources& resources) {
   const auto value_of = [&](int id) { return sizes[id]; };
   const auto found = std::ranges::find_if(recent_, [&](const BoundSegment& bound) {
     return std::ranges::equal(bound.key, segment.symbols, {}, {}, value_of);
@@ -29,7 +29,7 @@ BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& 
       bound.kept.push_back({id, static_cast<size_t>(buffers[id].bytes().evaluate(sizes))});
     }
   }
-  bound.launch = segment.executable->bind(lane.queue(), sizes, lane.monitor());
+  bound.launch = segment.executable->bind(resources.queue(), sizes, resources.monitor());
   if (recent_.size() == kMostKept) recent_.pop_back();
   return recent_.emplace_front(std::move(bound));
 }

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "plan/memory/arena.h"
-#include "runtime/context/lane.h"
+#include "runtime/context/resources.h"
 #include "runtime/engine/variant.h"
 
 namespace plumb::runtime {
@@ -25,7 +25,7 @@ struct BoundSegment {
 class BoundSegments {
  public:
   /// Allocates nothing for sizes that it holds. Valid until the next call.
-  BoundSegment& at(const CompiledSegment& segment, const Bindings& sizes, Lane& lane);
+  BoundSegment& at(const CompiledSegment& segment, const Bindings& sizes, ContextResources& resources);
 
  private:
   std::list<BoundSegment> recent_;  ///< The latest first.

@@ -11,7 +11,7 @@ Context::~Context() = default;
 
 Tensors Context::run(const Tensors& inputs) { return state_->run(inputs); }
 
-void Context::set_stream(void* stream) { state_->lane().queue().set_stream(stream); }
+void Context::set_stream(void* stream) { state_->resources().queue().set_stream(stream); }
 
 void Context::set_input(const std::string& name, const Tensor& tensor) {
   state_->set_input(name, tensor);
@@ -29,11 +29,11 @@ Shape Context::output_shape(const std::string& name) { return state_->output_sha
 
 void Context::enqueue() { state_->enqueue(); }
 
-void Context::synchronize() { state_->lane().synchronize(); }
+void Context::synchronize() { state_->resources().synchronize(); }
 
 DeviceTensor Context::output(const std::string& name) const { return state_->output(name); }
 
-Tensor Context::fetch(const std::string& name) { return state_->lane().download(output(name)); }
+Tensor Context::fetch(const std::string& name) { return state_->resources().download(output(name)); }
 
 TapOrigin Context::tap(const std::string& name, bool statistics_only) {
   return state_->tap(name, statistics_only);

@@ -13,7 +13,7 @@ namespace plumb::runtime {
 namespace {
 
 constexpr size_t kMostGuesses = 32;
-constexpr size_t kMostPrograms = 4;
+constexpr size_t kMostVariants = 4;
 /// Inputs that decide sizes are small, so only small ones are worth keeping on the host as well.
 constexpr int64_t kLargestKeptInput = 256;
 
@@ -30,7 +30,7 @@ DeviceTensor in_place(const Tensor& tensor) {
 ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> owner)
     : owner_(std::move(owner)),
       engine_(engine),
-      lane_(engine.device(), engine.monitor(), [this](int step) { return describe_fault(step); }),
+      resources_(engine.device(), engine.monitor(), [this](int step) { return describe_fault(step); }),
       inputs_(engine.inputs().size()),
       outputs_(engine.outputs().size()),
       addresses_(inputs_.size()),
@@ -38,7 +38,7 @@ ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> own
 
 ContextState::~ContextState() {
   try {
-    lane_.queue().synchronize();
+    resources_.queue().synchronize();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // A device that has failed has nothing left running.
   }
@@ -71,8 +71,8 @@ void ContextState::set_input(const std::string& name, const Tensor& tensor) {
   const size_t index = position_of(engine_.graph().inputs, name, "input");
   const Tensor host = checked(index, tensor);
   inputs_[index].tensor.reset();
-  void* data = lane_.reserve(inputs_[index].copy, host.byte_count());
-  if (host.count() > 0) lane_.queue().upload(data, host.data(), host.byte_count());
+  void* data = resources_.reserve(inputs_[index].copy, host.byte_count());
+  if (host.count() > 0) resources_.queue().upload(data, host.data(), host.byte_count());
   assign(index, {data, host.dtype(), host.shape()},
          host.count() <= kLargestKeptInput ? host.clone() : Tensor());
 }
@@ -127,25 +127,25 @@ const DeviceTensor& ContextState::with_data(size_t index) const {
 
 Tensor ContextState::values_of(size_t index) {
   const Input& input = inputs_[index];
-  return input.host.defined() ? input.host : lane_.download(with_data(index));
+  return input.host.defined() ? input.host : resources_.download(with_data(index));
 }
 
 // ---- Running
 
-ContextState::Program& ContextState::program_for(const std::shared_ptr<const Variant>& variant) {
+ContextState::VariantState& ContextState::state_of(const std::shared_ptr<const Variant>& variant) {
   const auto found = std::ranges::find_if(
-      programs_, [&](const Program& p) { return &p.execution.variant() == variant.get(); });
-  if (found != programs_.end()) {
-    if (found != programs_.begin()) has_run_ = false;
-    programs_.splice(programs_.begin(), programs_, found);
-    return programs_.front();
+      variants_, [&](const VariantState& p) { return &p.execution.variant() == variant.get(); });
+  if (found != variants_.end()) {
+    if (found != variants_.begin()) has_run_ = false;
+    variants_.splice(variants_.begin(), variants_, found);
+    return variants_.front();
   }
-  if (programs_.size() == kMostPrograms) {
-    lane_.synchronize();
-    programs_.pop_back();
+  if (variants_.size() == kMostVariants) {
+    resources_.synchronize();
+    variants_.pop_back();
   }
   has_run_ = false;
-  return programs_.emplace_front(Execution(variant, engine_.graph(), lane_));
+  return variants_.emplace_front(Execution(variant, engine_.graph(), resources_));
 }
 
 Execution& ContextState::execution() {
@@ -162,10 +162,10 @@ Execution& ContextState::execution() {
     Bindings sizes;
     const auto variant = engine_.variant_for(example, sizes);
     overturned_ = std::move(example.overturned);
-    program_for(variant).execution.sizes() = std::move(sizes);
+    state_of(variant).execution.sizes() = std::move(sizes);
     sizes_known_ = !reads_values(variant->signature);
   }
-  return programs_.front().execution;
+  return variants_.front().execution;
 }
 
 /// An input may be the last run's output, as a decoder's cache is, or share memory with this run's.
@@ -179,8 +179,8 @@ void* ContextState::usable_input(size_t index, const Execution& execution) {
                      std::ranges::none_of(outputs_, shares))) {
     return data;
   }
-  void* copy = lane_.reserve(inputs_[index].copy, bytes);
-  lane_.queue().copy(copy, data, bytes);
+  void* copy = resources_.reserve(inputs_[index].copy, bytes);
+  resources_.queue().copy(copy, data, bytes);
   // This run may free memory of our own, and the input has to last until another is set.
   if (execution.owns(data, bytes)) inputs_[index].tensor->data = copy;
   return copy;
@@ -224,12 +224,12 @@ void ContextState::run_planned(std::span<const Interruption> interruptions) {
     Output& output = outputs_[k];
     destinations_[k] = output.bound;
     if (!is_aligned(output.bound.data)) {
-      destinations_[k].data = lane_.reserve(output.staging, output.bound.capacity);
+      destinations_[k].data = resources_.reserve(output.staging, output.bound.capacity);
     }
   }
 
   TapSet* taps =
-      interruptions.empty() && !tap_requests_.empty() ? &taps_of(programs_.front()) : nullptr;
+      interruptions.empty() && !tap_requests_.empty() ? &taps_of(variants_.front()) : nullptr;
   running.run(addresses_, destinations_, taps ? taps->interruptions() : interruptions);
   if (taps) taps->finish_run();
 
@@ -237,7 +237,7 @@ void ContextState::run_planned(std::span<const Interruption> interruptions) {
   for (size_t k = 0; k < outputs_.size(); ++k) {
     if (destinations_[k].data == outputs_[k].bound.data) continue;
     DeviceTensor result = running.result(k);
-    lane_.queue().copy(outputs_[k].bound.data, result.data, byte_count(result));
+    resources_.queue().copy(outputs_[k].bound.data, result.data, byte_count(result));
     result.data = outputs_[k].bound.data;
     delivered_[engine_.outputs()[k].name] = std::move(result);
   }
@@ -272,7 +272,7 @@ void ContextState::run_reference() {
     DeviceTensor& result = delivered_.at(graph.outputs[k].name);
     if (!bound.data) continue;
     bound.check(graph.outputs[k].name, byte_count(result));
-    lane_.queue().copy(bound.data, result.data, byte_count(result));
+    resources_.queue().copy(bound.data, result.data, byte_count(result));
     result.data = bound.data;
   }
   has_run_ = true;
@@ -299,8 +299,8 @@ std::string ContextState::describe_fault(int step_id) const {
     return sources.empty() ? step.sources : sources;
   };
   std::string where = "a node";
-  if (!programs_.empty()) {
-    const Variant& variant = programs_.front().execution.variant();
+  if (!variants_.empty()) {
+    const Variant& variant = variants_.front().execution.variant();
     for (const auto& [segment, compiled] : variant.segments) {
       const auto step = std::ranges::find(segment->steps, step_id, &plan::Step::id);
       if (step != segment->steps.end()) where = variant.describe(indexing_nodes(*step));
@@ -336,31 +336,31 @@ DeviceTensor ContextState::output(const std::string& name) {
   if (!has_run_) fail<UsageError>("'{}' has not been computed: call enqueue() first", name);
   if (const auto found = delivered_.find(name); found != delivered_.end()) return found->second;
   if (engine_.is_reference()) fail<UsageError>("'{}' is not a tensor", name);
-  Program& program = programs_.front();
-  return is_tap ? taps_of(program).output(name) : program.execution.result(index);
+  VariantState& state = variants_.front();
+  return is_tap ? taps_of(state).output(name) : state.execution.result(index);
 }
 
 Tensors ContextState::fetch_outputs() {
   Tensors outputs;
   for (const TensorInfo& info : engine_.outputs()) {
-    outputs[info.name] = lane_.download(output(info.name));
+    outputs[info.name] = resources_.download(output(info.name));
   }
   return outputs;
 }
 
 // ---- Taps
 
-TapSet& ContextState::taps_of(Program& program) {
-  if (program.taps) return *program.taps;
+TapSet& ContextState::taps_of(VariantState& state) {
+  if (state.taps) return *state.taps;
   try {
-    program.taps.emplace(*engine_.model().source(), program.execution, lane_);
+    state.taps.emplace(*engine_.model().source(), state.execution, resources_);
     for (const auto& [name, statistics_only] : tap_requests_)
-      program.taps->add(name, statistics_only);
+      state.taps->add(name, statistics_only);
   } catch (...) {
-    program.taps.reset();
+    state.taps.reset();
     throw;
   }
-  return *program.taps;
+  return *state.taps;
 }
 
 TapOrigin ContextState::tap(const std::string& name, bool statistics_only) {
@@ -368,25 +368,25 @@ TapOrigin ContextState::tap(const std::string& name, bool statistics_only) {
   bool& request = tap_requests_.try_emplace(name, true).first->second;
   request = request && statistics_only;
   has_run_ = false;
-  if (programs_.empty() && engine_.primary()) program_for(engine_.primary());
-  if (programs_.empty()) return engine_.is_reference() ? TapOrigin::Stored : TapOrigin::Fused;
-  for (Program& program : programs_) {
-    if (program.taps) program.taps->add(name, request);
+  if (variants_.empty() && engine_.primary()) state_of(engine_.primary());
+  if (variants_.empty()) return engine_.is_reference() ? TapOrigin::Stored : TapOrigin::Fused;
+  for (VariantState& state : variants_) {
+    if (state.taps) state.taps->add(name, request);
   }
-  return taps_of(programs_.front()).add(name, request);
+  return taps_of(variants_.front()).add(name, request);
 }
 
 void ContextState::clear_taps() {
-  lane_.synchronize();
+  resources_.synchronize();
   tap_requests_.clear();
-  for (Program& program : programs_) program.taps.reset();
+  for (VariantState& state : variants_) state.taps.reset();
 }
 
 TapStatistics ContextState::tap_statistics(const std::string& name) {
   if (!tap_requests_.contains(name)) fail<UsageError>("'{}' is not tapped", name);
   if (!has_run_) fail<UsageError>("'{}' has not been computed: call enqueue() first", name);
-  if (engine_.is_reference()) return statistics_of(lane_.download(output(name)));
-  return taps_of(programs_.front()).statistics(name);
+  if (engine_.is_reference()) return statistics_of(resources_.download(output(name)));
+  return taps_of(variants_.front()).statistics(name);
 }
 
 }  // namespace plumb::runtime

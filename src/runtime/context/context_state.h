@@ -33,7 +33,7 @@ class ContextState {
   void clear_taps();
   TapStatistics tap_statistics(const std::string& name);
 
-  Lane& lane() { return lane_; }
+  ContextResources& resources() { return resources_; }
   /// The one for the inputs now set. Not for the reference.
   Execution& execution();
 
@@ -48,8 +48,8 @@ class ContextState {
     Allocation staging;  ///< For bound memory that cannot be used in place.
   };
   /// An execution, with its share of the taps.
-  struct Program {
-    explicit Program(Execution running) : execution(std::move(running)) {}
+  struct VariantState {
+    explicit VariantState(Execution running) : execution(std::move(running)) {}
     Execution execution;
     std::optional<TapSet> taps;
   };
@@ -59,8 +59,8 @@ class ContextState {
   const DeviceTensor& with_data(size_t index) const;
   Tensor values_of(size_t index);
   void require_inputs() const;
-  Program& program_for(const std::shared_ptr<const Variant>& variant);
-  TapSet& taps_of(Program& program);
+  VariantState& state_of(const std::shared_ptr<const Variant>& variant);
+  TapSet& taps_of(VariantState& state);
   void* usable_input(size_t index, const Execution& execution);
   void run_planned(std::span<const Interruption> interruptions);
   void run_reference();
@@ -68,13 +68,13 @@ class ContextState {
 
   std::shared_ptr<EngineState> owner_;
   EngineState& engine_;
-  Lane lane_;
+  ContextResources resources_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::set<size_t> noted_conversions_;
   TapRequests tap_requests_;
 
-  std::list<Program> programs_;       ///< The latest first.
+  std::list<VariantState> variants_;       ///< The latest first.
   bool sizes_known_ = false;          ///< The first program is bound to the inputs now set.
   std::set<std::string> overturned_;  ///< The guesses that were wrong at these shapes last time.
   bool has_run_ = false;

@@ -9,8 +9,8 @@ namespace {
 
 void perform(const Interruption& interruption) {
   if (interruption.action) return interruption.action();
-  const backend::Guest guest = interruption.guest();
-  guest.launch->run(guest.addresses, 0, guest.steps);
+  const backend::SideLaunch side_launch = interruption.side_launch();
+  side_launch.launch->run(side_launch.addresses, 0, side_launch.steps);
 }
 
 }  // namespace
@@ -28,10 +28,10 @@ Execution::Frame::Frame(const plan::Block& block)
       destinations(block.buffers.size()),
       bound(block.stages.size()) {}
 
-Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, Lane& lane)
+Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, ContextResources& resources)
     : variant_(std::move(variant)),
       source_(source),
-      lane_(lane),
+      resources_(resources),
       main_(variant_->program->main()) {}
 
 void Execution::run(std::span<void* const> inputs, std::span<const Destination> destinations,
@@ -68,18 +68,18 @@ void Execution::run_block(Frame& frame, std::span<const Interruption> interrupti
 
 void Execution::run_segment(Frame& frame, int stage, std::span<const Interruption> interruptions) {
   const auto& segment = std::get<plan::Segment>(frame.block->stages[stage]);
-  BoundSegment& bound = frame.bound[stage].at(variant_->segments.at(&segment), sizes_, lane_);
+  BoundSegment& bound = frame.bound[stage].at(variant_->segments.at(&segment), sizes_, resources_);
   for (const auto& [buffer, bytes] : bound.kept) place(frame, buffer, bytes);
   auto* arena = static_cast<std::byte*>(
-      lane_.reserve_arena(bound.arena.bytes + bound.launch->workspace_bytes()));
+      resources_.reserve_arena(bound.arena.bytes + bound.launch->workspace_bytes()));
   for (const auto& [buffer, offset] : bound.arena.slots) frame.addresses[buffer] = arena + offset;
 
   const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes};
   const int steps = static_cast<int>(segment.steps.size());
-  if (!interruptions.empty() && interruptions.front().guest) {
-    guests_.clear();
-    for (const Interruption& interruption : interruptions) guests_.push_back(interruption.guest());
-    bound.launch->run_with(addresses, steps, guests_);
+  if (!interruptions.empty() && interruptions.front().side_launch) {
+    side_launches_.clear();
+    for (const Interruption& interruption : interruptions) side_launches_.push_back(interruption.side_launch());
+    bound.launch->run_with(addresses, steps, side_launches_);
   } else {
     int done = 0;
     const auto run_until = [&](int end) {
@@ -102,7 +102,7 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
 void* Execution::place(Frame& frame, plan::BufferId buffer, size_t bytes, size_t keep) {
   const Destination& destination = frame.destinations[buffer];
   if (!destination.data) {
-    return frame.addresses[buffer] = lane_.reserve(frame.owned[buffer], bytes, keep);
+    return frame.addresses[buffer] = resources_.reserve(frame.owned[buffer], bytes, keep);
   }
   if (bytes > destination.capacity) {
     const auto& results = frame.block->results;

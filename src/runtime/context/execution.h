@@ -25,18 +25,18 @@ struct WrongGuess : InputError {
 };
 
 /// Something to do in the middle of a run, with the buffers as they then are. Those of one run are
-/// all actions or all guests.
+/// all actions or all side launches.
 struct Interruption {
   plan::Position after;
   std::function<void()> action;
   /// Device work, which need not stop the run. It is asked for once the buffers are placed.
-  std::function<backend::Guest()> guest;
+  std::function<backend::SideLaunch()> side_launch;
 };
 
 /// One context's running of one variant: it binds segments, places buffers and does the host steps.
 class Execution {
  public:
-  Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, Lane& lane);
+  Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, ContextResources& resources);
 
   const Variant& variant() const { return *variant_; }
   /// Set those of the inputs before a run; it adds those that depend on data.
@@ -85,9 +85,9 @@ class Execution {
 
   std::shared_ptr<const Variant> variant_;
   const model::Graph& source_;
-  Lane& lane_;
+  ContextResources& resources_;
   Bindings sizes_;
-  std::vector<backend::Guest> guests_;  ///< Kept so that a warm run allocates nothing.
+  std::vector<backend::SideLaunch> side_launches_;  ///< Kept so that a warm run allocates nothing.
   Frame main_;
   std::unordered_map<const plan::Block*, Frame> regions_;
   std::unordered_map<const plan::Step*, double>* profile_ = nullptr;

@@ -28,7 +28,7 @@ void Execution::run_host_step(Frame& frame, const plan::HostStep& step) {
 }
 
 void Execution::read_sizes(Frame& frame, const plan::HostStep& step, const ir::ReadSizes& op) {
-  const Tensor values = lane_.download(tensor(frame, step.operands[0]));
+  const Tensor values = resources_.download(tensor(frame, step.operands[0]));
   for (size_t k = 0; k < op.symbols.size(); ++k) {
     const int64_t value = values.values<int64_t>()[k];
     const Bounds bounds = op.symbols[k].bounds();
@@ -76,7 +76,7 @@ Execution::Frame& Execution::call(const plan::Block& region,
 
 void Execution::run_if(Frame& frame, const plan::HostStep& step) {
   const std::vector<DeviceTensor> operands = tensors(frame, step.operands);
-  const plan::Block& region = step.regions[lane_.download(operands[0]).values<bool>()[0] ? 0 : 1];
+  const plan::Block& region = step.regions[resources_.download(operands[0]).values<bool>()[0] ? 0 : 1];
   Frame& taken = call(region, std::span(operands).subspan(1));
   const std::vector<DeviceTensor> results = tensors(taken, region.results);
   for (size_t k = 0; k < results.size(); ++k) {
@@ -95,9 +95,9 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
 
   std::vector<DeviceTensor> arguments = tensors(frame, step.operands);
   arguments.insert(arguments.begin(),
-                   {lane_.reserve(body.iteration, sizeof(int64_t)), DType::I64, {}});
+                   {resources_.reserve(body.iteration, sizeof(int64_t)), DType::I64, {}});
   const auto goes_on = [&] {
-    return !op.conditional || lane_.download(arguments[1]).values<bool>()[0];
+    return !op.conditional || resources_.download(arguments[1]).values<bool>()[0];
   };
   std::vector<DeviceTensor> last = tensors(body, region.results);
   const auto joins = [&](size_t k) {
@@ -110,7 +110,7 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
   std::vector<Pile> piles(last.size() - carried);
   int64_t done = 0;
   for (; done < trips && goes_on(); ++done) {
-    lane_.queue().upload(body.iteration.data(), &done, sizeof done);
+    resources_.queue().upload(body.iteration.data(), &done, sizeof done);
     const std::vector<DeviceTensor> results = tensors(call(region, arguments), region.results);
     for (size_t k = carried; k < results.size(); ++k) {
       const int skipped = joins(k) ? 1 : 0;
@@ -124,7 +124,7 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
       Pile& pile = piles[k - carried];
       auto* stack = static_cast<std::byte*>(
           place(frame, step.results[k].buffer, pile.bytes + bytes, pile.bytes));
-      if (bytes > 0) lane_.queue().copy(stack + pile.bytes, results[k].data, bytes);
+      if (bytes > 0) resources_.queue().copy(stack + pile.bytes, results[k].data, bytes);
       pile.bytes += bytes;
       pile.rows += joins(k) ? results[k].shape[0] : 1;
     }
@@ -156,8 +156,8 @@ void Execution::run_custom(Frame& frame, const plan::HostStep& step, const ir::C
   const std::vector<DeviceTensor> inputs = tensors(frame, step.operands);
   const std::vector<DeviceTensor> outputs = tensors(frame, step.results);
   const CustomOperator& custom = op.binding->op;
-  (lane_.device().is_host() ? custom.cpu : custom.cuda)(
-      {op.binding->attributes, inputs, outputs, lane_.queue().stream()});
+  (resources_.device().is_host() ? custom.cpu : custom.cuda)(
+      {op.binding->attributes, inputs, outputs, resources_.queue().stream()});
 }
 
 }  // namespace plumb::runtime

@@ -76,8 +76,8 @@ struct TapSet::Side {
   DeviceTensor output;
 };
 
-TapSet::TapSet(const model::Model& source, Execution& execution, Lane& lane)
-    : source_(source), execution_(execution), lane_(lane) {}
+TapSet::TapSet(const model::Model& source, Execution& execution, ContextResources& resources)
+    : source_(source), execution_(execution), resources_(resources) {}
 
 TapSet::~TapSet() = default;
 
@@ -90,11 +90,11 @@ TapSet::Side* TapSet::side_for(const Key& key) {
   auto side = std::make_unique<Side>(Side{.tap = std::move(*tap)});
   const backend::Unit unit{&side->tap.buffers, &side->tap.segment};
   side->compiled = std::move(
-      compile_segments({&unit, 1}, lane_.device(), variant.signature.typical, lane_.monitor())[0]);
+      compile_segments({&unit, 1}, resources_.device(), variant.signature.typical, resources_.monitor())[0]);
   side->addresses.resize(side->tap.buffers.size());
   if (side->tap.after) {
     interruptions_.push_back(
-        {.after = *side->tap.after, .guest = [this, &side = *side] { return prepare(side); }});
+        {.after = *side->tap.after, .side_launch = [this, &side = *side] { return prepare(side); }});
     std::ranges::stable_sort(interruptions_, {}, &Interruption::after);
   }
   return (sides_[key] = std::move(side)).get();
@@ -119,13 +119,13 @@ TapOrigin TapSet::add(const std::string& name, bool statistics_only) {
   return TapOrigin::Recomputed;
 }
 
-backend::Guest TapSet::prepare(Side& side) {
-  BoundSegment& bound = side.bound.at(side.compiled, execution_.sizes(), lane_);
+backend::SideLaunch TapSet::prepare(Side& side) {
+  BoundSegment& bound = side.bound.at(side.compiled, execution_.sizes(), resources_);
   std::ranges::copy(execution_.addresses(), side.addresses.begin());
   for (const auto& [buffer, bytes] : bound.kept) {
-    side.addresses[buffer] = lane_.reserve(side.owned[buffer], bytes);
+    side.addresses[buffer] = resources_.reserve(side.owned[buffer], bytes);
   }
-  void* workspace = lane_.reserve(side.workspace, bound.launch->workspace_bytes());
+  void* workspace = resources_.reserve(side.workspace, bound.launch->workspace_bytes());
   const plan::Port& port = side.tap.output;
   side.output = {side.addresses[port.buffer], side.tap.buffers[port.buffer].dtype,
                  evaluate(port.dims, execution_.sizes())};
@@ -138,7 +138,7 @@ backend::Guest TapSet::prepare(Side& side) {
 void TapSet::finish_run() {
   for (auto& [key, side] : sides_) {
     if (side->tap.after) continue;
-    const backend::Guest last = prepare(*side);
+    const backend::SideLaunch last = prepare(*side);
     last.launch->run(last.addresses, 0, last.steps);
   }
 }
@@ -147,7 +147,7 @@ Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
   Tensors ingredients;
   std::vector<model::ValueInfo> declared;
   for (const std::string& ingredient : recipe.ingredients) {
-    const Tensor tensor = lane_.download(sides_.at({ingredient, false})->output);
+    const Tensor tensor = resources_.download(sides_.at({ingredient, false})->output);
     declared.push_back(model::declare(ingredient, tensor.dtype(), tensor.shape()));
     ingredients[ingredient] = tensor;
   }
@@ -168,15 +168,15 @@ DeviceTensor TapSet::output(const std::string& name) {
   const auto recipe = recipes_.find(name);
   if (recipe == recipes_.end()) fail<UsageError>("only the statistics of '{}' are tapped", name);
   const Tensor host = recompute(name, recipe->second);
-  void* data = lane_.reserve(recipe->second.result, host.byte_count());
-  lane_.queue().upload(data, host.data(), host.byte_count());
+  void* data = resources_.reserve(recipe->second.result, host.byte_count());
+  resources_.queue().upload(data, host.data(), host.byte_count());
   return {data, host.dtype(), host.shape()};
 }
 
 TapStatistics TapSet::statistics(const std::string& name) {
   const auto side = sides_.find({name, true});
-  if (side == sides_.end()) return statistics_of(lane_.download(output(name)));
-  const Tensor sums = lane_.download(side->second->output);
+  if (side == sides_.end()) return statistics_of(resources_.download(output(name)));
+  const Tensor sums = resources_.download(side->second->output);
   return from_sums(sums.values<double>());
 }
 

@@ -18,7 +18,7 @@ TapStatistics statistics_of(const Tensor& tensor);
 /// The taps of one execution: steps on the side, which only read what the engine's own steps store.
 class TapSet {
  public:
-  TapSet(const model::Model& source, Execution& execution, Lane& lane);
+  TapSet(const model::Model& source, Execution& execution, ContextResources& resources);
   ~TapSet();
 
   TapOrigin add(const std::string& name, bool statistics_only);
@@ -40,12 +40,12 @@ class TapSet {
   using Key = std::pair<std::string, bool>;
 
   Side* side_for(const Key& key);
-  backend::Guest prepare(Side& side);
+  backend::SideLaunch prepare(Side& side);
   Tensor recompute(const std::string& name, const Recipe& recipe);
 
   const model::Model& source_;
   Execution& execution_;
-  Lane& lane_;
+  ContextResources& resources_;
   std::map<Key, std::unique_ptr<Side>> sides_;
   std::map<std::string, Recipe> recipes_;
   std::vector<Interruption> interruptions_;

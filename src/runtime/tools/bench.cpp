@@ -38,12 +38,12 @@ class Caller {
       const Tensor host =
           runtime::convert_input(declared[runtime::position_of(declared, name, "input")], tensor);
       Transfer& upload = uploads_.emplace_back(transfer_of(name, host.byte_count()));
-      upload.device = lane().device().allocate(std::max<size_t>(upload.bytes, 1));
+      upload.device = resources().device().allocate(std::max<size_t>(upload.bytes, 1));
       if (upload.bytes > 0) std::memcpy(upload.host.get(), host.data(), upload.bytes);
       context_.bind_input(name, {upload.device.get(), host.dtype(), host.shape()});
     }
     call();
-    lane().synchronize();
+    resources().synchronize();
     for (const TensorInfo& info : transfers ? engine.outputs() : std::vector<TensorInfo>{}) {
       downloads_.push_back(transfer_of(info.name, runtime::byte_count(context_.output(info.name))));
     }
@@ -58,18 +58,18 @@ class Caller {
          std::ssize(times) < calls || milliseconds_since(start) < milliseconds;) {
       poll(monitor);
       // An untimed call ahead of a burst hides the time that the host takes to queue the first.
-      if (burst_ > 1 && !lane().device().is_host()) call();
-      lane().queue().mark();
+      if (burst_ > 1 && !resources().device().is_host()) call();
+      resources().queue().mark();
       for (int64_t k = 0; k < burst_; ++k) {
         call();
-        lane().queue().mark();
+        resources().queue().mark();
       }
-      const std::vector<double> marks = lane().queue().take_marks();
+      const std::vector<double> marks = resources().queue().take_marks();
       for (size_t k = 1; k < marks.size(); ++k) times.push_back(marks[k] - marks[k - 1]);
       const double fitting = kBurstMs / std::max(times.back(), kBurstMs / kLongestBurst);
       burst_ = std::max<int64_t>(static_cast<int64_t>(fitting), 1);
     }
-    lane().synchronize();
+    resources().synchronize();
     return times;
   }
 
@@ -81,17 +81,17 @@ class Caller {
     backend::Memory device;
   };
 
-  runtime::Lane& lane() { return context_.lane(); }
+  runtime::ContextResources& resources() { return context_.resources(); }
 
   Transfer transfer_of(const std::string& name, size_t bytes) {
-    return {name, bytes, lane().device().allocate_host(std::max<size_t>(bytes, 1))};
+    return {name, bytes, resources().device().allocate_host(std::max<size_t>(bytes, 1))};
   }
 
   void call() {
-    for (const Transfer& t : uploads_) lane().queue().upload(t.device.get(), t.host.get(), t.bytes);
+    for (const Transfer& t : uploads_) resources().queue().upload(t.device.get(), t.host.get(), t.bytes);
     context_.enqueue();
     for (const Transfer& t : downloads_) {
-      lane().queue().download(t.host.get(), context_.output(t.name).data, t.bytes);
+      resources().queue().download(t.host.get(), context_.output(t.name).data, t.bytes);
     }
   }
 
@@ -114,7 +114,7 @@ std::vector<KernelTime> profile_kernels(runtime::ContextState& context) {
     const auto* segment = std::get_if<plan::Segment>(&stage);
     if (!segment || !times.contains(segment->steps.data())) return;
     const runtime::CompiledSegment& compiled = variant.segments.at(segment);
-    const auto launch = compiled.executable->bind(context.lane().queue(), execution.sizes(), {});
+    const auto launch = compiled.executable->bind(context.resources().queue(), execution.sizes(), {});
     const auto infos =
         runtime::describe_kernels(variant, compiled, execution.sizes(), launch.get());
     for (size_t k = 0; k < infos.size(); ++k)

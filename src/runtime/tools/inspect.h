@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/context/lane.h"
+#include "runtime/context/resources.h"
 #include "runtime/engine/variant.h"
 
 namespace plumb::runtime {

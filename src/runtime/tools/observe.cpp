@@ -79,7 +79,7 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
       const plan::Buffer& buffer = block.buffers[id];
       snapshot.buffers.emplace_back(
           &entry->second,
-          context.lane().download(
+          context.resources().download(
               {execution.addresses()[id], buffer.dtype, {buffer.count.evaluate(sizes)}}));
     }
   };
@@ -98,7 +98,7 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
     for (int step = 0; step < std::ssize(segment->segment->steps); ++step) {
       const auto action = [&, segment, stage, step] {
         if (step == 0) {
-          const auto launch = segment->executable->bind(context.lane().queue(), sizes, {});
+          const auto launch = segment->executable->bind(context.resources().queue(), sizes, {});
           kernels = describe_kernels(variant, *segment, sizes, launch.get());
         }
         report({stage, step}, kernels[step]);

@@ -88,8 +88,8 @@ plan::Kernel epilogue(const View& bias, ir::ScalarOp op, const View& output) {
 }
 
 /// ReLU is done in registers and Abs by the interpreter; cases alternate between them.
-struct Variant {
-  explicit Variant(int i)
+struct Setting {
+  explicit Setting(int i)
       : op(i % 2 == 0 ? ir::ScalarOp::Relu : ir::ScalarOp::Abs),
         role(i / 2 % 2 == 0 ? Role::Constant : Role::Parameter),
         dtype(i < 4        ? DType::F32
@@ -132,9 +132,9 @@ TEST(Products, MatMulsAgreeWithPlainLoops) {
                                       {2, 11, 421, 3},
                                       {1, 8, 57, 20},
                                       {1, 13, 64, 1}}) {
-    for (int i = 0; i < Variant::kCount; ++i, ++turn) {
+    for (int i = 0; i < Setting::kCount; ++i, ++turn) {
       SCOPED_TRACE(to_string(Shape{batch, m, k, n, i}));
-      const Variant variant(i);
+      const Setting variant(i);
       Rig rig;
       const View a = matrices(rig, Role::Parameter, variant.dtype, {batch, m, k}, turn % 5 == 3);
       const View b = matrices(rig, variant.role, variant.dtype, {batch, k, n}, turn % 3 == 1);
@@ -191,9 +191,9 @@ TEST(Products, ConvolutionsAgreeWithPlainLoops) {
                              {5, 16, 16, 16, 3, 1, 3, 7},
                              {6, 3, 6, 3, 2, 1, 1, 0},
                              {6, 13, 2, 1, 3, 1, 1, 1}}) {
-    for (int i = 0; i < Variant::kCount; ++i) {
+    for (int i = 0; i < Setting::kCount; ++i) {
       SCOPED_TRACE(to_string(Shape{s.side, s.channels, s.filters, i}));
-      const Variant variant(i);
+      const Setting variant(i);
       Rig rig;
       const View x = rig.tensor(Role::Parameter, {2, s.side, s.side, s.channels}, variant.dtype);
       const View w = rig.tensor(

@@ -137,7 +137,7 @@ TEST(CudaDevice, AProfileHasATimeForEachStepAndLeavesTheResult) {
 TEST(CudaTuner, OneBucketIsTunedAndCompiledOnce) {
   REQUIRE_GPU();
   Workbench bench;
-  const Product product(bench, {.rows = Size::symbol(0, "rows"), .bias = F32}, 128);
+  const ProductLayer product(bench, {.rows = Size::symbol(0, "rows"), .bias = F32}, 128);
   bench.bind({100});
   EXPECT_TRUE(bench.logged("chose"));
   const auto entries = bench.cache->entries;
@@ -154,8 +154,8 @@ TEST(CudaTuner, ACacheGivesTheSameTacticWithoutTiming) {
   const ProductCase c{.type = F32, .rows = 256, .channels = 256, .filters = 256};
   Workbench first;
   Workbench second;
-  const Product product(first, c);
-  const Product same(second, c);
+  const ProductLayer product(first, c);
+  const ProductLayer same(second, c);
   first.bind();
   second.cache = first.cache;
   second.bind();
@@ -170,8 +170,8 @@ TEST(CudaTuner, ACachedChoiceThatNoLongerExistsIsTunedAgain) {
   REQUIRE_GPU();
   Workbench first;
   Workbench second;
-  const Product product(first, {});
-  const Product same(second, {});
+  const ProductLayer product(first, {});
+  const ProductLayer same(second, {});
   first.bind();
   for (auto& [key, value] : first.cache->entries)
     if (key.first == Cache::Kind::Tactic) value = "cublaslt-0 1 2 3";
@@ -184,7 +184,7 @@ TEST(CudaTuner, ACachedChoiceThatNoLongerExistsIsTunedAgain) {
 TEST(CudaTuner, AStepRunsEvenWithEveryTacticSwitchedOff) {
   REQUIRE_GPU();
   Workbench bench;
-  const Product product(bench, {});
+  const ProductLayer product(bench, {});
   bench.segment.steps[0].disabled_tactics = {"*"};
   bench.bind();
   EXPECT_TRUE(bench.logged("is switched off"));

@@ -59,7 +59,7 @@ INSTANTIATE_TEST_SUITE_P(, LibraryCase, testing::ValuesIn(kCases),
 TEST_P(LibraryCase, ALibraryMatchesFloat64AndKeepsNans) {
   REQUIRE_GPU();
   Workbench bench;
-  const Product product(bench, GetParam());
+  const ProductLayer product(bench, GetParam());
   only_libraries(bench);
   bench.bind();
   RecordProperty("tactic", bench.launch->tactic(0));
@@ -77,7 +77,7 @@ TEST_P(LibraryCase, ALibraryMatchesFloat64AndKeepsNans) {
 TEST(Libraries, CudnnRunsAHalfConvolutionWhoseBatchVaries) {
   REQUIRE_GPU();
   Workbench bench;
-  const Product product(bench,
+  const ProductLayer product(bench,
                         {.rows = Size::symbol(0, "batch"),
                          .height = 9,
                          .window = 3,
@@ -97,7 +97,7 @@ TEST(Libraries, CudnnRunsAHalfConvolutionWhoseBatchVaries) {
 TEST_P(LibraryCase, ItsGraphFollowsNewAddresses) {
   REQUIRE_GPU();
   Workbench bench;
-  const Product product(bench, GetParam());
+  const ProductLayer product(bench, GetParam());
   only_libraries(bench);
   const plan::BufferId output = product.epilogue.output;
   for (int i = 0; i < 2; ++i)

@@ -4,7 +4,7 @@
 
 namespace plumb::backend::cuda {
 
-Product::Product(Workbench& bench, ProductCase product, int64_t most_rows)
+ProductLayer::ProductLayer(Workbench& bench, ProductCase product, int64_t most_rows)
     : bench_(bench), c_(std::move(product)) {
   const ProductCase& c = c_;
   const int64_t rows = c.rows.evaluate({most_rows});
@@ -34,7 +34,7 @@ Product::Product(Workbench& bench, ProductCase product, int64_t most_rows)
                  reads, epilogue.output);
 }
 
-std::vector<double> Product::exact(int64_t rows) const {
+std::vector<double> ProductLayer::exact(int64_t rows) const {
   const auto given = [&](plan::BufferId id) {
     return id < 0 ? std::vector<double>() : bench_.given(id);
   };

@@ -17,10 +17,10 @@ struct ProductCase {
 };
 inline void PrintTo(const ProductCase& c, std::ostream* out) { *out << c.name; }
 
-class Product {
+class ProductLayer {
  public:
   /// Adds its step, with inputs that are large enough for `most_rows`.
-  Product(Workbench& bench, ProductCase c, int64_t most_rows = 0);
+  ProductLayer(Workbench& bench, ProductCase c, int64_t most_rows = 0);
 
   std::vector<double> exact(int64_t rows = 0) const;
 

@@ -11,7 +11,7 @@ import pytest
 import plumb
 from small_models import X, parse
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 EXAMPLE = ROOT / "examples" / "custom_operator"
 INPUTS = {"x": X, "weights": np.array([2, -3], np.float32)}
 EXPECTED = -np.abs(X) * [[1], [-1.5]]

@@ -12,16 +12,16 @@ namespace {
 struct CompiledConv {
   const plan::Conv& step;
   const VectorProducts& simd;
-  Program epilogue;
+  TileProgram epilogue;
   Slot x;
   Slot w;
   std::optional<Panels> packed;
 };
 
-class ConvTask final : public Product {
+class ConvTask final : public ProductTask {
  public:
   ConvTask(const CompiledConv& compiled, const Bindings& sizes, int threads)
-      : Product(compiled.epilogue, sizes, compiled.simd, compiled.packed),
+      : ProductTask(compiled.epilogue, sizes, compiled.simd, compiled.packed),
         shape_(compiled.step, sizes),
         x_(compiled.x),
         w_(compiled.w),
@@ -167,7 +167,7 @@ std::unique_ptr<Routine> compile_with(const plan::Conv& step, const plan::Kernel
   const VectorProducts& simd = vector_products();
   const std::optional<Panels> packed = pack(step, simd, resources);
   return routine_of<ConvTask>(
-      CompiledConv{step, simd, Program(epilogue, resources), resources.slot(step.x.buffer),
+      CompiledConv{step, simd, TileProgram(epilogue, resources), resources.slot(step.x.buffer),
                    packed ? Slot{} : resources.slot(step.w.buffer), packed});
 }
 

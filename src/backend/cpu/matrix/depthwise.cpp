@@ -11,7 +11,7 @@ namespace {
 struct CompiledDepthwise {
   const plan::Conv& step;
   const VectorProducts& simd;
-  Program epilogue;
+  TileProgram epilogue;
   Slot x;
   const float* filters;  ///< [taps, channels]
 };
@@ -162,7 +162,7 @@ std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::K
   const void* filters = resources.weights.arranged(
       resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
       [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
-  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, Program(epilogue, resources),
+  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, TileProgram(epilogue, resources),
                                                      resources.slot(step.x.buffer),
                                                      static_cast<const float*>(filters)});
 }

@@ -29,7 +29,7 @@ bool take_literal(const std::vector<Node>& nodes, const Node& node, int operand,
 
 }  // namespace
 
-Epilogue::Epilogue(const Program& program, const Bindings& sizes)
+Epilogue::Epilogue(const TileProgram& program, const Bindings& sizes)
     : bound_(program, sizes), in_head_(program.nodes.size()) {
   bound_.col_axis = bound_.spare_axis() - 1;
   for (int axis = 0; axis < bound_.col_axis; ++axis) {

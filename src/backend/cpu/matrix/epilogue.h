@@ -10,7 +10,7 @@ namespace plumb::backend::cpu {
 /// is interpreted while they are in the first-level cache.
 class Epilogue {
  public:
-  Epilogue(const Program& program, const Bindings& sizes);
+  Epilogue(const TileProgram& program, const Bindings& sizes);
 
   /// The largest tile that will be finished at once.
   void set_tile(Extent tile) { bound_.tile = tile; }

@@ -7,16 +7,16 @@ namespace {
 struct CompiledMatMul {
   const plan::MatMul& step;
   const VectorProducts& simd;
-  Program epilogue;
+  TileProgram epilogue;
   Slot a;
   Slot b;
   std::optional<Panels> packed;
 };
 
-class MatMulTask final : public Product {
+class MatMulTask final : public ProductTask {
  public:
   MatMulTask(const CompiledMatMul& compiled, const Bindings& sizes, int threads)
-      : Product(compiled.epilogue, sizes, compiled.simd, compiled.packed),
+      : ProductTask(compiled.epilogue, sizes, compiled.simd, compiled.packed),
         a_(compiled.step.a, compiled.a, sizes),
         b_(compiled.step.b, compiled.b, sizes) {
     const int64_t depth = a_.dims.back();
@@ -65,7 +65,7 @@ std::unique_ptr<Routine> compile(const plan::MatMul& step, const Resources& reso
   const VectorProducts& simd = vector_products();
   const std::optional<Panels> packed = pack(step.b, simd, resources);
   return routine_of<MatMulTask>(
-      CompiledMatMul{step, simd, Program(step.epilogue, resources), resources.slot(step.a.buffer),
+      CompiledMatMul{step, simd, TileProgram(step.epilogue, resources), resources.slot(step.a.buffer),
                      packed ? Slot{} : resources.slot(step.b.buffer), packed});
 }
 

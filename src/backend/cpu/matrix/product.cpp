@@ -18,9 +18,9 @@ std::string describe(const plan::View& view) {
   return view.offset.str() + to_string(view.dims) + to_string(view.strides);
 }
 
-class Product::Worker {
+class ProductTask::Worker {
  public:
-  Worker(const Product& product, const Frame& frame, Scratch& scratch)
+  Worker(const ProductTask& product, const Frame& frame, Scratch& scratch)
       : product_(product), frame_(frame), interpreter_(product.epilogue_.bound(), frame, scratch) {
     const int64_t width = round_up(product.block_.cols, product.simd_.lanes);
     const Extent chunk = product.epilogue_.bound().tile;
@@ -116,7 +116,7 @@ class Product::Worker {
     }
   }
 
-  const Product& product_;
+  const ProductTask& product_;
   const Frame& frame_;
   Interpreter interpreter_;
   float* chunk_sums_;
@@ -126,7 +126,7 @@ class Product::Worker {
   float* packing_room_;
 };
 
-void Product::plan_jobs(const Problem& problem, int threads) {
+void ProductTask::plan_jobs(const Problem& problem, int threads) {
   problem_ = problem;
   if (problem.batches <= 0 || problem.rows <= 0 || problem.cols <= 0) return;
   block_depth_ = block_depth(problem.depth);
@@ -142,7 +142,7 @@ void Product::plan_jobs(const Problem& problem, int threads) {
 }
 
 /// Of the cuts that fit the caches, takes the one whose busiest thread ends first.
-void Product::choose_block(int threads) {
+void ProductTask::choose_block(int threads) {
   const int64_t panel = simd_.panel_width;
   const int64_t panels = divide_up(problem_.cols, panel);
   const int64_t strips = divide_up(problem_.rows, kStripRows);
@@ -174,7 +174,7 @@ void Product::choose_block(int threads) {
   }
 }
 
-Product::Block Product::block_of(int64_t job) const {
+ProductTask::Block ProductTask::block_of(int64_t job) const {
   const int64_t i = job % blocks_.count();
   const int64_t row = (rows_outer_ ? i / blocks_.cols : i % blocks_.rows) * block_.rows;
   const int64_t col = (rows_outer_ ? i % blocks_.cols : i / blocks_.rows) * block_.cols;
@@ -184,20 +184,20 @@ Product::Block Product::block_of(int64_t job) const {
           {std::min(block_.rows, problem_.rows - row), std::min(block_.cols, problem_.cols - col)}};
 }
 
-void Product::run(const Frame& frame) const {
+void ProductTask::run(const Frame& frame) const {
   const double cost = static_cast<double>(jobs_) * static_cast<double>(block_.rows + 4) *
                       static_cast<double>(block_.cols * (problem_.depth + 8)) / 16;
   frame.spread(jobs_, cost,
                [&](int64_t job, Scratch scratch) { Worker(*this, frame, scratch).run(job); });
 }
 
-int64_t Product::thread_bytes() const {
+int64_t ProductTask::thread_bytes() const {
   Scratch measure;
   Worker(*this, Frame{}, measure);
   return measure.used();
 }
 
-std::string Product::tactic_named(std::string_view name) const {
+std::string ProductTask::tactic_named(std::string_view name) const {
   return fmt::format("{}_{}x{}x{}{}", name, block_.rows, block_.cols, block_depth_,
                      packed_ ? "_packed" : "");
 }

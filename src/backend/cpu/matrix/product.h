@@ -12,7 +12,7 @@ std::string describe(const plan::View& view);
 ///
 /// A job makes one block of the result. It goes through the depth a block at a time, with the right
 /// operand's panels in the second-level cache and a few rows of the left one in the first.
-class Product : public Task {
+class ProductTask : public Task {
  public:
   struct Problem {
     int64_t batches;
@@ -29,7 +29,7 @@ class Product : public Task {
 
  protected:
   /// `packed` is empty where the right operand has to be packed as it is used.
-  Product(const Program& epilogue, const Bindings& sizes, const VectorProducts& simd,
+  ProductTask(const TileProgram& epilogue, const Bindings& sizes, const VectorProducts& simd,
           const std::optional<Panels>& packed)
       : simd_(simd), packed_(packed), epilogue_(epilogue, sizes) {}
 

@@ -17,7 +17,7 @@ struct Stage {
   std::vector<int> point_nodes;  ///< The pass that follows, with the next stage's Reduces.
 };
 
-std::vector<int> pass_of(const Program& program, int stage) {
+std::vector<int> pass_of(const TileProgram& program, int stage) {
   const std::vector<Node>& nodes = program.nodes;
   std::vector<bool> needed(nodes.size());
   std::vector<int> pass;
@@ -36,7 +36,7 @@ std::vector<int> pass_of(const Program& program, int stage) {
 }
 
 struct StagedProgram {
-  explicit StagedProgram(Program given) : program(std::move(given)), stages(1) {
+  explicit StagedProgram(TileProgram given) : program(std::move(given)), stages(1) {
     for (int i = 0; i < std::ssize(program.nodes); ++i) {
       const Node& node = program.nodes[i];
       stages.resize(std::max<size_t>(stages.size(), node.stage + 1));
@@ -46,12 +46,12 @@ struct StagedProgram {
     for (int s = 0; s < std::ssize(stages); ++s) stages[s].point_nodes = pass_of(program, s);
   }
 
-  Program program;
+  TileProgram program;
   std::vector<Stage> stages;
   std::vector<int> reduces;
 };
 
-BoundProgram tiled(const Program& program, const Bindings& sizes) {
+BoundProgram tiled(const TileProgram& program, const Bindings& sizes) {
   BoundProgram bound(program, sizes);
   choose_tile(bound);
   return bound;
@@ -257,7 +257,7 @@ int64_t GeneratedTask::thread_bytes() const {
 }  // namespace
 
 std::unique_ptr<Routine> compile(const plan::Generated& step, const Resources& resources) {
-  return routine_of<GeneratedTask>(StagedProgram(Program(step.kernel, resources)));
+  return routine_of<GeneratedTask>(StagedProgram(TileProgram(step.kernel, resources)));
 }
 
 }  // namespace plumb::backend::cpu

@@ -13,7 +13,7 @@ using plan::Instruction;
 
 class Lowering {
  public:
-  Lowering(Program& program, const Resources& resources)
+  Lowering(TileProgram& program, const Resources& resources)
       : program_(program), resources_(resources) {}
 
   void lower(const Instruction& instruction) {
@@ -162,7 +162,7 @@ class Lowering {
     }
   }
 
-  Program& program_;
+  TileProgram& program_;
   const Resources& resources_;
   bool per_row_ = false;
   std::vector<int> node_of_;
@@ -170,7 +170,7 @@ class Lowering {
   std::vector<std::pair<Size, int>> values_;
 };
 
-void find_direct_stores(Program& program) {
+void find_direct_stores(TileProgram& program) {
   for (int i = 0; i < std::ssize(program.nodes); ++i) {
     const Node& store = program.nodes[i];
     if (store.kind != Kind::Store || store.per_row || store.reads.size() != 1) continue;
@@ -182,7 +182,7 @@ void find_direct_stores(Program& program) {
 }
 
 /// A pass runs some of the nodes, in the same order, so one assignment serves every pass.
-void assign_registers(Program& program) {
+void assign_registers(TileProgram& program) {
   std::vector<int> free;
   for (int i = 0; i < std::ssize(program.nodes); ++i) {
     Node& node = program.nodes[i];
@@ -203,7 +203,7 @@ void assign_registers(Program& program) {
 
 }  // namespace
 
-Program::Program(const plan::Kernel& kernel, const Resources& resources)
+TileProgram::TileProgram(const plan::Kernel& kernel, const Resources& resources)
     : axes(kernel.axes), reduced(kernel.reduced) {
   reduced.resize(axes.size());
   Lowering lowering(*this, resources);
@@ -212,7 +212,7 @@ Program::Program(const plan::Kernel& kernel, const Resources& resources)
   assign_registers(*this);
 }
 
-BoundProgram::BoundProgram(const Program& source, const Bindings& sizes)
+BoundProgram::BoundProgram(const TileProgram& source, const Bindings& sizes)
     : program(source), extents(evaluate(source.axes, sizes)) {
   extents.push_back(1);
   row_axis = col_axis = spare_axis();

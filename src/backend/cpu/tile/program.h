@@ -58,8 +58,8 @@ struct Node {
 };
 
 /// A kernel's body as a tile program. Sizes are still symbolic.
-struct Program {
-  Program(const plan::Kernel& kernel, const Resources& resources);
+struct TileProgram {
+  TileProgram(const plan::Kernel& kernel, const Resources& resources);
 
   Dims axes;
   std::vector<bool> reduced;
@@ -73,7 +73,7 @@ struct Program {
 /// A program with its sizes known. A tile spans two axes; where there are too few, a spare one of
 /// extent 1 comes after the kernel's own.
 struct BoundProgram {
-  BoundProgram(const Program& source, const Bindings& sizes);
+  BoundProgram(const TileProgram& source, const Bindings& sizes);
 
   int spare_axis() const { return static_cast<int>(extents.size()) - 1; }
   bool is_reduced(int axis) const { return axis != spare_axis() && program.reduced[axis]; }
@@ -85,7 +85,7 @@ struct BoundProgram {
     return {is_reduced(row_axis) ? 1 : extent.rows, is_reduced(col_axis) ? 1 : extent.cols};
   }
 
-  const Program& program;
+  const TileProgram& program;
   Shape extents;
   std::vector<int64_t> table;
   int row_axis;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cuda/attention/variant.h"
+#include "backend/cuda/attention/instantiation.h"
 #include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
@@ -56,57 +56,57 @@ std::optional<TensorMap> tensor_map(const plan::View& view, DType type, int rows
 
 class AttentionTactic final : public KernelTactic {
  public:
-  AttentionTactic(const plan::Attention& work, DType type, const Gpu& gpu, Variant variant)
-      : work_(work), type_(type), gpu_(gpu), variant_(std::move(variant)) {
+  AttentionTactic(const plan::Attention& work, DType type, const Gpu& gpu, Instantiation instance)
+      : work_(work), type_(type), gpu_(gpu), instance_(std::move(instance)) {
     Binder binder;
     const std::string members = problem_text(binder);
     sizes_ = binder.sizes();
     source_ = std::make_shared<Source>(Source{"attention", program_text(members)});
   }
 
-  std::string name() const override { return variant_.name; }
+  std::string name() const override { return instance_.name; }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
     const Shape output = evaluate(work_.output.dims, sizes);
     if (element_count(output) == 0) return Launches{};
     KernelLaunch launch{source_};
-    launch.grid = {tiles(output), ceil_div(output[3], variant_.value_columns), 1};
+    launch.grid = {tiles(output), ceil_div(output[3], instance_.value_columns), 1};
     if (std::max({output[2], keys(sizes), launch.grid[0]}) > kMostCounted || launch.grid[1] > 65535)
       return std::nullopt;
-    launch.block[0] = variant_.threads;
-    launch.shared_bytes = variant_.shared_bytes;
+    launch.block[0] = instance_.threads;
+    launch.shared_bytes = instance_.shared_bytes;
     for (const plan::View* view : {&work_.q, &work_.k, &work_.v, &work_.output})
       launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, view->buffer});
     if (work_.bias)
       launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work_.bias->buffer});
     for (const Size& size : sizes_) launch.arguments.emplace_back(size.evaluate(sizes));
-    if (variant_.mapped_keys > 0 && !add_maps_and_runs(launch, sizes)) return std::nullopt;
+    if (instance_.mapped_keys > 0 && !add_maps_and_runs(launch, sizes)) return std::nullopt;
     return Launches{{std::move(launch)}};
   }
 
   double estimate(const Bindings& sizes) const override {
     const int64_t turns = ceil_div(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
-    return 2 + static_cast<double>(turns * keys(sizes)) / variant_.speed;
+    return 2 + static_cast<double>(turns * keys(sizes)) / instance_.speed;
   }
 
  private:
   int64_t keys(const Bindings& sizes) const { return work_.k.dims[2].evaluate(sizes); }
   int64_t tiles(const Shape& output) const {
-    return output[0] * output[1] * ceil_div(output[2], variant_.rows);
+    return output[0] * output[1] * ceil_div(output[2], instance_.rows);
   }
 
   /// What WarpgroupAttention takes beside the rest.
   bool add_maps_and_runs(KernelLaunch& launch, const Bindings& sizes) const {
     for (const plan::View* view : {&work_.q, &work_.k, &work_.v}) {
-      const int rows = view == &work_.q ? variant_.rows : variant_.mapped_keys;
+      const int rows = view == &work_.q ? instance_.rows : instance_.mapped_keys;
       std::optional<TensorMap> map = tensor_map(*view, type_, rows, sizes);
       if (!map) return false;
       launch.arguments.emplace_back(std::move(*map));
     }
     // Tiles of unequal length are better handed out one by one.
-    const bool uneven = work_.options.causal && keys(sizes) > variant_.mapped_keys;
+    const bool uneven = work_.options.causal && keys(sizes) > instance_.mapped_keys;
     const int64_t count = launch.grid[0];
-    const int64_t resident = int64_t{gpu_.multiprocessors} * variant_.least_blocks;
+    const int64_t resident = int64_t{gpu_.multiprocessors} * instance_.least_blocks;
     const int64_t run = uneven ? 1 : ceil_div(count, resident);
     launch.grid[0] = ceil_div(count, run);
     for (const int64_t value : {count, run})
@@ -119,7 +119,7 @@ class AttentionTactic final : public KernelTactic {
     if (work_.bias) parameters += ", const float* bias";
     for (size_t i = 0; i < sizes_.size(); ++i) parameters += fmt::format(", i64 size{}", i);
     std::string arguments = '{' + members + '}';
-    if (variant_.mapped_keys > 0) {
+    if (instance_.mapped_keys > 0) {
       for (const char* map : {"q_map", "k_map", "v_map"})
         parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
       parameters += ", int tiles, int run";
@@ -131,8 +131,8 @@ class AttentionTactic final : public KernelTactic {
         "static_assert({3} == 0 || sizeof(Kernel::Shared) == {3});\n"
         "extern \"C\" __global__ __launch_bounds__({4}, {5}) void attention({6}) {{\n"
         "  Kernel::run({7});\n}}\n",
-        variant_.preamble, element, variant_.type, variant_.shared_bytes, variant_.threads,
-        variant_.least_blocks, parameters, arguments);
+        instance_.preamble, element, instance_.type, instance_.shared_bytes, instance_.threads,
+        instance_.least_blocks, parameters, arguments);
   }
 
   std::string problem_text(Binder& binder) const {
@@ -151,7 +151,7 @@ class AttentionTactic final : public KernelTactic {
   const plan::Attention& work_;
   DType type_;
   Gpu gpu_;
-  Variant variant_;
+  Instantiation instance_;
   Dims sizes_;
   std::shared_ptr<const Source> source_;
 };
@@ -164,8 +164,8 @@ KernelTactics tactics(const Problem& problem) {
   const DType type = problem.buffers[work->q.buffer].dtype;
   if (!is_half(type) && type != DType::F32) return {};
   KernelTactics list;
-  for (Variant& variant : variants(*work, type, problem.gpu))
-    list.push_back(std::make_unique<AttentionTactic>(*work, type, problem.gpu, std::move(variant)));
+  for (Instantiation& instance : instantiations(*work, type, problem.gpu))
+    list.push_back(std::make_unique<AttentionTactic>(*work, type, problem.gpu, std::move(instance)));
   return list;
 }
 

@@ -131,7 +131,7 @@ Recipe elementwise(const plan::Kernel& kernel, Parameters parameters) {
   const std::string name = transposes ? "transpose" : "elementwise";
   const Code code = body_code(kernel, mapping, parameters);
   parameters.computes(product(kernel.axes));
-  const Program program(name, kernel_text(name, {kThreads}, parameters, code), parameters);
+  const GeneratedKernel program(name, kernel_text(name, {kThreads}, parameters, code), parameters);
   return {name, [program, threads = count_of(mapping.digits)](const Bindings& sizes) {
             Launches launches;
             const int64_t blocks = divide_up(threads.evaluate(sizes), kThreads);

@@ -72,10 +72,10 @@ Argument index_argument(int64_t value, bool wide);
 std::string preamble(bool wide);
 
 /// A kernel, with both widths of index. Only the one that gets launched is compiled.
-class Program {
+class GeneratedKernel {
  public:
   /// `text` follows the preamble, and its kernel's first parameters are `parameters`.
-  Program(const std::string& entry, const std::string& text, Parameters parameters);
+  GeneratedKernel(const std::string& entry, const std::string& text, Parameters parameters);
 
   /// `more` are the values of further `idx` parameters, to which the caller may add others.
   KernelLaunch launch(const Bindings& sizes, int64_t blocks, int threads,

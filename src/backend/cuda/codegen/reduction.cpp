@@ -80,7 +80,7 @@ Recipe streaming(const plan::Kernel& kernel, const RowShape& shape, Parameters p
                  const Gpu& gpu) {
   const std::string entry = "stream_" + family_name(shape);
   const std::string text = streaming_text(entry, kernel, shape, parameters);
-  const auto bind = [=, program = Program(entry, text, parameters)](const Bindings& sizes) {
+  const auto bind = [=, program = GeneratedKernel(entry, text, parameters)](const Bindings& sizes) {
     Launches launches;
     const int64_t rows = shape.rows.evaluate(sizes);
     if (rows == 0) return launches;
@@ -114,7 +114,7 @@ Recipe resident(const plan::Kernel& kernel, const RowShape& shape, Teams teams,
                 Parameters parameters, const Gpu& gpu) {
   const std::string entry = "reduce_" + family_name(shape);
   const std::string text = resident_text(entry, kernel, shape, teams, parameters);
-  const auto bind = [=, program = Program(entry, text, parameters)](const Bindings& sizes) {
+  const auto bind = [=, program = GeneratedKernel(entry, text, parameters)](const Bindings& sizes) {
     Launches launches;
     if (const int64_t blocks = divide_up(shape.rows.evaluate(sizes), teams.slots)) {
       launches.kernels.push_back(program.launch(sizes, blocks, teams.threads()));

@@ -41,7 +41,7 @@ Footprint footprint(const BoundStep& step) {
     (operand.written ? footprint.writes : footprint.reads)
         .push_back({address_of(step.frame.buffers[operand.slot]), operand.bytes});
   footprint.writes.push_back({address_of(step.frame.workspace), step.work->workspace_bytes});
-  // A guest's counters lie where its host's do.
+  // A side launch's counters lie where its host's do.
   footprint.writes.push_back({address_of(step.frame.counters), step.work->counter_bytes});
   return footprint;
 }
@@ -96,34 +96,34 @@ void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
   }
 }
 
-void GraphLaunch::begin_course(int first, int last) {
-  course_.first = first;
-  course_.last = last;
-  course_.guests.clear();
+void GraphLaunch::begin_sequence(int first, int last) {
+  sequence_.first = first;
+  sequence_.last = last;
+  sequence_.side_launches.clear();
   due_.clear();
 }
 
 void GraphLaunch::run(const Addresses& addresses, int first, int last) {
-  begin_course(first, last);
+  begin_sequence(first, last);
   line_up(addresses, first, last, due_);
-  run_course();
+  run_sequence();
 }
 
-void GraphLaunch::run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) {
-  begin_course(0, steps);
+void GraphLaunch::run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) {
+  begin_sequence(0, steps);
   int done = 0;
-  for (const Guest& guest : guests) {
-    auto& other = dynamic_cast<GraphLaunch&>(*guest.launch);
-    line_up(addresses, done, guest.after + 1, due_);
-    other.line_up(guest.addresses, 0, guest.steps, due_);
-    course_.guests.emplace_back(guest.after, other.identity_);
-    done = guest.after + 1;
+  for (const SideLaunch& side_launch : side_launches) {
+    auto& other = dynamic_cast<GraphLaunch&>(*side_launch.launch);
+    line_up(addresses, done, side_launch.after + 1, due_);
+    other.line_up(side_launch.addresses, 0, side_launch.steps, due_);
+    sequence_.side_launches.emplace_back(side_launch.after, other.identity_);
+    done = side_launch.after + 1;
   }
   line_up(addresses, done, steps, due_);
-  run_course();
+  run_sequence();
 }
 
-void GraphLaunch::run_course() {
+void GraphLaunch::run_sequence() {
   const ContextScope scope = context_.enter();
   const TraceRange trace("plumb");
   CUstream stream = queue_.handle();
@@ -153,13 +153,13 @@ bool GraphLaunch::is_worth_a_graph() const {
 }
 
 GraphLaunch::Replay* GraphLaunch::find_replay() {
-  const auto found = std::ranges::find(replays_, course_, &Replay::course);
+  const auto found = std::ranges::find(replays_, sequence_, &Replay::sequence);
   if (found != replays_.end()) {
     replays_.splice(replays_.begin(), replays_, found);
     return &replays_.front();
   }
   if (replays_.size() == kMostReplays) replays_.pop_back();
-  replays_.push_front({course_});
+  replays_.push_front({sequence_});
   return nullptr;
 }
 

@@ -36,26 +36,26 @@ class GraphLaunch final : public Launch {
   size_t workspace_bytes() const override { return workspace_bytes_; }
   std::string tactic(int step) const override { return steps_[step].tactic; }
   void run(const Addresses& addresses, int first, int last) override;
-  /// The guests' steps join the graph, where they run beside what does not overwrite their
+  /// The side launches' steps join the graph, where they run beside what does not overwrite their
   /// operands.
-  void run_with(const Addresses& addresses, int steps, std::span<const Guest> guests) override;
+  void run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) override;
   std::vector<double> profile(const Addresses& addresses) override;
 
  private:
   /// Names a launch for as long as anyone remembers it, which its address does not.
   using Identity = std::shared_ptr<const char>;
 
-  /// What one call queues: a range of this launch's steps, and guests among them.
-  struct Course {
+  /// What one call queues: a range of this launch's steps, and side launches among them.
+  struct Sequence {
     int first = 0;
     int last = 0;
-    std::vector<std::pair<int, Identity>> guests;
-    bool operator==(const Course&) const = default;
+    std::vector<std::pair<int, Identity>> side_launches;
+    bool operator==(const Sequence&) const = default;
   };
 
-  /// A course that has run, and its graph once it has run twice.
+  /// A sequence that has run, and its graph once it has run twice.
   struct Replay {
-    Course course;
+    Sequence sequence;
     std::optional<Graph> graph;
     std::vector<Graph::Part> parts;
     std::vector<Frame> frames;  ///< The addresses that the graph has.
@@ -65,10 +65,10 @@ class GraphLaunch final : public Launch {
   void place_counters();
   /// Gives the steps their addresses, and adds them to `due`.
   void line_up(const Addresses& addresses, int first, int last, std::vector<const BoundStep*>& due);
-  void begin_course(int first, int last);
-  void run_course();
+  void begin_sequence(int first, int last);
+  void run_sequence();
   bool is_worth_a_graph() const;
-  /// Null the first time that the course is seen.
+  /// Null the first time that the sequence is seen.
   Replay* find_replay();
   void record(Replay& replay) const;
   bool follow_addresses(Replay& replay) const;
@@ -83,7 +83,7 @@ class GraphLaunch final : public Launch {
   Memory counters_;
   std::list<Replay> replays_;  ///< The latest first.
   Identity identity_ = std::make_shared<const char>();
-  Course course_;                      ///< Of the call in hand.
+  Sequence sequence_;                      ///< Of the call in hand.
   std::vector<const BoundStep*> due_;  ///< Its steps, in order.
 };
 

@@ -6,7 +6,7 @@ namespace plumb::backend::cuda::hopper {
 namespace {
 
 /// A thread block's warpgroups, and the tiles that they have registers for.
-struct Crew {
+struct WarpgroupLayout {
   int groups;
   int teams;
   int occupancy;
@@ -15,7 +15,7 @@ struct Crew {
   int most_accumulators;
 };
 
-constexpr Crew kCrews[] = {
+constexpr WarpgroupLayout kWarpgroupLayouts[] = {
     {1, 1, 2, 2, 16, 64},   // Small enough to wait beside the kernel ahead.
     {2, 1, 2, 1, 16, 48},   //
     {1, 1, 1, 1, 16, 64},   // The same, with a deeper pipeline.
@@ -72,10 +72,10 @@ void add_clusters(Config config, const Product& product, const Demands& demands,
   if (config.teams == 1 && config.accumulators() <= 64 && config.blocks == 1 &&
       demands.reductions == 0) {
     for (const int split : {2, 3, 4, 6, 8}) {
-      Config variant = config;
-      variant.split = split;
+      Config instance = config;
+      instance.split = split;
       if (config.gather == Gather::Patch ? boxes % split == 0 : boxes >= 2 * split)
-        add_steps(variant, product, to);
+        add_steps(instance, product, to);
     }
   }
   const bool large = config.occupancy == 1 && config.rows() * config.columns >= 128 * 96;
@@ -129,18 +129,18 @@ std::vector<Config> configs_for(const Product& product, const Demands& demands) 
   // Each of a patch's taps has its own entry in a table.
   const bool patches = product.window.kernel.size() == 2 && product.taps() > 1 &&
                        product.taps() <= 256 && product.window.strides[0] <= 4;
-  for (const Crew& crew : kCrews) {
-    for (int blocks = 1; blocks <= crew.most_blocks; ++blocks) {
+  for (const WarpgroupLayout& layout : kWarpgroupLayouts) {
+    for (int blocks = 1; blocks <= layout.most_blocks; ++blocks) {
       for (int columns = 32; columns <= 256; columns += 32) {
         Config config{.gather = product.has_window() ? Gather::Pixels : Gather::Rows,
                       .blocks = blocks,
-                      .groups = crew.groups,
-                      .teams = crew.teams,
+                      .groups = layout.groups,
+                      .teams = layout.teams,
                       .columns = columns,
-                      .occupancy = crew.occupancy};
+                      .occupancy = layout.occupancy};
         config.chunk = chunk_for(product, config);
-        if (config.accumulators() < crew.least_accumulators ||
-            config.accumulators() > crew.most_accumulators || !suits(columns, product))
+        if (config.accumulators() < layout.least_accumulators ||
+            config.accumulators() > layout.most_accumulators || !suits(columns, product))
           continue;
         add_clusters(config, product, demands, configs);
         if (patches) add_patches(config, product, demands, configs);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -55,31 +55,31 @@ double laps(double slots, int64_t depth) { return slots / std::max(depth - 1.0, 
 
 class Model {
  public:
-  Model(const Variant& variant, const Schedule& schedule, const Bindings& sizes)
-      : variant_(variant),
-        config_(variant.config),
-        layout_(variant.layout),
+  Model(const Instantiation& instance, const Schedule& schedule, const Bindings& sizes)
+      : instance_(instance),
+        config_(instance.config),
+        layout_(instance.layout),
         schedule_(schedule),
-        channels_(variant.product.channels.evaluate(sizes)),
-        pixels_(variant.product.input.empty()
+        channels_(instance.product.channels.evaluate(sizes)),
+        pixels_(instance.product.input.empty()
                     ? schedule.rows * schedule.batches
-                    : (product(variant.product.input) * variant.product.images).evaluate(sizes)),
+                    : (product(instance.product.input) * instance.product.images).evaluate(sizes)),
         steps_(divide_up(schedule.steps, config_.split)) {
     const int64_t blocks = schedule.units() * config_.cluster();
     // A cluster must fit in one group of multiprocessors, which leaves some of them over.
-    const int all = variant.gpu.multiprocessors;
+    const int all = instance.gpu.multiprocessors;
     const int usable = config_.split <= 2 ? all : all * (config_.split == 6 ? 17 : 20) / 22;
     tiles_ = divide_up(blocks, std::max(usable, 1));
     busy_ = std::min<double>(blocks, all);
   }
 
   double total() const {
-    const double crowding = std::pow(busy_ / variant_.gpu.multiprocessors, 2) * config_.occupancy;
+    const double crowding = std::pow(busy_ / instance_.gpu.multiprocessors, 2) * config_.occupancy;
     // Teams that get no tile make a tactic the twin of a simpler one, which is enough to time.
     const double idle = std::max(0.0, config_.groups * (config_.teams - tiles_) - 1);
     return kLaunch + overlapped(multiprocessor(), memory()) + exchange() + kCrowding * crowding +
            (config_.share == Share::None ? 0 : kPairing) +
-           (variant_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) +
+           (instance_.demands.reductions > 0 && schedule_.row_tiles > 1 ? kFinishingLaunch : 0) +
            idle * kTwin;
   }
 
@@ -116,7 +116,7 @@ class Model {
   }
 
   double multiprocessor() const {
-    const Demands& demands = variant_.demands;
+    const Demands& demands = instance_.demands;
     const double elements = 1.0 * config_.rows() * config_.columns / config_.split;
     const double arithmetic =
         elements / 128 * (demands.instructions + kPlainInstructions) * kInstruction +
@@ -142,9 +142,9 @@ class Model {
   double memory() const {
     constexpr double kCacheBytes = 40e6;
     const double rows = 1.0 * schedule_.rows * schedule_.batches;
-    const double taps = variant_.product.taps();
+    const double taps = instance_.product.taps();
     const double bytes = 2 * std::min(pixels_, rows * taps) * channels_ +
-                         rows * schedule_.columns * variant_.demands.traffic_bytes;
+                         rows * schedule_.columns * instance_.demands.traffic_bytes;
     return bytes * (bytes > kCacheBytes ? kUncachedByte : kCachedByte) +
            2.0 * schedule_.steps * layout_.slices * 16 * schedule_.columns * kWeightByte;
   }
@@ -157,7 +157,7 @@ class Model {
            tiles_ * config_.rows() * config_.columns * sizeof(float) * kExchangedByte;
   }
 
-  const Variant& variant_;
+  const Instantiation& instance_;
   const Config& config_;
   const Layout& layout_;
   const Schedule& schedule_;
@@ -170,9 +170,9 @@ class Model {
 
 }  // namespace
 
-double estimate_microseconds(const Variant& variant, const Schedule& schedule,
+double estimate_microseconds(const Instantiation& instance, const Schedule& schedule,
                              const Bindings& sizes) {
-  return schedule.clusters == 0 ? 0 : Model(variant, schedule, sizes).total();
+  return schedule.clusters == 0 ? 0 : Model(instance, schedule, sizes).total();
 }
 
 }  // namespace plumb::backend::cuda::hopper

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <numeric>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -80,38 +80,38 @@ class Tactic final : public KernelTactic {
  public:
   Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
       : family_(std::move(family)),
-        variant_{family_->gpu,     family_->product, family_->epilogue_for(layout),
+        instance_{family_->gpu,     family_->product, family_->epilogue_for(layout),
                  family_->demands, config,           layout} {}
 
-  std::string name() const override { return variant_.config.name(); }
+  std::string name() const override { return instance_.config.name(); }
 
   std::vector<PackedConstant> packed() const override {
-    if (!variant_.product.weights) return {};
-    return {pack(variant_)};
+    if (!instance_.product.weights) return {};
+    return {pack(instance_)};
   }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
-    const std::optional<Schedule> plan = schedule(variant_, sizes);
+    const std::optional<Schedule> plan = schedule(instance_, sizes);
     if (!plan) return std::nullopt;
     Launches launches;
     if (plan->clusters == 0) return launches;
     // Most tactics are never bound.
-    std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source(variant_)); });
-    launches.kernels.push_back(prepare_launch(variant_, *plan, sizes));
+    std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source(instance_)); });
+    launches.kernels.push_back(prepare_launch(instance_, *plan, sizes));
     launches.kernels.back().source = source_;
-    if (plan->row_tiles > 1) variant_.epilogue.finish(sizes, {plan->row_tiles, 0}, launches);
+    if (plan->row_tiles > 1) instance_.epilogue.finish(sizes, {plan->row_tiles, 0}, launches);
     return launches;
   }
 
   double estimate(const Bindings& sizes) const override {
-    const std::optional<Schedule> plan = schedule(variant_, sizes);
-    return plan ? estimate_microseconds(variant_, *plan, sizes)
+    const std::optional<Schedule> plan = schedule(instance_, sizes);
+    return plan ? estimate_microseconds(instance_, *plan, sizes)
                 : std::numeric_limits<double>::infinity();
   }
 
  private:
   std::shared_ptr<const Family> family_;
-  Variant variant_;
+  Instantiation instance_;
   mutable std::once_flag written_;
   mutable std::shared_ptr<const Source> source_;
 };

@@ -1,20 +1,20 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
 
 constexpr int kElementBytes = 2;
 
-TensorMap start_map(const Variant& variant, const Product::Operand& operand,
+TensorMap start_map(const Instantiation& instance, const Product::Operand& operand,
                     const Bindings& sizes) {
   TensorMap map;
   map.base = {Pointer::Space::Buffer, operand.buffer,
               operand.offset.evaluate(sizes) * kElementBytes};
-  map.dtype = variant.product.dtype;
-  const int row_bytes = variant.config.chunk * kElementBytes;
+  map.dtype = instance.product.dtype;
+  const int row_bytes = instance.config.chunk * kElementBytes;
   map.swizzle_bytes = row_bytes > 16 ? row_bytes : 0;
   return map;
 }
@@ -35,9 +35,9 @@ void add_batch_axes(TensorMap& map, const Product& product, const Product::Opera
              operand.batch_strides[axis].evaluate(sizes), 1);
 }
 
-TensorMap map_image(const Variant& variant, const Bindings& sizes) {
-  const Product& product = variant.product;
-  TensorMap map = start_map(variant, product.a, sizes);
+TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
+  const Product& product = instance.product;
+  TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
   map.dims.insert(map.dims.begin(), product.channels.constant());
   int64_t stride = kElementBytes;
@@ -47,17 +47,17 @@ TensorMap map_image(const Variant& variant, const Bindings& sizes) {
   return map;
 }
 
-TensorMap map_a(const Variant& variant, const Bindings& sizes) {
-  const auto& [gpu, product, epilogue, demands, config, layout] = variant;
+TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
+  const auto& [gpu, product, epilogue, demands, config, layout] = instance;
   const int rows = config.rows() / (config.share == Share::A ? 2 : 1);
   if (config.gather == Gather::Rows) {
-    TensorMap map = start_map(variant, product.a, sizes);
+    TensorMap map = start_map(instance, product.a, sizes);
     add_axis(map, product.channels.evaluate(sizes), 1, config.chunk);
     add_axis(map, product.rows.evaluate(sizes), product.a.stride.evaluate(sizes), rows);
-    if (variant.is_batched()) add_batch_axes(map, product, product.a, sizes);
+    if (instance.is_batched()) add_batch_axes(map, product, product.a, sizes);
     return map;
   }
-  TensorMap map = map_image(variant, sizes);
+  TensorMap map = map_image(instance, sizes);
   const Shape& strides = product.window.strides;
   if (config.gather == Gather::Patch) {
     map.box = {config.chunk, layout.plane_width * strides[0], layout.plane_height, 1};
@@ -71,33 +71,33 @@ TensorMap map_a(const Variant& variant, const Bindings& sizes) {
   return map;
 }
 
-TensorMap map_b(const Variant& variant, const Bindings& sizes) {
-  const Product& product = variant.product;
+TensorMap map_b(const Instantiation& instance, const Bindings& sizes) {
+  const Product& product = instance.product;
   const int64_t channels = product.channels.evaluate(sizes);
   const int64_t columns = product.columns.evaluate(sizes);
   const int64_t stride = product.b.stride.evaluate(sizes);
-  TensorMap map = start_map(variant, product.b, sizes);
+  TensorMap map = start_map(instance, product.b, sizes);
   if (product.transposed_b) {
     add_axis(map, columns, 1, 64);
-    add_axis(map, channels, stride, variant.config.chunk);
+    add_axis(map, channels, stride, instance.config.chunk);
     map.swizzle_bytes = 128;
   } else {
-    add_axis(map, channels, 1, variant.config.chunk);
-    add_axis(map, columns, stride, variant.config.columns);
+    add_axis(map, channels, 1, instance.config.chunk);
+    add_axis(map, columns, stride, instance.config.columns);
   }
   add_batch_axes(map, product, product.b, sizes);
   return map;
 }
 
-TensorMap map_residual(const Variant& variant, const Schedule& schedule, const Bindings& sizes) {
-  const Product::Operand& residual = *variant.demands.residual;
-  const auto bytes = static_cast<int64_t>(byte_size(variant.demands.residual_type));
+TensorMap map_residual(const Instantiation& instance, const Schedule& schedule, const Bindings& sizes) {
+  const Product::Operand& residual = *instance.demands.residual;
+  const auto bytes = static_cast<int64_t>(byte_size(instance.demands.residual_type));
   return {
       .base = {Pointer::Space::Buffer, residual.buffer, residual.offset.evaluate(sizes) * bytes},
-      .dtype = variant.demands.residual_type,
+      .dtype = instance.demands.residual_type,
       .dims = {schedule.columns, schedule.batches * schedule.rows},
       .byte_strides = {residual.stride.evaluate(sizes) * bytes},
-      .box = {variant.config.columns, variant.config.rows()},
+      .box = {instance.config.columns, instance.config.rows()},
       .element_strides = {1, 1}};
 }
 
@@ -108,14 +108,14 @@ void add_divisor(uint64_t value, std::vector<Argument>& to) {
 }
 
 /// In the order of tiles.cuh's Sizes.
-void add_sizes(const Variant& variant, const Schedule& s, const Bindings& sizes,
+void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings& sizes,
                std::vector<Argument>& to) {
-  const Product& product = variant.product;
+  const Product& product = instance.product;
   Shape output = evaluate(product.output, sizes);
   output.resize(3, 1);
   for (const int64_t value :
        {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
-        divide_up(output[0], variant.config.width()), output[0], output[1], output[2]})
+        divide_up(output[0], instance.config.width()), output[0], output[1], output[2]})
     add_divisor(value, to);
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})
@@ -125,23 +125,23 @@ void add_sizes(const Variant& variant, const Schedule& s, const Bindings& sizes,
 
 }  // namespace
 
-KernelLaunch prepare_launch(const Variant& variant, const Schedule& schedule,
+KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& schedule,
                             const Bindings& sizes) {
   KernelLaunch launch;
-  launch.cluster[0] = variant.config.cluster();
+  launch.cluster[0] = instance.config.cluster();
   launch.grid[0] = schedule.clusters * launch.cluster[0];
-  launch.block[0] = variant.layout.threads;
+  launch.block[0] = instance.layout.threads;
   launch.shared_bytes = static_cast<int>(schedule.shared_bytes);
-  launch.arguments.emplace_back(map_a(variant, sizes));
-  if (variant.layout.prefetches_residual)
-    launch.arguments.emplace_back(map_residual(variant, schedule, sizes));
-  if (variant.product.weights) {
+  launch.arguments.emplace_back(map_a(instance, sizes));
+  if (instance.layout.prefetches_residual)
+    launch.arguments.emplace_back(map_residual(instance, schedule, sizes));
+  if (instance.product.weights) {
     launch.arguments.emplace_back(Pointer{Pointer::Space::Packed});
   } else {
-    launch.arguments.emplace_back(map_b(variant, sizes));
+    launch.arguments.emplace_back(map_b(instance, sizes));
   }
-  add_sizes(variant, schedule, sizes, launch.arguments);
-  variant.epilogue.bind(sizes, {schedule.row_tiles, 0}, launch.arguments);
+  add_sizes(instance, schedule, sizes, launch.arguments);
+  instance.epilogue.bind(sizes, {schedule.row_tiles, 0}, launch.arguments);
   return launch;
 }
 

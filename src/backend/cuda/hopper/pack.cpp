@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -29,24 +29,24 @@ struct Packing {
 };
 
 /// `tap` is where its weights start, or -1.
-void add_chunk(const Variant& variant, const Pattern& pattern, int64_t tap, int64_t chunk,
+void add_chunk(const Instantiation& instance, const Pattern& pattern, int64_t tap, int64_t chunk,
                Terms& terms) {
-  const Product& product = variant.product;
-  const int64_t first = chunk * variant.config.chunk - pattern.skipped_channels;
-  for (int64_t channel = first; channel < first + variant.config.chunk; ++channel) {
+  const Product& product = instance.product;
+  const int64_t first = chunk * instance.config.chunk - pattern.skipped_channels;
+  for (int64_t channel = first; channel < first + instance.config.chunk; ++channel) {
     const bool real = tap >= 0 && channel >= 0 && channel < product.group_channels();
     terms.push_back(real ? tap + channel * product.weights->channel_stride : -1);
   }
 }
 
-int64_t count_chunks(const Variant& variant) {
-  const Config& config = variant.config;
-  return divide_up(variant.product.summed_channels(config.columns).constant(), config.chunk);
+int64_t count_chunks(const Instantiation& instance) {
+  const Config& config = instance.config;
+  return divide_up(instance.product.summed_channels(config.columns).constant(), config.chunk);
 }
 
-Terms terms_by_tap(const Variant& variant, const Pattern& pattern) {
-  const Product& product = variant.product;
-  const int64_t chunks = count_chunks(variant);
+Terms terms_by_tap(const Instantiation& instance, const Pattern& pattern) {
+  const Product& product = instance.product;
+  const int64_t chunks = count_chunks(instance);
   Terms terms;
   for (int64_t tap = 0; tap < product.taps(); ++tap) {
     int64_t start = 0;
@@ -56,39 +56,39 @@ Terms terms_by_tap(const Variant& variant, const Pattern& pattern) {
       rest /= product.window.kernel[axis];
     }
     for (int64_t chunk = 0; chunk < chunks; ++chunk)
-      add_chunk(variant, pattern, start, chunk, terms);
+      add_chunk(instance, pattern, start, chunk, terms);
   }
   return terms;
 }
 
-Terms terms_by_chunk(const Variant& variant, const Pattern& pattern) {
-  const Product& product = variant.product;
+Terms terms_by_chunk(const Instantiation& instance, const Pattern& pattern) {
+  const Product& product = instance.product;
   const Shape& strides = product.weights->tap_strides;
-  const std::vector<Tap> taps = patch_taps(product, variant.config, variant.layout);
-  const int64_t chunks = count_chunks(variant);
+  const std::vector<Tap> taps = patch_taps(product, instance.config, instance.layout);
+  const int64_t chunks = count_chunks(instance);
   Terms terms;
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     for (const Tap& tap : taps) {
       const int64_t y = tap.y - pattern.folded_row * product.window.strides[1];
       const bool real = y >= 0 && y < product.window.kernel[1];
-      add_chunk(variant, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk, terms);
+      add_chunk(instance, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk, terms);
     }
-    terms.resize(round_up(std::ssize(terms), variant.layout.panel_terms), -1);
+    terms.resize(round_up(std::ssize(terms), instance.layout.panel_terms), -1);
   }
   return terms;
 }
 
 /// Columns are ordered so that the pairs which wgmma gives a lane, eight positions apart, make a
 /// run of eight.
-Packing::Column column_at(const Variant& variant, int64_t position) {
-  const Product& product = variant.product;
+Packing::Column column_at(const Instantiation& instance, int64_t position) {
+  const Product& product = instance.product;
   const int64_t run = position % 8 / 2;
   const int64_t in_run = position % 32 / 8 * 2 + position % 2;
-  const bool folded = variant.config.fold > 1;
+  const bool folded = instance.config.fold > 1;
   const int64_t column = folded ? in_run : position / 32 * 32 + run * 8 + in_run;
   if (column >= product.columns.constant()) return {};
   const int64_t group_start = column / product.group_columns() * product.group_channels();
-  const int64_t tile_start = position - position % variant.config.columns;
+  const int64_t tile_start = position - position % instance.config.columns;
   return {product.weights->offset + column * product.weights->column_stride,
           {folded ? run : 0, group_start - product.first_channel(tile_start)}};
 }
@@ -129,17 +129,17 @@ std::string form_of(const Packing& packing) {
 
 }  // namespace
 
-PackedConstant pack(const Variant& variant) {
-  const auto terms_of = variant.config.gather == Gather::Patch ? terms_by_chunk : terms_by_tap;
-  const int64_t columns = round_up(variant.product.columns.constant(), variant.config.columns);
-  Packing packing{.panel_terms = variant.layout.panel_terms};
+PackedConstant pack(const Instantiation& instance) {
+  const auto terms_of = instance.config.gather == Gather::Patch ? terms_by_chunk : terms_by_tap;
+  const int64_t columns = round_up(instance.product.columns.constant(), instance.config.columns);
+  Packing packing{.panel_terms = instance.layout.panel_terms};
   for (int64_t position = 0; position < columns; ++position) {
-    const auto& [start, pattern] = packing.columns.emplace_back(column_at(variant, position));
+    const auto& [start, pattern] = packing.columns.emplace_back(column_at(instance, position));
     if (start >= 0 && !packing.terms.contains(pattern))
-      packing.terms[pattern] = terms_of(variant, pattern);
+      packing.terms[pattern] = terms_of(instance, pattern);
   }
   std::string form = form_of(packing);
-  return {variant.product.b.buffer, std::move(form),
+  return {instance.product.b.buffer, std::move(form),
           [packing = std::move(packing)](const Tensor& values) {
             return lay_out_panels(packing, values);
           }};

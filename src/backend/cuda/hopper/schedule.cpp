@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -29,9 +29,9 @@ bool can_load(const Product& product, const Bindings& sizes) {
          (product.weights || is_addressable(product.b, b_extent, sizes));
 }
 
-Schedule count_tiles(const Variant& variant, const Bindings& sizes) {
-  const Product& product = variant.product;
-  const Config& config = variant.config;
+Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {
+  const Product& product = instance.product;
+  const Config& config = instance.config;
   Schedule result;
   if (config.gather == Gather::Patch) {
     const Shape output = evaluate(product.output, sizes);
@@ -54,9 +54,9 @@ Schedule count_tiles(const Variant& variant, const Bindings& sizes) {
 }
 
 /// Thread blocks stay, and take unit after unit; but one that has part of a sum takes only one.
-int64_t count_clusters(const Variant& variant, const Schedule& schedule) {
-  const Config& config = variant.config;
-  const int64_t room = variant.gpu.multiprocessors * config.occupancy / config.cluster();
+int64_t count_clusters(const Instantiation& instance, const Schedule& schedule) {
+  const Config& config = instance.config;
+  const int64_t room = instance.gpu.multiprocessors * config.occupancy / config.cluster();
   const int64_t units = schedule.units();
   if (config.split > 1 || units <= room) return units;
   // With a multiple of the column units, each keeps to its columns, and B can stay.
@@ -64,13 +64,13 @@ int64_t count_clusters(const Variant& variant, const Schedule& schedule) {
   return even > 0 && divide_up(units, even) * 15 <= divide_up(units, room) * 16 ? even : room;
 }
 
-bool size_rings(const Variant& variant, Schedule& schedule) {
-  const Config& config = variant.config;
-  const Layout& layout = variant.layout;
+bool size_rings(const Instantiation& instance, Schedule& schedule) {
+  const Config& config = instance.config;
+  const Layout& layout = instance.layout;
   constexpr int kReservedBytes = 1024;  // By the system, for each thread block.
   const int64_t fixed = kBarrierBytes + layout.scratch_bytes;
   const int64_t room =
-      (variant.gpu.shared_bytes + kReservedBytes) / config.occupancy - kReservedBytes - fixed;
+      (instance.gpu.shared_bytes + kReservedBytes) / config.occupancy - kReservedBytes - fixed;
   const int64_t steps = divide_up(schedule.steps, config.split);
   const int64_t tiles = divide_up(schedule.units(), schedule.clusters);
   const int64_t a_slots = std::min<int64_t>(steps * tiles, kMaxDepth);
@@ -81,7 +81,7 @@ bool size_rings(const Variant& variant, Schedule& schedule) {
   const bool patch = config.gather == Gather::Patch;
   const int64_t a_enough = std::min<int64_t>(a_slots, patch ? 2 : 4);
   const bool same_columns = tiles == 1 || (schedule.clusters % schedule.column_units == 0 &&
-                                           layout.band == 1 && variant.product.weights);
+                                           layout.band == 1 && instance.product.weights);
   schedule.b_stays = same_columns && config.share != Share::B && b_slots <= kMaxDepth &&
                      b_slots * b_bytes + a_enough * a_bytes <= room;
   if (schedule.b_stays) {
@@ -99,20 +99,20 @@ bool size_rings(const Variant& variant, Schedule& schedule) {
 
 }  // namespace
 
-std::optional<Schedule> schedule(const Variant& variant, const Bindings& sizes) {
-  Schedule result = count_tiles(variant, sizes);
+std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& sizes) {
+  Schedule result = count_tiles(instance, sizes);
   if (result.units() == 0) {
     // Reductions over empty images still have results.
-    if (variant.demands.reductions > 0 && result.batches > 0) return std::nullopt;
+    if (instance.demands.reductions > 0 && result.batches > 0) return std::nullopt;
     return result;
   }
   const int64_t longest = std::max(
-      {result.batches * result.rows, result.columns, result.units() * variant.config.cluster()});
-  if (longest > kMostCounted || result.steps < variant.config.split ||
-      !can_load(variant.product, sizes) || variant.epilogue.needs_wide(sizes))
+      {result.batches * result.rows, result.columns, result.units() * instance.config.cluster()});
+  if (longest > kMostCounted || result.steps < instance.config.split ||
+      !can_load(instance.product, sizes) || instance.epilogue.needs_wide(sizes))
     return std::nullopt;
-  result.clusters = count_clusters(variant, result);
-  if (!size_rings(variant, result)) return std::nullopt;
+  result.clusters = count_clusters(instance, result);
+  if (!size_rings(instance, result)) return std::nullopt;
   return result;
 }
 

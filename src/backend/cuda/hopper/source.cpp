@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/hopper/variant.h"
+#include "backend/cuda/hopper/instantiation.h"
 #include "core/text.h"
 
 namespace plumb::backend::cuda::hopper {
@@ -48,15 +48,15 @@ class Constants {
 
 /// What each slice adds to the low word of A's descriptor. With eight channels a slice is two taps,
 /// and the leading offset goes from the first to the second.
-Shape slice_offsets(const Variant& variant) {
-  const Config& config = variant.config;
+Shape slice_offsets(const Instantiation& instance) {
+  const Config& config = instance.config;
   Shape starts;
   if (config.gather == Gather::Patch) {
-    for (const Tap& tap : patch_taps(variant.product, config, variant.layout))
+    for (const Tap& tap : patch_taps(instance.product, config, instance.layout))
       starts.push_back(tap.offset);
   } else {
     for (int64_t box = 0; box < config.boxes; ++box)
-      starts.push_back(box * variant.layout.a_slot_bytes / config.boxes);
+      starts.push_back(box * instance.layout.a_slot_bytes / config.boxes);
   }
   Shape offsets;
   for (size_t i = 0; i < starts.size(); i += config.chunk == 8 ? 2 : 1) {
@@ -102,8 +102,8 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.flag("Backwards", layout.backwards);
 }
 
-void add_product(const Variant& variant, Constants& constants) {
-  const Product& product = variant.product;
+void add_product(const Instantiation& instance, Constants& constants) {
+  const Product& product = instance.product;
   const ir::Window pointwise{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}};
   const ir::Window& window = product.has_window() ? product.window : pointwise;
   constants.add("Axes", std::ssize(window.kernel));
@@ -111,24 +111,24 @@ void add_product(const Variant& variant, Constants& constants) {
   constants.list("Strides", window.strides);
   constants.list("Dilations", window.dilations);
   constants.list("Pads", window.pads_before);
-  const bool rolled = variant.layout.slices * variant.config.blocks > kMostUnrolled;
+  const bool rolled = instance.layout.slices * instance.config.blocks > kMostUnrolled;
   constants.flag("Rolled", rolled);
-  constants.list("SliceOffsets", slice_offsets(variant),
+  constants.list("SliceOffsets", slice_offsets(instance),
                  rolled ? "__constant__ const" : "constexpr");
   constants.add("GroupColumns", product.groups > 1 ? product.group_columns() : 1);
   constants.add("GroupChannels", product.groups > 1 ? product.group_channels() : 0);
-  constants.flag("Batched", variant.is_batched());
+  constants.flag("Batched", instance.is_batched());
   constants.flag("PackedB", product.weights.has_value());
   constants.flag("TransposedB", product.transposed_b);
-  constants.flag("RaggedColumns", product.columns.known_divisor() % variant.config.columns != 0);
+  constants.flag("RaggedColumns", product.columns.known_divisor() % instance.config.columns != 0);
   constants.flag("ComputeLoads", std::ranges::any_of(product.epilogue->body, [](const auto& line) {
                    return line.template as<plan::Instruction::Indirect>() != nullptr;
                  }));
 }
 
 /// The instruction names every accumulator, so no template can write it.
-std::string wgmma_function(const Variant& variant) {
-  const int count = variant.config.columns / 2;
+std::string wgmma_function(const Instantiation& instance) {
+  const int count = instance.config.columns / 2;
   return fmt::format(
       "DEVICE void wgmma(float (&d)[{0}], u64 a, u64 b, int accumulate) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{3}, 0;\"\n"
@@ -137,16 +137,16 @@ std::string wgmma_function(const Variant& variant) {
       "    : {7}\n"
       "    : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n"
       "}}\n",
-      count, 2 * count, count + 1, count + 2, variant.product.dtype == DType::F16 ? "f16" : "bf16",
-      listed(count, [](auto i) { return fmt::format("%{}", i); }), variant.product.transposed_b,
+      count, 2 * count, count + 1, count + 2, instance.product.dtype == DType::F16 ? "f16" : "bf16",
+      listed(count, [](auto i) { return fmt::format("%{}", i); }), instance.product.transposed_b,
       listed(count, [](auto i) { return fmt::format("\"+f\"(d[{}])", i); }));
 }
 
-std::string entry_function(const Variant& variant, const std::string& entry) {
+std::string entry_function(const Instantiation& instance, const std::string& entry) {
   constexpr const char* kReaders[] = {"RowReader", "PixelReader", "PatchReader"};
   constexpr const char* kMap = "const __grid_constant__ hopper::TensorMap";
-  const bool packed = variant.product.weights.has_value();
-  const bool prefetches = variant.layout.prefetches_residual;
+  const bool packed = instance.product.weights.has_value();
+  const bool prefetches = instance.layout.prefetches_residual;
   const std::string parameters = fmt::format(
       "{} a, {}{} b,\n    {}", kMap, prefetches ? kMap + std::string(" residual, ") : "",
       packed ? "const unsigned char*" : kMap,
@@ -161,25 +161,25 @@ std::string entry_function(const Variant& variant, const std::string& entry) {
       "    {} EPILOGUE_PARAMETERS) {{\n"
       "  hopper::run<hopper::{}, hopper::{}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
       "}}\n",
-      kSizeWords, variant.layout.threads, variant.config.occupancy, entry, parameters,
-      kReaders[static_cast<int>(variant.config.gather)],
-      kFinishers[static_cast<int>(variant.layout.finisher)].name, arguments);
+      kSizeWords, instance.layout.threads, instance.config.occupancy, entry, parameters,
+      kReaders[static_cast<int>(instance.config.gather)],
+      kFinishers[static_cast<int>(instance.layout.finisher)].name, arguments);
 }
 
 }  // namespace
 
-Source write_source(const Variant& variant) {
+Source write_source(const Instantiation& instance) {
   Constants constants;
-  add_choices(variant.config, constants);
-  add_layout(variant.layout, constants);
-  add_product(variant, constants);
-  std::string entry = variant.config.name();
+  add_choices(instance.config, constants);
+  add_layout(instance.layout, constants);
+  add_product(instance, constants);
+  std::string entry = instance.config.name();
   std::ranges::replace(entry, '-', '_');
   return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n"
                              "#include \"hopper/matrix.cuh\"\n#include \"hopper/{}.cuh\"\n{}",
-                             variant.epilogue.text(), constants.text(), wgmma_function(variant),
-                             kFinishers[static_cast<int>(variant.layout.finisher)].file,
-                             entry_function(variant, entry))};
+                             instance.epilogue.text(), constants.text(), wgmma_function(instance),
+                             kFinishers[static_cast<int>(instance.layout.finisher)].file,
+                             entry_function(instance, entry))};
 }
 
 }  // namespace plumb::backend::cuda::hopper

@@ -115,7 +115,7 @@ bool is_pointwise(const plan::Conv& conv) {
 }
 
 /// A request in cuBLAS's terms: the transposed result is b' a', so b is its A and a is its B.
-struct Product {
+struct MatmulRequest {
   cublasLtMatmulDescOpaque_t operation{};
   cublasLtMatrixLayoutOpaque_t a{}, b{}, c{}, d{};
   /// A, B, C, D, and the bias if there is one.
@@ -136,7 +136,7 @@ struct Product {
   }
 };
 
-bool describe_epilogue(Product& product, const Request& request) {
+bool describe_epilogue(MatmulRequest& product, const Request& request) {
   if (const auto& bias = request.bias) {
     if (bias->dims.back() > 1 && bias->strides.back() != 1) return false;
     if (bias->dtype != request.output.dtype && bias->dtype != DType::F32) return false;
@@ -153,7 +153,7 @@ bool describe_epilogue(Product& product, const Request& request) {
   return true;
 }
 
-std::optional<Product> describe(const Request& request) {
+std::optional<MatmulRequest> describe(const Request& request) {
   const auto* conv = request.step.as<plan::Conv>();
   if (conv != nullptr ? !is_pointwise(*conv) : !request.step.as<plan::MatMul>())
     return std::nullopt;
@@ -174,7 +174,7 @@ std::optional<Product> describe(const Request& request) {
   const auto d = layout_of(as_matrices(output, rows, columns), output.dtype);
   if (!a || !b || !c || !d || c->column_major || d->column_major) return std::nullopt;
 
-  Product product{{}, a->descriptor, b->descriptor, c->descriptor, d->descriptor};
+  MatmulRequest product{{}, a->descriptor, b->descriptor, c->descriptor, d->descriptor};
   const bool tf32 = left.dtype == DType::F32 && allows_tf32(request.step);
   check(api().cublasLtMatmulDescInit_internal(
       &product.operation, sizeof product.operation,
@@ -187,7 +187,7 @@ std::optional<Product> describe(const Request& request) {
   return product;
 }
 
-cublasLtMatmulPreferenceOpaque_t preferences(const Product& product) {
+cublasLtMatmulPreferenceOpaque_t preferences(const MatmulRequest& product) {
   cublasLtMatmulPreferenceOpaque_t result{};
   check(api().cublasLtMatmulPreferenceInit_internal(&result, sizeof result));
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
@@ -215,7 +215,7 @@ class Cublas final : public Library {
 
   std::vector<std::string> propose(const Request& request, int most,
                                    bool /*may_compile*/) override {
-    std::optional<Product> product = describe(request);
+    std::optional<MatmulRequest> product = describe(request);
     if (!product) return {};
     cublasLtMatmulPreferenceOpaque_t wishes = preferences(*product);
     std::vector<cublasLtMatmulHeuristicResult_t> results(most);
@@ -239,7 +239,7 @@ class Cublas final : public Library {
     std::istringstream words(text);
     words >> version >> alignment;
     for (uint64_t& word : algorithm.data) words >> word;
-    std::optional<Product> product = describe(request);
+    std::optional<MatmulRequest> product = describe(request);
     if (!words || !product || version != api().cublasLtGetVersion() ||
         alignment > product->alignment)
       return std::nullopt;
@@ -252,14 +252,14 @@ class Cublas final : public Library {
   }
 
  private:
-  LibraryCall call(const Product& described, const cublasLtMatmulAlgo_t& algorithm,
+  LibraryCall call(const MatmulRequest& described, const cublasLtMatmulAlgo_t& algorithm,
                    size_t workspace_bytes) const {
     std::vector<Pointer> operands = described.operands;
     operands.push_back({Pointer::Space::Workspace});
     return {
         std::move(operands), [handle = handle_, described, algorithm, workspace_bytes](
                                  CUstream stream, std::span<void* const> at) {
-          Product product = described;
+          MatmulRequest product = described;
           if (product.has_bias) product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[4]);
           const float alpha = 1;
           check(api().cublasLtMatmul(handle.get(), &product.operation, &alpha, at[0], &product.a,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "backend/cuda/tuning/racetrack.h"
+#include "backend/cuda/tuning/timer.h"
 #include "core/fail.h"
 #include "core/log.h"
 
@@ -48,7 +48,7 @@ Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const
 }
 
 /// Those of our tactics that are worth compiling.
-std::vector<Candidate> entrants(const Candidates& candidates, const Bindings& sizes, int most) {
+std::vector<Candidate> shortlist(const Candidates& candidates, const Bindings& sizes, int most) {
   const int64_t operations = candidates.task().operations.evaluate(sizes);
   if (operations < kFewestOperationsToTime) {
     std::vector<Candidate> best = candidates.shortlist(sizes, 1);
@@ -107,151 +107,151 @@ Tuner::Tuner(const Context& context, const Hardware& hardware, Weights& weights,
       modules_(context, hardware.gpu, cache_),
       libraries_(context) {}
 
-Contest& Tuner::enter(Task task) {
-  std::unique_ptr<Contest>& contest = contests_[task.signature];
-  if (!contest) contest = std::make_unique<Contest>(std::move(task), hardware_.gpu, libraries_);
-  return *contest;
+TunedTask& Tuner::enter(Task task) {
+  std::unique_ptr<TunedTask>& tuned = tasks_[task.signature];
+  if (!tuned) tuned = std::make_unique<TunedTask>(std::move(task), hardware_.gpu, libraries_);
+  return *tuned;
 }
 
-void Tuner::settle(std::span<Contest* const> contests, const Bindings& sizes,
+void Tuner::settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
                    const Monitor& monitor) {
-  std::vector<Contest*> changed;
-  std::unordered_set<Contest*> seen;
-  std::vector<Heat> heats;
-  for (Contest* contest : contests) {
-    if (!seen.insert(contest).second ||
-        contest->current_sizes == symbol_values(contest->candidates.task(), sizes))
+  std::vector<TunedTask*> changed;
+  std::unordered_set<TunedTask*> seen;
+  std::vector<TuningJob> jobs;
+  for (TunedTask* tuned : tuned_tasks) {
+    if (!seen.insert(tuned).second ||
+        tuned->current_sizes == symbol_values(tuned->candidates.task(), sizes))
       continue;
-    contest->current_sizes.reset();
-    changed.push_back(contest);
-    if (auto key = recall(*contest, sizes, monitor)) heats.push_back({contest, std::move(*key)});
+    tuned->current_sizes.reset();
+    changed.push_back(tuned);
+    if (auto key = recall(*tuned, sizes, monitor)) jobs.push_back({tuned, std::move(*key)});
   }
 
-  if (!heats.empty()) {
-    gather(heats, sizes, monitor);
-    race(heats, sizes, monitor);
+  if (!jobs.empty()) {
+    gather(jobs, sizes, monitor);
+    time(jobs, sizes, monitor);
   }
-  for (Heat& heat : heats) {
-    const Candidate& winner = heat.contest->current = heat.candidates.front();
-    heat.contest->winners[heat.key] = winner.tactic;
-    if (cache_) cache_->store(Cache::Kind::Tactic, heat.key, winner.tactic->text());
+  for (TuningJob& job : jobs) {
+    const Candidate& winner = job.tuned->current = job.candidates.front();
+    job.tuned->winners[job.key] = winner.tactic;
+    if (cache_) cache_->store(Cache::Kind::Tactic, job.key, winner.tactic->text());
   }
   for (const std::string& failure : libraries_.take_failures())
     log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);
 
   std::vector<Work*> works;
   works.reserve(changed.size());
-  for (Contest* contest : changed) works.push_back(contest->current.work.get());
+  for (TunedTask* tuned : changed) works.push_back(tuned->current.work.get());
   modules_.load(works, monitor);
-  for (Contest* contest : changed)
-    contest->current_sizes = symbol_values(contest->candidates.task(), sizes);
+  for (TunedTask* tuned : changed)
+    tuned->current_sizes = symbol_values(tuned->candidates.task(), sizes);
 }
 
 // A bucket's winner may be unable to run some of its sizes, such as unaligned ones. Those go on to
 // a second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
-std::optional<std::string> Tuner::recall(Contest& contest, const Bindings& sizes,
+std::optional<std::string> Tuner::recall(TunedTask& tuned, const Bindings& sizes,
                                          const Monitor& monitor) {
-  const Task& task = contest.candidates.task();
+  const Task& task = tuned.candidates.task();
   if (task.is_empty(sizes)) {
-    contest.current = nothing_to_do();
+    tuned.current = nothing_to_do();
     return std::nullopt;
   }
-  if (!contest.candidates.is_contested()) {
-    const std::vector<Candidate> only = contest.candidates.shortlist(sizes, 1);
-    contest.current = only.empty() ? last_resort(contest.candidates, sizes, monitor) : only[0];
+  if (!tuned.candidates.is_contested()) {
+    const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
+    tuned.current = only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0];
     return std::nullopt;
   }
   const std::string bucket = task.bucket(sizes);
   for (int place = 1;; ++place) {
     std::string key = fmt::format("{} {}#{}", task.signature, bucket, place);
-    if (!contest.winners.contains(key)) {
+    if (!tuned.winners.contains(key)) {
       const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, key) : std::nullopt;
       if (!text) return key;
-      contest.winners[key] = contest.candidates.find(*text);
+      tuned.winners[key] = tuned.candidates.find(*text);
     }
-    const std::shared_ptr<const Tactic>& tactic = contest.winners[key];
+    const std::shared_ptr<const Tactic>& tactic = tuned.winners[key];
     if (std::optional<Work> work = tactic ? tactic->bind(sizes) : std::nullopt) {
-      contest.current = {tactic, std::make_shared<Work>(std::move(*work))};
+      tuned.current = {tactic, std::make_shared<Work>(std::move(*work))};
       return std::nullopt;
     }
   }
 }
 
-void Tuner::gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor) {
-  const auto products = std::ranges::count_if(heats, [](const Heat& heat) {
-    return epilogue_of(heat.contest->candidates.task().step) != nullptr;
+void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {
+  const auto products = std::ranges::count_if(jobs, [](const TuningJob& job) {
+    return epilogue_of(job.tuned->candidates.task().step) != nullptr;
   });
   const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
                               kFewestCandidates, kMostCandidates);
-  for (Heat& heat : heats) heat.candidates = entrants(heat.contest->candidates, sizes, most);
+  for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
   std::array<std::vector<std::vector<Candidate>>, kLibraries.size()> offers;
   std::vector<std::function<void()>> searches;
   for (size_t i = 0; i < kLibraries.size(); ++i)
     searches.emplace_back([&, i] {
-      for (const Heat& heat : heats)
+      for (const TuningJob& job : jobs)
         offers[i].push_back(
-            heat.contest->candidates.from_library(kLibraries[i], sizes, heat.candidates));
+            job.tuned->candidates.from_library(kLibraries[i], sizes, job.candidates));
     });
-  compile(heats, searches, monitor);
+  compile(jobs, searches, monitor);
 
-  for (size_t i = 0; i < heats.size(); ++i) {
-    std::vector<Candidate>& candidates = heats[i].candidates;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    std::vector<Candidate>& candidates = jobs[i].candidates;
     for (const auto& offered : offers)
       std::ranges::copy(offered[i], std::back_inserter(candidates));
     if (candidates.empty())
-      candidates.push_back(last_resort(heats[i].contest->candidates, sizes, monitor));
+      candidates.push_back(last_resort(jobs[i].tuned->candidates, sizes, monitor));
   }
-  compile(heats, {}, monitor);
+  compile(jobs, {}, monitor);
 }
 
 // Drops the candidates that do not compile, as long as one is left.
-void Tuner::compile(std::span<Heat> heats, std::span<const std::function<void()>> meanwhile,
+void Tuner::compile(std::span<TuningJob> jobs, std::span<const std::function<void()>> meanwhile,
                     const Monitor& monitor) {
   std::vector<Work*> works;
-  for (const Heat& heat : heats)
-    for (const Candidate& candidate : heat.candidates) works.push_back(candidate.work.get());
+  for (const TuningJob& job : jobs)
+    for (const Candidate& candidate : job.candidates) works.push_back(candidate.work.get());
   const std::vector<std::string> failures = modules_.try_load(works, meanwhile, monitor);
   auto failure = failures.begin();
-  for (Heat& heat : heats) {
+  for (TuningJob& job : jobs) {
     std::vector<Candidate> compiled;
-    for (Candidate& candidate : heat.candidates) {
+    for (Candidate& candidate : job.candidates) {
       if (failure->empty())
         compiled.push_back(std::move(candidate));
-      else if (compiled.empty() && &candidate == &heat.candidates.back())
+      else if (compiled.empty() && &candidate == &job.candidates.back())
         throw InternalError(*failure);
       else
         log(monitor, LogLevel::Warning, "{}: {} is left out: {}",
-            heat.contest->candidates.task().step.name, candidate.tactic->name, *failure);
+            job.tuned->candidates.task().step.name, candidate.tactic->name, *failure);
       ++failure;
     }
-    heat.candidates = std::move(compiled);
+    job.candidates = std::move(compiled);
   }
 }
 
-// Leaves each heat with its winner alone. The constants are placed for the race only, so that the
+// Leaves each job with its winner alone. The constants are placed only while timing, so that the
 // forms which losers wanted do not stay.
-void Tuner::race(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor) {
-  std::vector<Heat*> open;
+void Tuner::time(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {
+  std::vector<TuningJob*> open;
   std::vector<Use> uses;
-  for (Heat& heat : heats) {
-    if (heat.candidates.size() == 1) continue;
-    open.push_back(&heat);
+  for (TuningJob& job : jobs) {
+    if (job.candidates.size() == 1) continue;
+    open.push_back(&job);
     std::vector<const plan::Buffer*> buffers;
-    for (const plan::Buffer& buffer : heat.contest->candidates.task().buffers)
+    for (const plan::Buffer& buffer : job.tuned->candidates.task().buffers)
       buffers.push_back(&buffer);
-    for (const Candidate& candidate : heat.candidates) uses.push_back({&candidate, buffers});
+    for (const Candidate& candidate : job.candidates) uses.push_back({&candidate, buffers});
   }
   if (open.empty()) return;
 
   const std::vector<Placement> placements = place_constants(uses, weights_, monitor);
   std::span<const Placement> rest = placements;
-  Racetrack track(context_, hardware_);
+  CandidateTimer timer(context_, hardware_);
   for (size_t i = 0; i < open.size(); ++i) {
-    const Task& task = open[i]->contest->candidates.task();
+    const Task& task = open[i]->tuned->candidates.task();
     std::vector<Candidate>& candidates = open[i]->candidates;
-    std::vector<Trial> trials = track.race(task, sizes, candidates, rest.first(candidates.size()));
+    std::vector<Trial> trials = timer.time(task, sizes, candidates, rest.first(candidates.size()));
     rest = rest.subspan(candidates.size());
     candidates = {candidates[decide(task, sizes, candidates, std::move(trials), monitor)]};
     report_progress(monitor, "timing tactics", static_cast<int64_t>(i + 1), std::ssize(open));

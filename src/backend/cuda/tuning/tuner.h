@@ -9,8 +9,8 @@
 namespace plumb::backend::cuda {
 
 /// One task's candidates, and what has been settled about them.
-struct Contest {
-  Contest(Task task, const Gpu& gpu, Libraries& libraries)
+struct TunedTask {
+  TunedTask(Task task, const Gpu& gpu, Libraries& libraries)
       : candidates(std::move(task), gpu, libraries) {}
 
   Candidates candidates;
@@ -30,26 +30,26 @@ class Tuner {
         std::shared_ptr<Cache> cache);
 
   /// The same one for tasks with the same signature. It lives as long as the tuner.
-  Contest& enter(Task task);
+  TunedTask& enter(Task task);
 
-  /// Sets each contest's `current` for these sizes.
-  void settle(std::span<Contest* const> contests, const Bindings& sizes, const Monitor& monitor);
+  /// Sets each task's `current` for these sizes.
+  void settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes, const Monitor& monitor);
 
  private:
-  /// A contest that has no winner yet for these sizes.
-  struct Heat {
-    Contest* contest;
+  /// A task that has no winner yet for these sizes.
+  struct TuningJob {
+    TunedTask* tuned;
     std::string key;
     std::vector<Candidate> candidates;
   };
 
   /// Sets `current` if a winner is known, and else gives the key under which to keep one.
-  std::optional<std::string> recall(Contest& contest, const Bindings& sizes,
+  std::optional<std::string> recall(TunedTask& tuned, const Bindings& sizes,
                                     const Monitor& monitor);
-  void gather(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor);
-  void compile(std::span<Heat> heats, std::span<const std::function<void()>> meanwhile,
+  void gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor);
+  void compile(std::span<TuningJob> jobs, std::span<const std::function<void()>> meanwhile,
                const Monitor& monitor);
-  void race(std::span<Heat> heats, const Bindings& sizes, const Monitor& monitor);
+  void time(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor);
 
   Context context_;
   const Hardware& hardware_;
@@ -57,7 +57,7 @@ class Tuner {
   std::shared_ptr<Cache> cache_;
   Modules modules_;
   Libraries libraries_;
-  std::unordered_map<std::string, std::unique_ptr<Contest>> contests_;
+  std::unordered_map<std::string, std::unique_ptr<TunedTask>> tasks_;
 };
 
 }  // namespace plumb::backend::cuda

@@ -1,4 +1,4 @@
-#include "backend/cuda/tuning/racetrack.h"
+#include "backend/cuda/tuning/timer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -39,7 +39,7 @@ double lower_quartile(std::vector<double> values) {
 
 }  // namespace
 
-struct Racetrack::Runner {
+struct CandidateTimer::Runner {
   const Candidate& candidate;
   const Placement& placement;
   Trial& trial;
@@ -59,14 +59,14 @@ struct Racetrack::Runner {
   double microseconds() const { return 1e3 * milliseconds_between(start, end); }
 };
 
-Racetrack::Racetrack(const Context& context, const Hardware& hardware)
+CandidateTimer::CandidateTimer(const Context& context, const Hardware& hardware)
     : context_(context),
       gpu_(hardware.gpu),
       stream_(context.create_stream()),
       flush_bytes_(2 * static_cast<size_t>(hardware.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))),
       flush_(context.allocate(flush_bytes_)) {}
 
-std::vector<Trial> Racetrack::race(const Task& task, const Bindings& sizes,
+std::vector<Trial> CandidateTimer::time(const Task& task, const Bindings& sizes,
                                    std::span<const Candidate> candidates,
                                    std::span<const Placement> placements) {
   std::vector<Trial> trials(candidates.size());
@@ -97,7 +97,7 @@ std::vector<Trial> Racetrack::race(const Task& task, const Bindings& sizes,
   return trials;
 }
 
-void Racetrack::lay_out(const Task& task, const Bindings& sizes, std::span<Runner> runners) {
+void CandidateTimer::lay_out(const Task& task, const Bindings& sizes, std::span<Runner> runners) {
   size_t total = 0;
   const auto reserve = [&](size_t bytes) { return std::exchange(total, total + padded(bytes)); };
   std::vector<size_t> offsets;
@@ -152,7 +152,7 @@ void Racetrack::lay_out(const Task& task, const Bindings& sizes, std::span<Runne
 }
 
 // Integers are zero, since they may be indices. Masks let everything through.
-void Racetrack::fill(void* device, DType type, size_t bytes) {
+void CandidateTimer::fill(void* device, DType type, size_t bytes) {
   if (!is_float(type)) return fill_bytes(device, type == DType::Bool ? 1 : 0, bytes, stream_.get());
   const size_t period = kNoiseElements * byte_size(type);
   Memory& pattern = noise_[type];
@@ -165,7 +165,7 @@ void Racetrack::fill(void* device, DType type, size_t bytes) {
     copy(advance(device, done), device, std::min(done, bytes - done), stream_.get());
 }
 
-void Racetrack::try_once(const Task& task, const Bindings& sizes, Runner& runner) {
+void CandidateTimer::try_once(const Task& task, const Bindings& sizes, Runner& runner) {
   const Frame& frame = runner.frames[0];
   const Work& work = *runner.candidate.work;
   CUstream stream = stream_.get();
@@ -192,7 +192,7 @@ void Racetrack::try_once(const Task& task, const Bindings& sizes, Runner& runner
 }
 
 // Evenly spaced pieces, both ends among them, since that is where tiles are ragged.
-Tensor Racetrack::sample(const void* device, DType type, int64_t count) {
+Tensor CandidateTimer::sample(const void* device, DType type, int64_t count) {
   const int64_t pieces = count > kSamplePieces * kSamplePieceElements ? kSamplePieces : 1;
   const int64_t length = pieces > 1 ? kSamplePieceElements : count;
   const auto width = static_cast<int64_t>(byte_size(type));
@@ -207,7 +207,7 @@ Tensor Racetrack::sample(const void* device, DType type, int64_t count) {
 }
 
 // The runners take turns, so that a change in the GPU's clock rate falls on all alike.
-void Racetrack::time_in_graphs(std::vector<Runner*> runners, double quickest) {
+void CandidateTimer::time_in_graphs(std::vector<Runner*> runners, double quickest) {
   const int repeats =
       std::clamp(static_cast<int>(kMicrosecondsPerGraph / quickest), 2, kMostRepeats);
   CUstream stream = stream_.get();

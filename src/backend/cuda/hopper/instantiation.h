@@ -8,7 +8,7 @@
 namespace plumb::backend::cuda::hopper {
 
 /// One instance of the template. What it refers to is shared by all those of a step.
-struct Variant {
+struct Instantiation {
   const Gpu& gpu;
   const Product& product;
   const codegen::Epilogue& epilogue;
@@ -20,7 +20,7 @@ struct Variant {
   bool is_batched() const { return config.gather == Gather::Patch || product.is_batched(); }
 };
 
-/// How a variant runs at given sizes. tiles.cuh's Sizes explains what it shares with this.
+/// How an instance runs at given sizes. tiles.cuh's Sizes explains what it shares with this.
 struct Schedule {
   int64_t batches = 0;
   int64_t rows = 0;
@@ -39,19 +39,19 @@ struct Schedule {
   int64_t units() const { return row_units * column_units; }
 };
 
-/// Nothing if the variant cannot run at these sizes.
-std::optional<Schedule> schedule(const Variant& variant, const Bindings& sizes);
+/// Nothing if the instance cannot run at these sizes.
+std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& sizes);
 
-Source write_source(const Variant& variant);
+Source write_source(const Instantiation& instance);
 
 /// B as the kernel copies it to shared memory, if it is a constant.
-PackedConstant pack(const Variant& variant);
+PackedConstant pack(const Instantiation& instance);
 
 /// Without its source.
-KernelLaunch prepare_launch(const Variant& variant, const Schedule& schedule,
+KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& schedule,
                             const Bindings& sizes);
 
-double estimate_microseconds(const Variant& variant, const Schedule& schedule,
+double estimate_microseconds(const Instantiation& instance, const Schedule& schedule,
                              const Bindings& sizes);
 
 }  // namespace plumb::backend::cuda::hopper

@@ -1,4 +1,4 @@
-#include "runtime/context/lane.h"
+#include "runtime/context/resources.h"
 
 #include <algorithm>
 
@@ -20,26 +20,26 @@ size_t byte_count(const DeviceTensor& tensor) {
   return element_count(tensor.shape) * byte_size(tensor.dtype);
 }
 
-Lane::Lane(backend::Device& device, Monitor monitor, std::function<std::string(int)> describe_fault)
+ContextResources::ContextResources(backend::Device& device, Monitor monitor, std::function<std::string(int)> describe_fault)
     : device_(device),
       monitor_(std::move(monitor)),
       describe_fault_(std::move(describe_fault)),
       queue_(device.create_queue()) {}
 
-Lane::~Lane() = default;
+ContextResources::~ContextResources() = default;
 
-void Lane::synchronize() {
+void ContextResources::synchronize() {
   if (const auto step = queue_->synchronize()) throw InputError(describe_fault_(*step));
 }
 
-Tensor Lane::download(const DeviceTensor& tensor) {
+Tensor ContextResources::download(const DeviceTensor& tensor) {
   Tensor host = Tensor::uninitialized(tensor.dtype, tensor.shape);
   if (host.count() > 0) queue_->download(host.data(), tensor.data, host.byte_count());
   synchronize();
   return host;
 }
 
-void* Lane::reserve(Allocation& allocation, size_t bytes, size_t keep) {
+void* ContextResources::reserve(Allocation& allocation, size_t bytes, size_t keep) {
   if (allocation.memory && bytes <= allocation.bytes) return allocation.data();
   // Sizes that creep up, as a decoder's do, must not cost an allocation each.
   const size_t room = std::max({bytes, allocation.bytes + allocation.bytes / 4, size_t{1}});

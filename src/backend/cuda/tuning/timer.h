@@ -9,12 +9,12 @@ namespace plumb::backend::cuda {
 
 /// Times candidates as they will run: in a graph, one launch overlapping the next, on random data,
 /// with their activations in the cache and their weights not.
-class Racetrack {
+class CandidateTimer {
  public:
-  Racetrack(const Context& context, const Hardware& hardware);
+  CandidateTimer(const Context& context, const Hardware& hardware);
 
   /// One trial for each candidate. `placements` has their constants.
-  std::vector<Trial> race(const Task& task, const Bindings& sizes,
+  std::vector<Trial> time(const Task& task, const Bindings& sizes,
                           std::span<const Candidate> candidates,
                           std::span<const Placement> placements);
 

@@ -8,7 +8,7 @@
 namespace plumb::backend::cuda::attention {
 
 /// One instance of a kernel template, and how its blocks divide the work.
-struct Variant {
+struct Instantiation {
   std::string name;
   /// Includes the template, for an element type T.
   std::string preamble;
@@ -26,6 +26,6 @@ struct Variant {
   double speed = 0;
 };
 
-std::vector<Variant> variants(const plan::Attention& work, DType type, const Gpu& gpu);
+std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu);
 
 }  // namespace plumb::backend::cuda::attention

@@ -21,12 +21,12 @@ bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes);
 size_t byte_count(const DeviceTensor& tensor);
 
 /// A context's queue and arena.
-class Lane {
+class ContextResources {
  public:
   /// `describe_fault` gives the message for a step that has met an index out of range.
-  Lane(backend::Device& device, Monitor monitor,
+  ContextResources(backend::Device& device, Monitor monitor,
        std::function<std::string(int step)> describe_fault);
-  ~Lane();
+  ~ContextResources();
 
   backend::Device& device() const { return device_; }
   backend::Queue& queue() const { return *queue_; }

@@ -1,4 +1,4 @@
-#include "backend/cuda/attention/variant.h"
+#include "backend/cuda/attention/instantiation.h"
 
 #include <fmt/core.h>
 
@@ -65,7 +65,7 @@ int resident_blocks(const Gpu& gpu, int threads, int registers, int shared_bytes
       (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes));
 }
 
-Variant plain(const plan::Attention& work, int rows_per_thread) {
+Instantiation plain(const plan::Attention& work, int rows_per_thread) {
   const int column_groups = work.v.dims[3].bounds().hi <= 64 ? 1 : 2;
   return {.name = fmt::format("attention-fp32-{}", 16 * rows_per_thread),
           .preamble = "#include \"attention/plain.cuh\"",
@@ -89,7 +89,7 @@ constexpr std::array<Tiling, 6> kTilings = {{{1, 1, 4, 32, 2},
                                              {4, 1, 1, 64, 2},
                                              {4, 2, 1, 64, 2}}};
 
-Variant flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) {
+Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) {
   const auto [row_warps, tiles, key_warps, keys, stages] = tiling;
   const int depths = traits.depth + traits.value_depth;
   const int rows = 16 * tiles * row_warps;
@@ -132,7 +132,7 @@ std::string key_product(DType type, int keys) {
       join(operands, ", "));
 }
 
-Variant warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
+Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
                   bool one_chunk) {
   const int rows = 64 * groups;
   const int depth = round_up(traits.depth, 64);
@@ -156,8 +156,8 @@ Variant warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, 
           .speed = 2.5e6 / ((rows + 32.0) * (depth + value_depth))};
 }
 
-void add_warpgroup_variants(const plan::Attention& work, const Traits& traits, DType type,
-                            const Gpu& gpu, std::vector<Variant>& list) {
+void add_warpgroup_instantiations(const plan::Attention& work, const Traits& traits, DType type,
+                            const Gpu& gpu, std::vector<Instantiation>& list) {
   // A short sequence is best taken whole, or in two even parts.
   const int64_t most_keys = work.k.dims[2].bounds().hi;
   std::set<int> chunks = {64, 128};
@@ -174,15 +174,15 @@ bool suits_tensor_cores(const Size& head) {
 
 }  // namespace
 
-std::vector<Variant> variants(const plan::Attention& work, DType type, const Gpu& gpu) {
+std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu) {
   if (!is_half(type) || !suits_tensor_cores(work.q.dims[3]) || !suits_tensor_cores(work.v.dims[3]))
     return {plain(work, 4), plain(work, 1)};
   const Traits traits(work);
-  std::vector<Variant> list = {plain(work, 4)};
+  std::vector<Instantiation> list = {plain(work, 4)};
   for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
   if (gpu.architecture == 90 && traits.aligned)
-    add_warpgroup_variants(work, traits, type, gpu, list);
-  std::erase_if(list, [](const Variant& variant) { return variant.least_blocks == 0; });
+    add_warpgroup_instantiations(work, traits, type, gpu, list);
+  std::erase_if(list, [](const Instantiation& instance) { return instance.least_blocks == 0; });
   return list;
 }
 
