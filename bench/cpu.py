@@ -100,6 +100,7 @@ def export(model: str, batch: int, path: Path) -> None:
 
 def open_runtime(runtime: str, path: Path, threads: int) -> Runner:
     if runtime == "onnxruntime":
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

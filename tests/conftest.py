@@ -9,6 +9,7 @@ import pytest
 
 BUILD = Path(__file__).resolve().parents[1] / os.environ.get("PLUMB_TEST_BUILD", "build")
 sys.path.insert(0, str(BUILD / "python"))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):

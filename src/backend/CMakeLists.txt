@@ -1,7 +1,3 @@
-if(NOT TARGET plumb_plan)
-  return()
-endif()
-
 # Only headers are needed to build: the libraries are loaded at run time.
 if(PLUMB_CUDA)
   file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
@@ -32,9 +28,6 @@ else()
   add_subdirectory(no_cuda)
 endif()
 
+add_subdirectory(cpu)
 add_library(plumb_backend INTERFACE)
-target_link_libraries(plumb_backend INTERFACE plumb_cuda)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
-  add_subdirectory(cpu)
-  target_link_libraries(plumb_backend INTERFACE plumb_cpu)
-endif()
+target_link_libraries(plumb_backend INTERFACE plumb_cuda plumb_cpu)

@@ -82,7 +82,8 @@ class Launch {
   virtual void run(const Addresses& addresses, int first, int last) = 0;
 
   /// Queues all `steps`, and each side launch in its turn. A device may run them side by side.
-  virtual void run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) {
+  virtual void run_with(const Addresses& addresses, int steps,
+                        std::span<const SideLaunch> side_launches) {
     int done = 0;
     for (const SideLaunch& side_launch : side_launches) {
       if (done <= side_launch.after) run(addresses, done, side_launch.after + 1);

@@ -21,6 +21,8 @@ inline constexpr rewrite::RuleInfo kKeepWide{"keep-wide", false,
 inline constexpr rewrite::RuleInfo kSharePadded{
     "share-padded", false, "Reads a tensor from inside its padded copy, so only that is stored."};
 
+inline constexpr rewrite::RuleInfo kHoistShortcut{
+    "hoist-shortcut", false, "Runs a shortcut's product beside the long branch, and not after it."};
 inline constexpr rewrite::RuleInfo kAddInNorm{
     "add-in-norm", false,
     "Adds a residual inside the norm that reads it, so the sum is not rounded."};
@@ -29,8 +31,8 @@ inline constexpr rewrite::RuleInfo kSplitProduct{
     "split-product", false, "Computes an fp16x3 or bf16x3 product from three products of halves."};
 
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,
-          kKeepWide,     kSharePadded,     kAddInNorm,     kSplitProduct};
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide,
+          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut};
 }
 
 }  // namespace plumb::plan

@@ -45,10 +45,6 @@ const ir::Conv* dense_conv(const Node& node) {
   return node.inputs[1]->constant() && !empty ? conv : nullptr;
 }
 
-int64_t round_up(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
-
 int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t alignment) {
   return round_up(channels, alignment / std::gcd(alignment, element_count(strides)));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/integers.h"
 #include "rewrite/match.h"
 
 /// Convolutions that compute a block of output pixels as extra channels.
@@ -13,8 +14,6 @@ ir::Window plain_window(Shape kernel);
 
 /// A Conv of a matrix type in one group, with constant weights and no size that is 0.
 const ir::Conv* dense_conv(const Node& node);
-
-int64_t round_up(int64_t value, int64_t multiple);
 
 /// The channels that each phase of the stride is padded to when phases become channels.
 int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t alignment);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/integers.h"
 #include "core/size.h"
 #include "plumb/error.h"
 
@@ -64,7 +65,7 @@ std::optional<Shapes> nearest_valid(const Engine& engine, const std::vector<Free
   for (int64_t step = 2; step <= kFarthestNudge; step *= 2) {
     Sizes near = point;
     for (size_t i = 0; i < near.size(); ++i) {
-      const int64_t up = (near[i] + step - 1) / step * step;
+      const int64_t up = round_up(near[i], step);
       if (sizes[i].typical % step == 0)
         near[i] = std::max(up <= sizes[i].max ? up : up - step, sizes[i].min);
     }

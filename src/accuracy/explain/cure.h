@@ -10,7 +10,8 @@ namespace plumb::accuracy {
 /// Builds an engine again with changed options, and sees whether its fault is gone.
 class CureSearch {
  public:
-  CureSearch(const Engine& engine, const CheckOptions& options, Trace& trace, const Finding& finding)
+  CureSearch(const Engine& engine, const CheckOptions& options, Trace& trace,
+             const Finding& finding)
       : engine_(engine), options_(options), trace_(trace), finding_(finding) {}
 
   /// Tries the likely cures, the narrowest first, until one works on all that the options check.

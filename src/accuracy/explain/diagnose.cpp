@@ -4,10 +4,10 @@
 #include <cmath>
 #include <set>
 
-#include "accuracy/verdict/choices.h"
-#include "accuracy/verdict/compare.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/explain/experiments.h"
+#include "accuracy/verdict/choices.h"
+#include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/nodes.h"
 #include "core/fail.h"
 #include "core/half.h"

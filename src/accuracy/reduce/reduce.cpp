@@ -2,8 +2,8 @@
 
 #include "accuracy/check/check.h"
 #include "accuracy/explain/contribution.h"
-#include "accuracy/reduce/cut.h"
 #include "accuracy/explain/diagnose.h"
+#include "accuracy/reduce/cut.h"
 #include "accuracy/verdict/nodes.h"
 #include "core/fail.h"
 #include "core/log.h"

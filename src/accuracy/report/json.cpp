@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "accuracy/verdict/compare.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/report/flags.h"
+#include "accuracy/verdict/compare.h"
 #include "core/fail.h"
 #include "report/format.h"
 

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "accuracy/check/check.h"
-#include "accuracy/verdict/compare.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/explain/diagnose.h"
 #include "accuracy/search/forecast.h"
+#include "accuracy/verdict/compare.h"
 #include "core/fail.h"
 #include "core/log.h"
 

@@ -6,15 +6,13 @@
 #include <span>
 #include <string>
 
+#include "core/integers.h"
 #include "plan/kernel/kernel.h"
 
 /// How a step runs: compiled once into a Routine, which each set of sizes binds into a Task.
 namespace plumb::backend::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
 /// The shortest multiple of `unit` that covers `total` in as few pieces as `most` does.
 constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {

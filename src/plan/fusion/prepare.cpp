@@ -66,7 +66,7 @@ std::vector<ir::Node*> lone_product(const ir::Value* value) {
 
 /// Where a shortcut's product comes after the long branch, the sum would join the shortcut's
 /// kernel, and that would have to wait for the long branch. Moved up, it runs beside it.
-void hoist_shortcuts(ir::Graph& graph) {
+void hoist_shortcuts(ir::Graph& graph, rewrite::Journal& journal) {
   const auto cuts = [](const ir::Node& node) {
     return ir::has_effects(node.op) || !node.regions.empty();
   };
@@ -85,6 +85,10 @@ void hoist_shortcuts(ir::Graph& graph) {
     ir::Node* first_reader = *std::ranges::min_element(
         fork->users, [&](const ir::Node* a, const ir::Node* b) { return graph.precedes(a, b); });
     if (!graph.precedes(first_reader, early.back())) continue;
+    const ir::Sources sources = ir::merged(late.back()->sources, sum->sources);
+    if (!journal.allows(kHoistShortcut, sources)) continue;
+
+    journal.record(kHoistShortcut, sources);
     for (auto node = late.rbegin(); node != late.rend(); ++node) {
       for (const ir::Value* operand : std::vector((*node)->inputs)) {
         if (operand->constant() && graph.precedes(first_reader, operand->producer)) {
@@ -126,7 +130,7 @@ void prepare(ir::Graph& graph, rewrite::Journal& journal) {
     for (const auto& region : node.regions) prepare(*region, journal);
   }
   nest_long_concats(graph);
-  hoist_shortcuts(graph);
+  hoist_shortcuts(graph, journal);
   share_padded(graph, journal);
 }
 

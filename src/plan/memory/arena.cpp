@@ -1,4 +1,5 @@
 #include "plan/memory/arena.h"
+#include "core/integers.h"
 
 #include <algorithm>
 #include <map>
@@ -91,7 +92,7 @@ Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
     each_temporary(segment.steps[k], [&](BufferId id, Life& life) {
       if (life.placed) return;
       const auto bytes = static_cast<size_t>(buffers[id].bytes().evaluate(sizes));
-      life.bytes = (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
+      life.bytes = round_up(bytes, kArenaAlignment);
       life.offset = free.take(life.bytes);
       life.placed = true;
       arena.slots.push_back({id, life.offset});

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/program.h"
 #include "plan/memory/storage.h"
+#include "plan/program.h"
 
 namespace plumb::plan {
 

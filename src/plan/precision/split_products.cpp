@@ -7,8 +7,8 @@
 
 #include "ir/builder.h"
 #include "plan/choices.h"
-#include "plan/products.h"
 #include "plan/precision/range_risk.h"
+#include "plan/products.h"
 
 namespace plumb::plan {
 namespace {

@@ -10,7 +10,8 @@ constexpr size_t kMostKept = 32;
 
 }  // namespace
 
-BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& sizes, ContextResources& resources) {
+BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& sizes,
+                                ContextResources& resources) {
   const auto value_of = [&](int id) { return sizes[id]; };
   const auto found = std::ranges::find_if(recent_, [&](const BoundSegment& bound) {
     return std::ranges::equal(bound.key, segment.symbols, {}, {}, value_of);

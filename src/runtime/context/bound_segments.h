@@ -25,7 +25,8 @@ struct BoundSegment {
 class BoundSegments {
  public:
   /// Allocates nothing for sizes that it holds. Valid until the next call.
-  BoundSegment& at(const CompiledSegment& segment, const Bindings& sizes, ContextResources& resources);
+  BoundSegment& at(const CompiledSegment& segment, const Bindings& sizes,
+                   ContextResources& resources);
 
  private:
   std::list<BoundSegment> recent_;  ///< The latest first.

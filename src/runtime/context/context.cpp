@@ -33,7 +33,9 @@ void Context::synchronize() { state_->resources().synchronize(); }
 
 DeviceTensor Context::output(const std::string& name) const { return state_->output(name); }
 
-Tensor Context::fetch(const std::string& name) { return state_->resources().download(output(name)); }
+Tensor Context::fetch(const std::string& name) {
+  return state_->resources().download(output(name));
+}
 
 TapOrigin Context::tap(const std::string& name, bool statistics_only) {
   return state_->tap(name, statistics_only);

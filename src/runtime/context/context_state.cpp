@@ -30,7 +30,8 @@ DeviceTensor in_place(const Tensor& tensor) {
 ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> owner)
     : owner_(std::move(owner)),
       engine_(engine),
-      resources_(engine.device(), engine.monitor(), [this](int step) { return describe_fault(step); }),
+      resources_(engine.device(), engine.monitor(),
+                 [this](int step) { return describe_fault(step); }),
       inputs_(engine.inputs().size()),
       outputs_(engine.outputs().size()),
       addresses_(inputs_.size()),

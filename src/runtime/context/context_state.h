@@ -3,8 +3,8 @@
 #include <list>
 #include <set>
 
-#include "runtime/engine/engine_state.h"
 #include "runtime/context/tap_set.h"
+#include "runtime/engine/engine_state.h"
 
 namespace plumb::runtime {
 
@@ -74,7 +74,7 @@ class ContextState {
   std::set<size_t> noted_conversions_;
   TapRequests tap_requests_;
 
-  std::list<VariantState> variants_;       ///< The latest first.
+  std::list<VariantState> variants_;  ///< The latest first.
   bool sizes_known_ = false;          ///< The first program is bound to the inputs now set.
   std::set<std::string> overturned_;  ///< The guesses that were wrong at these shapes last time.
   bool has_run_ = false;

@@ -28,7 +28,8 @@ Execution::Frame::Frame(const plan::Block& block)
       destinations(block.buffers.size()),
       bound(block.stages.size()) {}
 
-Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, ContextResources& resources)
+Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph& source,
+                     ContextResources& resources)
     : variant_(std::move(variant)),
       source_(source),
       resources_(resources),
@@ -78,7 +79,8 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
   const int steps = static_cast<int>(segment.steps.size());
   if (!interruptions.empty() && interruptions.front().side_launch) {
     side_launches_.clear();
-    for (const Interruption& interruption : interruptions) side_launches_.push_back(interruption.side_launch());
+    for (const Interruption& interruption : interruptions)
+      side_launches_.push_back(interruption.side_launch());
     bound.launch->run_with(addresses, steps, side_launches_);
   } else {
     int done = 0;

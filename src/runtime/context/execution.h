@@ -36,7 +36,8 @@ struct Interruption {
 /// One context's running of one variant: it binds segments, places buffers and does the host steps.
 class Execution {
  public:
-  Execution(std::shared_ptr<const Variant> variant, const model::Graph& source, ContextResources& resources);
+  Execution(std::shared_ptr<const Variant> variant, const model::Graph& source,
+            ContextResources& resources);
 
   const Variant& variant() const { return *variant_; }
   /// Set those of the inputs before a run; it adds those that depend on data.

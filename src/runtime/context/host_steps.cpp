@@ -76,7 +76,8 @@ Execution::Frame& Execution::call(const plan::Block& region,
 
 void Execution::run_if(Frame& frame, const plan::HostStep& step) {
   const std::vector<DeviceTensor> operands = tensors(frame, step.operands);
-  const plan::Block& region = step.regions[resources_.download(operands[0]).values<bool>()[0] ? 0 : 1];
+  const plan::Block& region =
+      step.regions[resources_.download(operands[0]).values<bool>()[0] ? 0 : 1];
   Frame& taken = call(region, std::span(operands).subspan(1));
   const std::vector<DeviceTensor> results = tensors(taken, region.results);
   for (size_t k = 0; k < results.size(); ++k) {

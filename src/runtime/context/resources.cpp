@@ -20,7 +20,8 @@ size_t byte_count(const DeviceTensor& tensor) {
   return element_count(tensor.shape) * byte_size(tensor.dtype);
 }
 
-ContextResources::ContextResources(backend::Device& device, Monitor monitor, std::function<std::string(int)> describe_fault)
+ContextResources::ContextResources(backend::Device& device, Monitor monitor,
+                                   std::function<std::string(int)> describe_fault)
     : device_(device),
       monitor_(std::move(monitor)),
       describe_fault_(std::move(describe_fault)),

@@ -25,7 +25,7 @@ class ContextResources {
  public:
   /// `describe_fault` gives the message for a step that has met an index out of range.
   ContextResources(backend::Device& device, Monitor monitor,
-       std::function<std::string(int step)> describe_fault);
+                   std::function<std::string(int step)> describe_fault);
   ~ContextResources();
 
   backend::Device& device() const { return device_; }

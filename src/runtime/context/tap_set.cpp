@@ -89,12 +89,12 @@ TapSet::Side* TapSet::side_for(const Key& key) {
 
   auto side = std::make_unique<Side>(Side{.tap = std::move(*tap)});
   const backend::Unit unit{&side->tap.buffers, &side->tap.segment};
-  side->compiled = std::move(
-      compile_segments({&unit, 1}, resources_.device(), variant.signature.typical, resources_.monitor())[0]);
+  side->compiled = std::move(compile_segments({&unit, 1}, resources_.device(),
+                                              variant.signature.typical, resources_.monitor())[0]);
   side->addresses.resize(side->tap.buffers.size());
   if (side->tap.after) {
-    interruptions_.push_back(
-        {.after = *side->tap.after, .side_launch = [this, &side = *side] { return prepare(side); }});
+    interruptions_.push_back({.after = *side->tap.after,
+                              .side_launch = [this, &side = *side] { return prepare(side); }});
     std::ranges::stable_sort(interruptions_, {}, &Interruption::after);
   }
   return (sides_[key] = std::move(side)).get();

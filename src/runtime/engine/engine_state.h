@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "plumb/engine.h"
-#include "runtime/files/cache.h"
 #include "runtime/engine/variant.h"
+#include "runtime/files/cache.h"
 
 namespace plumb::runtime {
 

@@ -8,8 +8,8 @@
 #include "model/custom.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
-#include "runtime/inputs/samples.h"
 #include "runtime/engine/switches.h"
+#include "runtime/inputs/samples.h"
 
 namespace plumb::runtime {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "runtime/engine/engine_state.h"
-#include "runtime/tools/observe.h"
 #include "runtime/inputs/samples.h"
 #include "runtime/inputs/signature.h"
+#include "runtime/tools/observe.h"
 
 namespace plumb {
 namespace {

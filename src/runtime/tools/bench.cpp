@@ -9,8 +9,8 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "runtime/context/context_state.h"
-#include "runtime/tools/inspect.h"
 #include "runtime/inputs/signature.h"
+#include "runtime/tools/inspect.h"
 
 namespace plumb {
 namespace {
@@ -88,7 +88,8 @@ class Caller {
   }
 
   void call() {
-    for (const Transfer& t : uploads_) resources().queue().upload(t.device.get(), t.host.get(), t.bytes);
+    for (const Transfer& t : uploads_)
+      resources().queue().upload(t.device.get(), t.host.get(), t.bytes);
     context_.enqueue();
     for (const Transfer& t : downloads_) {
       resources().queue().download(t.host.get(), context_.output(t.name).data, t.bytes);
@@ -114,7 +115,8 @@ std::vector<KernelTime> profile_kernels(runtime::ContextState& context) {
     const auto* segment = std::get_if<plan::Segment>(&stage);
     if (!segment || !times.contains(segment->steps.data())) return;
     const runtime::CompiledSegment& compiled = variant.segments.at(segment);
-    const auto launch = compiled.executable->bind(context.resources().queue(), execution.sizes(), {});
+    const auto launch =
+        compiled.executable->bind(context.resources().queue(), execution.sizes(), {});
     const auto infos =
         runtime::describe_kernels(variant, compiled, execution.sizes(), launch.get());
     for (size_t k = 0; k < infos.size(); ++k)

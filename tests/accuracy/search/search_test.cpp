@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/verdict/compare.h"
+#include "accuracy/check/sweep.h"
 #include "accuracy/explain/cure.h"
 #include "accuracy/search/forecast.h"
-#include "accuracy/check/sweep.h"
+#include "accuracy/verdict/compare.h"
 
 namespace plumb::accuracy {
 namespace {

@@ -78,12 +78,12 @@ TEST(Libraries, CudnnRunsAHalfConvolutionWhoseBatchVaries) {
   REQUIRE_GPU();
   Workbench bench;
   const ProductLayer product(bench,
-                        {.rows = Size::symbol(0, "batch"),
-                         .height = 9,
-                         .window = 3,
-                         .bias = F32,
-                         .activation = ScalarOp::Relu},
-                        4);
+                             {.rows = Size::symbol(0, "batch"),
+                              .height = 9,
+                              .window = 3,
+                              .bias = F32,
+                              .activation = ScalarOp::Relu},
+                             4);
   only_libraries(bench);
   for (const int64_t batch : {4, 3}) {
     bench.bind({batch});

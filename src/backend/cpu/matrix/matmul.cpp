@@ -64,9 +64,9 @@ std::optional<Panels> pack(plan::View b, const VectorProducts& simd, const Resou
 std::unique_ptr<Routine> compile(const plan::MatMul& step, const Resources& resources) {
   const VectorProducts& simd = vector_products();
   const std::optional<Panels> packed = pack(step.b, simd, resources);
-  return routine_of<MatMulTask>(
-      CompiledMatMul{step, simd, TileProgram(step.epilogue, resources), resources.slot(step.a.buffer),
-                     packed ? Slot{} : resources.slot(step.b.buffer), packed});
+  return routine_of<MatMulTask>(CompiledMatMul{
+      step, simd, TileProgram(step.epilogue, resources), resources.slot(step.a.buffer),
+      packed ? Slot{} : resources.slot(step.b.buffer), packed});
 }
 
 }  // namespace plumb::backend::cpu

@@ -30,7 +30,7 @@ class ProductTask : public Task {
  protected:
   /// `packed` is empty where the right operand has to be packed as it is used.
   ProductTask(const TileProgram& epilogue, const Bindings& sizes, const VectorProducts& simd,
-          const std::optional<Panels>& packed)
+              const std::optional<Panels>& packed)
       : simd_(simd), packed_(packed), epilogue_(epilogue, sizes) {}
 
   /// Call once, before any use.

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "backend/cuda/attention/instantiation.h"
+#include "core/integers.h"
 #include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
@@ -13,8 +14,6 @@ namespace {
 
 /// Rows, keys and tiles are counted in ints, with room for a tile past the end.
 constexpr int64_t kMostCounted = int64_t{1} << 30;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// Writes the members of Attention<T>. A size that is not static becomes a parameter.
 class Binder {
@@ -70,7 +69,7 @@ class AttentionTactic final : public KernelTactic {
     const Shape output = evaluate(work_.output.dims, sizes);
     if (element_count(output) == 0) return Launches{};
     KernelLaunch launch{source_};
-    launch.grid = {tiles(output), ceil_div(output[3], instance_.value_columns), 1};
+    launch.grid = {tiles(output), divide_up(output[3], instance_.value_columns), 1};
     if (std::max({output[2], keys(sizes), launch.grid[0]}) > kMostCounted || launch.grid[1] > 65535)
       return std::nullopt;
     launch.block[0] = instance_.threads;
@@ -85,14 +84,15 @@ class AttentionTactic final : public KernelTactic {
   }
 
   double estimate(const Bindings& sizes) const override {
-    const int64_t turns = ceil_div(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
+    const int64_t turns =
+        divide_up(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
     return 2 + static_cast<double>(turns * keys(sizes)) / instance_.speed;
   }
 
  private:
   int64_t keys(const Bindings& sizes) const { return work_.k.dims[2].evaluate(sizes); }
   int64_t tiles(const Shape& output) const {
-    return output[0] * output[1] * ceil_div(output[2], instance_.rows);
+    return output[0] * output[1] * divide_up(output[2], instance_.rows);
   }
 
   /// What WarpgroupAttention takes beside the rest.
@@ -107,8 +107,8 @@ class AttentionTactic final : public KernelTactic {
     const bool uneven = work_.options.causal && keys(sizes) > instance_.mapped_keys;
     const int64_t count = launch.grid[0];
     const int64_t resident = int64_t{gpu_.multiprocessors} * instance_.least_blocks;
-    const int64_t run = uneven ? 1 : ceil_div(count, resident);
-    launch.grid[0] = ceil_div(count, run);
+    const int64_t run = uneven ? 1 : divide_up(count, resident);
+    launch.grid[0] = divide_up(count, run);
     for (const int64_t value : {count, run})
       launch.arguments.emplace_back(static_cast<int32_t>(value));
     return true;
@@ -165,7 +165,8 @@ KernelTactics tactics(const Problem& problem) {
   if (!is_half(type) && type != DType::F32) return {};
   KernelTactics list;
   for (Instantiation& instance : instantiations(*work, type, problem.gpu))
-    list.push_back(std::make_unique<AttentionTactic>(*work, type, problem.gpu, std::move(instance)));
+    list.push_back(
+        std::make_unique<AttentionTactic>(*work, type, problem.gpu, std::move(instance)));
   return list;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/integers.h"
 #include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
@@ -16,8 +17,9 @@ constexpr int kMostRegisters = 255;
 /// What the driver keeps of each block's shared memory.
 constexpr int kReservedSharedBytes = 1024;
 
-int round_up(int64_t value, int unit) {
-  return static_cast<int>(std::max<int64_t>((value + unit - 1) / unit, 1) * unit);
+/// At least one unit, since no array of a kernel may be empty.
+int padded(int64_t value, int unit) {
+  return static_cast<int>(round_up(std::max<int64_t>(value, 1), unit));
 }
 
 /// Whether every row starts at a multiple of `unit` elements, and is a multiple of it long.
@@ -32,8 +34,8 @@ bool has_aligned_rows(const plan::View& view, int64_t unit) {
 /// What the tensor-core kernels are specialised for, whatever their tiles.
 struct Traits {
   explicit Traits(const plan::Attention& work)
-      : depth(round_up(work.q.dims[3].constant(), 16)),
-        value_depth(round_up(work.v.dims[3].constant(), 16)),
+      : depth(padded(work.q.dims[3].constant(), 16)),
+        value_depth(padded(work.v.dims[3].constant(), 16)),
         aligned(has_aligned_rows(work.q, 8) && has_aligned_rows(work.k, 8) &&
                 has_aligned_rows(work.v, 8) && has_aligned_rows(work.output, 8)) {
     if (!work.bias) return;
@@ -61,7 +63,7 @@ struct Traits {
 int resident_blocks(const Gpu& gpu, int threads, int registers, int shared_bytes) {
   if (registers > kMostRegisters) return 0;
   return std::min(
-      kRegisterFile / (threads * round_up(registers, 8)),
+      kRegisterFile / (threads * padded(registers, 8)),
       (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes));
 }
 
@@ -133,10 +135,10 @@ std::string key_product(DType type, int keys) {
 }
 
 Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
-                  bool one_chunk) {
+                        bool one_chunk) {
   const int rows = 64 * groups;
-  const int depth = round_up(traits.depth, 64);
-  const int value_depth = round_up(traits.value_depth, 64);
+  const int depth = padded(traits.depth, 64);
+  const int value_depth = padded(traits.value_depth, 64);
   const int shared_bytes = 2 * ((rows + keys) * depth + keys * value_depth) + 24;
   // The first chunk's sums can take the place of its bias.
   const int sums = value_depth / 2;
@@ -157,11 +159,11 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
 }
 
 void add_warpgroup_instantiations(const plan::Attention& work, const Traits& traits, DType type,
-                            const Gpu& gpu, std::vector<Instantiation>& list) {
+                                  const Gpu& gpu, std::vector<Instantiation>& list) {
   // A short sequence is best taken whole, or in two even parts.
   const int64_t most_keys = work.k.dims[2].bounds().hi;
   std::set<int> chunks = {64, 128};
-  if (most_keys <= 256) chunks = {round_up(most_keys, 16), round_up((most_keys + 1) / 2, 16)};
+  if (most_keys <= 256) chunks = {padded(most_keys, 16), padded((most_keys + 1) / 2, 16)};
   for (const int keys : chunks)
     for (const int groups : {1, 2})
       if (groups == 1 || work.q.dims[2].bounds().hi > 64)

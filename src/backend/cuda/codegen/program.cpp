@@ -140,13 +140,14 @@ std::string preamble(bool wide) {
   return fmt::format("#include \"codegen/reduce.cuh\"\nusing idx = {};\n", wide ? "i64" : "i32");
 }
 
-GeneratedKernel::GeneratedKernel(const std::string& entry, const std::string& text, Parameters parameters)
+GeneratedKernel::GeneratedKernel(const std::string& entry, const std::string& text,
+                                 Parameters parameters)
     : parameters_(std::move(parameters)),
       narrow_(std::make_shared<Source>(Source{entry, preamble(false) + text})),
       wide_(std::make_shared<Source>(Source{entry, preamble(true) + text})) {}
 
 KernelLaunch GeneratedKernel::launch(const Bindings& sizes, int64_t blocks, int threads,
-                             const std::vector<int64_t>& more) const {
+                                     const std::vector<int64_t>& more) const {
   const auto is_large = [](int64_t value) { return static_cast<double>(value) > kNarrowLimit; };
   const bool wide = parameters_.needs_wide(sizes) || is_large(blocks * threads) ||
                     std::ranges::any_of(more, is_large);

@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "backend/cuda/tactic.h"
+#include "core/integers.h"
 
 namespace plumb::backend::cuda::codegen {
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The least power of two that is at least `value`, kept within [low, high].
 constexpr int power_of_two(int64_t value, int low, int high) {

@@ -109,7 +109,8 @@ void GraphLaunch::run(const Addresses& addresses, int first, int last) {
   run_sequence();
 }
 
-void GraphLaunch::run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) {
+void GraphLaunch::run_with(const Addresses& addresses, int steps,
+                           std::span<const SideLaunch> side_launches) {
   begin_sequence(0, steps);
   int done = 0;
   for (const SideLaunch& side_launch : side_launches) {

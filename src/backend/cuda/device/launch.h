@@ -38,7 +38,8 @@ class GraphLaunch final : public Launch {
   void run(const Addresses& addresses, int first, int last) override;
   /// The side launches' steps join the graph, where they run beside what does not overwrite their
   /// operands.
-  void run_with(const Addresses& addresses, int steps, std::span<const SideLaunch> side_launches) override;
+  void run_with(const Addresses& addresses, int steps,
+                std::span<const SideLaunch> side_launches) override;
   std::vector<double> profile(const Addresses& addresses) override;
 
  private:
@@ -83,7 +84,7 @@ class GraphLaunch final : public Launch {
   Memory counters_;
   std::list<Replay> replays_;  ///< The latest first.
   Identity identity_ = std::make_shared<const char>();
-  Sequence sequence_;                      ///< Of the call in hand.
+  Sequence sequence_;                  ///< Of the call in hand.
   std::vector<const BoundStep*> due_;  ///< Its steps, in order.
 };
 

@@ -81,7 +81,7 @@ class Tactic final : public KernelTactic {
   Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
       : family_(std::move(family)),
         instance_{family_->gpu,     family_->product, family_->epilogue_for(layout),
-                 family_->demands, config,           layout} {}
+                  family_->demands, config,           layout} {}
 
   std::string name() const override { return instance_.config.name(); }
 

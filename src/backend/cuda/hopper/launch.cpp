@@ -89,7 +89,8 @@ TensorMap map_b(const Instantiation& instance, const Bindings& sizes) {
   return map;
 }
 
-TensorMap map_residual(const Instantiation& instance, const Schedule& schedule, const Bindings& sizes) {
+TensorMap map_residual(const Instantiation& instance, const Schedule& schedule,
+                       const Bindings& sizes) {
   const Product::Operand& residual = *instance.demands.residual;
   const auto bytes = static_cast<int64_t>(byte_size(instance.demands.residual_type));
   return {

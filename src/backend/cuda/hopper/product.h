@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/cuda/tactic.h"
+#include "core/integers.h"
 
 namespace plumb::backend::cuda::hopper {
 
@@ -63,8 +64,5 @@ std::optional<Product> describe(const Problem& problem);
 /// The corners of the box in which a window's first tap moves, relative to the image's own.
 Shape lower_corner(const ir::Window& window);
 Shape upper_corner(const ir::Window& window);
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
 }  // namespace plumb::backend::cuda::hopper

@@ -67,8 +67,8 @@ CandidateTimer::CandidateTimer(const Context& context, const Hardware& hardware)
       flush_(context.allocate(flush_bytes_)) {}
 
 std::vector<Trial> CandidateTimer::time(const Task& task, const Bindings& sizes,
-                                   std::span<const Candidate> candidates,
-                                   std::span<const Placement> placements) {
+                                        std::span<const Candidate> candidates,
+                                        std::span<const Placement> placements) {
   std::vector<Trial> trials(candidates.size());
   std::vector<Runner> runners;
   for (size_t i = 0; i < candidates.size(); ++i) {

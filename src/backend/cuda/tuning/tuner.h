@@ -33,7 +33,8 @@ class Tuner {
   TunedTask& enter(Task task);
 
   /// Sets each task's `current` for these sizes.
-  void settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes, const Monitor& monitor);
+  void settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
+              const Monitor& monitor);
 
  private:
   /// A task that has no winner yet for these sizes.
