@@ -6,6 +6,7 @@ option(PLUMB_CUDA "Build the CUDA backend if CUDA's headers are found" ON)
 option(PLUMB_PYTHON "Build the Python package if nanobind is found" ON)
 option(PLUMB_FUZZ "Build the fuzz targets, under sanitizers; needs Clang" OFF)
 option(PLUMB_WERROR "Treat warnings as errors" OFF)
+set(PLUMB_APART "" CACHE STRING "A regular expression for sources to compile one by one, as while editing them")
 set(PLUMB_SANITIZE "" CACHE STRING "Sanitizers to build under: address,undefined or thread; needs Clang")
 
 include(cmake/toolchain.cmake)

@@ -8,6 +8,20 @@ function(plumb_sources variable recurse)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Compiles each folder of the target as one translation unit, so that the standard library's templates
+# are instantiated once for it. A name in an unnamed namespace must thus be unique in its folder.
+function(plumb_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    if(NOT PLUMB_APART OR NOT source MATCHES "${PLUMB_APART}")
+      cmake_path(GET source PARENT_PATH folder)
+      cmake_path(GET folder FILENAME group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # plumb_layer(NAME [HOT] [RECURSE] [USES layer...] [LINKS library...])
 #
 # Makes the static library plumb_NAME from the sources of the current folder. Its headers are
@@ -23,6 +37,7 @@ function(plumb_layer name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${exported}/${folder} SYMBOLIC)
 
   add_library(plumb_${name} STATIC ${sources})
+  plumb_compile_by_folder(plumb_${name})
   target_include_directories(plumb_${name} PUBLIC ${exported} ${PROJECT_SOURCE_DIR}/include)
   list(TRANSFORM ARG_USES PREPEND plumb_)
   target_link_libraries(plumb_${name} PUBLIC ${ARG_USES} fmt::fmt PRIVATE ${ARG_LINKS})

@@ -12,6 +12,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(plumb_python STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(plumb_python PRIVATE plumb::plumb)
+plumb_compile_by_folder(plumb_python)
 
 # Links to the sources make the package importable from the build tree: PYTHONPATH=build/python.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/plumb)

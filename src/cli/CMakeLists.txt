@@ -7,6 +7,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${exported}/cli SYMBOLIC)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(plumb ${sources})
+plumb_compile_by_folder(plumb)
 target_include_directories(plumb PRIVATE ${exported})
 target_link_libraries(plumb PRIVATE plumb::plumb CLI11::CLI11 fmt::fmt)
 # Optimising CLI11 would triple the time to compile it, for nothing that a user could notice.

@@ -158,7 +158,7 @@ void where(Call& call) {
   call.give(result, call.type(1));
 }
 
-void mean(Call& call) {
+void mean_of_operands(Call& call) {
   const double count = call.input_count();
   call.give(
       map_reals(fold(call, kAdd).to(DType::F64), [&](D x) { return x / count; }, call.threads));
@@ -222,7 +222,7 @@ Operators binary_operators() {
       {"LessOrEqual", comparison({[](D a, D b) -> D { return a <= b; },
                                   [](I a, I b) -> U { return a.value() <= b.value(); }})},
       {"Max", variadic(kMax)},
-      {"Mean", mean},
+      {"Mean", mean_of_operands},
       {"Min", variadic(kMin)},
       {"Mod", mod},
       {"Mul", arithmetic(kMul)},

@@ -39,7 +39,7 @@ int64_t checked_groups(const Call& call, const Tensor& x, const Tensor& w, bool 
 }
 
 /// The adjoint of unfolding: adds each of planes × taps × stops values to its place in an image.
-Tensor fold(const Tensor& columns, const Shape& planes, const Window& window) {
+Tensor fold_patches(const Tensor& columns, const Shape& planes, const Window& window) {
   Tensor image = zeros(joined(planes, window.image));
   const Ints sources = window.sources();
   const double* in = reals(columns);
@@ -63,7 +63,7 @@ void conv_transpose(Call& call) {
   std::vector<Tensor> images{zeros(joined({0, channels}, window.image))};
   for (int64_t n = 0; n < x.shape()[0]; ++n) {
     const Tensor sample = select(x, 0, n).reshaped({groups, depth, element_count(window.stops)});
-    images.push_back(fold(matmul(filters, sample, call.threads), {1, channels}, window));
+    images.push_back(fold_patches(matmul(filters, sample, call.threads), {1, channels}, window));
   }
   call.give(with_bias(concat(images, 0), optional_real(call, 2)));
 }
@@ -75,7 +75,7 @@ void col2im(Call& call) {
   const Shape planes{call.shape(0)[0], call.shape(0)[1] / taps};
   require_shape(call.stored(0), {planes[0], planes[1] * taps, element_count(window.stops)},
                 "the input");
-  call.give(fold(call.real(0), planes, window));
+  call.give(fold_patches(call.real(0), planes, window));
 }
 
 void deform_conv(Call& call) {

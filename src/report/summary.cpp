@@ -48,7 +48,7 @@ std::string table_text(const std::vector<TensorSummary>& run) {
   return table.text();
 }
 
-Json tensor_json(const TensorSummary& tensor) {
+Json summary_json(const TensorSummary& tensor) {
   const TapStatistics& statistics = tensor.statistics;
   Json::Object fields{{"count", statistics.count},
                       {"nan_count", statistics.nan_count},
@@ -69,7 +69,7 @@ Json run_json(const std::vector<TensorSummary>& run) {
   Json::Object outputs;
   Json::Object taps;
   for (const TensorSummary& tensor : run) {
-    (tensor.origin ? taps : outputs).emplace_back(tensor.name, tensor_json(tensor));
+    (tensor.origin ? taps : outputs).emplace_back(tensor.name, summary_json(tensor));
   }
   return Json::Object{{"outputs", outputs}, {"taps", taps}};
 }

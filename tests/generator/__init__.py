@@ -1,1 +1,5 @@
 """Seeded ONNX graphs that hunt for miscompilations. See docs/generator.md."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

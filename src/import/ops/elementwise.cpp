@@ -39,7 +39,7 @@ Operands through_floats(const Call& c) {
   return {cast(formula(c, is_float(x.dtype()) ? x : cast(x, DType::F64)), x.dtype())};
 }
 
-Expr mean(const Call& c, Expr) {
+Expr mean_of_operands(const Call& c, Expr) {
   const Exprs operands = c.inputs();
   return chain(Add, operands) / static_cast<double>(operands.size());
 }
@@ -209,7 +209,7 @@ Operators elementwise_operators() {
       {"LessOrEqual", 12, plain<LessEqual>},
       {"Log", 6, plain<Log>},
       {"Max", 6, variadic<Max>},
-      {"Mean", 6, of<mean>},
+      {"Mean", 6, of<mean_of_operands>},
       {"Min", 6, variadic<Min>},
       {"Mish", 18, of<mish>},
       {"Mod", 10, of<modulo>},

@@ -5,8 +5,6 @@
 namespace plumb::import {
 namespace {
 
-using enum ReduceKind;
-
 /// Reduces `axes`, which may be none, and keeps them with extent 1.
 using Formula = Expr (*)(Expr x, const ir::Axes& axes);
 
@@ -29,7 +27,7 @@ Operands reduction(const Call& c) {
 }
 
 template <ReduceKind kind>
-Expr plain(Expr x, const ir::Axes& axes) {
+Expr plain_reduction(Expr x, const ir::Axes& axes) {
   return reduce(kind, x, axes);
 }
 
@@ -37,18 +35,20 @@ Expr plain(Expr x, const ir::Axes& axes) {
 Expr widened(Expr x) { return cast(x, is_float(x.dtype()) ? working_type(x.dtype()) : DType::F64); }
 
 Expr mean(Expr x, const ir::Axes& axes) {
-  return reduce(Mean, is_float(x.dtype()) ? x : widened(x), axes);
+  return reduce(ReduceKind::Mean, is_float(x.dtype()) ? x : widened(x), axes);
 }
-Expr l1(Expr x, const ir::Axes& axes) { return reduce(Sum, abs(x), axes); }
-Expr sum_square(Expr x, const ir::Axes& axes) { return reduce(Sum, x * x, axes); }
+Expr l1(Expr x, const ir::Axes& axes) { return reduce(ReduceKind::Sum, abs(x), axes); }
+Expr sum_square(Expr x, const ir::Axes& axes) { return reduce(ReduceKind::Sum, x * x, axes); }
 Expr l2(Expr x, const ir::Axes& axes) { return sqrt(sum_square(widened(x), axes)); }
-Expr log_sum(Expr x, const ir::Axes& axes) { return log(reduce(Sum, widened(x), axes)); }
+Expr log_sum(Expr x, const ir::Axes& axes) {
+  return log(reduce(ReduceKind::Sum, widened(x), axes));
+}
 
 Expr log_sum_exp(Expr x, const ir::Axes& axes) {
   x = widened(x);
-  const Expr largest = reduce(Max, x, axes);
+  const Expr largest = reduce(ReduceKind::Max, x, axes);
   const Expr shift = where(~pointwise(ScalarOp::IsInf, {largest}), largest, 0);
-  return log(reduce(Sum, exp(x - shift), axes)) + shift;
+  return log(reduce(ReduceKind::Sum, exp(x - shift), axes)) + shift;
 }
 
 template <ReduceKind kind>
@@ -68,7 +68,7 @@ Operands cumulative(const Call& c) {
       normalize_axis(c.emitter().integers(reshape(c.input(1), {}), "the axis")[0], x.rank());
   if (c.flag("reverse")) x = reverse(x, axis);
   if (c.flag("exclusive"))
-    x = slice(pad_axis(x, axis, 1, 0, kind == Prod ? 1 : 0), axis, 0, x.dim(axis));
+    x = slice(pad_axis(x, axis, 1, 0, kind == ReduceKind::Prod ? 1 : 0), axis, 0, x.dim(axis));
   const Expr y = c.emitter().add(ir::Scan{kind, axis}, {x});
   return {c.flag("reverse") ? reverse(y, axis) : y};
 }
@@ -77,19 +77,19 @@ Operands cumulative(const Call& c) {
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", 1, position_of<ArgMax>},
-      {"ArgMin", 1, position_of<ArgMin>},
-      {"CumProd", 26, cumulative<Prod>},
-      {"CumSum", 11, cumulative<Sum>},
+      {"ArgMax", 1, position_of<ReduceKind::ArgMax>},
+      {"ArgMin", 1, position_of<ReduceKind::ArgMin>},
+      {"CumProd", 26, cumulative<ReduceKind::Prod>},
+      {"CumSum", 11, cumulative<ReduceKind::Sum>},
       {"ReduceL1", 1, reduction<l1>},
       {"ReduceL2", 1, reduction<l2>},
       {"ReduceLogSum", 1, reduction<log_sum>},
       {"ReduceLogSumExp", 1, reduction<log_sum_exp>},
-      {"ReduceMax", 1, reduction<plain<Max>>},
+      {"ReduceMax", 1, reduction<plain_reduction<ReduceKind::Max>>},
       {"ReduceMean", 1, reduction<mean>},
-      {"ReduceMin", 1, reduction<plain<Min>>},
-      {"ReduceProd", 1, reduction<plain<Prod>>},
-      {"ReduceSum", 1, reduction<plain<Sum>, 13>},
+      {"ReduceMin", 1, reduction<plain_reduction<ReduceKind::Min>>},
+      {"ReduceProd", 1, reduction<plain_reduction<ReduceKind::Prod>>},
+      {"ReduceSum", 1, reduction<plain_reduction<ReduceKind::Sum>, 13>},
       {"ReduceSumSquare", 1, reduction<sum_square>},
   };
 }

@@ -68,7 +68,7 @@ Value* widened(Builder& b, const Nodes& nodes, int axis, int64_t extent) {
   return y;
 }
 
-Match match(Node& root, const Site& site) {
+Match align_operands(Node& root, const Site& site) {
   const bool multiplies = multiplies_by_constant(root);
   if (!multiplies && !dense_conv(root)) return {};
   Value *x = root.inputs[0], *w = root.inputs[1];
@@ -95,6 +95,6 @@ extern const Rule kAlignOperands{
     {"align-operands", false,
      "Pads input channels and summed axes with zeros to the target's alignment."},
     Stage::Align,
-    match};
+    align_operands};
 
 }  // namespace plumb::rewrite

@@ -20,7 +20,7 @@ bool is_causal(TwoValued bias, const Size& queries, const Size& keys, const Dims
          (bias.outside == -INFINITY || (bias.outside <= -1e30 && every_row_sees));
 }
 
-Match match(Node& root, const Site&) {
+Match attention_mask(Node& root, const Site&) {
   if (!root.is<ir::Attention>() || root.inputs.size() < 4) return {};
   const Dims &q = root.inputs[0]->dims(), &k = root.inputs[1]->dims();
   const Dims at = indices_over({q[0], q[1], q[2], k[2]});
@@ -41,6 +41,6 @@ extern const Rule kAttentionMask{
     {"attention-mask", false,
      "Drops a mask that hides nothing, and turns a triangular one into the causal option."},
     Stage::Raise,
-    match};
+    attention_mask};
 
 }  // namespace plumb::rewrite

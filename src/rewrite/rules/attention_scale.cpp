@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kMostViews = 8;
 
-Match match(Node& root, const Site&) {
+Match attention_scale(Node& root, const Site&) {
   if (!root.is<ir::Attention>()) return {};
   for (const int position : {0, 1}) {
     Nodes views;
@@ -36,6 +36,6 @@ extern const Rule kAttentionScale{
     {"attention-scale", false,
      "Moves a constant factor of the queries or the keys into attention's scale."},
     Stage::Raise,
-    match};
+    attention_scale};
 
 }  // namespace plumb::rewrite

@@ -55,7 +55,7 @@ std::optional<Shape> best_block(const Node& conv, int64_t alignment) {
   return best;
 }
 
-Value* build(Builder& b, const Node& conv, const Shape& block) {
+Value* build_outputs(Builder& b, const Node& conv, const Shape& block) {
   const int rank = static_cast<int>(block.size());
   const Dims& result = conv.output()->dims();
   ir::Window window = blocked(conv.as<ir::Conv>()->window, block);
@@ -74,7 +74,7 @@ Value* build(Builder& b, const Node& conv, const Shape& block) {
                         result);
 }
 
-Match match(Node& root, const Site& site) {
+Match block_outputs(Node& root, const Site& site) {
   const ir::Conv* conv = dense_conv(root);
   const int64_t alignment = site.target.matrix_alignment;
   if (!conv || !all_are(1, conv->window.strides) || !all_are(1, conv->window.dilations)) return {};
@@ -83,7 +83,7 @@ Match match(Node& root, const Site& site) {
   const auto block = best_block(root, alignment);
   if (!block) return {};
   return replace_root(
-      {}, [=, &root](Builder& b) { return build(b, root, *block); },
+      {}, [=, &root](Builder& b) { return build_outputs(b, root, *block); },
       fmt::format("{} pixels at a time", plumb::to_string(*block)));
 }
 
@@ -93,6 +93,6 @@ extern const Rule kBlockOutputs{
     {"block-outputs", false,
      "Makes a convolution with very few channels compute a block of pixels as extra channels."},
     Stage::Restructure,
-    match};
+    block_outputs};
 
 }  // namespace plumb::rewrite

@@ -4,7 +4,7 @@
 namespace plumb::rewrite {
 namespace {
 
-Match match(Node& root, const Site&) {
+Match decide_comparison(Node& root, const Site&) {
   const auto* op = root.as<ir::Elementwise>();
   if (!op || !info(op->op).gives_bool || root.inputs[0]->dtype() != DType::I64) return {};
   if (is_foldable(root.op, root.inputs)) return {};
@@ -21,6 +21,6 @@ extern const Rule kDecideComparison{
     {"decide-comparison", true,
      "Replaces a comparison of ranges and sizes that has one outcome at every shape."},
     Stage::Simplify,
-    match};
+    decide_comparison};
 
 }  // namespace plumb::rewrite

@@ -5,7 +5,7 @@
 namespace plumb::rewrite {
 namespace {
 
-Match match(Node& root, const Site& site) {
+Match drop_shift(Node& root, const Site& site) {
   const auto* norm = root.as<ir::Norm>();
   if (!norm || !norm->centred || !site.has_one_reader(root.inputs[0])) return {};
   const auto shift = shift_step(root.inputs[0]);
@@ -21,6 +21,6 @@ Match match(Node& root, const Site& site) {
 extern const Rule kDropShift{
     {"drop-shift", false, "Drops a bias that the norm after it would subtract again."},
     Stage::Fold,
-    match};
+    drop_shift};
 
 }  // namespace plumb::rewrite

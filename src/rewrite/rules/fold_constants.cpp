@@ -34,7 +34,7 @@ bool rounds(const Node& node) {
 }
 
 template <bool kRounds>
-Match match(Node& root, const Site&) {
+Match fold_constants(Node& root, const Site&) {
   if (root.is<ir::Literal>() || !is_foldable(root.op, root.inputs)) return {};
   if (rounds(root) != kRounds || !within_budget(root)) return {};
   std::vector<Constant> operands;
@@ -52,11 +52,11 @@ Match match(Node& root, const Site&) {
 extern const Rule kFoldExactConstants{
     {"fold-exact-constants", true, "Computes integer work, casts and data movement on constants."},
     Stage::Simplify,
-    match<false>};
+    fold_constants<false>};
 
 extern const Rule kFoldConstants{
     {"fold-constants", false, "Computes float arithmetic on constants, in float64."},
     Stage::Simplify,
-    match<true>};
+    fold_constants<true>};
 
 }  // namespace plumb::rewrite

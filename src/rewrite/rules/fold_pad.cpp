@@ -3,7 +3,7 @@
 namespace plumb::rewrite {
 namespace {
 
-Match match(Node& root, const Site&) {
+Match fold_pad(Node& root, const Site&) {
   if (!root.is<ir::Conv>()) return {};
   const Value* padded = root.inputs[0];
   const auto* pad = made_by<ir::Pad>(padded);
@@ -30,6 +30,6 @@ Match match(Node& root, const Site&) {
 extern const Rule kFoldPad{
     {"fold-pad", false, "Makes a Pad with zeros part of the convolution's own padding."},
     Stage::Fold,
-    match};
+    fold_pad};
 
 }  // namespace plumb::rewrite

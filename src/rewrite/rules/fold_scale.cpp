@@ -57,7 +57,7 @@ bool has_weights(const Node& node) {
          (w->users.size() == 1 || w->constant()->count() <= kLargestCopiedWeight);
 }
 
-Match match(Node& root, const Site& site) {
+Match fold_scale(Node& root, const Site& site) {
   const auto scale = scale_step(root.output());
   if (!scale || !site.has_one_reader(scale->x)) return {};
   const auto shift = shift_step(scale->x);
@@ -91,6 +91,6 @@ extern const Rule kFoldScale{{"fold-scale", false,
                               "Folds a factor per channel, such as a batch norm's, into the "
                               "weights and the bias before it."},
                              Stage::Fold,
-                             match};
+                             fold_scale};
 
 }  // namespace plumb::rewrite

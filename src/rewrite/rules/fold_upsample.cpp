@@ -79,8 +79,8 @@ Value* summed_weights(Builder& b, Value* w, const ir::Window& window, const Shap
   return reshaped(sums, joined({outputs * phases, inputs}, to_dims(kernel)));
 }
 
-Value* build(Builder& b, const Node& conv, const Upsampling& up, const ir::Window& window,
-             std::optional<Mode> mode) {
+Value* build_upsample(Builder& b, const Node& conv, const Upsampling& up, const ir::Window& window,
+                      std::optional<Mode> mode) {
   ir::Window low = low_window(window, up.factors);
   Shape first;
   for (size_t axis = 0; axis < up.factors.size(); ++axis)
@@ -104,7 +104,7 @@ bool reflects_edge_alone(const ir::Window& window, const Shape& factors) {
   return true;
 }
 
-Match match(Node& root, const Site&) {
+Match fold_upsample(Node& root, const Site&) {
   const ir::Conv* conv = dense_conv(root);
   if (!conv || !all_are(1, conv->window.strides)) return {};
   ir::Window window = conv->window;
@@ -124,8 +124,8 @@ Match match(Node& root, const Site&) {
     mode = Mode::Edge;
   }
   if (mode) up->nodes.push_back(root.inputs[0]->producer);
-  return replace_root(up->nodes,
-                      [=, &root](Builder& b) { return build(b, root, *up, window, mode); });
+  return replace_root(
+      up->nodes, [=, &root](Builder& b) { return build_upsample(b, root, *up, window, mode); });
 }
 
 }  // namespace
@@ -134,6 +134,6 @@ extern const Rule kFoldUpsample{
     {"fold-upsample", false,
      "Runs a convolution of a nearest-neighbour upsampling at the low resolution."},
     Stage::Restructure,
-    match};
+    fold_upsample};
 
 }  // namespace plumb::rewrite

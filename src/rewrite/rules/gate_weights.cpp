@@ -24,7 +24,7 @@ bool is_gate(const Value* g) {
   return false;
 }
 
-Value* build(Builder& b, const Node& conv, Value* x, Value* gate) {
+Value* build_weights(Builder& b, const Node& conv, Value* x, Value* gate) {
   const int rank = x->rank();
   const Size batch = x->dims()[0], channels = x->dims()[1], filters = conv.output()->dims()[1];
   const Dims spatial = part(x->dims(), 2, rank);
@@ -39,7 +39,7 @@ Value* build(Builder& b, const Node& conv, Value* x, Value* gate) {
                      inverse(channels_last));
 }
 
-Match match(Node& root, const Site& site) {
+Match gate_weights(Node& root, const Site& site) {
   const ir::Conv* conv = dense_conv(root);
   const int64_t alignment = site.target.matrix_alignment;
   if (!conv || alignment == 1 || conv->window != plain_window(Shape(conv->window.kernel.size(), 1)))
@@ -53,8 +53,9 @@ Match match(Node& root, const Site& site) {
   for (const auto [x, gate] : either_order(*gating))
     if (x->dims() == dims && gate->dims() == joined(part(dims, 0, 2), Dims(dims.size() - 2, 1)) &&
         is_gate(gate))
-      return replace_root(
-          {gating}, [&root, x = x, gate = gate](Builder& b) { return build(b, root, x, gate); });
+      return replace_root({gating}, [&root, x = x, gate = gate](Builder& b) {
+        return build_weights(b, root, x, gate);
+      });
   return {};
 }
 
@@ -64,6 +65,6 @@ extern const Rule kGateWeights{
     {"gate-weights", false,
      "Applies a squeeze-and-excite gate to the weights of the next 1x1 convolution."},
     Stage::Restructure,
-    match};
+    gate_weights};
 
 }  // namespace plumb::rewrite

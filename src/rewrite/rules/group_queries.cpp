@@ -21,7 +21,7 @@ std::optional<Origin> unrepeated(Value* x, int64_t group) {
   return {};
 }
 
-Match match(Node& root, const Site&) {
+Match group_queries(Node& root, const Site&) {
   if (!root.is<ir::Attention>() || !root.inputs[1]->dims()[1].is_constant()) return {};
   const int64_t heads = root.inputs[1]->dims()[1].constant();
   for (int64_t group = heads; group > 1; --group) {
@@ -51,6 +51,6 @@ extern const Rule kGroupQueries{
     {"group-queries", false,
      "Lets query heads share keys and values instead of reading repeated copies."},
     Stage::Raise,
-    match};
+    group_queries};
 
 }  // namespace plumb::rewrite

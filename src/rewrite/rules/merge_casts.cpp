@@ -16,7 +16,7 @@ bool holds_all_of(DType wide, DType narrow) {
          (is_unsigned(narrow) || !is_unsigned(wide));
 }
 
-Match match(Node& root, const Site&) {
+Match merge_casts(Node& root, const Site&) {
   if (!root.is<ir::Cast>() || !made_by<ir::Cast>(root.inputs[0])) return {};
   Value *middle = root.inputs[0], *x = operand(middle);
   const DType to = root.output()->dtype();
@@ -33,6 +33,6 @@ Match match(Node& root, const Site&) {
 extern const Rule kMergeCasts{
     {"merge-casts", true, "Skips a cast that loses nothing on the way to another."},
     Stage::Simplify,
-    match};
+    merge_casts};
 
 }  // namespace plumb::rewrite

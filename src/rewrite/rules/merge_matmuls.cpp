@@ -41,7 +41,7 @@ std::optional<Sibling> projection(Node& node, const Site& site) {
                                                                   : std::nullopt;
 }
 
-Values build(Builder& b, Value* x, const std::vector<Sibling>& siblings) {
+Values build_matmuls(Builder& b, Value* x, const std::vector<Sibling>& siblings) {
   Values weights, biases;
   for (const Sibling& sibling : siblings) {
     weights.push_back(sibling.weights);
@@ -60,7 +60,7 @@ Values build(Builder& b, Value* x, const std::vector<Sibling>& siblings) {
   return results;
 }
 
-Match match(Node& root, const Site& site) {
+Match merge_matmuls(Node& root, const Site& site) {
   if (!projection(root, site) || root.inputs[0]->users.size() > kMostUsers) return {};
   Value* x = root.inputs[0];
   Nodes users = x->users;
@@ -78,7 +78,7 @@ Match match(Node& root, const Site& site) {
     patch.replaced.push_back(sibling->result);
   }
   if (siblings.size() < 2) return {};
-  patch.build = [=](Builder& b) { return build(b, x, siblings); };
+  patch.build = [=](Builder& b) { return build_matmuls(b, x, siblings); };
   patch.detail = fmt::format("{} products in one", siblings.size());
   return patch;
 }
@@ -89,6 +89,6 @@ extern const Rule kMergeMatmuls{
     {"merge-matmuls", false,
      "Computes the query, key and value projections of one input as one product."},
     Stage::Restructure,
-    match};
+    merge_matmuls};
 
 }  // namespace plumb::rewrite

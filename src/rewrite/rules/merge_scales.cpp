@@ -24,7 +24,7 @@ Match twice(ScalarOp op, const ConstantStep& first, const ConstantStep& second) 
                       [=](Builder& b) { return b.apply(op, {first.x, b.literal(*amount)}); });
 }
 
-Match match(Node& root, const Site& site) {
+Match merge_scales(Node& root, const Site& site) {
   if (const auto second = shift_step(root.output())) {
     const auto first = site.has_one_reader(second->x) ? shift_step(second->x) : std::nullopt;
     return first ? twice(Add, *first, *second) : Match();
@@ -50,6 +50,6 @@ Match match(Node& root, const Site& site) {
 extern const Rule kMergeScales{
     {"merge-scales", false, "Merges successive constant factors and terms, in float64."},
     Stage::Fold,
-    match};
+    merge_scales};
 
 }  // namespace plumb::rewrite

@@ -135,7 +135,7 @@ Form shortest_form(const Runs& runs, const Dims& from, const Dims& to) {
   return {permuted(extents_of(runs), order), inverse(order)};
 }
 
-Match match(Node& root, const Site&) {
+Match merge_views(Node& root, const Site&) {
   Nodes chain;
   for (Node* node = &root; is_bijective_view(*node) && chain.size() < kLongestChain;
        node = node->inputs[0]->producer)
@@ -162,6 +162,6 @@ extern const Rule kMergeViews{
     {"merge-views", true,
      "Replaces a chain of reshapes and transposes with the shortest that does the same."},
     Stage::Simplify,
-    match};
+    merge_views};
 
 }  // namespace plumb::rewrite

@@ -7,7 +7,7 @@ namespace {
 /// With more channels than an image has, a convolution reads its input well as it lies.
 constexpr int64_t kMostChannels = 7;
 
-Value* build(Builder& b, const Node& conv, const Shape& patch) {
+Value* build_embedding(Builder& b, const Node& conv, const Shape& patch) {
   Value *x = conv.inputs[0], *w = conv.inputs[1];
   const int rank = x->rank() - 2;
   const Dims& result = conv.output()->dims();
@@ -25,13 +25,14 @@ Value* build(Builder& b, const Node& conv, const Shape& patch) {
   return b.transpose(b.add(ir::MatMul{}, {rows, columns}), channels_first);
 }
 
-Match match(Node& root, const Site&) {
+Match patch_embedding(Node& root, const Site&) {
   const ir::Conv* conv = dense_conv(root);
   if (!conv || root.inputs[1]->dims()[1].constant() > kMostChannels) return {};
   ir::Window patches = plain_window(conv->window.kernel);
   patches.strides = patches.kernel;
   if (conv->window != patches || all_are(1, patches.kernel)) return {};
-  return replace_root({}, [=, &root](Builder& b) { return build(b, root, patches.kernel); });
+  return replace_root({},
+                      [=, &root](Builder& b) { return build_embedding(b, root, patches.kernel); });
 }
 
 }  // namespace
@@ -40,6 +41,6 @@ extern const Rule kPatchEmbedding{
     {"patch-embedding", false,
      "Computes a convolution of an image whose stride is its kernel as a matrix product."},
     Stage::Restructure,
-    match};
+    patch_embedding};
 
 }  // namespace plumb::rewrite

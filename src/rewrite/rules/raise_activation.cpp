@@ -98,7 +98,7 @@ struct Expansion {
 };
 
 template <ScalarOp kGate>
-Match match(Node& root, const Site&) {
+Match raise_activation(Node& root, const Site&) {
   Value* result = root.output();
   if (!is_float(result->dtype()) ||
       !(applied(Mul, result) || applied(Add, result) || applied(Div, result)))
@@ -119,16 +119,17 @@ Match match(Node& root, const Site&) {
 
 }  // namespace
 
-extern const Rule kRaiseGelu{
-    {"raise-gelu", false, "Recognises GELU written with erf."}, Stage::Raise, match<Erf>};
+extern const Rule kRaiseGelu{{"raise-gelu", false, "Recognises GELU written with erf."},
+                             Stage::Raise,
+                             raise_activation<Erf>};
 
 extern const Rule kRaiseGeluTanh{
     {"raise-gelu-tanh", false,
      "Recognises the tanh approximation of GELU, which stays that approximation."},
     Stage::Raise,
-    match<Tanh>};
+    raise_activation<Tanh>};
 
 extern const Rule kRaiseSilu{
-    {"raise-silu", false, "Recognises x * sigmoid(x)."}, Stage::Raise, match<Sigmoid>};
+    {"raise-silu", false, "Recognises x * sigmoid(x)."}, Stage::Raise, raise_activation<Sigmoid>};
 
 }  // namespace plumb::rewrite

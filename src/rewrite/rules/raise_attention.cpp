@@ -188,7 +188,7 @@ Dims batch_and_heads(const Pattern& pattern, const Value* result) {
   return batch;
 }
 
-Value* build(Builder& b, const Pattern& pattern, const Node& root) {
+Value* build_attention(Builder& b, const Pattern& pattern, const Node& root) {
   const Dims heads = batch_and_heads(pattern, root.output());
   const auto by_head = [&](Value* x, const Value* product) {
     const Dims matrix = part(x->dims(), -2, x->rank());
@@ -207,7 +207,7 @@ Value* build(Builder& b, const Pattern& pattern, const Node& root) {
   return b.reshape(b.add(op, inputs), root.output()->dims());
 }
 
-Match match(Node& root, const Site& site) {
+Match raise_attention(Node& root, const Site& site) {
   if (!root.is<ir::MatMul>() || is_empty(root.inputs[0]->dims())) return {};
   if (product(batch_of(root.inputs[0])) != product(batch_of(root.output()))) return {};
   const auto pattern = trace_weights(root.inputs[0], site);
@@ -215,7 +215,7 @@ Match match(Node& root, const Site& site) {
   // Two constant matrices around a softmax are a classifier's layers: one large product suits them.
   if (pattern->product->inputs[1]->constant() && root.inputs[1]->constant()) return {};
   return replace_root(pattern->nodes(),
-                      [pattern, &root](Builder& b) { return build(b, *pattern, root); });
+                      [pattern, &root](Builder& b) { return build_attention(b, *pattern, root); });
 }
 
 }  // namespace
@@ -223,6 +223,6 @@ Match match(Node& root, const Site& site) {
 extern const Rule kRaiseAttention{
     {"raise-attention", false, "Recognises softmax(scale * q k' + masks) v, in any rank."},
     Stage::Raise,
-    match};
+    raise_attention};
 
 }  // namespace plumb::rewrite

@@ -101,7 +101,7 @@ Match match_quotient(Value* top, Node* square_root) {
   });
 }
 
-Match match(Node& root, const Site&) {
+Match raise_norm(Node& root, const Site&) {
   const Value* result = root.output();
   if (applied(Div, result) && applied(Sqrt, root.inputs[1]))
     return match_quotient(root.inputs[0], root.inputs[1]->producer);
@@ -114,6 +114,8 @@ Match match(Node& root, const Site&) {
 }  // namespace
 
 extern const Rule kRaiseNorm{
-    {"raise-norm", false, "Recognises layer, group and RMS normalisation."}, Stage::Raise, match};
+    {"raise-norm", false, "Recognises layer, group and RMS normalisation."},
+    Stage::Raise,
+    raise_norm};
 
 }  // namespace plumb::rewrite

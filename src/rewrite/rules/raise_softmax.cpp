@@ -6,7 +6,7 @@ namespace {
 using enum ScalarOp;
 using ir::ReduceKind;
 
-Match match_quotient(Value* powers, Value* sum, Nodes matched, const Site& site) {
+Match match_softmax_quotient(Value* powers, Value* sum, Nodes matched, const Site& site) {
   Node *exp = applied(Exp, powers), *total = reduced(ReduceKind::Sum, sum);
   if (!exp || !total || total->inputs[0] != powers) return {};
   const Axes& axes = total->as<ir::Reduce>()->axes;
@@ -27,13 +27,14 @@ Match match_quotient(Value* powers, Value* sum, Nodes matched, const Site& site)
                       [x, axis = axes[0]](Builder& b) { return b.add(ir::Softmax{axis}, {x}); });
 }
 
-Match match(Node& root, const Site& site) {
-  if (applied(Div, root.output())) return match_quotient(root.inputs[0], root.inputs[1], {}, site);
+Match raise_softmax(Node& root, const Site& site) {
+  if (applied(Div, root.output()))
+    return match_softmax_quotient(root.inputs[0], root.inputs[1], {}, site);
   if (!applied(Mul, root.output())) return {};
   for (const auto [powers, factor] : either_order(root)) {
     Node* reciprocal = applied(Div, factor);
     if (reciprocal && splat(reciprocal->inputs[0]) == 1 && powers->dims() == root.output()->dims())
-      return match_quotient(powers, reciprocal->inputs[1], {reciprocal}, site);
+      return match_softmax_quotient(powers, reciprocal->inputs[1], {reciprocal}, site);
   }
   return {};
 }
@@ -41,6 +42,6 @@ Match match(Node& root, const Site& site) {
 }  // namespace
 
 extern const Rule kRaiseSoftmax{
-    {"raise-softmax", false, "Recognises exp(x - max) / sum."}, Stage::Raise, match};
+    {"raise-softmax", false, "Recognises exp(x - max) / sum."}, Stage::Raise, raise_softmax};
 
 }  // namespace plumb::rewrite

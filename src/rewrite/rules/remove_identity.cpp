@@ -62,7 +62,7 @@ Value* passed_on(const Node& node) {
   return idle ? *same : nullptr;
 }
 
-Match match(Node& root, const Site&) {
+Match remove_identity(Node& root, const Site&) {
   Value* x = passed_on(root);
   if (!x) return {};
   return replace_root({}, [x, &root](Builder& b) { return b.broadcast(x, root.output()->dims()); });
@@ -73,6 +73,6 @@ Match match(Node& root, const Site&) {
 extern const Rule kRemoveIdentity{
     {"remove-identity", true, "Removes operators that give their operand back."},
     Stage::Simplify,
-    match};
+    remove_identity};
 
 }  // namespace plumb::rewrite

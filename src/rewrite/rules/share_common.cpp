@@ -3,7 +3,7 @@
 namespace plumb::rewrite {
 namespace {
 
-Match match(Node& root, const Site& site) {
+Match share_common(Node& root, const Site& site) {
   if (has_effects(root.op)) return {};
   Node* twin = site.find_twin(root);
   if (!twin) return {};
@@ -13,6 +13,6 @@ Match match(Node& root, const Site& site) {
 }  // namespace
 
 extern const Rule kShareCommon{
-    {"share-common", true, "Computes equal subexpressions once."}, Stage::Simplify, match};
+    {"share-common", true, "Computes equal subexpressions once."}, Stage::Simplify, share_common};
 
 }  // namespace plumb::rewrite

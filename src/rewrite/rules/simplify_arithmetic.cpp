@@ -19,7 +19,7 @@ Match power(Value* x, double exponent) {
   });
 }
 
-Match match(Node& root, const Site&) {
+Match simplify_arithmetic(Node& root, const Site&) {
   const auto* op = root.as<ir::Elementwise>();
   if (!op || root.inputs.size() != 2 || !is_float(root.output()->dtype())) return {};
   for (const auto [x, other] : either_order(root)) {
@@ -45,6 +45,6 @@ extern const Rule kSimplifyArithmetic{
     {"simplify-arithmetic", false,
      "Spells small powers, 1 / sqrt and max(x, 0) the cheap way, and drops + 0."},
     Stage::Simplify,
-    match};
+    simplify_arithmetic};
 
 }  // namespace plumb::rewrite

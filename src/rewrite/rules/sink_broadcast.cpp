@@ -58,7 +58,7 @@ Match into_attention(Node& root) {
   });
 }
 
-Match match(Node& root, const Site&) {
+Match sink_broadcast(Node& root, const Site&) {
   if (root.is<ir::Elementwise>() || root.is<ir::Cast>()) return through_pointwise(root);
   if (root.is<ir::Attention>()) return into_attention(root);
   return is_view(root) ? through_view(root) : Match();
@@ -69,6 +69,6 @@ Match match(Node& root, const Site&) {
 extern const Rule kSinkBroadcast{
     {"sink-broadcast", true, "Broadcasts as late as possible, so that masks stay small."},
     Stage::Simplify,
-    match};
+    sink_broadcast};
 
 }  // namespace plumb::rewrite

@@ -19,7 +19,7 @@ Value* phases_to_channels(Builder& b, Value* x, const Shape& strides, const Shap
   return remap_or_zero(b, x, dims, coordinates);
 }
 
-Match match(Node& root, const Site& site) {
+Match space_to_depth(Node& root, const Site& site) {
   const ir::Conv* conv = dense_conv(root);
   if (!conv || all_are(1, conv->window.strides) || !all_are(1, conv->window.dilations)) return {};
   const ir::Window& window = conv->window;
@@ -51,6 +51,6 @@ extern const Rule kSpaceToDepth{
     {"space-to-depth", false,
      "Turns the phases of a few-channel convolution's stride into input channels."},
     Stage::Restructure,
-    match};
+    space_to_depth};
 
 }  // namespace plumb::rewrite

@@ -88,7 +88,7 @@ struct Moments {
   }
 };
 
-Value* build(Builder& b, Value* x, Value* y, double share, double epsilon) {
+Value* build_norm(Builder& b, Value* x, Value* y, double share, double epsilon) {
   const Size channels = x->dims()[1];
   const Moments phases = Moments::of(b, y, channels);
   // The margins come first, so that what follows is one kernel.
@@ -101,7 +101,7 @@ Value* build(Builder& b, Value* x, Value* y, double share, double epsilon) {
   return b.apply(Mul, {centred, b.reshape(factor, per_channel)});
 }
 
-Match match(Node& root, const Site& site) {
+Match split_norm(Node& root, const Site& site) {
   const auto* norm = root.as<ir::Norm>();
   if (!norm || !norm->centred || !site.target.reduces_in_epilogues) return {};
   Value* x = root.inputs[0];
@@ -110,7 +110,7 @@ Match match(Node& root, const Site& site) {
   const auto share = cropped ? margin_share(x) : 0;
   Value* y = shuffled_conv(cropped ? operand(x) : x);
   if (!y || !share || *share > kLargestMargin) return {};
-  return replace_root({}, [=](Builder& b) { return build(b, x, y, *share, norm->epsilon); });
+  return replace_root({}, [=](Builder& b) { return build_norm(b, x, y, *share, norm->epsilon); });
 }
 
 }  // namespace
@@ -119,6 +119,6 @@ extern const Rule kSplitNorm{
     {"split-norm", false,
      "Takes an instance norm's statistics phase by phase, before a pixel shuffle."},
     Stage::Align,
-    match};
+    split_norm};
 
 }  // namespace plumb::rewrite

@@ -16,19 +16,19 @@ namespace {
 namespace fs = std::filesystem;
 using Entries = std::map<std::string, std::string>;
 
-constexpr SectionFormat kFormat{"PLMBCACH", 1, "cache"};
+constexpr SectionFormat kCacheFormat{"PLMBCACH", 1, "cache"};
 constexpr char kTacticLetter = 't';
 constexpr uint64_t kMostCachedBytes = uint64_t{1} << 30;
 
 void write_entries(const Sink& sink, const Entries& entries) {
-  SectionWriter writer(sink, kFormat);
+  SectionWriter writer(sink, kCacheFormat);
   for (const auto& [name, value] : entries) writer.add(name, value);
   writer.finish();
 }
 
 Entries read_entries(const Bytes& bytes, std::string_view origin) {
   Entries entries;
-  for (const auto& [name, value] : read_sections(bytes, kFormat, origin)) {
+  for (const auto& [name, value] : read_sections(bytes, kCacheFormat, origin)) {
     entries[name] = value.text();
   }
   return entries;
@@ -114,7 +114,7 @@ void EngineCache::read_timing_cache(const std::string& path, const Monitor& moni
   if (!fs::exists(path, ignored)) return;
   const Bytes file = map_file(path);
   if (file.span.empty()) return;
-  if (!has_magic(file, kFormat) && !kFormat.magic.starts_with(file.text())) {
+  if (!has_magic(file, kCacheFormat) && !kCacheFormat.magic.starts_with(file.text())) {
     fail<FileError>("'{}' is not a Plumb timing cache; name a new file, and it will be made", path);
   }
   try {

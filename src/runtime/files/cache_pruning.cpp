@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kNameLength = 32;
 
-struct Entry {
+struct CacheFile {
   fs::path path;
   fs::file_time_type used;
   uint64_t bytes = 0;
@@ -23,8 +23,8 @@ bool is_entry_name(const std::string& name) {
          name.find_first_not_of("0123456789abcdef", 1) == std::string::npos;
 }
 
-std::vector<Entry> entries_of(const fs::path& folder) {
-  std::vector<Entry> entries;
+std::vector<CacheFile> entries_of(const fs::path& folder) {
+  std::vector<CacheFile> entries;
   std::error_code failure;
   for (fs::directory_iterator file(folder, failure), end; !failure && file != end;
        file.increment(failure)) {
@@ -52,10 +52,10 @@ void prune_daily(const std::string& folder, uint64_t most_bytes) {
   if (!std::ofstream(stamp)) return;
   note_use(stamp);
 
-  std::vector<Entry> entries = entries_of(folder);
-  std::ranges::sort(entries, std::greater(), &Entry::used);
+  std::vector<CacheFile> entries = entries_of(folder);
+  std::ranges::sort(entries, std::greater(), &CacheFile::used);
   uint64_t total = 0;
-  for (const Entry& entry : entries) {
+  for (const CacheFile& entry : entries) {
     total += entry.bytes;
     if (total > most_bytes) fs::remove(entry.path, failure);
   }

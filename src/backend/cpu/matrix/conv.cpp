@@ -146,8 +146,8 @@ class ConvTask final : public ProductTask {
   bool pointwise_;
 };
 
-std::optional<Panels> pack(const plan::Conv& step, const VectorProducts& simd,
-                           const Resources& resources) {
+std::optional<Panels> pack_filters(const plan::Conv& step, const VectorProducts& simd,
+                                   const Resources& resources) {
   if (!resources.is_fixed(step.w)) return std::nullopt;
   const plan::Buffer& buffer = resources.buffers[step.w.buffer];
   const Extent each{product(std::span(step.w.dims).subspan(1)).constant(),
@@ -165,7 +165,7 @@ std::unique_ptr<Routine> compile_with(const plan::Conv& step, const plan::Kernel
                                       const Resources& resources) {
   if (auto depthwise = compile_depthwise(step, epilogue, resources)) return depthwise;
   const VectorProducts& simd = vector_products();
-  const std::optional<Panels> packed = pack(step, simd, resources);
+  const std::optional<Panels> packed = pack_filters(step, simd, resources);
   return routine_of<ConvTask>(
       CompiledConv{step, simd, TileProgram(epilogue, resources), resources.slot(step.x.buffer),
                    packed ? Slot{} : resources.slot(step.w.buffer), packed});

@@ -10,7 +10,7 @@
 namespace plumb::backend::cuda::codegen {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kOrderedThreads = 256;
 constexpr int kMaxSortChunk = 2048;
 constexpr int kEntryBytes = 16;
 /// Up to this many updates, every thread of a scatter looks through them all.
@@ -88,7 +88,7 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
       source_of("scan", "codegen/scan.cuh", problem.buffers[work.x].dtype,
                 fmt::format("constexpr int kIdentity = {};\n{}", sums ? 0 : 1,
                             combine_by(sums ? "op_add(a, b)" : "op_mul(a, b)")));
-  const int64_t fill = int64_t{problem.gpu.multiprocessors} * 2 * kThreads;
+  const int64_t fill = int64_t{problem.gpu.multiprocessors} * 2 * kOrderedThreads;
   const auto bind = [=](const Bindings& sizes) {
     Launches launches;
     const int64_t length = work.length.evaluate(sizes);
@@ -97,10 +97,11 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
     if (lines == 0 || length == 0) return launches;
     const int64_t wanted =
         std::min(std::max<int64_t>(fill / lines, inner == 1 ? 32 : 1), length / 4);
-    const int slots = kThreads / power_of_two(wanted, 1, kThreads);
-    const auto parts = static_cast<int32_t>(std::clamp<int64_t>(wanted / kThreads / 4, 1, 128));
+    const int slots = kOrderedThreads / power_of_two(wanted, 1, kOrderedThreads);
+    const auto parts =
+        static_cast<int32_t>(std::clamp<int64_t>(wanted / kOrderedThreads / 4, 1, 128));
     for (int32_t only_totals = parts > 1 ? 1 : 0; only_totals >= 0; --only_totals) {
-      launches.kernels.push_back(launch_of(source, divide_up(lines, slots) * parts, kThreads,
+      launches.kernels.push_back(launch_of(source, divide_up(lines, slots) * parts, kOrderedThreads,
                                            {buffer(work.x), buffer(work.output), workspace(0),
                                             lines, length, inner, slots, parts, only_totals}));
     }
@@ -129,7 +130,7 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
       launches.workspace_bytes = 2 * m * sizeof(int64_t);
       append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
     }
-    launches.kernels.push_back(launch_of(source, divide_up(count, kThreads), kThreads,
+    launches.kernels.push_back(launch_of(source, divide_up(count, kOrderedThreads), kOrderedThreads,
                                          {buffer(work.data), rows, origins, buffer(work.updates),
                                           buffer(work.output), count, m, width, sorted}));
     return launches;

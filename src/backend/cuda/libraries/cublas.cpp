@@ -10,7 +10,7 @@
 namespace plumb::backend::cuda {
 namespace {
 
-constexpr uint64_t kMostWorkspace = uint64_t{16} << 20;
+constexpr uint64_t kMostCublasWorkspace = uint64_t{16} << 20;
 
 struct Api {
   SharedLibrary library{"cuBLASLt",
@@ -41,7 +41,7 @@ void check(cublasStatus_t status) {
     fail<DeviceError>("cuBLASLt failed: {}", api().cublasLtGetStatusString(status));
 }
 
-cudaDataType data_type(DType type) {
+cudaDataType cublas_type(DType type) {
   return type == DType::F16 ? CUDA_R_16F : type == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
@@ -95,7 +95,7 @@ std::optional<Layout> layout_of(const std::optional<Matrices>& matrices, DType t
     if (extent <= 0 || extent > INT32_MAX) return std::nullopt;
 
   check(api().cublasLtMatrixLayoutInit_internal(&layout.descriptor, sizeof layout.descriptor,
-                                                data_type(type), inner.extent, outer.extent,
+                                                cublas_type(type), inner.extent, outer.extent,
                                                 leading));
   const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
     check(api().cublasLtMatrixLayoutSetAttribute(&layout.descriptor, name, &value, sizeof value));
@@ -143,7 +143,7 @@ bool describe_epilogue(MatmulRequest& product, const Request& request) {
     if (bias->alignment() < static_cast<int64_t>(kBufferAlignment)) return false;
     product.add(*bias);
     product.has_bias = true;
-    product.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, data_type(bias->dtype));
+    product.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, cublas_type(bias->dtype));
   }
   product.set(
       CUBLASLT_MATMUL_DESC_EPILOGUE,
@@ -193,7 +193,7 @@ cublasLtMatmulPreferenceOpaque_t preferences(const MatmulRequest& product) {
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
     check(api().cublasLtMatmulPreferenceSetAttribute(&result, name, &value, sizeof value));
   };
-  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostCublasWorkspace);
   // The other ways to add up a split product round each part to the output's type.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   for (const auto name :
