@@ -143,7 +143,8 @@ def floor_ratio(tensor: Any) -> float:
 
 
 def margin(device: str) -> None:
-    runs = sorted((PLUMB.parent / "zoo").glob("*/in_*.npz"))
+    zoo = PLUMB.parents[1] / os.environ.get("PLUMB_TEST_ZOO", "build/zoo")
+    runs = sorted(zoo.glob("*/in_*.npz"))
     if not runs:
         raise SystemExit("the zoo is not exported yet; run: pytest tests/zoo --slow")
     for precision in "fp32", "fp16":

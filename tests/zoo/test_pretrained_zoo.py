@@ -9,9 +9,18 @@ import zoo
 pytestmark = pytest.mark.slow
 
 
-def engine_for(label, device):
+def engine_for(label, device, **options):
     zoo.ensure_exported([label])
-    return plumb.build(zoo.model_path(label), device=device)
+    return plumb.build(zoo.model_path(label), device=device, **options)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 1e-2)])
+def test_flan_t5_at_a_fixed_length_matches_pytorch(precision, tolerance, any_plan):
+    """Its position buckets are constants that lie on an edge, and its activations exceed fp16."""
+    label = "pretrained_flan_t5_encoder-fixed"
+    engine = engine_for(label, any_plan, precision=precision)
+    [(inputs, from_pytorch)] = zoo.samples(label)
+    assert zoo.error(engine.run(inputs)["output_0"], from_pytorch["output_0"]) <= tolerance
 
 
 def test_distilgpt2_generates_pytorchs_tokens_through_a_cache(device):

@@ -4,6 +4,7 @@ import plumb
 import zoo
 
 QUICK = {"resnet-script", "bert-dynamo", "llama_cache-script", "unet-script", "detector-script"}
+QUICK |= {"t5-fixed"}
 LABELS = [f"{name}-{exporter}" for name in zoo.ARCHITECTURES for exporter in zoo.EXPORTERS]
 FP32_TOLERANCE = 2e-5
 
@@ -28,11 +29,11 @@ def _exports(request):
 
 
 @each(LABELS)
-def test_one_engine_matches_the_reference_and_pytorch_at_three_shapes(label, any_plan):
+def test_one_engine_matches_the_reference_and_pytorch_at_each_shape(label, any_plan):
     engine = plumb.build(zoo.model_path(label), device=any_plan)
     reference = plumb.build(zoo.model_path(label), device="reference")
     samples = zoo.samples(label)
-    assert len(samples) == 3
+    assert len(samples) == (1 if label.endswith("fixed") else 3)
     for inputs, from_pytorch in samples:
         got, exact = engine.run(inputs), reference.run(inputs)
         for name, values in from_pytorch.items():

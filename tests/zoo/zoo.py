@@ -1,12 +1,13 @@
-"""The zoo's exports, which are made on first use and kept in build/zoo."""
+"""The zoo's exports, which are made on first use and kept in $PLUMB_TEST_ZOO or build/zoo."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).resolve().parents[2] / "build" / "zoo"
+FOLDER = Path(__file__).resolve().parents[2] / os.environ.get("PLUMB_TEST_ZOO", "build/zoo")
 
 # Each architecture, with its number of attention layers.
 ARCHITECTURES = {
@@ -28,7 +29,9 @@ ARCHITECTURES = {
     "detector": 0,
     "mask_rcnn": 0,
 }
-EXPORTERS = ("script", "dynamo")
+# PyTorch's two exporters with dynamic sizes, and the first with every size fixed. Fixed sizes make
+# constants of positions and masks, which the compiler then folds.
+EXPORTERS = ("script", "dynamo", "fixed")
 
 
 def ensure_exported(labels):

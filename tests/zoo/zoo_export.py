@@ -39,17 +39,22 @@ def export(name, exporter, folder):
         # Biases of 0 and gains of 1 would hide a fault in applying them.
         for vector in (p.data for p in module.parameters() if p.ndim == 1):
             vector += 0.05 * torch.randn_like(vector)
-    for index, feed in enumerate(specimen.feeds):
+    # The last feed has the odd sizes, and the distances that reach a position bucket's edge.
+    feeds = specimen.feeds[-1:] if exporter == "fixed" else specimen.feeds
+    for index, feed in enumerate(feeds):
         with torch.no_grad():
             outputs = {f"output_{k}": y.numpy() for k, y in enumerate(module(*feed.values()))}
         np.savez(folder / f"in_{index}.npz", **{key: x.numpy() for key, x in feed.items()})
         np.savez(folder / f"out_{index}.npz", **outputs)
-    traced = specimen.feeds[0]
+    traced = feeds[0]
     if exporter == "dynamo":
         sizes = [{axis: dynamic(n) for axis, n in specimen.axes[key].items()} for key in traced]
         options = {"dynamic_shapes": (tuple(sizes),), "verbose": False}
     else:
-        options = {"dynamic_axes": specimen.axes, "opset_version": 17}
+        options = {
+            "dynamic_axes": specimen.axes if exporter == "script" else None,
+            "opset_version": 17,
+        }
     torch.onnx.export(
         module,
         tuple(traced.values()),

@@ -381,3 +381,25 @@ def pretrained_distilgpt2():
 def pretrained_detr():
     model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     return images(model, ((2, 96, 128),), detect)
+
+
+def pretrained_flan_t5_encoder():
+    """77 tokens, as text-to-image models give it: a short prompt, padded, and one that fills them."""
+    name = "google/flan-t5-small"
+    prompts = [
+        "A brass plumb bob hangs from a string beside a half-built brick wall.",
+        "Summarize: The masons stopped work at noon, since the north wall leaned by a finger's "
+        "width for each yard of its height. The foreman hung a weighted line from the scaffold, "
+        "measured the gap at the top and at the foot, and told them to take down eleven courses. "
+        "They grumbled, but by evening the wall stood true, and the roof timbers, which came on "
+        "the following Tuesday, fitted at the first attempt.",
+    ]
+    feed = hf.AutoTokenizer.from_pretrained(name)(
+        prompts, padding="max_length", truncation=True, max_length=77, return_tensors="pt"
+    )
+    return Specimen(
+        hf.T5EncoderModel.from_pretrained(name),
+        [{key: feed[key] for key in ("input_ids", "attention_mask")}],
+        {},
+        lambda m, ids, mask: m(input_ids=ids, attention_mask=mask).last_hidden_state,
+    )
