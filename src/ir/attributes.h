@@ -24,6 +24,11 @@ struct AttentionOptions {
   bool causal = false;
   /// A row whose scores are all -inf gives zeros. Otherwise it gives NaN, as Softmax does.
   bool zero_masked_rows = false;
+  /// So does a row with a score that is NaN or +inf, as behind Where(IsNaN(weights), 0, weights).
+  bool zero_nan_rows = false;
+  /// A bias of kReplacingBias or less takes its score's place, so that it hides a NaN too.
+  bool bias_replaces = false;
+  static constexpr float kReplacingBias = -1e20F;
   bool operator==(const AttentionOptions&) const = default;
 };
 

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/parallel.h"
 #include "ir/evaluate.h"
+#include "ir/extrema.h"
 #include "ir/strided.h"
 
 /// Arithmetic is done in double, int64_t or uint64_t. Integers then wrap to their own width.
@@ -41,7 +42,7 @@ double scalar(ScalarOp op, double a, double b, DType) {
     case Neg: return -a;
     case Abs: return std::abs(a);
     case Sign: return a > 0 ? 1 : a < 0 ? -1 : a;
-    case Relu: return a < 0 ? 0 : a;
+    case Relu: return a <= 0 ? 0 : a;
     case Floor: return std::floor(a);
     case Ceil: return std::ceil(a);
     case Round: return std::nearbyint(a);
@@ -78,8 +79,8 @@ double scalar(ScalarOp op, double a, double b, DType) {
     case Rem: return std::fmod(a, b);
     case Mod: return floored_mod(a, b);
     case Pow: return std::pow(a, b);
-    case Min: return a < b || std::isnan(a) ? a : b;
-    case Max: return a > b || std::isnan(a) ? a : b;
+    case Min: return ieee_minimum(a, b);
+    case Max: return ieee_maximum(a, b);
     case Equal: return a == b;
     case Less: return a < b;
     case LessEqual: return a <= b;

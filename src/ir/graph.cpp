@@ -116,6 +116,7 @@ void Graph::replace(Value* from, Value* to) {
     to->users.push_back(user);
   }
   from->users.clear();
+  to->sensitivity = std::max(to->sensitivity, from->sensitivity);
   if (is_result(from)) {
     std::ranges::replace(results_, from, to);
     storage_->is_result[from->id] = false;

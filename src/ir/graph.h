@@ -16,6 +16,18 @@ struct Node;
 using Sources = std::vector<int32_t>;
 Sources merged(const Sources& a, const Sources& b);
 
+/// Why a small error in a float value would make a large one in the results. Of two reasons, the
+/// later counts. From Integers on, the value is computed as the model writes it.
+enum class Sensitivity : uint8_t {
+  None,
+  LayerResult,  ///< Its layer may take narrow operands, but the value itself is stored as declared.
+  Integers,     ///< It is made from integers.
+  Signal,       ///< It leads to a spectral transform, or comes from one.
+  Angle,        ///< It leads to a sine or a cosine.
+  Jump,         ///< It leads to a whole number, a comparison or a position.
+  Transform,    ///< It is the product that carries out a spectral transform.
+};
+
 struct Value {
   int id = 0;  ///< Unique in its graph, and less than Graph::value_count().
   Type type;
@@ -23,6 +35,7 @@ struct Value {
   std::vector<Node*> users;  ///< One entry per use. Being a result of the graph is not a use.
   /// The tensors of the source's main graph that this equals, element for element.
   std::vector<std::string> names;
+  Sensitivity sensitivity = Sensitivity::None;
 
   DType dtype() const { return type.dtype; }
   const Dims& dims() const { return type.dims; }
@@ -75,7 +88,8 @@ class Graph {
   /// Applies the shape rule and adds the node before `before`, or at the end if that is null.
   Node* insert(Node* before, Op op, std::vector<Value*> inputs, Sources sources,
                std::vector<std::unique_ptr<Graph>> regions = {});
-  /// Redirects every use of `from`, results too, to `to`, which also takes its names.
+  /// Redirects every use of `from`, results too, to `to`, which also takes its names and its
+  /// sensitivity.
   void replace(Value* from, Value* to);
   /// The node's outputs must be unused.
   void erase(Node* node);

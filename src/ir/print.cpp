@@ -82,6 +82,8 @@ void describe(const Attention& op, Parts& parts) {
   parts.push_back(fmt::format("scale={:.6g}", op.options.scale));
   if (op.options.causal) parts.emplace_back("causal");
   if (op.options.zero_masked_rows) parts.emplace_back("zero_masked_rows");
+  if (op.options.zero_nan_rows) parts.emplace_back("zero_nan_rows");
+  if (op.options.bias_replaces) parts.emplace_back("bias_replaces");
 }
 
 void describe(const TopK& op, Parts& parts) {

@@ -148,9 +148,9 @@ void BlockPlanner::lower(Item& item, rewrite::Journal& journal) {
       writes[0].value->dims());
   for (const Write& write : writes) {
     lowering.write(write);
-    const Risk risk = precisions_.kept_wide(*write.value);
-    if (risk != Risk::None && !is_half(storages_.buffers()[write.storage.buffer].dtype)) {
-      journal.record(kKeepWide, write.value->producer->sources, std::string(describe(risk)));
+    const std::string_view reason = precisions_.kept_wide(*write.value);
+    if (!reason.empty() && !is_half(storages_.buffers()[write.storage.buffer].dtype)) {
+      journal.record(kKeepWide, write.value->producer->sources, std::string(reason));
     }
     if (!layouts_.is_row_major(*write.value)) {
       journal.record(kFollowLayout, write.value->producer->sources);
@@ -194,7 +194,7 @@ void BlockPlanner::assemble(std::vector<Item> items, rewrite::Journal& journal, 
       const ir::Node& node = *fusion_.groups[item.group].anchor;
       for (const auto& region : node.regions) {
         item.host->regions.push_back(
-            BlockPlanner(*region, options_, journal, next_step_id, precisions_.risks().around(node))
+            BlockPlanner(*region, options_, journal, next_step_id, precisions_.around(node))
                 .take_block());
       }
       for (const Port& port : item.host->results) {

@@ -12,8 +12,11 @@ namespace plumb::reference {
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // These let a NaN through, whichever operand it is.
-inline double maximum(double a, double b) { return a > b || std::isnan(a) ? a : b; }
-inline double minimum(double a, double b) { return a < b || std::isnan(a) ? a : b; }
+inline double maximum(double a, double b) {
+  if (a == 0 && b == 0) return a + b;  // Which is -0 only if both are.
+  return a > b || std::isnan(a) ? a : b;
+}
+inline double minimum(double a, double b) { return -maximum(-a, -b); }
 
 /// A function of one value and up to two parameters, as an operator or inside an RNN.
 struct Activation {

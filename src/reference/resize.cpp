@@ -58,7 +58,9 @@ struct Method {
 
   /// The choice is made in fp32, as the scales are given: 3 / 0.6f is 5.
   double nearest(double exact) const {
-    const double x = static_cast<float>(exact + 0.5) - 0.5;
+    const bool is_quotient = coordinates == "asymmetric" || coordinates == "tf_half_pixel_for_nn";
+    const double shift = is_quotient ? 0 : 0.5;
+    const double x = static_cast<float>(exact + shift) - shift;
     if (rounding == "floor") return std::floor(x);
     if (rounding == "ceil") return std::ceil(x);
     return rounding == "round_prefer_ceil" ? std::floor(x + 0.5) : std::ceil(x - 0.5);

@@ -6,13 +6,12 @@
 namespace plumb::reference {
 namespace {
 
-constexpr std::string_view kDeciding[] = {
-    "Floor", "Ceil", "Round", "Range", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"};
-constexpr std::string_view kPassing[] = {
-    "Abs",    "Add",    "Cast",       "CastLike",  "Clip",      "Concat",     "Div",     "Exp",
-    "Expand", "Gather", "Identity",   "Log",       "Max",       "Min",        "Mod",     "Mul",
-    "Neg",    "Pow",    "Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "Reshape", "Slice",
-    "Split",  "Sqrt",   "Squeeze",    "Sub",       "Unsqueeze", "Where"};
+constexpr std::string_view kDeciding[] = {"Floor",       "Ceil",    "Round",         "Mod",
+                                          "Sign",        "Range",   "Equal",         "Less",
+                                          "LessOrEqual", "Greater", "GreaterOrEqual"};
+/// What comes before a layer is weights, however its result is used. A shape reads no element.
+constexpr std::string_view kStopping[] = {"Attention", "Conv",   "ConvTranspose", "Gemm",  "GRU",
+                                          "LSTM",      "MatMul", "RNN",           "Shape", "Size"};
 
 bool decides(const model::Node& node) {
   if (node.op_type != "Cast") return std::ranges::count(kDeciding, node.op_type) > 0;
@@ -28,7 +27,7 @@ std::unordered_set<std::string> tensors_that_decide(const model::Model& model) {
     const bool passes =
         std::ranges::any_of(node->outputs,
                             [&](const auto& name) { return names.contains(name); }) &&
-        std::ranges::count(kPassing, node->op_type) > 0;
+        std::ranges::count(kStopping, node->op_type) == 0;
     if (passes || decides(*node)) names.insert(node->inputs.begin(), node->inputs.end());
     if ((node->op_type == "Resize" || node->op_type == "Upsample") && node->has_input(0)) {
       names.insert(node->inputs.begin() + 1, node->inputs.end());

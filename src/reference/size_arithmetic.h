@@ -7,7 +7,7 @@
 
 namespace plumb::reference {
 
-/// The tensors that lead, by elementwise steps, to a size, an index or a comparison.
+/// The tensors that lead, through no layer, to a size, an index or a comparison.
 ///
 /// Where such a tensor depends on no float data it is computed in its declared type, because that
 /// is what its author ran: floor(10 × 0.7f) is 7 in fp32, but 6 exactly.

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "rewrite/rewrite.h"
 #include "rewrite/rule.h"
+#include "rewrite/sensitivity/sensitivity.h"
 #include "rewrite/twins.h"
 
 namespace plumb::rewrite {
@@ -17,12 +18,25 @@ constexpr size_t kMaxSources = 64;
 /// Far more patches per node than rules can need, unless two of them undo each other.
 constexpr int64_t kMaxPatchesPerNode = 256;
 
+/// The strongest mark among the nodes that the patch stands for.
+ir::Sensitivity sensitivity_of(const Patch& patch, const Node& root) {
+  ir::Sensitivity mark = rewrite::sensitivity_of(root);
+  for (const Node* node : patch.matched) mark = std::max(mark, rewrite::sensitivity_of(*node));
+  return mark;
+}
+
+bool disturbs_sensitive_values(const Rule& rule, const Patch& patch, const Node& root) {
+  return !rule.info.exact && !patch.as_written &&
+         sensitivity_of(patch, root) > ir::Sensitivity::LayerResult;
+}
+
 class Driver {
  public:
   Driver(ir::Graph& graph, const Target& target, Journal& journal)
       : graph_(graph),
         journal_(journal),
-        site_{graph, target, [this](Node& node) { return twins_.find(node, graph_); }},
+        site_{graph, target, [this](Node& node) { return twins_.find(node, graph_); },
+              journal.uses_fp16()},
         patches_left_(kMaxPatchesPerNode * (graph.node_count() + 1)) {}
 
   void run(Stage stage) {
@@ -62,7 +76,7 @@ class Driver {
     for (const Rule* rule : all_rules()) {
       if (rule->stage != stage_ && (rule->stage != Stage::Simplify || simplified_)) continue;
       const Match patch = rule->match(root, site_);
-      if (!patch) continue;
+      if (!patch || disturbs_sensitive_values(*rule, *patch, root)) continue;
       // Constants do no work, so tidying them is nothing to switch off or to report.
       const bool silent = root.is<ir::Literal>();
       ir::Sources sources = root.sources;
@@ -90,6 +104,7 @@ class Driver {
       patch.heir->sources = ir::merged(patch.heir->sources, sources);
 
     const int first_new = graph_.node_count();
+    const ir::Sensitivity mark = sensitivity_of(patch, root);
     Builder builder(graph_, &root, std::move(sources));
     const Values replacements = build(rule, patch, builder);
     const Values replaced = patch.replaced.empty() ? root.outputs : patch.replaced;
@@ -100,6 +115,7 @@ class Driver {
     auto added = *live_[root.id];
     for (int count = graph_.node_count() - first_new; count > 0; --count) {
       enqueue(--added);
+      raise_sensitivity(*added, mark);
       doomed.push_back(added->id);
     }
     for (size_t k = 0; k < replaced.size(); ++k) {
@@ -154,6 +170,27 @@ void share_constants(const Node& node, ir::Graph& region) {
   }
 }
 
+void remove_dead_nodes_everywhere(ir::Graph& graph) {
+  remove_dead_nodes(graph);
+  for (const Node& node : graph.nodes()) {
+    for (const auto& region : node.regions) remove_dead_nodes_everywhere(*region);
+  }
+}
+
+void apply_rules(ir::Graph& graph, const Target& target, Journal& journal) {
+  Driver driver(graph, target, journal);
+  for (const Stage stage :
+       {Stage::Simplify, Stage::Raise, Stage::Fold, Stage::Restructure, Stage::Align})
+    driver.run(stage);
+  for (Node& node : graph.nodes()) {
+    for (const auto& region : node.regions) {
+      share_constants(node, *region);
+      remove_dead_nodes(*region);
+      apply_rules(*region, target, journal);
+    }
+  }
+}
+
 }  // namespace
 
 void replace_checked(ir::Graph& graph, Value* from, Value* to, std::string_view author) {
@@ -181,17 +218,9 @@ void remove_dead_nodes(ir::Graph& graph) {
 }
 
 void optimize(ir::Graph& graph, const Target& target, Journal& journal) {
-  remove_dead_nodes(graph);
-  Driver driver(graph, target, journal);
-  for (const Stage stage :
-       {Stage::Simplify, Stage::Raise, Stage::Fold, Stage::Restructure, Stage::Align})
-    driver.run(stage);
-  for (Node& node : graph.nodes()) {
-    for (const auto& region : node.regions) {
-      share_constants(node, *region);
-      optimize(*region, target, journal);
-    }
-  }
+  remove_dead_nodes_everywhere(graph);
+  mark_sensitive_values(graph);
+  apply_rules(graph, target, journal);
 }
 
 std::vector<RuleInfo> rules() {

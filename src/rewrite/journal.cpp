@@ -27,11 +27,13 @@ int width_of(Precision precision) {
 
 Journal::Journal(const BuildOptions& options, std::vector<std::string> labels, Monitor monitor)
     : fusion_(options.fusion),
+      uses_fp16_(options.precision == Precision::FP16),
       disable_(options.disable),
       labels_(std::move(labels)),
       pins_(labels_.size()),
       monitor_(std::move(monitor)) {
   for (const NodePrecision& pin : options.node_precisions) {
+    uses_fp16_ |= pin.precision == Precision::FP16;
     bool matched = false;
     for (size_t id = 0; id < labels_.size(); ++id) {
       if (!glob_match(pin.nodes, labels_[id])) continue;

@@ -40,6 +40,8 @@ class Journal {
   /// The precision that the user gave these nodes (the widest), if any.
   std::optional<Precision> pinned(const ir::Sources& sources) const;
 
+  /// Whether fp16 is asked for, anywhere.
+  bool uses_fp16() const { return uses_fp16_; }
   bool fusion() const { return fusion_; }
   const Monitor& monitor() const { return monitor_; }
   const std::vector<RewriteInfo>& entries() const { return entries_; }
@@ -51,6 +53,7 @@ class Journal {
   std::string id_of(const RuleInfo& rule, const ir::Sources& sources) const;
 
   bool fusion_;
+  bool uses_fp16_;
   std::vector<std::string> disable_;
   std::vector<std::string> labels_;
   std::vector<std::optional<Precision>> pins_;

@@ -3,6 +3,7 @@
 
 #include "rewrite/rewrite.h"
 #include "rewrite/rule.h"
+#include "rewrite/sensitivity/sensitivity.h"
 #include "rewrite/subpixel.h"
 
 namespace plumb::rewrite {
@@ -197,7 +198,8 @@ void legalize(ir::Graph& graph, const Target& target) {
     replace_checked(graph, node->output(), replacement, "legalization");
     // The pieces may need decomposing in their turn.
     Node* replaced = &*node;
-    while (node != graph.nodes().begin() && std::prev(node)->id >= first_new) --node;
+    while (node != graph.nodes().begin() && std::prev(node)->id >= first_new)
+      raise_sensitivity(*--node, sensitivity_of(*replaced));
     graph.erase(replaced);
   }
   remove_dead_nodes(graph);

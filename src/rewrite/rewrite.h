@@ -8,7 +8,8 @@
 
 namespace plumb::rewrite {
 
-/// Applies the rules that the journal allows, regions included, until none matches.
+/// Marks the sensitive values, then applies the rules that the journal allows, regions included,
+/// until none matches.
 void optimize(ir::Graph& graph, const Target& target, Journal& journal);
 
 /// Decomposes what the planner does not take, and drops dead nodes. It cannot be switched off.

@@ -23,6 +23,9 @@ struct Patch {
   std::string detail;
   /// An existing node that does the root's work from now on, and so takes its sources.
   Node* heir = nullptr;
+  /// Though its rule is not exact, this patch rounds just where the model does, and so may touch
+  /// sensitive values.
+  bool as_written = false;
 };
 using Match = std::optional<Patch>;
 
@@ -43,6 +46,8 @@ struct Site {
   const Target& target;
   /// An earlier node with the same operator and operands as the root, or null.
   std::function<Node*(Node& root)> find_twin;
+  /// Whether tensors that the model declares wider may end up in fp16.
+  bool stores_fp16 = false;
 
   bool has_one_reader(const Value* value) const { return rewrite::has_one_reader(graph, value); }
 };

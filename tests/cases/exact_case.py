@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 F32 = TensorProto.FLOAT
+F16 = TensorProto.FLOAT16
 I64 = TensorProto.INT64
 
 Tensors = dict[str, np.ndarray]
@@ -57,6 +58,20 @@ def make_model(
 ) -> onnx.ModelProto:
     graph = make_graph(nodes, inputs, outputs, constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def model_at(
+    opset: int,
+    nodes: list[onnx.NodeProto],
+    inputs: Signature,
+    outputs: Signature,
+    constants: Tensors,
+) -> onnx.ModelProto:
+    """Make a model of this opset that imports version 1 of any other domain its nodes use."""
+    domains = sorted({node.domain for node in nodes} - {""})
+    imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(d, 1) for d in domains)]
+    graph = make_graph(nodes, inputs, outputs, constants)
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 def f32(value: Any) -> np.ndarray:

@@ -1,13 +1,17 @@
 import field_cases
 import founding_cases
 import pytest
+import range_cases
+import sensitive_cases
 from exact_case import error
 
 import plumb
 
 
 @pytest.mark.parametrize(
-    "make", [*founding_cases.CASES, *field_cases.CASES], ids=lambda f: f.__name__
+    "make",
+    [*founding_cases.CASES, *field_cases.CASES, *sensitive_cases.CASES, *range_cases.CASES],
+    ids=lambda f: f.__name__,
 )
 def test_one_engine_gives_the_exact_answer_for_every_feed(make, any_plan):
     case = make()

@@ -30,3 +30,20 @@ def test_unpooling_puts_each_maximum_back(where):
     expected = np.zeros_like(x)
     expected[:, :, 1::2, 1::2] = x[:, :, 1::2, 1::2]
     np.testing.assert_array_equal(plumb.build(model, device=where).run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("hop", [3, 160, 300, 441, 1000])
+@pytest.mark.parametrize("known", [True, False])
+def test_a_nearest_sample_is_chosen_with_the_scale_in_fp32(where, hop, known):
+    scale = np.float32(1 / hop)
+    model = parse(f"""(float[n] x, float[1] given) => (float[] y)
+        <float[1] fixed = {{{scale:.17g}}}> {{
+        scales = {"Identity(fixed)" if known else "Abs(given)"}
+        y = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(
+            x, "", scales)
+    }}""")
+    feed = {"x": np.arange(200 * hop, dtype=np.float32), "given": scale[None]}
+    y = plumb.build(model, device=where).run(feed)["y"]
+    assert len(y) >= 199
+    np.testing.assert_array_equal(y, np.floor(np.arange(len(y), dtype=np.float32) / scale))

@@ -40,7 +40,8 @@ TEST_F(Attend, AsPyTorchExportsIt) {
             "select(broadcast(x3), 0, -inf)))");
   EXPECT_EQ(optimized({matmul(op(Select, {op(IsNan, {p}), number(0), p}), v)}),
             "attention(x0, x1, x2, select(x3, 0, -inf))");
-  EXPECT_EQ(result(), (ir::AttentionOptions{.scale = 0.25, .zero_masked_rows = true}));
+  EXPECT_EQ(result(),
+            (ir::AttentionOptions{.scale = 0.25, .zero_masked_rows = true, .zero_nan_rows = true}));
 }
 
 TEST_F(Attend, TheScaleMayComeBeforeTheHeadsAreSplit) {

@@ -9,6 +9,11 @@
 namespace plumb::import {
 namespace {
 
+/// Fractions count in 1 / kUnit. A constant scale gets a finer unit, which no size read at run time
+/// would have room for.
+constexpr int64_t kUnit = int64_t{1} << 30;
+constexpr int64_t kFineUnit = int64_t{1} << 40;
+
 /// The denominator is positive.
 struct Fraction {
   Size numerator;
@@ -25,15 +30,15 @@ Fraction reduced(const Size& numerator, const Size& denominator) {
   return {floor_div(numerator, common), floor_div(denominator, common)};
 }
 
-/// Each element of a float vector. It is exact for a float32 from 1/128 up.
-std::vector<Fraction> fractions_of(Expr values, std::string_view what) {
-  constexpr int64_t kUnit = int64_t{1} << 30;
+/// Each element of a float vector, in whole units. A float32 of 2^24 units or more is exact.
+std::vector<Fraction> fractions_of(Expr values, std::string_view what,
+                                   int64_t unit_of_constants = kUnit) {
   Emitter& emitter = values.emitter();
-  emitter.try_constant(values);
-  const Expr units = round(cast(values, DType::F64) * static_cast<double>(kUnit));
+  const int64_t unit = emitter.try_constant(values) ? unit_of_constants : kUnit;
+  const Expr units = round(cast(values, DType::F64) * static_cast<double>(unit));
   std::vector<Fraction> fractions;
   for (const Size& count : emitter.sizes(cast(units, DType::I64), what))
-    fractions.push_back(reduced(count, kUnit));
+    fractions.push_back(reduced(count, unit));
   return fractions;
 }
 
@@ -45,6 +50,7 @@ struct Axis {
   Fraction start{0};  ///< Of the region of interest.
   Fraction end{1};
   bool exact = true;  ///< The scale is not a float32 that only comes near what was meant.
+  Expr given_scale;
 };
 
 class Resizer {
@@ -104,17 +110,18 @@ class Resizer {
   }
 
   void set_scales(std::vector<Axis>& axes, Expr scales) const {
-    const std::vector<Fraction> fractions = fractions_of(scales, "'scales'");
+    const std::vector<Fraction> fractions = fractions_of(scales, "'scales'", kFineUnit);
     for (size_t i = 0; i < axes.size(); ++i) {
       Axis& a = axes[i];
       a.scale = fractions[i];
+      a.given_scale = select(scales, 0, static_cast<int64_t>(i));
       emitter_.require(at_least(a.scale.numerator, 1), "a scale must be positive");
       // The size is the floor of a float32 product, which only a long fraction makes inexact.
       a.exact = a.scale.numerator.is_constant() && provably(less_than(a.scale.denominator, 1024));
       if (a.exact) {
         a.to = floor_div(a.from * a.scale.numerator, a.scale.denominator);
       } else {
-        const Expr size = size_as(scales, a.from) * select(scales, 0, static_cast<int64_t>(i));
+        const Expr size = size_as(scales, a.from) * a.given_scale;
         a.to = emitter_.extent(emitter_.one_size(cast(size, DType::I64), "a size"), "a size");
       }
     }
@@ -176,13 +183,21 @@ class Resizer {
     return c_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   }
 
-  /// Chooses in float32, as the scale was given: 3 / 0.6F is 5, though the exact quotient is less.
-  Expr nearest_in_float(Expr x, const Axis& a) const {
+  /// source(), in float32 as the scale was given: 3 / 0.6F is 5, though the exact quotient is less.
+  Expr source_in_float(const Axis& a) const {
+    const Expr i = cast(arange(emitter_, a.to), DType::F32);
+    const Expr scale = cast(a.given_scale, DType::F32);
+    if (coordinates_ == "asymmetric") return i / scale;
+    if (coordinates_ == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
+    if (coordinates_ == "half_pixel") return (i + 0.5) / scale - 0.5;
     const Expr tops =
-        cast(tabulate(emitter_, a.to, [&](const Size& i) { return source(a, i).numerator; }),
+        cast(tabulate(emitter_, a.to, [&](const Size& k) { return source(a, k).numerator; }),
              DType::F64);
-    const Expr centre = cast(tops / size_as(tops, source(a, 0).denominator) + 0.5, DType::F32);
-    const Expr place = cast(centre, DType::F64) - 0.5;
+    return cast(tops / size_as(tops, source(a, 0).denominator) + 0.5, DType::F32) - 0.5;
+  }
+
+  Expr nearest_in_float(Expr x, const Axis& a) const {
+    const Expr place = cast(source_in_float(a), DType::F64);
     const std::string rounding = nearest_mode();
     const Expr chosen = rounding == "floor"                ? floor(place)
                         : rounding == "ceil"               ? ceil(place)

@@ -22,6 +22,13 @@ Complex parts_of(Expr x) {
   return {select(x, -1, 0), parts == 2 ? select(x, -1, 1) : Expr()};
 }
 
+/// A spectrum spans more digits than a half has, so this product is never narrowed.
+Expr project(Expr signal, Expr basis) {
+  const Expr result = signal.emitter().add(ir::MatMul{}, {signal, basis});
+  result.value()->sensitivity = ir::Sensitivity::Transform;
+  return result;
+}
+
 /// The first `bins` terms of the transform of period `length`, along the last axis. It is a
 /// product with the transform's matrix, whose angles are reduced exactly.
 Complex transform(const Complex& x, const Size& length, const Size& bins, bool inverse) {
@@ -32,9 +39,9 @@ Complex transform(const Complex& x, const Size& length, const Size& bins, bool i
   const Expr angles = steps / size_as(steps, length) * (inverse ? kTurn : -kTurn);
   const Expr cos = cast(pointwise(ScalarOp::Cos, {angles}), x.real.dtype());
   const Expr sin = cast(pointwise(ScalarOp::Sin, {angles}), x.real.dtype());
-  if (!x.imaginary) return {matmul(x.real, cos), matmul(x.real, sin)};
-  return {matmul(x.real, cos) - matmul(x.imaginary, sin),
-          matmul(x.real, sin) + matmul(x.imaginary, cos)};
+  if (!x.imaginary) return {project(x.real, cos), project(x.real, sin)};
+  return {project(x.real, cos) - project(x.imaginary, sin),
+          project(x.real, sin) + project(x.imaginary, cos)};
 }
 
 Complex mapped(const Complex& x, const std::function<Expr(Expr)>& function) {

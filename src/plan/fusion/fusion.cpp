@@ -11,8 +11,8 @@ namespace {
 
 // Limits on one kernel, which keep its parameters, registers and compile time small.
 constexpr int kMostMembers = 48;
-constexpr int kMostFloatingNodes = 32;
-constexpr int kMostFloatingLoads = 10;
+constexpr int kMostInlinedNodes = 32;
+constexpr int kMostInlinedLoads = 10;
 constexpr int kMostGroupLoads = 40;
 /// A residual stream is added up again from this many tensors before it is stored.
 constexpr int kMostUnstoredTerms = 3;
@@ -85,6 +85,7 @@ class Fuser {
         latest_(graph.value_count(), -1),
         work_(graph.value_count()) {
     fusion_.placements.resize(graph.value_count());
+    fusion_.evaluations.resize(graph.value_count());
   }
 
   Fusion run() {
@@ -103,6 +104,8 @@ class Fuser {
   double count(const Dims& dims) const { return count_at(dims, typical_); }
 
   void visit(const ir::Node& node) {
+    for (const ir::Value* value : node.outputs)
+      fusion_.evaluations[value->id] = precisions_.evaluation(*value);
     if (node.is<ir::Parameter>() || node.is<ir::Literal>()) {
       const ir::Value& value = *node.output();
       const bool loaded = node.is<ir::Parameter>() || value.constant()->count() > 1;
@@ -118,9 +121,9 @@ class Fuser {
       place(*node.output(), std::move(placement));
     } else if (is_better_added_later(node)) {
       journal_.record(kAddInNorm, node.sources);
-      float_or_begin(node, /*prefer_floating=*/work_of(node).loads <= kMostUnstoredTerms);
+      inline_or_begin(node, /*prefer_inlining=*/work_of(node).loads <= kMostUnstoredTerms);
     } else if (!is_pointwise(node) || !join_pointwise(node)) {
-      float_or_begin(node, /*prefer_floating=*/false);
+      inline_or_begin(node, /*prefer_inlining=*/false);
     }
   }
 
@@ -348,7 +351,7 @@ class Fuser {
                            /*per_row=*/true, /*follows_reduce=*/true});
   }
 
-  // ---- Floating
+  // ---- Inlining
 
   /// A residual stream is larger than what each product adds to it, so storing the sum as a half
   /// rounds more than storing the product does. The norm that follows can add the two itself, for
@@ -401,7 +404,7 @@ class Fuser {
 
   bool worth_storing(const ir::Value& value, const Work& work, const std::vector<Reader>& readers,
                      bool escapes) const {
-    if (work.nodes > kMostFloatingNodes || work.loads > kMostFloatingLoads) return true;
+    if (work.nodes > kMostInlinedNodes || work.loads > kMostInlinedLoads) return true;
     const double elements = count(value.dims());
     bool stored_anyway = escapes;
     bool repeated = false;
@@ -418,13 +421,13 @@ class Fuser {
     return heavy || stored_anyway || work.elements_read > 1.5 * elements;
   }
 
-  void float_or_begin(const ir::Node& node, bool prefer_floating) {
+  void inline_or_begin(const ir::Node& node, bool prefer_inlining) {
     const ir::Value& value = *node.output();
     const Work work = work_of(node);
     if (!is_view(node) && !node.is<ir::Iota>()) {
       std::vector<Reader> readers;
       const bool escapes = collect_readers(value, readers);
-      const bool store = !prefer_floating && worth_storing(value, work, readers, escapes);
+      const bool store = !prefer_inlining && worth_storing(value, work, readers, escapes);
       std::erase_if(readers, [](Reader r) { return kind_of(*r.node) != Group::Kind::Generated; });
       if (store || !std::ranges::all_of(readers, [&](const Reader& reader) {
             return may_fuse(kFuseElementwise, node, *reader.node);

@@ -27,8 +27,8 @@ struct Group {
 
 /// Where a value is computed.
 ///
-/// A value with no group floats: each kernel that reads it computes it again, at whatever
-/// coordinates it needs, from what is stored. Data movement and light arithmetic float.
+/// A value with no group is inlined: each kernel that reads it computes it again, at whatever
+/// coordinates it needs, from what is stored. Data movement and light arithmetic are inlined.
 struct Placement {
   int group = -1;
   /// The element that each point of the group computes. A reshape or transpose of a member has
@@ -40,8 +40,9 @@ struct Placement {
 };
 
 struct Fusion {
-  std::vector<Group> groups;          ///< In the order in which they run.
-  std::vector<Placement> placements;  ///< By value id.
+  std::vector<Group> groups;            ///< In the order in which they run.
+  std::vector<Placement> placements;    ///< By value id.
+  std::vector<Evaluation> evaluations;  ///< Likewise.
 
   const Placement& of(const ir::Value& value) const { return placements[value.id]; }
   /// Whether a generated kernel or an epilogue computes the value, and so can store it in any form.

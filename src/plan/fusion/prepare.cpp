@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "plan/choices.h"
 #include "plan/products.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::plan {
 namespace {
@@ -40,6 +41,7 @@ void nest_long_concats(ir::Graph& graph) {
       for (auto first = parts.begin(); first != parts.end();) {
         const auto last = first + std::min<ptrdiff_t>(kMostConcatParts, parts.end() - first);
         joined.push_back(builder.concat({first, last}, node->as<ir::Concat>()->axis));
+        rewrite::raise_sensitivity(*joined.back()->producer, node->output()->sensitivity);
         first = last;
       }
       parts = std::move(joined);

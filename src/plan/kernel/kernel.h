@@ -59,6 +59,7 @@ struct Instruction {
   };
   struct Apply {
     ir::ScalarOp op;
+    bool as_written = false;  ///< A float operation that may be neither approximated nor fused.
     bool operator==(const Apply&) const = default;
   };
   /// To `to`, as Tensor::to does it; a half is then widened again to F32, its `type`.

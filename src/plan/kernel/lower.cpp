@@ -77,6 +77,14 @@ int Lowering::apply(ScalarOp op, std::vector<int> args) {
   return add({I::Apply{op}, type, std::move(args)});
 }
 
+int Lowering::apply(ScalarOp op, std::vector<int> args, const Evaluation& how) {
+  if (!how.as_written) return apply(op, std::move(args));
+  const DType type = kernel_.body[args.back()].type;
+  if (!how.correctly_rounded) return add({I::Apply{op, true}, type, std::move(args)});
+  for (int& arg : args) arg = convert(arg, DType::F64);
+  return convert(apply(op, std::move(args)), type);
+}
+
 int Lowering::convert(int arg, DType to) {
   return kernel_.body[arg].type == to ? arg : add({I::Convert{to}, compute_type(to), {arg}});
 }
@@ -117,6 +125,8 @@ int Lowering::element(const ir::Value& value, const Dims& coordinates, const Mas
   } else {
     position = compute(node, coordinates, mask);
   }
+  const auto& rounded_to = fusion_.evaluations[value.id].rounded_to;
+  if (rounded_to && (member || placement.group < 0)) position = convert(position, *rounded_to);
   known_.emplace(value.id, Known{coordinates, mask, position});
   return position;
 }
@@ -152,7 +162,7 @@ int Lowering::compute(const ir::Node& node, const Dims& coordinates, const Mask&
     std::vector<int> args;
     args.reserve(node.inputs.size());
     for (size_t k = 0; k < node.inputs.size(); ++k) args.push_back(operand(k));
-    return apply(elementwise->op, std::move(args));
+    return apply(elementwise->op, std::move(args), fusion_.evaluations[node.output()->id]);
   }
   if (const auto* cast = node.as<ir::Cast>()) return convert(operand(0), cast->to);
   if (const auto* wrap = node.as<ir::WrapIndex>()) return indirect(operand(0), wrap->extent, mask);

@@ -52,7 +52,7 @@ class Storages {
   /// A constant as a dense array in another order.
   View packed_constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 
-  /// For a generated kernel to load a value from, which is not a view and does not float.
+  /// For a generated kernel to load a value from, which is not a view and is not inlined.
   Storage for_load(const ir::Value& value);
   /// The same among what exists, if anything does.
   std::optional<Storage> find(const ir::Value& value) const;

@@ -1,10 +1,13 @@
 #include "plan/precision/precision.h"
 
 #include <algorithm>
+#include <array>
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/precision/half_model.h"
 #include "plan/products.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::plan {
 namespace {
@@ -39,11 +42,27 @@ bool is_inner(const ir::Graph& graph, const ir::Value& value) {
   });
 }
 
+/// Devices approximate these, each in its own way, and models take the floor of their results.
+bool is_log_or_power(const ir::Node& node) {
+  using enum ir::ScalarOp;
+  const auto* apply = node.as<ir::Elementwise>();
+  return apply && std::ranges::count(std::array{Log, Log1p, Exp, Expm1, Pow}, apply->op) > 0;
+}
+
+bool accumulates_in_place(const ir::Node& node) {
+  const auto* scatter = node.as<ir::Scatter>();
+  return scatter &&
+         (scatter->kind == ir::ScatterKind::Add || scatter->kind == ir::ScatterKind::Mul);
+}
+
 }  // namespace
 
 Precisions::Precisions(const ir::Graph& graph, Precision precision,
                        const Surroundings& surroundings, rewrite::Journal& journal)
-    : nodes_(graph.node_count()), values_(graph.value_count()) {
+    : graph_(graph),
+      half_model_(surroundings.half_model ? *surroundings.half_model : is_half_model(graph)),
+      nodes_(graph.node_count()),
+      values_(graph.value_count()) {
   bool uses_fp16 = false;
   for (const ir::Node& node : graph.nodes()) {
     const auto pin = journal.pinned(node.sources);
@@ -56,9 +75,31 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision,
       choose_operands(node, journal);
     }
     for (const ir::Value* value : node.outputs) {
-      values_[value->id] = choose_stored(graph, *value, risks_->of(value), journal);
+      values_[value->id] = choose_stored(*value, journal);
     }
   }
+}
+
+Surroundings Precisions::around(const ir::Node& node) const {
+  Surroundings surroundings = risks_->around(node);
+  surroundings.half_model = half_model_;
+  return surroundings;
+}
+
+Evaluation Precisions::evaluation(const ir::Value& value) const {
+  if (value.sensitivity == ir::Sensitivity::None) return {};
+  const ir::Node& node = *value.producer;
+  const bool computed = node.is<ir::Elementwise>() || node.is<ir::Reduce>() || is_product(node);
+  return {.as_written = rewrite::is_as_written(node),
+          .correctly_rounded = value.sensitivity == ir::Sensitivity::Jump &&
+                               is_log_or_power(node) && !is_inner(graph_, value),
+          .rounded_to = computed && plumb::is_half(stored(value)) ? std::optional(stored(value))
+                                                                  : std::nullopt};
+}
+
+bool Precisions::allows_tf32(const ir::Node& node) const {
+  const NodeChoice& choice = nodes_[node.id];
+  return choice.mode == Precision::TF32 && (choice.pinned || !rewrite::is_as_written(node));
 }
 
 bool Precisions::must_round_before(const ir::Node& node, const ir::Node& reader) const {
@@ -82,26 +123,43 @@ void Precisions::choose_operands(const ir::Node& node, rewrite::Journal& journal
   }
   choice.operands = type_in(choice.mode, node.output()->dtype());
   const Risk risk = risks_->of_operands(node);
+  const ir::Value& result = *node.output();
+  const bool as_declared =
+      rewrite::is_as_written(node) || (half_model_ && result.dtype() == DType::F32);
   if (risk != Risk::None && guards(node, journal)) {
     choice.operands = DType::F32;
     journal.record(kKeepWide, node.sources, "an operand is " + std::string(describe(risk)));
+  } else if (as_declared && choice.operands != result.dtype() && guards(node, journal)) {
+    choice.operands = result.dtype();
+    journal.record(kKeepWide, node.sources, std::string(reason_to_stay_as_declared(result)));
   }
 }
 
-Precisions::ValueChoice Precisions::choose_stored(const ir::Graph& graph, const ir::Value& value,
-                                                  Risk risk, rewrite::Journal& journal) const {
+std::string_view Precisions::reason_to_stay_as_declared(const ir::Value& value) const {
+  if (half_model_ && value.dtype() == DType::F32) return "declared fp32 in a model of halves";
+  return rewrite::describe(value.sensitivity);
+}
+
+Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
+                                                  rewrite::Journal& journal) const {
   const ir::Node& node = *value.producer;
   const NodeChoice& choice = nodes_[node.id];
   const DType type = type_in(choice.mode, value.dtype());
   if (!plumb::is_half(type)) return {type};
+  if (accumulates_in_place(node)) return {DType::F32};
+
+  const Risk risk = risks_->of(&value);
+  const std::string_view as_declared = reason_to_stay_as_declared(value);
+  const bool at_risk = risk != Risk::None || !as_declared.empty();
   if (const ir::Constant* constant = value.constant()) {
     const bool small = constant->count() <= kLargestWideConstant;
-    return {small || risk != Risk::None || has_wide_reader(value) ? DType::F32 : type};
+    return {small || at_risk || has_wide_reader(value) ? DType::F32 : type};
   }
-  if (is_inner(graph, value) && (risk != Risk::None || !journal.fusion())) return {DType::F32};
+  if (is_inner(graph_, value) && (at_risk || !journal.fusion())) return {DType::F32};
   if (!choice.pinned && has_wide_reader(value)) return {DType::F32};
-  if (risk != Risk::None && guards(node, journal)) return {DType::F32, risk};
-  return {type};
+  if (!at_risk || !guards(node, journal)) return {type};
+  if (as_declared.empty()) return {DType::F32, describe(risk)};
+  return {value.dtype(), plumb::is_half(value.dtype()) ? "" : as_declared};
 }
 
 /// A node that the user has made fp32 gets its operands in fp32 too.

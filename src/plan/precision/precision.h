@@ -11,21 +11,32 @@ namespace plumb::plan {
 /// The type that arithmetic on a value of this type is done in.
 inline DType compute_type(DType type) { return is_half(type) ? DType::F32 : type; }
 
+/// How a kernel has to compute a value. The default is in fp32 or wider, fused as the device likes.
+struct Evaluation {
+  bool as_written = false;
+  /// In float64 and then rounded, so that every device gives the bits that folding does.
+  bool correctly_rounded = false;
+  /// Rounded even where it is not stored, so that all who read it see one value.
+  std::optional<DType> rounded_to;
+};
+
 /// Which type each value would be stored in, and each matrix kernel's operands taken in.
 class Precisions {
  public:
   Precisions(const ir::Graph& graph, Precision precision, const Surroundings& surroundings,
              rewrite::Journal& journal);
 
-  const Risks& risks() const { return *risks_; }
+  /// For the regions of an If or a Loop.
+  Surroundings around(const ir::Node& node) const;
 
   DType stored(const ir::Value& value) const { return values_[value.id].type; }
-  /// Why the value is stored wider than its precision asks.
-  Risk kept_wide(const ir::Value& value) const { return values_[value.id].risk; }
+  /// Why the value is stored wider than its precision asks; empty if it is not.
+  std::string_view kept_wide(const ir::Value& value) const { return values_[value.id].reason; }
+  Evaluation evaluation(const ir::Value& value) const;
 
   /// Of a Conv, MatMul or Attention.
   DType operands(const ir::Node& node) const { return nodes_[node.id].operands; }
-  bool allows_tf32(const ir::Node& node) const { return nodes_[node.id].mode == Precision::TF32; }
+  bool allows_tf32(const ir::Node& node) const;
 
   /// Whether the user asked this node, by name, to round to a half type. Fusing it with a reader of
   /// another precision would drop that rounding.
@@ -39,15 +50,17 @@ class Precisions {
   };
   struct ValueChoice {
     DType type = DType::F32;
-    Risk risk = Risk::None;
+    std::string_view reason;
   };
 
   bool guards(const ir::Node& node, rewrite::Journal& journal) const;
   void choose_operands(const ir::Node& node, rewrite::Journal& journal);
-  ValueChoice choose_stored(const ir::Graph& graph, const ir::Value& value, Risk risk,
-                            rewrite::Journal& journal) const;
+  ValueChoice choose_stored(const ir::Value& value, rewrite::Journal& journal) const;
+  std::string_view reason_to_stay_as_declared(const ir::Value& value) const;
   bool has_wide_reader(const ir::Value& value) const;
 
+  const ir::Graph& graph_;
+  bool half_model_;
   std::optional<Risks> risks_;
   std::vector<NodeChoice> nodes_;
   std::vector<ValueChoice> values_;

@@ -14,12 +14,8 @@ namespace {
 
 using ir::ScalarOp;
 
-/// An outer product of positions and rates gives angles; a longer sum gives something else.
-constexpr int64_t kLongestOuterProduct = 4;
 constexpr int kDivisorDepth = 4;
 constexpr int kMaskDepth = 3;
-constexpr int kCoordinateDepth = 12;
-constexpr int kAngleDepth = 8;
 
 template <class T>
 double largest_finite(std::span<const T> values) {
@@ -49,20 +45,9 @@ bool is_bounded(ScalarOp op) {
          op == ScalarOp::Sigmoid || op == ScalarOp::Erf || op == ScalarOp::Sign;
 }
 
-bool makes_whole_numbers(const ir::Node& node) {
-  if (const auto* cast = node.as<ir::Cast>()) return is_integer(cast->to);
-  const auto* apply = node.as<ir::Elementwise>();
-  return apply && (apply->op == ScalarOp::Floor || apply->op == ScalarOp::Ceil ||
-                   apply->op == ScalarOp::Round);
-}
-
 bool applies(const ir::Node& node, std::initializer_list<ScalarOp> ops) {
   const auto* apply = node.as<ir::Elementwise>();
   return apply && std::ranges::count(ops, apply->op) > 0;
-}
-
-bool is_outer_product(const ir::Node& node) {
-  return node.is<ir::MatMul>() && node.inputs[0]->dims().back().bounds().hi <= kLongestOuterProduct;
 }
 
 /// A rectifier's square is an activation, which every layer of a network may have.
@@ -98,12 +83,6 @@ bool reads_masked_scores(const ir::Node& node) {
           std::ranges::none_of(last.inputs, is_bias));
 }
 
-/// Whether the node's result is made of its operands' elements.
-bool moves_elements(const ir::Node& node) {
-  return is_view(node) || node.is<ir::Concat>() || node.is<ir::Pad>() || node.is<ir::Remap>() ||
-         node.is<ir::Gather>() || node.is<ir::Index>() || node.is<ir::Cast>();
-}
-
 }  // namespace
 
 Risks::Risks(const ir::Graph& graph, bool narrow_range, const Surroundings& surroundings)
@@ -112,11 +91,10 @@ Risks::Risks(const ir::Graph& graph, bool narrow_range, const Surroundings& surr
     raise(graph.parameters()[k], surroundings.parameters[k]);
   read_constants();
   look_forwards();
-  look_backwards(surroundings);
+  look_backwards();
 }
 
 Risk Risks::of_operands(const ir::Node& product) const {
-  if (is_outer_product(product) && of(product.output()) == Risk::Angle) return Risk::Angle;
   // Attention's fourth operand, the bias, is always fp32.
   Risk risk = Risk::None;
   for (size_t k = 0; k < std::min<size_t>(product.inputs.size(), 3); ++k)
@@ -129,7 +107,6 @@ Surroundings Risks::around(const ir::Node& node) const {
   Surroundings surroundings{std::vector(node.is<ir::Loop>() ? 1 : 0, Risk::None)};
   for (size_t k = node.is<ir::If>() ? 1 : 0; k < node.inputs.size(); ++k)
     surroundings.parameters.push_back(of(node.inputs[k]));
-  for (const ir::Value* result : node.outputs) surroundings.results.push_back(of(result));
   return surroundings;
 }
 
@@ -160,18 +137,12 @@ void Risks::look_forwards() {
   }
 }
 
-void Risks::look_backwards(const Surroundings& surroundings) {
-  std::vector<const ir::Value*> scores, divisors, coordinates, angles;
-  for (size_t k = 0; k < surroundings.results.size(); ++k) {
-    if (surroundings.results[k] == Risk::Coordinate) coordinates.push_back(graph_.results()[k]);
-    if (surroundings.results[k] == Risk::Angle) angles.push_back(graph_.results()[k]);
-  }
+void Risks::look_backwards() {
+  std::vector<const ir::Value*> scores, divisors;
   for (const ir::Node& node : graph_.nodes()) {
     if (reads_masked_scores(node)) scores.push_back(node.inputs[0]);
-    if (applies(node, {ScalarOp::Div, ScalarOp::Rsqrt})) divisors.push_back(node.inputs.back());
-    if (makes_whole_numbers(node) || node.is<ir::Suppress>()) coordinates.push_back(node.inputs[0]);
-    if (applies(node, {ScalarOp::Sin, ScalarOp::Cos, ScalarOp::Tan}))
-      angles.push_back(node.inputs[0]);
+    if (applies(node, {ScalarOp::Div, ScalarOp::Rsqrt, ScalarOp::Log}))
+      divisors.push_back(node.inputs.back());
     // A sum that waits for its count.
     if (applies(node, {ScalarOp::Div}) && is_product(*node.inputs[0]->producer) &&
         !node.inputs[1]->constant())
@@ -179,13 +150,10 @@ void Risks::look_backwards(const Surroundings& surroundings) {
   }
   mark_behind(std::move(scores), Risk::Masked, kMaskDepth);
   mark_behind(std::move(divisors), Risk::Divisor, kDivisorDepth);
-  mark_behind(std::move(coordinates), Risk::Coordinate, kCoordinateDepth);
-  mark_behind(std::move(angles), Risk::Angle, kAngleDepth);
 }
 
 /// Marks the values, and what leads to them through at most `depth` steps of arithmetic.
 void Risks::mark_behind(std::vector<const ir::Value*> values, Risk risk, int depth) {
-  const bool needs_digits = risk == Risk::Coordinate || risk == Risk::Angle;
   std::vector<bool> reached(values.empty() ? 0 : graph_.value_count());
   for (; depth >= 0; --depth) {
     std::vector<const ir::Value*> further;
@@ -196,11 +164,9 @@ void Risks::mark_behind(std::vector<const ir::Value*> values, Risk risk, int dep
       reached[value->id] = true;
       raise(value, risk);
       const ir::Node& node = *value->producer;
-      const bool builds_angles =
-          risk == Risk::Angle && (node.is<ir::Scan>() || is_outer_product(node));
-      if (needs_digits ? moves_elements(node) : is_view(node)) {
+      if (is_view(node)) {
         values.insert(values.end(), node.inputs.begin(), node.inputs.end());
-      } else if (node.is<ir::Elementwise>() || builds_angles) {
+      } else if (node.is<ir::Elementwise>()) {
         further.insert(further.end(), node.inputs.begin(), node.inputs.end());
       }
     }
@@ -239,14 +205,7 @@ Risk Risks::of_elementwise(const ir::Node& node, ScalarOp op) const {
 Risk Risks::of_result(const ir::Node& node) const {
   if (const auto* apply = node.as<ir::Elementwise>()) return of_elementwise(node, apply->op);
   const ir::Value* first = node.inputs[0];
-  if (node.is<ir::Cast>() && !is_float(first->dtype())) {
-    return byte_size(first->dtype()) > 1 ? Risk::Position : Risk::None;
-  }
-  if (is_product(node)) {
-    const Risk risk = of_operands(node);
-    if (is_outer_product(node) && risk == Risk::Position) return risk;
-    return risk == Risk::None ? risk : Risk::Magnitude;
-  }
+  if (is_product(node)) return of_operands(node) == Risk::None ? Risk::None : Risk::Magnitude;
   if (node.is<ir::Attention>() || ir::has_effects(node.op) || !node.regions.empty()) {
     return Risk::None;
   }
@@ -256,9 +215,6 @@ Risk Risks::of_result(const ir::Node& node) const {
   }
   // Rounding before a sort would make ties that the data does not have.
   if (node.is<ir::Scan>() || node.is<ir::TopK>()) return std::max(of(first), Risk::Magnitude);
-  const auto is_position = [&](const ir::Value* part) { return of(part) == Risk::Position; };
-  if (node.is<ir::Concat>() && std::ranges::any_of(node.inputs, is_position))
-    return std::max(inherited(node), Risk::Position);
   return node.inputs.size() == 1 || node.is<ir::Gather>() ? of(first) : inherited(node);
 }
 
@@ -267,12 +223,9 @@ std::string_view describe(Risk risk) {
     case Risk::None: return "no risk";
     case Risk::Magnitude: return "a sum or a reciprocal";
     case Risk::Masked: return "a score with a mask";
-    case Risk::Divisor: return "a divisor";
-    case Risk::Coordinate: return "a coordinate";
-    case Risk::Angle: return "an angle";
+    case Risk::Divisor: return "a divisor or the argument of a logarithm";
     case Risk::Power: return "a square or an exponential";
     case Risk::Tiny: return "a constant below fp16's normal range";
-    case Risk::Position: return "made from integers";
     case Risk::Huge: return "made from a constant beyond fp16's range";
   }
   return {};

@@ -8,26 +8,24 @@
 
 namespace plumb::plan {
 
-/// Why 16 bits might not hold a float value. Of two reasons, the later one counts.
+/// Why the range of 16 bits might not hold a float value. Of two reasons, the later one counts.
 enum class Risk : uint8_t {
   None,
   Magnitude,  ///< A sum, a reciprocal, or scaled by a tiny constant.
   Masked,     ///< A score that a mask may have made very negative.
-  Divisor,
-  Coordinate,  ///< About to be rounded to a whole number, or a box to suppress.
-  Angle,       ///< On its way to a sine or a cosine.
-  Power,       ///< A square or an exponential.
-  Tiny,        ///< A constant that is all below fp16's normal range.
-  Position,    ///< Made from integers.
-  Huge,        ///< Made from a constant beyond fp16's range.
+  Divisor,  ///< Or the argument of a logarithm. Both magnify what underflow does to a small value.
+  Power,    ///< A square or an exponential.
+  Tiny,     ///< A constant that is all below fp16's normal range.
+  Huge,     ///< Made from a constant beyond fp16's range.
 };
 
 std::string_view describe(Risk risk);
 
-/// What the graph around a region knows of its parameters and its results; empty for nothing.
+/// What the graph around a region knows.
 struct Surroundings {
   std::vector<Risk> parameters;
-  std::vector<Risk> results;
+  /// Whether the model is written in a half type. Absent for the main graph, which finds that out.
+  std::optional<bool> half_model;
 };
 
 /// Each value's risk, from what the graph shows without running it.
@@ -46,7 +44,7 @@ class Risks {
  private:
   void read_constants();
   void look_forwards();
-  void look_backwards(const Surroundings& surroundings);
+  void look_backwards();
   void mark_behind(std::vector<const ir::Value*> values, Risk risk, int depth);
   void raise(const ir::Value* value, Risk risk);
 

@@ -9,6 +9,7 @@
 #include "plan/choices.h"
 #include "plan/precision/range_risk.h"
 #include "plan/products.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::plan {
 namespace {
@@ -94,7 +95,7 @@ struct Split {
 std::vector<Split> choose(ir::Graph& graph, Precision precision, rewrite::Journal& journal) {
   std::vector<Split> splits;
   for (ir::Node& node : graph.nodes()) {
-    if (!is_product(node)) continue;
+    if (!is_product(node) || rewrite::is_as_written(node)) continue;
     const auto half = half_of(journal.pinned(node.sources).value_or(precision));
     const DType declared = node.output()->dtype();
     if (!half || (declared != DType::F32 && declared != *half) || !pays(node)) continue;

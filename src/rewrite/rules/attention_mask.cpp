@@ -28,6 +28,7 @@ Match attention_mask(Node& root, const Site&) {
       two_valued_at(root.inputs[3], broadcast_coordinates(at, root.inputs[3]->dims()));
   if (!bias || !(bias->where ? is_causal(*bias, q[2], k[2], at) : bias->inside == 0)) return {};
   ir::Attention op = *root.as<ir::Attention>();
+  op.options.bias_replaces = false;
   op.options.causal |= bias->where.has_value();
   return replace_root(
       {},

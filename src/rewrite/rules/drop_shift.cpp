@@ -1,15 +1,22 @@
 #include "rewrite/affine.h"
 #include "rewrite/coordinates.h"
+#include "rewrite/ranges.h"
 #include "rewrite/rule.h"
 
 namespace plumb::rewrite {
 namespace {
+
+/// A larger shift may be what brings the value into a half's range, or near enough to 0 for its
+/// digits.
+constexpr double kLargestDroppedShift = 4;
 
 Match drop_shift(Node& root, const Site& site) {
   const auto* norm = root.as<ir::Norm>();
   if (!norm || !norm->centred || !site.has_one_reader(root.inputs[0])) return {};
   const auto shift = shift_step(root.inputs[0]);
   if (!shift || !is_moderate(shift->amount)) return {};
+  const Value* amount = shift->node->inputs[shift->node->inputs[0] == shift->x ? 1 : 0];
+  if (magnitude_bound(amount) > kLargestDroppedShift) return {};
   const Dims dims = with_rank(to_dims(shift->amount.shape()), root.output()->rank());
   if (product(permuted(dims, norm->axes)) != 1) return {};
   return replace_root({shift->node},

@@ -2,6 +2,7 @@
 
 #include "plumb/error.h"
 #include "rewrite/rule.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -33,15 +34,29 @@ bool rounds(const Node& node) {
   return arithmetic && is_float(node.output()->dtype());
 }
 
+Constant rounded_as_declared(const Constant& constant) {
+  return is_float(constant.dtype()) ? fold(ir::Cast{constant.dtype()}, {constant}) : constant;
+}
+
+/// A sensitive value is rounded at each step, so that floor(8 log(2) / log(16)) is the model's 2.
+Constant folded_value(const Node& node) {
+  const bool as_written = is_as_written(node) && rounds(node);
+  std::vector<Constant> operands;
+  for (const Value* input : node.inputs)
+    operands.push_back(as_written ? rounded_as_declared(*input->constant()) : *input->constant());
+  const Constant result = fold(node.op, operands);
+  return as_written ? rounded_as_declared(result) : result;
+}
+
 template <bool kRounds>
 Match fold_constants(Node& root, const Site&) {
   if (root.is<ir::Literal>() || !is_foldable(root.op, root.inputs)) return {};
   if (rounds(root) != kRounds || !within_budget(root)) return {};
-  std::vector<Constant> operands;
-  for (const Value* input : root.inputs) operands.push_back(*input->constant());
   try {
-    return replace_root({},
-                        [value = fold(root.op, operands)](Builder& b) { return b.literal(value); });
+    Patch patch =
+        replace_root({}, [value = folded_value(root)](Builder& b) { return b.literal(value); });
+    patch.as_written = is_as_written(root);
+    return patch;
   } catch (const InputError&) {
     return {};  // An index is out of range, which is an error only if the node ever runs.
   }

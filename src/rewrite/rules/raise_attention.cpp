@@ -203,7 +203,13 @@ Value* build_attention(Builder& b, const Pattern& pattern, const Node& root) {
     terms.take(b, *step);
   terms.reshape(b, root.inputs[0]->dims(), joined(heads, part(scores->dims(), -2, scores->rank())));
   if (terms.bias) inputs.push_back(terms.bias);
-  const ir::Attention op{{.scale = terms.scale, .zero_masked_rows = !pattern.guard.empty()}};
+  const bool guarded = !pattern.guard.empty();
+  const bool selects =
+      std::ranges::any_of(pattern.steps, [](const Step& step) { return step.is(Select); });
+  const ir::Attention op{{.scale = terms.scale,
+                          .zero_masked_rows = guarded,
+                          .zero_nan_rows = guarded,
+                          .bias_replaces = selects}};
   return b.reshape(b.add(op, inputs), root.output()->dims());
 }
 

@@ -169,3 +169,18 @@ def test_an_rms_norm_keeps_its_squares_to_itself():
         a=weights(16, 16),
     )
     assert kernels(model) == [{"product"}, {"squares", "mean", "root", "y"}]
+
+
+def test_a_shortcut_runs_beside_the_long_branch_unless_that_is_switched_off():
+    model = parse(
+        """block (float[4, 16] x) => (float[4, 16] y) {
+            first = MatMul(x, a)
+            bent = Relu(first)
+            second = MatMul(bent, b)
+            shortcut = MatMul(x, c)
+            y = Add(second, shortcut)
+        }""",
+        **{name: weights(16, 16, seed=seed) for seed, name in enumerate("abc")},
+    )
+    assert kernels(model)[-1] == {"second", "y"}
+    assert kernels(model, disable=["hoist-shortcut"])[-1] == {"shortcut", "y"}

@@ -147,6 +147,10 @@ class AttentionTask::Worker {
     const int64_t count = std::clamp<int64_t>(visible_keys(row) - key, 0, keys);
     std::fill(scores + count, scores + keys, 0.0F);
     const float* bias = bias_ ? float_rows(bias_->from(row, key), {1, count}, room_).data : nullptr;
+    if (bias && options_.bias_replaces) {
+      for (int64_t k = 0; k < count; ++k)
+        scores[k] = bias[k] <= ir::AttentionOptions::kReplacingBias ? 0 : scores[k];
+    }
     const float before = largest_[row];
     const auto scale = static_cast<float>(options_.scale);
     largest_[row] = std::max(before, maps_.scale_and_max(scores, scale, bias, count));
@@ -161,6 +165,11 @@ class AttentionTask::Worker {
   }
 
   void write(const Matrix& output, int64_t count) {
+    for (int64_t r = 0; options_.zero_nan_rows && r < count; ++r) {
+      if (!std::isnan(weights_[r])) continue;
+      std::fill_n(sums_ + r * padded_width_, width_, 0.0F);
+      weights_[r] = 1;
+    }
     if (options_.zero_masked_rows || task_.keys_ == 0)
       std::replace(weights_, weights_ + count, 0.0F, 1.0F);
     const Extent extent{count, width_};

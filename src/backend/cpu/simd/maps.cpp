@@ -94,6 +94,10 @@ HWY_INLINE Vec magnitude(Vec x) { return Abs(x); }
 [[maybe_unused]] HWY_INLINE Vec round_to_even(Vec x) { return Round(x); }
 HWY_INLINE Vec root(Vec x) { return Sqrt(x); }
 HWY_INLINE Vec inverse_root(Vec x) { return Div(splat(1), Sqrt(x)); }
+// Where the operands are equal, their bits decide between -0 and 0.
+HWY_INLINE Vec least(Vec a, Vec b) { return IfThenElse(Eq(a, b), Or(a, b), minimum(a, b)); }
+HWY_INLINE Vec greatest(Vec a, Vec b) { return IfThenElse(Eq(a, b), And(a, b), maximum(a, b)); }
+HWY_INLINE Vec rectified(Vec x) { return IfThenZeroElse(Le(x, splat(0)), x); }
 HWY_INLINE Vec plus(Vec a, Vec b) { return Add(a, b); }
 HWY_INLINE Vec minus(Vec a, Vec b) { return Sub(a, b); }
 HWY_INLINE Vec times(Vec a, Vec b) { return Mul(a, b); }
@@ -150,7 +154,7 @@ MapFunction find(ScalarOp op) {
   switch (op) {
     case ScalarOp::Neg: return unary<negate>;
     case ScalarOp::Abs: return unary<magnitude>;
-    case ScalarOp::Relu: return unary<relu>;
+    case ScalarOp::Relu: return unary<rectified>;
     case ScalarOp::Sqrt: return unary<root>;
     case ScalarOp::Rsqrt: return unary<inverse_root>;
     case ScalarOp::Exp: return unary<exp>;
@@ -171,8 +175,8 @@ MapFunction find(ScalarOp op) {
     case ScalarOp::Sub: return binary<minus>;
     case ScalarOp::Mul: return binary<times>;
     case ScalarOp::Div: return binary<over>;
-    case ScalarOp::Min: return binary<minimum>;
-    case ScalarOp::Max: return binary<maximum>;
+    case ScalarOp::Min: return binary<least>;
+    case ScalarOp::Max: return binary<greatest>;
     case ScalarOp::Less: return compare<ScalarOp::Less>;
     case ScalarOp::LessEqual: return compare<ScalarOp::LessEqual>;
     case ScalarOp::Select: return select;

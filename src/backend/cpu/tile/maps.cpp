@@ -7,6 +7,7 @@
 
 #include "backend/cpu/simd/simd.h"
 #include "backend/cpu/task.h"
+#include "ir/extrema.h"
 
 namespace plumb::backend::cpu {
 namespace {
@@ -65,9 +66,9 @@ template <class T>
 MapFunction ordering_map(ScalarOp op) {
   switch (op) {
     case ScalarOp::Sign: return map_of<T>([](T x) -> T { return x > 0 ? 1 : x < T{} ? -1 : x; });
-    case ScalarOp::Relu: return map_of<T>([](T x) -> T { return x < T{} ? 0 : x; });
-    case ScalarOp::Min: return map_of<T>([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
-    case ScalarOp::Max: return map_of<T>([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
+    case ScalarOp::Relu: return map_of<T>([](T x) -> T { return x <= T{} ? 0 : x; });
+    case ScalarOp::Min: return map_of<T>([](T a, T b) { return ir::ieee_minimum(a, b); });
+    case ScalarOp::Max: return map_of<T>([](T a, T b) { return ir::ieee_maximum(a, b); });
     case ScalarOp::Equal: return map_of<T>([](T a, T b) { return a == b; });
     case ScalarOp::Less: return map_of<T>([](T a, T b) { return a < b; });
     case ScalarOp::LessEqual: return map_of<T>([](T a, T b) { return a <= b; });

@@ -144,7 +144,9 @@ class AttentionTactic final : public KernelTactic {
                  binder.count(k.dims[2]), binder.count(q.dims[3]), binder.count(v.dims[3]),
                  fmt::format("__uint_as_float({}u)",
                              std::bit_cast<uint32_t>(static_cast<float>(options.scale))),
-                 options.causal ? "true" : "false", options.zero_masked_rows ? "true" : "false"},
+                 fmt::format("{}, {}, {}, {:e}f", options.causal, options.zero_masked_rows,
+                             options.zero_nan_rows, ir::AttentionOptions::kReplacingBias),
+                 fmt::format("{}", options.bias_replaces)},
                 ", ");
   }
 

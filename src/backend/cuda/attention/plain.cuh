@@ -70,7 +70,7 @@ struct PlainAttention {
       const bool seen = key < p.keys_seen(row + 1);
       const float* bias = p.bias.of(at.batch, at.head) + row * p.bias.row_stride;
       const float offset = seen && p.bias.data != nullptr ? bias[key * p.bias_key_stride] : 0.0f;
-      scores[l] = seen ? fmaf(scores[l], p.scale, offset) : lowest<float>();
+      scores[l] = seen ? p.biased(scores[l], offset) : lowest<float>();
       peak = fmaxf(peak, scores[l]);
     }
     LANES(4) peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, 1 << l));
@@ -114,7 +114,7 @@ struct PlainAttention {
     T* out = p.out.of(at.batch, at.head) + row * p.out.row_stride;
     UNROLL for (int c = 0; c < C; ++c) LANES(4) {
       const int column = (blockIdx.y * C + c) * kColumns + 4 * x + l;
-      if (column < p.value_depth) out[column] = convert<T>(sums[r][c][l] * normalizer);
+      if (column < p.value_depth) out[column] = convert<T>(p.normalized(sums[r][c][l], normalizer));
     }
   }
 

@@ -23,7 +23,13 @@ struct Attention {
   i64 bias_key_stride;
   int heads, heads_per_key_head, queries, keys, depth, value_depth;
   float scale;
-  bool causal, zero_masked_rows;
+  bool causal, zero_masked_rows, zero_nan_rows;
+  float replacing_bias;
+  bool bias_replaces;
+
+  DEVICE float biased(float score, float offset) const {
+    return bias_replaces && offset <= replacing_bias ? offset : fmaf(score, scale, offset);
+  }
 
   // The keys that the rows before `row_end` can see.
   DEVICE int keys_seen(int row_end) const {
@@ -34,6 +40,9 @@ struct Attention {
   // row is masked; then the sum is 0 too, and infinity makes it NaN.
   DEVICE float normalizer(float total) const {
     return total == 0 && (zero_masked_rows || keys == 0) ? 0.0f : quick_reciprocal(total);
+  }
+  DEVICE float normalized(float sum, float normalizer) const {
+    return zero_nan_rows && normalizer != normalizer ? 0.0f : sum * normalizer;
   }
 };
 

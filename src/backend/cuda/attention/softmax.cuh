@@ -51,7 +51,7 @@ struct Softmax {
                       int first_key, float (&decay)[2]) {
     if (!scales_late(p)) {
       LANES(Keys / 2)
-      scores[l] = fmaf(scores[l], p.scale, bias[l / 2 % kBiasRows][l / 4 * 2 + l % 2]);
+      scores[l] = p.biased(scores[l], bias[l / 2 % kBiasRows][l / 4 * 2 + l % 2]);
     }
     if (first_key + Keys > p.keys_seen(first_row + 1)) {
       UNROLL for (int r = 0; r < 2; ++r) {

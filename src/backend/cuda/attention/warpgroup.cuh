@@ -130,8 +130,10 @@ struct WarpgroupAttention {
       T* out = p.out.of(at.batch, at.head) + row * p.out.row_stride + first_column;
       LANES(ValueDepth / 16) {
         const float* four = &sums[l / 4][l % 4 * 8 + 2 * r];
-        const u32 left = round_pair<T>(four[0] * normalizer, four[1] * normalizer);
-        const u32 right = round_pair<T>(four[4] * normalizer, four[5] * normalizer);
+        const u32 left =
+            round_pair<T>(p.normalized(four[0], normalizer), p.normalized(four[1], normalizer));
+        const u32 right =
+            round_pair<T>(p.normalized(four[4], normalizer), p.normalized(four[5], normalizer));
         const u32 traded = __shfl_xor_sync(~0u, odd ? left : right, 1);
         if (row < p.queries && 16 * l + first_column < p.value_depth)
           *reinterpret_cast<uint2*>(out + 16 * l) = {odd ? traded : left, odd ? right : traded};

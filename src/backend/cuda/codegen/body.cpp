@@ -159,12 +159,17 @@ void Body::fetch(Code& code, int n, const std::string& pack) {
 
 std::string Body::apply_code(Code& code, int n) {
   const Instruction& instruction = kernel_->body[n];
-  const ir::ScalarOp op = instruction.as<Instruction::Apply>()->op;
+  const auto [op, as_written] = *instruction.as<Instruction::Apply>();
   std::vector<std::string> operands;
   operands.reserve(instruction.args.size());
   for (const int arg : instruction.args) operands.push_back(lane(code, arg));
-  const bool rough = rough_[n] && instruction.type == DType::F32 && has_rough_form(op);
-  return fmt::format("{}_{}({})", rough ? "rough" : "op", ir::info(op).name, join(operands, ", "));
+  std::string_view form = "op";
+  if (as_written) {
+    if (op == ir::ScalarOp::Mul) form = "lone";
+  } else if (rough_[n] && instruction.type == DType::F32 && has_rough_form(op)) {
+    form = "rough";
+  }
+  return fmt::format("{}_{}({})", form, ir::info(op).name, join(operands, ", "));
 }
 
 std::string Body::expression(Code& code, int n) {

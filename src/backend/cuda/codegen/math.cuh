@@ -108,6 +108,15 @@ BINARY_OP(less_equal, a <= b)
 #undef MIXED_OP
 #undef BINARY_OP
 
+// Where the operands are equal, their bits decide between -0 and 0.
+DEVICE double op_min(double a, double b) {
+  if (a == b) return __longlong_as_double(__double_as_longlong(a) | __double_as_longlong(b));
+  return op_min<double>(a, b);
+}
+DEVICE double op_max(double a, double b) {
+  if (a == b) return __longlong_as_double(__double_as_longlong(a) & __double_as_longlong(b));
+  return op_max<double>(a, b);
+}
 DEVICE float op_min(float a, float b) { return min_or_nan(a, b); }
 DEVICE float op_max(float a, float b) { return max_or_nan(a, b); }
 DEVICE bool op_not(bool x) { return !x; }
@@ -126,6 +135,10 @@ template <class T>
 DEVICE T op_select(bool condition, T a, T b) {
   return condition ? a : b;
 }
+
+// A product that is rounded by itself: the compiler may not fuse it with a sum that follows.
+DEVICE float lone_mul(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double lone_mul(double a, double b) { return __dmul_rn(a, b); }
 
 DEVICE float rough_div(float a, float b) { return quick_divide(a, b); }
 DEVICE float rough_rsqrt(float x) { return rsqrtf(x); }

@@ -93,7 +93,7 @@ class Localizer {
               write(op.offset, op.mask);
             },
             [&](Instruction::Indirect& op) { write(op.id, op.extent, op.mask, task_.step.id); },
-            [&](Instruction::Apply& op) { write(op.op); },
+            [&](Instruction::Apply& op) { write(op.op, op.as_written); },
             [&](Instruction::Convert& op) { write(op.to); },
             [&](Instruction::Reduce& op) { write(op.kind); }, [](Instruction::Accumulator&) {},
             [&](Instruction::Store& op) {
@@ -137,7 +137,8 @@ class Localizer {
   void visit(plan::Attention& work) {
     for (plan::View* view : {&work.q, &work.k, &work.v, &work.output}) visit(*view);
     if (work.bias) visit(*work.bias);
-    write(work.options.scale, work.options.causal, work.options.zero_masked_rows);
+    write(work.options.scale, work.options.causal, work.options.zero_masked_rows,
+          work.options.zero_nan_rows, work.options.bias_replaces);
     note_extents({work.q.dims[0] * work.q.dims[1], work.q.dims[2], work.k.dims[2]});
     task_.operations = 4 * product(work.q.dims) * work.k.dims[2];
   }

@@ -1,0 +1,37 @@
+#include "plan/precision/half_model.h"
+
+#include <algorithm>
+
+#include "plan/products.h"
+
+namespace plumb::plan {
+namespace {
+
+/// An upcast around a projection or an attention has no more products than this.
+constexpr int kMostProductsInOneStretch = 4;
+
+struct TypeCensus {
+  int half_products = 0;
+  int wide_products = 0;
+  bool takes_halves = false;
+
+  void add(const ir::Graph& graph) {
+    for (const ir::Node& node : graph.nodes()) {
+      for (const auto& region : node.regions) add(*region);
+      takes_halves |= node.is<ir::Parameter>() && is_half(node.output()->dtype());
+      if (is_product(node) || node.is<ir::Attention>())
+        ++(is_half(node.output()->dtype()) ? half_products : wide_products);
+    }
+  }
+};
+
+}  // namespace
+
+bool is_half_model(const ir::Graph& graph) {
+  TypeCensus census;
+  census.add(graph);
+  if (census.half_products == 0 && !census.takes_halves) return false;
+  return census.wide_products <= std::max(2 * census.half_products, kMostProductsInOneStretch);
+}
+
+}  // namespace plumb::plan

@@ -1,0 +1,136 @@
+#include "rewrite/sensitivity/demands.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "rewrite/coordinates.h"
+
+namespace plumb::rewrite {
+namespace {
+
+using ir::Sensitivity;
+
+/// Activations are short formulas, and the parts of a spectrum are a few views from the transform.
+constexpr int kFormulaDepth = 6;
+/// Softplus goes over to x at 20, where the two differ by 2e-9.
+constexpr double kSeamTolerance = 1e-6;
+/// A comparison with a mask's fill asks whether a value is masked, which no rounding changes.
+constexpr double kLeastFill = 1e30;
+
+struct Assumption {
+  const Value* variable = nullptr;
+  double value = 0;
+};
+
+/// The one value of all elements, if constants and the assumption decide it.
+std::optional<double> value_if(const Value* value, Assumption given, int depth = kFormulaDepth) {
+  if (value == given.variable) return given.value;
+  if (value->constant()) return splat(value);
+  const Node& node = *value->producer;
+  if (depth == 0 || !is_float(value->dtype())) return std::nullopt;
+  if (is_view(node) || node.is<ir::Cast>()) return value_if(node.inputs[0], given, depth - 1);
+  if (!node.is<ir::Elementwise>()) return std::nullopt;
+  std::vector<Tensor> operands;
+  for (const Value* input : node.inputs) {
+    const auto known = value_if(input, given, depth - 1);
+    if (known == 0 && applied(ScalarOp::Mul, value)) return 0;
+    if (known) operands.push_back(Tensor::scalar(*known));
+  }
+  if (operands.size() < node.inputs.size()) return std::nullopt;
+  return ir::evaluate(node.op, operands, {DType::F64, {}}).values<double>()[0];
+}
+
+/// Whether both branches of the reader give one value where the comparison turns, as in LeakyRelu.
+bool joins_without_a_step(const Node& comparison, const Node& reader) {
+  if (!applied(ScalarOp::Select, reader.output()) || reader.inputs[0] != comparison.output())
+    return false;
+  if (std::ranges::is_permutation(comparison.inputs, std::span(reader.inputs).subspan(1)))
+    return true;
+  return std::ranges::any_of(either_order(comparison), [&](const Pair& sides) {
+    const auto edge = value_if(sides.second, {});
+    if (!edge) return false;
+    const auto chosen = value_if(reader.inputs[1], {sides.first, *edge});
+    const auto other = value_if(reader.inputs[2], {sides.first, *edge});
+    return chosen && other && std::abs(*chosen - *other) <= kSeamTolerance * std::abs(*other);
+  });
+}
+
+bool comparison_jumps(const Node& node) {
+  const auto is_fill = [](const Value* x) { return std::abs(splat(x).value_or(0)) >= kLeastFill; };
+  if (std::ranges::any_of(node.inputs, is_fill)) return false;
+  const Nodes& readers = node.output()->users;
+  const auto is_smooth = [&](const Node* reader) {
+    return !reader->outputs.empty() && joins_without_a_step(node, *reader);
+  };
+  return readers.empty() || !std::ranges::all_of(readers, is_smooth);
+}
+
+Sensitivity demand_of(const Node& node, ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Floor:
+    case ScalarOp::Ceil:
+    case ScalarOp::Round:
+    case ScalarOp::Sign:
+    case ScalarOp::Rem:
+    case ScalarOp::Mod: return Sensitivity::Jump;
+    case ScalarOp::Equal:
+    case ScalarOp::Less:
+    case ScalarOp::LessEqual:
+      return is_float(node.inputs[0]->dtype()) && comparison_jumps(node) ? Sensitivity::Jump
+                                                                         : Sensitivity::None;
+    case ScalarOp::Sin:
+    case ScalarOp::Cos:
+    case ScalarOp::Tan: return Sensitivity::Angle;
+    default: return Sensitivity::None;
+  }
+}
+
+/// Any other operator that makes a position, an integer or a truth value out of floats jumps.
+Sensitivity demand_of(const Node& node) {
+  if (const auto* apply = node.as<ir::Elementwise>()) return demand_of(node, apply->op);
+  const auto is_discrete = [](const Value* result) { return !is_float(result->dtype()); };
+  return node.regions.empty() && std::ranges::any_of(node.outputs, is_discrete) ? Sensitivity::Jump
+                                                                                : Sensitivity::None;
+}
+
+Value* base_of_square(const Value* value) {
+  const bool square = (applied(ScalarOp::Mul, value) && operand(value, 0) == operand(value, 1)) ||
+                      (applied(ScalarOp::Pow, value) && value_if(operand(value, 1), {}) == 2);
+  return square ? operand(value) : nullptr;
+}
+
+/// The real and imaginary parts, if the node is re² + im².
+Values parts_of_power(const Node& node) {
+  const auto* sum = node.as<ir::Reduce>();
+  const bool adds_pairs = sum && sum->kind == ir::ReduceKind::Sum &&
+                          product(permuted(node.inputs[0]->dims(), sum->axes)) == 2;
+  if (!adds_pairs && !applied(ScalarOp::Add, node.output())) return {};
+  Values parts(node.inputs.size());
+  std::ranges::transform(node.inputs, parts.begin(), base_of_square);
+  return std::ranges::count(parts, nullptr) == 0 ? parts : Values{};
+}
+
+/// Exporters write a Fourier transform as a convolution or a product with its basis.
+void find_transforms(Value* part, std::vector<Demand>& demands, int depth = kFormulaDepth) {
+  const Node& node = *part->producer;
+  if (is_matrix_work(node)) {
+    demands.push_back({part, Sensitivity::Transform});
+  } else if (depth > 0 && (moves_elements(node) || node.inputs.size() == 1)) {
+    if (node.is<ir::Elementwise>() && !applied(ScalarOp::Neg, part) &&
+        !applied(ScalarOp::Abs, part))
+      return;
+    for (Value* input : node.inputs) find_transforms(input, demands, depth - 1);
+  }
+}
+
+}  // namespace
+
+void add_demands(const Node& node, std::vector<Demand>& demands) {
+  if (node.inputs.empty() || node.outputs.empty()) return;
+  if (const Sensitivity mark = demand_of(node); mark != Sensitivity::None) {
+    for (Value* input : node.inputs) demands.push_back({input, mark});
+  }
+  for (Value* part : parts_of_power(node)) find_transforms(part, demands);
+}
+
+}  // namespace plumb::rewrite

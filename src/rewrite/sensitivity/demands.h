@@ -1,0 +1,16 @@
+#pragma once
+
+#include "rewrite/sensitivity/flow.h"
+
+/// The uses of a value that turn a small error in it into a large one.
+namespace plumb::rewrite {
+
+struct Demand {
+  Value* value;
+  ir::Sensitivity mark;
+};
+
+/// What the node's own work asks of the values before it.
+void add_demands(const Node& node, std::vector<Demand>& demands);
+
+}  // namespace plumb::rewrite

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "rewrite/match.h"
+
+namespace plumb::rewrite {
+
+/// A graph and all its regions as one flow of values.
+class Flow {
+ public:
+  explicit Flow(ir::Graph& graph) { add(graph); }
+
+  /// Each after those that it reads, but for what a loop carries round.
+  const Nodes& nodes() const { return nodes_; }
+  /// What the value is made from: its producer's operands, or what becomes it at a region's border.
+  const Values& sources_of(const Value* value) const;
+  bool has_loops() const { return has_loops_; }
+
+ private:
+  void add(ir::Graph& graph);
+  void link(const Node& node, const ir::Graph& region);
+
+  Nodes nodes_;
+  std::unordered_map<const Value*, Values> across_borders_;
+  bool has_loops_ = false;
+};
+
+/// A convolution, a matrix product or attention.
+bool is_matrix_work(const Node& node);
+
+/// Whether the node is a network's layer: matrix work whose long sums of learned weights no two
+/// runtimes round alike. A short product, a filter on each channel by itself, and a product with
+/// a matrix of whole numbers, which picks or counts, are ordinary arithmetic.
+bool is_layer(const Node& node);
+
+/// Whether each element of the node's result is an element of an operand.
+bool moves_elements(const Node& node);
+
+/// The largest magnitude in a float constant that holds whole numbers alone.
+std::optional<double> largest_whole_number(const Value* value);
+
+}  // namespace plumb::rewrite

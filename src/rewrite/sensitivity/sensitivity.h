@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+
+#include "ir/graph.h"
+
+/// Finds the float values that no optimisation may round or regroup. docs/accuracy.md states the
+/// promise, and docs/architecture.md the reasons.
+namespace plumb::rewrite {
+
+/// Sets Value::sensitivity throughout the graph and its regions. It runs once, before rewriting;
+/// whatever replaces a node then hands its mark to the new nodes.
+void mark_sensitive_values(ir::Graph& graph);
+
+/// The strongest mark among the node's results.
+ir::Sensitivity sensitivity_of(const ir::Node& node);
+void raise_sensitivity(ir::Node& node, ir::Sensitivity mark);
+
+/// Whether the node must be computed as the model writes it.
+inline bool is_as_written(const ir::Node& node) {
+  return sensitivity_of(node) > ir::Sensitivity::LayerResult;
+}
+
+/// "on its way to a sine or a cosine".
+std::string_view describe(ir::Sensitivity mark);
+
+}  // namespace plumb::rewrite
