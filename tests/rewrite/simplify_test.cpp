@@ -42,8 +42,8 @@ TEST_F(Simplify, EqualExpressionsAreComputedOnce) {
 }
 
 TEST_F(Simplify, IdentitiesGo) {
-  Value* y = op(Neg, {op(Neg, {cast(op(Add, op(Mul, input({n, 3}), 1), 0), DType::F32)})});
-  EXPECT_EQ(shown({y}), "neg(neg(cast(add(mul(x0, 1), 0))))");
+  Value* y = op(Neg, {op(Neg, {cast(op(Add, op(Mul, input({n, 3}), 1), -0.0), DType::F32)})});
+  EXPECT_EQ(shown({y}), "neg(neg(cast(add(mul(x0, 1), -0))))");
   EXPECT_EQ(optimized({y}), "x0");
   EXPECT_EQ(optimized({add(ir::Concat{0}, {input({0, 3}), input({n, 3})})}), "x1");
 }
@@ -56,6 +56,11 @@ TEST_F(Simplify, LookAlikesOfIdentitiesStay) {
   EXPECT_EQ(optimized({add(ir::Slice{{2}, {-1}, {3}}, {input({3})})}), "slice(x0)");
   EXPECT_EQ(optimized({op(Mul, {input({n, 1}), constant(Tensor({2}, std::vector{1.F, 1.F}))})}),
             "broadcast(x0)");
+}
+
+TEST_F(Simplify, AddingZeroGoesOnlyWhereItChangesNoSign) {
+  EXPECT_EQ(optimized({op(Add, input({4}), 0)}), "add(x0, 0)");
+  EXPECT_EQ(optimized({op(Add, op(Abs, {input({4})}), 0)}), "abs(x0)");
 }
 
 TEST_F(Simplify, SmallPowersBecomeCheaperOperators) {

@@ -3,6 +3,7 @@
 #include "rewrite/ranges.h"
 #include "rewrite/rule.h"
 #include "rewrite/sensitivity/flow.h"
+#include "rewrite/affine.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -15,9 +16,19 @@ Patch with_same_rounding(std::function<Value*(Builder&)> build) {
   return patch;
 }
 
+/// mean(x²) - mean(x)², perhaps with an epsilon. It can round to below 0, but not to -0 or -inf.
+bool is_one_pass_variance(const Value* value) {
+  if (const auto guard = shift_step(value)) value = guard->x;
+  if (!applied(Sub, value)) return false;
+  const Value *mean_square = operand(value, 0), *squared_mean = operand(value, 1);
+  return reduced(ir::ReduceKind::Mean, mean_square) && is_unsigned_float(mean_square) &&
+         applied(Mul, squared_mean) && is_unsigned_float(squared_mean) &&
+         reduced(ir::ReduceKind::Mean, operand(squared_mean));
+}
+
 /// Half powers of -0 and -inf are those of 0 and inf, where their square roots are -0 and NaN.
 Value* as_base_of_root(Builder& b, Value* x) {
-  if (is_unsigned_float(x)) return x;
+  if (is_unsigned_float(x) || is_one_pass_variance(x)) return x;
   const auto number = [&](double value) { return b.scalar(x->dtype(), value); };
   return b.apply(Select, {b.apply(Equal, {x, number(-INFINITY)}), number(INFINITY),
                           b.apply(Add, {x, number(0)})});
