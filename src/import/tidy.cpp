@@ -26,7 +26,8 @@ ir::Value* known_integers(ir::Builder& builder, ir::Value* value, Emitter& emitt
   return materialize(builder, sizes, value->type);
 }
 
-/// A float scalar, such as a scale from a static size. Folding keeps it unrounded.
+/// A float scalar, such as a scale from a static size. It is rounded at each step, since
+/// nothing is known yet of how it is used.
 ir::Value* known_scalar(ir::Builder& builder, const ir::Node& node) {
   std::vector<ir::Constant> operands;
   for (const ir::Value* input : node.inputs) {
@@ -34,7 +35,9 @@ ir::Value* known_scalar(ir::Builder& builder, const ir::Node& node) {
     operands.push_back(*input->constant());
   }
   const bool safe = node.is<ir::Elementwise>() || node.is<ir::Cast>() || node.is<ir::Reshape>();
-  return safe ? builder.literal(ir::fold(node.op, operands)) : nullptr;
+  if (!safe) return nullptr;
+  const ir::Constant exact = ir::fold(node.op, operands);
+  return builder.literal(ir::fold(ir::Cast{exact.dtype()}, {exact}));
 }
 
 template <class Visit>

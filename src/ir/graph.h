@@ -21,6 +21,8 @@ Sources merged(const Sources& a, const Sources& b);
 enum class Sensitivity : uint8_t {
   None,
   LayerResult,  ///< Its layer may take narrow operands, but the value itself is stored as declared.
+  Data,         ///< It is made from inputs by no layer. It stays as declared, but may be regrouped.
+  Logarithm,    ///< It leads to a logarithm, which magnifies underflow. Likewise.
   Integers,     ///< It is made from integers.
   Signal,       ///< It leads to a spectral transform, or comes from one.
   Angle,        ///< It leads to a sine or a cosine.

@@ -18,16 +18,20 @@ constexpr size_t kMaxSources = 64;
 /// Far more patches per node than rules can need, unless two of them undo each other.
 constexpr int64_t kMaxPatchesPerNode = 256;
 
-/// The strongest mark among the nodes that the patch stands for.
+/// The strongest mark among the nodes that the patch stands for. A layer that takes over the
+/// padding or scaling of its input is a layer still.
 ir::Sensitivity sensitivity_of(const Patch& patch, const Node& root) {
   ir::Sensitivity mark = rewrite::sensitivity_of(root);
-  for (const Node* node : patch.matched) mark = std::max(mark, rewrite::sensitivity_of(*node));
+  for (const Node* node : patch.matched) {
+    const ir::Sensitivity own = rewrite::sensitivity_of(*node);
+    if (!protects_type_alone(own)) mark = std::max(mark, own);
+  }
   return mark;
 }
 
 bool disturbs_sensitive_values(const Rule& rule, const Patch& patch, const Node& root) {
   return !rule.info.exact && !patch.as_written &&
-         sensitivity_of(patch, root) > ir::Sensitivity::LayerResult;
+         sensitivity_of(patch, root) >= ir::Sensitivity::Integers;
 }
 
 class Driver {

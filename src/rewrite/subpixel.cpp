@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "rewrite/coordinates.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -29,6 +30,35 @@ Value* phase_weights(Builder& b, const ir::ConvTranspose& op, Value* w, const ir
   }
   return add_folded(b, ir::Reshape{joined({product(channels)}, taps)},
                     {folded(b, remap(b, w, dims, coordinates, mask))});
+}
+
+/// The slower way, which has no weights of 0: each input pixel's product with every tap, and then
+/// the sum of those that land on each pixel of the result.
+Value* overlap_and_add(Builder& b, const ir::ConvTranspose& op, const Node& node) {
+  const ir::Window& window = op.window;
+  const int rank = static_cast<int>(window.kernel.size());
+  const Dims &result = node.output()->dims(), kernel = to_dims(window.kernel);
+  const Size inputs = floor_div(node.inputs[1]->dims()[0], op.groups);
+  const Size columns = node.inputs[1]->dims()[1] * product(kernel);
+  Value* w = add_folded(b, ir::Reshape{{op.groups, inputs, columns}}, {node.inputs[1]});
+  w = add_folded(b, ir::Reshape{joined({columns * op.groups, inputs}, Dims(rank, 1))},
+                 {add_folded(b, ir::Transpose{{0, 2, 1}}, {w})});
+  Value* terms = b.add(ir::Conv{plain_window(Shape(rank, 1)), op.groups}, {node.inputs[0], w});
+
+  const Dims dims = joined(result, kernel), at = indices_over(dims);
+  Dims coordinates{at[0], at[1]};
+  std::vector<Condition> mask;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Size tap = at[2 + rank + axis];
+    const Size place = at[2 + axis] + window.pads_before[axis] - tap * window.dilations[axis];
+    coordinates[1] = coordinates[1] * kernel[axis] + tap;
+    coordinates.push_back(floor_div(place, window.strides[axis]));
+    mask.insert(mask.end(), {equal_to(mod(place, window.strides[axis]), 0), at_least(place, 0),
+                             less_than(coordinates.back(), terms->dims()[2 + axis])});
+  }
+  Value* landed = remap(b, terms, dims, coordinates, mask);
+  return b.reshape(b.reduce(ir::ReduceKind::Sum, landed, axes_between(rank + 2, 2 * rank + 2)),
+                   result);
 }
 
 }  // namespace
@@ -77,6 +107,7 @@ Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, 
 }
 
 Value* decompose(Builder& b, const ir::ConvTranspose& op, const Node& node) {
+  if (leads_to_nan_test(node)) return overlap_and_add(b, op, node);
   const ir::Window& window = op.window;
   ir::Window dense = plain_window(window.kernel);
   Shape first;

@@ -3,12 +3,17 @@
 #include <algorithm>
 
 #include "plan/products.h"
+#include "rewrite/sensitivity/flow.h"
 
 namespace plumb::plan {
 namespace {
 
 /// An upcast around a projection or an attention has no more products than this.
 constexpr int kMostProductsInOneStretch = 4;
+
+bool is_transform_of_points(const ir::Node& node) {
+  return node.is<ir::MatMul>() && !node.inputs[1]->constant() && rewrite::sums_few_terms(node);
+}
 
 struct TypeCensus {
   int half_products = 0;
@@ -19,8 +24,12 @@ struct TypeCensus {
     for (const ir::Node& node : graph.nodes()) {
       for (const auto& region : node.regions) add(*region);
       takes_halves |= node.is<ir::Parameter>() && is_half(node.output()->dtype());
-      if (is_product(node) || node.is<ir::Attention>())
-        ++(is_half(node.output()->dtype()) ? half_products : wide_products);
+      if (!is_product(node) && !node.is<ir::Attention>()) continue;
+      if (is_half(node.output()->dtype())) {
+        ++half_products;
+      } else if (!is_transform_of_points(node)) {
+        ++wide_products;
+      }
     }
   }
 };

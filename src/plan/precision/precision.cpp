@@ -49,6 +49,18 @@ bool is_log_or_power(const ir::Node& node) {
   return apply && std::ranges::count(std::array{Log, Log1p, Exp, Expm1, Pow}, apply->op) > 0;
 }
 
+/// Whether all who read the value have to see the same bits.
+bool is_rounded_alike(const ir::Value& value) {
+  return value.sensitivity != ir::Sensitivity::None &&
+         !rewrite::protects_type_alone(value.sensitivity);
+}
+
+/// Attention is a layer, whatever short products it was raised from.
+bool takes_declared_operands(const ir::Node& product) {
+  return rewrite::is_as_written(product) ||
+         (is_product(product) && rewrite::protects_type_alone(product.output()->sensitivity));
+}
+
 bool accumulates_in_place(const ir::Node& node) {
   const auto* scatter = node.as<ir::Scatter>();
   return scatter &&
@@ -87,7 +99,7 @@ Surroundings Precisions::around(const ir::Node& node) const {
 }
 
 Evaluation Precisions::evaluation(const ir::Value& value) const {
-  if (value.sensitivity == ir::Sensitivity::None) return {};
+  if (!is_rounded_alike(value)) return {};
   const ir::Node& node = *value.producer;
   const bool computed = node.is<ir::Elementwise>() || node.is<ir::Reduce>() || is_product(node);
   return {.as_written = rewrite::is_as_written(node),
@@ -99,7 +111,7 @@ Evaluation Precisions::evaluation(const ir::Value& value) const {
 
 bool Precisions::allows_tf32(const ir::Node& node) const {
   const NodeChoice& choice = nodes_[node.id];
-  return choice.mode == Precision::TF32 && (choice.pinned || !rewrite::is_as_written(node));
+  return choice.mode == Precision::TF32 && (choice.pinned || !takes_declared_operands(node));
 }
 
 bool Precisions::must_round_before(const ir::Node& node, const ir::Node& reader) const {
@@ -125,7 +137,7 @@ void Precisions::choose_operands(const ir::Node& node, rewrite::Journal& journal
   const Risk risk = risks_->of_operands(node);
   const ir::Value& result = *node.output();
   const bool as_declared =
-      rewrite::is_as_written(node) || (half_model_ && result.dtype() == DType::F32);
+      takes_declared_operands(node) || (half_model_ && result.dtype() == DType::F32);
   if (risk != Risk::None && guards(node, journal)) {
     choice.operands = DType::F32;
     journal.record(kKeepWide, node.sources, "an operand is " + std::string(describe(risk)));
@@ -149,7 +161,10 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   if (accumulates_in_place(node)) return {DType::F32};
 
   const Risk risk = risks_->of(&value);
-  const std::string_view as_declared = reason_to_stay_as_declared(value);
+  // Without fusion the user asks for a framework's roundings, which plain data does not escape.
+  const bool yields =
+      value.sensitivity == ir::Sensitivity::Data && !journal.fusion() && !half_model_;
+  const std::string_view as_declared = yields ? "" : reason_to_stay_as_declared(value);
   const bool at_risk = risk != Risk::None || !as_declared.empty();
   if (const ir::Constant* constant = value.constant()) {
     const bool small = constant->count() <= kLargestWideConstant;
@@ -158,7 +173,7 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   if (is_inner(graph_, value) && (at_risk || !journal.fusion())) return {DType::F32};
   if (!choice.pinned && has_wide_reader(value)) return {DType::F32};
   if (!at_risk || !guards(node, journal)) return {type};
-  if (as_declared.empty()) return {DType::F32, describe(risk)};
+  if (risk != Risk::None && !is_rounded_alike(value)) return {DType::F32, describe(risk)};
   return {value.dtype(), plumb::is_half(value.dtype()) ? "" : as_declared};
 }
 

@@ -141,8 +141,7 @@ void Risks::look_backwards() {
   std::vector<const ir::Value*> scores, divisors;
   for (const ir::Node& node : graph_.nodes()) {
     if (reads_masked_scores(node)) scores.push_back(node.inputs[0]);
-    if (applies(node, {ScalarOp::Div, ScalarOp::Rsqrt, ScalarOp::Log}))
-      divisors.push_back(node.inputs.back());
+    if (applies(node, {ScalarOp::Div, ScalarOp::Rsqrt})) divisors.push_back(node.inputs.back());
     // A sum that waits for its count.
     if (applies(node, {ScalarOp::Div}) && is_product(*node.inputs[0]->producer) &&
         !node.inputs[1]->constant())
@@ -223,7 +222,7 @@ std::string_view describe(Risk risk) {
     case Risk::None: return "no risk";
     case Risk::Magnitude: return "a sum or a reciprocal";
     case Risk::Masked: return "a score with a mask";
-    case Risk::Divisor: return "a divisor or the argument of a logarithm";
+    case Risk::Divisor: return "a divisor";
     case Risk::Power: return "a square or an exponential";
     case Risk::Tiny: return "a constant below fp16's normal range";
     case Risk::Huge: return "made from a constant beyond fp16's range";

@@ -13,10 +13,10 @@ enum class Risk : uint8_t {
   None,
   Magnitude,  ///< A sum, a reciprocal, or scaled by a tiny constant.
   Masked,     ///< A score that a mask may have made very negative.
-  Divisor,  ///< Or the argument of a logarithm. Both magnify what underflow does to a small value.
-  Power,    ///< A square or an exponential.
-  Tiny,     ///< A constant that is all below fp16's normal range.
-  Huge,     ///< Made from a constant beyond fp16's range.
+  Divisor,
+  Power,  ///< A square or an exponential.
+  Tiny,   ///< A constant that is all below fp16's normal range.
+  Huge,   ///< Made from a constant beyond fp16's range.
 };
 
 std::string_view describe(Risk risk);

@@ -95,7 +95,7 @@ struct Split {
 std::vector<Split> choose(ir::Graph& graph, Precision precision, rewrite::Journal& journal) {
   std::vector<Split> splits;
   for (ir::Node& node : graph.nodes()) {
-    if (!is_product(node) || rewrite::is_as_written(node)) continue;
+    if (!is_product(node) || node.output()->sensitivity > ir::Sensitivity::LayerResult) continue;
     const auto half = half_of(journal.pinned(node.sources).value_or(precision));
     const DType declared = node.output()->dtype();
     if (!half || (declared != DType::F32 && declared != *half) || !pays(node)) continue;

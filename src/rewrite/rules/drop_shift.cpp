@@ -2,13 +2,14 @@
 #include "rewrite/coordinates.h"
 #include "rewrite/ranges.h"
 #include "rewrite/rule.h"
+#include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
 namespace {
 
 /// A larger shift may be what brings the value into a half's range, or near enough to 0 for its
-/// digits.
-constexpr double kLargestDroppedShift = 4;
+/// digits to count. Without it, the value is stored wide.
+constexpr double kLargestSmallShift = 4;
 
 Match drop_shift(Node& root, const Site& site) {
   const auto* norm = root.as<ir::Norm>();
@@ -16,11 +17,11 @@ Match drop_shift(Node& root, const Site& site) {
   const auto shift = shift_step(root.inputs[0]);
   if (!shift || !is_moderate(shift->amount)) return {};
   const Value* amount = shift->node->inputs[shift->node->inputs[0] == shift->x ? 1 : 0];
-  if (magnitude_bound(amount) > kLargestDroppedShift) return {};
-  const Dims dims = with_rank(to_dims(shift->amount.shape()), root.output()->rank());
-  if (product(permuted(dims, norm->axes)) != 1) return {};
-  return replace_root({shift->node},
-                      [&root, x = shift->x](Builder& b) { return b.add(root.op, {x}); });
+  const bool is_large = magnitude_bound(amount) > kLargestSmallShift;
+  return replace_root({shift->node}, [&root, is_large, x = shift->x](Builder& b) {
+    if (is_large) raise_sensitivity(*x->producer, ir::Sensitivity::LayerResult);
+    return b.add(root.op, {x});
+  });
 }
 
 }  // namespace

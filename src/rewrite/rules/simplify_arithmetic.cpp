@@ -1,9 +1,9 @@
 #include <cmath>
 
+#include "rewrite/affine.h"
 #include "rewrite/ranges.h"
 #include "rewrite/rule.h"
 #include "rewrite/sensitivity/flow.h"
-#include "rewrite/affine.h"
 
 namespace plumb::rewrite {
 namespace {

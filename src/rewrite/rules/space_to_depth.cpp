@@ -1,6 +1,7 @@
 #include "core/fail.h"
 #include "rewrite/coordinates.h"
 #include "rewrite/rule.h"
+#include "rewrite/sensitivity/sensitivity.h"
 #include "rewrite/subpixel.h"
 
 namespace plumb::rewrite {
@@ -31,6 +32,8 @@ Match space_to_depth(Node& root, const Site& site) {
   if (channels >= alignment ||
       packed * element_count(kernel) > alignment * element_count(window.kernel))
     return {};
+
+  if (leads_to_nan_test(root)) return {};
 
   const auto build = [=, &root](Builder& b) {
     Dims extents = part(root.output()->dims(), 2, root.output()->rank());

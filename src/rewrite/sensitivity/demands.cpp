@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rewrite/affine.h"
 #include "rewrite/coordinates.h"
 
 namespace plumb::rewrite {
@@ -17,6 +18,11 @@ constexpr double kSeamTolerance = 1e-6;
 /// A comparison with a mask's fill asks whether a value is masked, which no rounding changes.
 constexpr double kLeastFill = 1e30;
 
+/// Fourier transforms take frames of at least this many samples, and learned filters are shorter.
+constexpr int64_t kShortestFrame = 64;
+/// Beside a term of this size, what underflows in fp16 is lost in rounding anyway.
+constexpr double kLeastGuard = 1e-3;
+
 struct Assumption {
   const Value* variable = nullptr;
   double value = 0;
@@ -28,7 +34,9 @@ std::optional<double> value_if(const Value* value, Assumption given, int depth =
   if (value->constant()) return splat(value);
   const Node& node = *value->producer;
   if (depth == 0 || !is_float(value->dtype())) return std::nullopt;
-  if (is_view(node) || node.is<ir::Cast>()) return value_if(node.inputs[0], given, depth - 1);
+  if (node.is<ir::Cast>()) return value_if(node.inputs[0], given, depth - 1);
+  // A view of the variable shows other elements than the one that is compared.
+  if (is_view(node)) return value_if(node.inputs[0], {}, depth - 1);
   if (!node.is<ir::Elementwise>()) return std::nullopt;
   std::vector<Tensor> operands;
   for (const Value* input : node.inputs) {
@@ -51,7 +59,9 @@ bool joins_without_a_step(const Node& comparison, const Node& reader) {
     if (!edge) return false;
     const auto chosen = value_if(reader.inputs[1], {sides.first, *edge});
     const auto other = value_if(reader.inputs[2], {sides.first, *edge});
-    return chosen && other && std::abs(*chosen - *other) <= kSeamTolerance * std::abs(*other);
+    return chosen && other &&
+           std::abs(*chosen - *other) <=
+               kSeamTolerance * std::min(std::abs(*chosen), std::abs(*other));
   });
 }
 
@@ -81,6 +91,7 @@ Sensitivity demand_of(const Node& node, ScalarOp op) {
     case ScalarOp::Sin:
     case ScalarOp::Cos:
     case ScalarOp::Tan: return Sensitivity::Angle;
+    case ScalarOp::Log: return Sensitivity::Logarithm;
     default: return Sensitivity::None;
   }
 }
@@ -115,12 +126,23 @@ void find_transforms(Value* part, std::vector<Demand>& demands, int depth = kFor
   const Node& node = *part->producer;
   if (is_matrix_work(node)) {
     demands.push_back({part, Sensitivity::Transform});
-  } else if (depth > 0 && (moves_elements(node) || node.inputs.size() == 1)) {
-    if (node.is<ir::Elementwise>() && !applied(ScalarOp::Neg, part) &&
-        !applied(ScalarOp::Abs, part))
-      return;
+  } else if (const auto scale = depth > 0 ? scale_step(part) : std::nullopt) {
+    find_transforms(scale->x, demands, depth - 1);
+  } else if (depth > 0 && (moves_elements(node) || node.is<ir::Cast>() ||
+                           applied(ScalarOp::Neg, part) || applied(ScalarOp::Abs, part))) {
     for (Value* input : node.inputs) find_transforms(input, demands, depth - 1);
   }
+}
+
+/// Long filters that take one signal apart, or put one together: an STFT or its inverse.
+bool is_filter_bank(const Node& node) {
+  const auto* analysis = node.as<ir::Conv>();
+  const auto* synthesis = node.as<ir::ConvTranspose>();
+  if (!analysis && !synthesis) return false;
+  const Shape& kernel = (analysis ? analysis->window : synthesis->window).kernel;
+  const Value* signal = analysis ? node.inputs[0] : node.output();
+  return signal->dims()[1] == 1 &&
+         std::ranges::any_of(kernel, [](int64_t taps) { return taps >= kShortestFrame; });
 }
 
 }  // namespace
@@ -131,6 +153,26 @@ void add_demands(const Node& node, std::vector<Demand>& demands) {
     for (Value* input : node.inputs) demands.push_back({input, mark});
   }
   for (Value* part : parts_of_power(node)) find_transforms(part, demands);
+  if (is_filter_bank(node)) demands.push_back({node.output(), Sensitivity::Transform});
+}
+
+bool hides_underflow(const Node& node) {
+  if (node.is<ir::Softmax>() || node.is<ir::Norm>()) return true;
+  const auto* apply = node.as<ir::Elementwise>();
+  if (!apply) return false;
+  using enum ScalarOp;
+  if (apply->op == Exp || apply->op == Sigmoid || apply->op == Softplus) return true;
+  const auto is_guard = [](const Value* x) { return value_if(x, {}).value_or(0) >= kLeastGuard; };
+  return (apply->op == Add || apply->op == Max) && std::ranges::any_of(node.inputs, is_guard);
+}
+
+bool adds_up_bands(const Node& product) {
+  return std::ranges::any_of(product.inputs, [](const Value* x) {
+    while (is_view(*x->producer)) x = operand(x);
+    if (!x->constant()) return false;
+    const Tensor weights = x->constant()->read(DType::F32);
+    return std::ranges::none_of(weights.values<float>(), [](float w) { return w < 0; });
+  });
 }
 
 }  // namespace plumb::rewrite

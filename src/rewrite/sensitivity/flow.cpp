@@ -11,6 +11,7 @@ namespace {
 
 /// Transforms of points, small filters and expectations over a few bins sum no more than this.
 constexpr int64_t kLongestShortSum = 16;
+constexpr int64_t kMostCoordinates = 4;
 /// Constants are read to see whether they hold whole numbers. Larger ones are taken for weights.
 constexpr int64_t kLargestExaminedConstant = int64_t{1} << 24;
 
@@ -24,16 +25,6 @@ bool holds_counts(const Value* operand) {
   if (made_by<ir::Remap>(operand))
     return std::ranges::all_of(operand->producer->inputs, holds_counts);
   return largest_whole_number(operand).has_value();
-}
-
-bool sums_few_terms(const Node& node) {
-  const Dims& weights = node.inputs[1]->dims();
-  if (node.is<ir::MatMul>()) return weights.end()[-2].bounds().hi <= kLongestShortSum;
-  const auto* conv = node.as<ir::Conv>();
-  const int64_t groups = conv ? conv->groups : node.as<ir::ConvTranspose>()->groups;
-  const Size channels = floor_div(node.inputs[0]->dims()[1], groups);
-  const Size taps = product(std::span(weights).subspan(2));
-  return channels == 1 || (channels * taps).bounds().hi <= kLongestShortSum;
 }
 
 }  // namespace
@@ -72,10 +63,28 @@ bool is_matrix_work(const Node& node) {
          node.is<ir::Attention>();
 }
 
+bool sums_few_terms(const Node& node) {
+  const Dims& weights = node.inputs[1]->dims();
+  if (node.is<ir::MatMul>()) return weights.end()[-2].bounds().hi <= kLongestShortSum;
+  const auto* conv = node.as<ir::Conv>();
+  const int64_t groups = conv ? conv->groups : node.as<ir::ConvTranspose>()->groups;
+  const Size channels = floor_div(node.inputs[0]->dims()[1], groups);
+  const Size taps = product(std::span(weights).subspan(2));
+  return channels == 1 || (channels * taps).bounds().hi <= kLongestShortSum;
+}
+
+bool mixes_points(const Node& node) {
+  if (!node.is<ir::MatMul>() || node.output()->dims().back().bounds().hi > kMostCoordinates)
+    return false;
+  const Value* right = node.inputs[1];
+  while (is_view(*right->producer)) right = operand(right);
+  return !right->constant();
+}
+
 bool is_layer(const Node& node) {
   if (!is_matrix_work(node)) return false;
-  return node.is<ir::Attention>() ||
-         (!sums_few_terms(node) && std::ranges::none_of(node.inputs, holds_counts));
+  return node.is<ir::Attention>() || (!sums_few_terms(node) && !mixes_points(node) &&
+                                      std::ranges::none_of(node.inputs, holds_counts));
 }
 
 bool moves_elements(const Node& node) {

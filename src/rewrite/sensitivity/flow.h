@@ -30,10 +30,16 @@ class Flow {
 /// A convolution, a matrix product or attention.
 bool is_matrix_work(const Node& node);
 
+/// Whether a convolution or a product sums at most 16 terms, or filters each channel by itself.
+bool sums_few_terms(const Node& node);
+
 /// Whether the node is a network's layer: matrix work whose long sums of learned weights no two
-/// runtimes round alike. A short product, a filter on each channel by itself, and a product with
-/// a matrix of whole numbers, which picks or counts, are ordinary arithmetic.
+/// runtimes round alike. A short product, one that mixes a list of points, and one with a matrix of
+/// whole numbers, which picks or counts, are ordinary arithmetic.
 bool is_layer(const Node& node);
+
+/// A product whose right operand is not weights, but at most four columns of data.
+bool mixes_points(const Node& node);
 
 /// Whether each element of the node's result is an element of an operand.
 bool moves_elements(const Node& node);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rewrite/coordinates.h"
 #include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
@@ -25,6 +26,9 @@ Origin no_longer_whole(Origin origin) { return std::min(origin, Origin::Position
 constexpr double kLargestSmallInteger = 256;
 constexpr double kLargestExactInteger = 1 << 24;
 
+/// A table with rows up to this long holds records, such as anchors, and not embeddings.
+constexpr int64_t kLongestRecord = 16;
+
 /// A range of integers that an exporter has folded. One value, or two as in a mask, is no range.
 bool is_table_of_integers(const Value* value) {
   const auto reads_as_weights = [](const Node* user) {
@@ -38,6 +42,18 @@ bool is_table_of_integers(const Value* value) {
   const auto [least, most] = std::ranges::minmax(table.values<float>());
   return std::ranges::any_of(table.values<float>(),
                              [low = least, high = most](float x) { return low < x && x < high; });
+}
+
+/// A small matrix of 0, 1 and -1, as a state's transition is.
+bool only_picks_and_adds(const Value* weights) {
+  while (is_view(*weights->producer)) weights = operand(weights);
+  return largest_whole_number(weights).value_or(2) <= 1;
+}
+
+/// Whether the operand has a value of its own for each element of a sample.
+bool spans_a_sample(const Value* x, const Value* result) {
+  const Dims dims = with_rank(x->dims(), result->rank());
+  return dims.empty() || std::equal(dims.begin() + 1, dims.end(), result->dims().begin() + 1);
 }
 
 bool is_one_of(ScalarOp op, std::initializer_list<ScalarOp> ops) {
@@ -102,14 +118,31 @@ class Origins {
     }
     const Origin origin = latest(sources);
     const bool looks_up = node.is<ir::Gather>() || node.is<ir::Index>();
-    if (looks_up && origin == Origin::Constant) return Origin::Activation;  // An embedding.
+    if (looks_up && origin == Origin::Constant) {
+      const Value* table = node.inputs[0];
+      const bool is_embedding =
+          table->rank() > 1 && table->dims().back().bounds().hi > kLongestRecord;
+      return is_embedding ? Origin::Activation : Origin::Input;
+    }
     const bool counts = node.is<ir::Reduce>() || node.is<ir::Scan>() || node.is<ir::Scatter>();
     return counts && origin == Origin::Flags ? Origin::Whole : origin;
   }
 
+  /// Geometry and filtering, as opposed to a network's first layer, however narrow that is.
+  bool is_arithmetic(const Node& product) const {
+    if (const auto* conv = product.as<ir::Conv>())
+      return product.inputs[0]->dims()[1] == conv->groups &&
+             product.output()->dims()[1] == conv->groups;
+    if (!product.is<ir::MatMul>() || !(sums_few_terms(product) || mixes_points(product)))
+      return false;
+    return of(product.inputs[1]) != Origin::Constant || only_picks_and_adds(product.inputs[1]);
+  }
+
   Origin of_product(const Node& node) const {
+    if (has_operand(node, Origin::Activation)) return Origin::Activation;
     const Origin origin = of_matrices(node);
-    if (!needs_digits(origin) || has_operand(node, Origin::Activation)) return Origin::Activation;
+    if (origin == Origin::Constant) return origin;
+    if (!needs_digits(origin)) return is_arithmetic(node) ? Origin::Input : Origin::Activation;
     const bool has_weights = has_operand(node, Origin::Constant) || node.is<ir::Attention>();
     return has_weights && is_layer(node) ? Origin::Activation : no_longer_whole(origin);
   }
@@ -129,8 +162,14 @@ class Origins {
     if (is_one_of(op, {Sin, Cos, Tanh, Sigmoid, Erf, Sign, Log, Log1p})) return Origin::Input;
     if (has_operand(node, Origin::Input)) {
       if (shifts) return no_longer_whole(origin);
-      // Labels times a mask are labels, but an image times interpolation weights is an image.
-      return op == Mul && origin != Origin::Position ? origin : Origin::Input;
+      // Labels times a mask are labels. Features times a mask of integers, or an image times
+      // interpolation weights, are not.
+      const auto is_gated = [&](const Value* x) {
+        return of(x) == origin && spans_a_sample(x, node.output());
+      };
+      const bool gates =
+          op == Mul && origin != Origin::Position && std::ranges::any_of(node.inputs, is_gated);
+      return gates ? origin : Origin::Input;
     }
     const auto is_whole = [&](const Value* x) {
       return of(x) == Origin::Whole || of(x) == Origin::Flags || largest_whole_number(x);
@@ -144,12 +183,20 @@ class Origins {
   std::unordered_map<const Value*, Origin> origins_;
 };
 
+/// The constants that such a node reads are data too, however large.
+void mark_as_data(Node& node) {
+  raise_sensitivity(node, ir::Sensitivity::Data);
+  for (const Value* input : node.inputs)
+    if (input->constant()) raise_sensitivity(*input->producer, ir::Sensitivity::Data);
+}
+
 }  // namespace
 
 void mark_by_origin(const Flow& flow) {
   const Origins origins(flow);
   for (Node* node : flow.nodes()) {
     for (Value* value : node->outputs) {
+      if (origins.of(value) == Origin::Input && !node->inputs.empty()) mark_as_data(*node);
       const Origin origin = is_matrix_work(*node)
                                 ? std::max(origins.of(value), origins.of_matrices(*node))
                                 : origins.of(value);

@@ -1,6 +1,7 @@
 #include "rewrite/sensitivity/sensitivity.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "rewrite/sensitivity/demands.h"
@@ -31,12 +32,11 @@ void mark_by_use(const Flow& flow) {
     auto [value, mark] = demands.back();
     demands.pop_back();
     if (!is_float(value->dtype()) || mark <= value->sensitivity) continue;
-    if (mark != Sensitivity::Transform) {
-      if (value->sensitivity == Sensitivity::LayerResult) continue;
-      if (is_layer(*value->producer)) mark = Sensitivity::LayerResult;
-    }
-    value->sensitivity = mark;
-    if (mark == Sensitivity::LayerResult) continue;
+    const Node& node = *value->producer;
+    const bool stops = mark != Sensitivity::Transform && is_layer(node) &&
+                       !(mark == Sensitivity::Logarithm && adds_up_bands(node));
+    value->sensitivity = std::max(value->sensitivity, stops ? Sensitivity::LayerResult : mark);
+    if (stops || (mark == Sensitivity::Logarithm && hides_underflow(node))) continue;
     for (Value* source : flow.sources_of(value))
       demands.push_back({source, mark == Sensitivity::Transform ? Sensitivity::Signal : mark});
   }
@@ -62,10 +62,28 @@ void raise_sensitivity(ir::Node& node, Sensitivity mark) {
   }
 }
 
+bool leads_to_nan_test(const ir::Node& node) {
+  std::unordered_set<const Node*> seen{&node};
+  for (std::vector<const Node*> pending{&node}; !pending.empty();) {
+    const Node* next = pending.back();
+    pending.pop_back();
+    for (const Value* value : next->outputs) {
+      // PyTorch guards every attention's softmax so, against rows that are wholly masked.
+      const bool tests = applied(ScalarOp::IsNan, value) || applied(ScalarOp::IsInf, value);
+      if (tests && !made_by<ir::Softmax>(operand(value))) return true;
+      for (const Node* user : value->users)
+        if (seen.insert(user).second) pending.push_back(user);
+    }
+  }
+  return false;
+}
+
 std::string_view describe(Sensitivity mark) {
   switch (mark) {
     case Sensitivity::None: break;
     case Sensitivity::LayerResult: return "a layer's result that a sensitive value is made from";
+    case Sensitivity::Data: return "made from inputs, and from no layer";
+    case Sensitivity::Logarithm: return "on its way to a logarithm";
     case Sensitivity::Integers: return "made from integers";
     case Sensitivity::Signal:
     case Sensitivity::Transform: return "part of a spectral transform";

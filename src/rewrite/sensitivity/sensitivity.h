@@ -18,8 +18,17 @@ void raise_sensitivity(ir::Node& node, ir::Sensitivity mark);
 
 /// Whether the node must be computed as the model writes it.
 inline bool is_as_written(const ir::Node& node) {
-  return sensitivity_of(node) > ir::Sensitivity::LayerResult;
+  return sensitivity_of(node) >= ir::Sensitivity::Integers;
 }
+
+/// Whether only the value's type is protected, and not the steps that make it.
+inline bool protects_type_alone(ir::Sensitivity mark) {
+  return mark == ir::Sensitivity::Data || mark == ir::Sensitivity::Logarithm;
+}
+
+/// Whether the model looks for NaN or Inf in something that is made from the node's result. Such a
+/// node may not be given extra weights of 0, which would spread a NaN.
+bool leads_to_nan_test(const ir::Node& node);
 
 /// "on its way to a sine or a cosine".
 std::string_view describe(ir::Sensitivity mark);
