@@ -11,7 +11,7 @@ import pytest
 import plumb
 
 # Only the real-valued form of torch.stft can be exported.
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:stft with return_complex")]
+pytestmark = pytest.mark.filterwarnings("ignore:stft with return_complex")
 
 # The names are read from the text, so that collecting the tests does not import PyTorch.
 NAMES = [
