@@ -1,10 +1,6 @@
 #pragma once
 
-#include <list>
-#include <set>
-
-#include "runtime/context/tap_set.h"
-#include "runtime/engine/engine_state.h"
+#include "runtime/context/planned_executor.h"
 
 namespace plumb::runtime {
 
@@ -17,15 +13,16 @@ class ContextState {
 
   Tensors run(const Tensors& inputs);
   /// Sets all inputs. On the host they are read in place, until forget_inputs().
-  void lend_inputs(const Tensors& inputs);
-  void forget_inputs();
-  void set_input(const std::string& name, const Tensor& tensor);
-  void bind_input(const std::string& name, const DeviceTensor& tensor);
+  void lend_inputs(const Tensors& inputs) { setup_.inputs.lend(inputs); }
+  void forget_inputs() { setup_.inputs.forget(); }
+  void set_input(const std::string& name, const Tensor& tensor) { setup_.inputs.set(name, tensor); }
+  void bind_input(const std::string& name, const DeviceTensor& tensor) {
+    setup_.inputs.bind(name, tensor);
+  }
   void bind_output(const std::string& name, const Destination& destination);
   Shape output_shape(const std::string& name);
 
-  /// If `interruptions` are given, they take the place of the taps.
-  void enqueue(std::span<const Interruption> interruptions = {});
+  void enqueue() { executor_->enqueue(); }
 
   DeviceTensor output(const std::string& name);
   Tensors fetch_outputs();
@@ -34,54 +31,17 @@ class ContextState {
   TapStatistics tap_statistics(const std::string& name);
 
   ContextResources& resources() { return resources_; }
-  /// The one for the inputs now set. Not for the reference.
-  Execution& execution();
+  /// For tools that look at kernels, which the reference does not have.
+  PlannedExecutor& planned() { return dynamic_cast<PlannedExecutor&>(*executor_); }
 
  private:
-  struct Input {
-    std::optional<DeviceTensor> tensor;
-    Tensor host;      ///< Its values, where they are known without a download.
-    Allocation copy;  ///< For set_input, and for memory that cannot be used in place.
-  };
-  struct Output {
-    Destination bound;
-    Allocation staging;  ///< For bound memory that cannot be used in place.
-  };
-  /// An execution, with its share of the taps.
-  struct VariantState {
-    explicit VariantState(Execution running) : execution(std::move(running)) {}
-    Execution execution;
-    std::optional<TapSet> taps;
-  };
-
-  Tensor checked(size_t index, const Tensor& tensor);
-  void assign(size_t index, const DeviceTensor& tensor, Tensor host = {});
-  const DeviceTensor& with_data(size_t index) const;
-  Tensor values_of(size_t index);
-  void require_inputs() const;
-  VariantState& state_of(const std::shared_ptr<const Variant>& variant);
-  TapSet& taps_of(VariantState& state);
-  void* usable_input(size_t index, const Execution& execution);
-  void run_planned(std::span<const Interruption> interruptions);
-  void run_reference();
-  std::string describe_fault(int step) const;
+  void require_run(const std::string& name) const;
 
   std::shared_ptr<EngineState> owner_;
   EngineState& engine_;
   ContextResources resources_;
-  std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
-  std::set<size_t> noted_conversions_;
-  TapRequests tap_requests_;
-
-  std::list<VariantState> variants_;  ///< The latest first.
-  bool sizes_known_ = false;          ///< The first program is bound to the inputs now set.
-  std::set<std::string> overturned_;  ///< The guesses that were wrong at these shapes last time.
-  bool has_run_ = false;
-  std::vector<void*> addresses_;  ///< These two are members so that a warm run allocates nothing.
-  std::vector<Destination> destinations_;
-  std::map<std::string, DeviceTensor> delivered_;  ///< Outputs that were not computed in place.
-  Tensors reference_results_;
+  CallSetup setup_;
+  std::unique_ptr<Executor> executor_;
 };
 
 }  // namespace plumb::runtime

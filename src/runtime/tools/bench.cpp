@@ -104,7 +104,7 @@ class Caller {
 
 std::vector<KernelTime> profile_kernels(runtime::ContextState& context) {
   std::unordered_map<const plan::Step*, double> times;
-  runtime::Execution& execution = context.execution();
+  runtime::Execution& execution = context.planned().execution();
   execution.profile_into(&times);
   context.enqueue();
   execution.profile_into(nullptr);

@@ -54,8 +54,8 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
   ContextState context(*engine.state(), engine.state());
   context.lend_inputs(inputs);
   // Only a run can tell which variant the data needs.
-  if (!context.execution().variant().signature.guesses.empty()) context.enqueue();
-  Execution& execution = context.execution();
+  if (!context.planned().execution().variant().signature.guesses.empty()) context.enqueue();
+  Execution& execution = context.planned().execution();
   const Variant& variant = execution.variant();
   const plan::Block& block = variant.program->main();
   const Bindings& sizes = execution.sizes();
@@ -106,7 +106,7 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
       interruptions.push_back({{stage, step}, action});
     }
   }
-  context.enqueue(interruptions);
+  context.planned().enqueue(interruptions);
   Tensors outputs = context.fetch_outputs();
   for (Snapshot& snapshot : snapshots) {
     Observation observation{.kernel = std::move(snapshot.kernel)};

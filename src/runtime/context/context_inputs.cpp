@@ -1,0 +1,127 @@
+#include "runtime/context/context_inputs.h"
+
+#include "core/fail.h"
+#include "core/log.h"
+#include "runtime/inputs/signature.h"
+
+namespace plumb::runtime {
+namespace {
+
+/// Inputs that decide sizes are small, so only small ones are worth keeping on the host as well.
+constexpr int64_t kLargestKeptInput = 256;
+
+}  // namespace
+
+DeviceTensor in_place(const Tensor& tensor) {
+  return {const_cast<void*>(tensor.data()), tensor.dtype(), tensor.shape()};
+}
+
+ContextInputs::ContextInputs(const EngineState& engine, ContextResources& resources)
+    : engine_(engine), resources_(resources), inputs_(engine.inputs().size()) {}
+
+Tensor ContextInputs::checked(size_t index, const Tensor& tensor) {
+  const model::ValueInfo& declared = engine_.graph().inputs[index];
+  Tensor converted = convert_input(declared, tensor);
+  check_shape(declared, engine_.options(), tensor.shape());
+  if (converted.dtype() != tensor.dtype() && noted_conversions_.insert(index).second) {
+    log(engine_.monitor(), LogLevel::Note, "input '{}' is {}; converted to the model's {}",
+        declared.name, to_string(tensor.dtype()), to_string(converted.dtype()));
+  }
+  return converted;
+}
+
+void ContextInputs::assign(size_t index, const DeviceTensor& tensor, Tensor host) {
+  Input& input = inputs_[index];
+  reshaped_ = reshaped_ || !input.tensor || input.tensor->shape != tensor.shape;
+  input.tensor = tensor;
+  input.host = std::move(host);
+  input.reads_copy = false;
+}
+
+void ContextInputs::set(const std::string& name, const Tensor& tensor) {
+  const size_t index = position_of(engine_.graph().inputs, name, "input");
+  const Tensor host = checked(index, tensor);
+  inputs_[index].tensor.reset();
+  void* data = resources_.reserve(inputs_[index].copy, host.byte_count());
+  if (host.count() > 0) resources_.queue().upload(data, host.data(), host.byte_count());
+  assign(index, {data, host.dtype(), host.shape()},
+         host.count() <= kLargestKeptInput ? host.clone() : Tensor());
+}
+
+void ContextInputs::bind(const std::string& name, const DeviceTensor& tensor) {
+  const size_t index = position_of(engine_.graph().inputs, name, "input");
+  const model::ValueInfo& declared = engine_.graph().inputs[index];
+  if (declared.dtype != tensor.dtype) {
+    fail<InputError>("input '{}' is {} but the model takes {}; convert it", name,
+                     to_string(tensor.dtype), to_string(engine_.inputs()[index].dtype));
+  }
+  check_shape(declared, engine_.options(), tensor.shape);
+  assign(index, tensor);
+}
+
+void ContextInputs::lend(const Tensors& inputs) {
+  forget();
+  for (const auto& [name, tensor] : inputs) {
+    if (!engine_.device().is_host()) {
+      set(name, tensor);
+      continue;
+    }
+    const size_t index = position_of(engine_.graph().inputs, name, "input");
+    const Tensor host = checked(index, tensor);
+    assign(index, in_place(host), host);
+  }
+}
+
+void ContextInputs::forget() {
+  for (Input& input : inputs_) {
+    input.tensor.reset();
+    input.host = {};
+  }
+}
+
+void ContextInputs::require_all() const {
+  for (size_t k = 0; k < inputs_.size(); ++k) {
+    if (inputs_[k].tensor) continue;
+    const TensorInfo& info = engine_.inputs()[k];
+    fail<InputError>("input '{}' ({}, rank {}) is missing", info.name, to_string(info.dtype),
+                     info.shape.size());
+  }
+}
+
+const DeviceTensor& ContextInputs::tensor(size_t index) const {
+  const DeviceTensor& tensor = inputs_[index].tensor.value();
+  if (!tensor.data && byte_count(tensor) > 0) {
+    fail<InputError>("input '{}' has a shape but no memory", engine_.inputs()[index].name);
+  }
+  return tensor;
+}
+
+Tensor ContextInputs::values(size_t index) {
+  const Input& input = inputs_[index];
+  if (input.host.defined() && !input.reads_copy) return input.host;
+  return resources_.download({address(index), tensor(index).dtype, shape(index)});
+}
+
+void* ContextInputs::address(size_t index) const {
+  return inputs_[index].reads_copy ? inputs_[index].copy.data() : tensor(index).data;
+}
+
+void ContextInputs::read_from_copy(size_t index) {
+  Input& input = inputs_[index];
+  const void* from = address(index);
+  if (from == input.copy.data()) return;
+  const size_t bytes = byte_count(tensor(index));
+  resources_.queue().copy(resources_.reserve(input.copy, bytes), from, bytes);
+  input.reads_copy = true;
+}
+
+void ContextInputs::release_copies() {
+  for (Input& input : inputs_) input.reads_copy = false;
+}
+
+void ContextInputs::move_to_copy(size_t index) {
+  read_from_copy(index);
+  inputs_[index].tensor.value().data = inputs_[index].copy.data();
+}
+
+}  // namespace plumb::runtime

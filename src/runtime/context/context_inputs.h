@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "runtime/context/resources.h"
+#include "runtime/engine/engine_state.h"
+
+namespace plumb::runtime {
+
+/// A view of a host tensor, for a device whose addresses are the host's.
+DeviceTensor in_place(const Tensor& tensor);
+
+/// The inputs that are set on one context, in the model's order. Each is checked as it is set.
+class ContextInputs {
+ public:
+  ContextInputs(const EngineState& engine, ContextResources& resources);
+
+  size_t size() const { return inputs_.size(); }
+
+  /// Copies a host tensor to the device.
+  void set(const std::string& name, const Tensor& tensor);
+  void bind(const std::string& name, const DeviceTensor& tensor);
+  /// Sets all inputs. On the host they are read in place, until forget().
+  void lend(const Tensors& inputs);
+  void forget();
+
+  /// Throws InputError for an input that is not set.
+  void require_all() const;
+  /// Whether an input has been given another shape since this was last asked.
+  bool take_reshaped() { return std::exchange(reshaped_, false); }
+
+  const Shape& shape(size_t index) const { return inputs_[index].tensor.value().shape; }
+  /// Throws InputError if only the shape was set.
+  const DeviceTensor& tensor(size_t index) const;
+  Tensor values(size_t index);
+
+  /// Copies an input to memory of the context's, and reads it there until release_copies().
+  void read_from_copy(size_t index);
+  void release_copies();
+  /// The same, until another input is set: the memory that it was in may be freed.
+  void move_to_copy(size_t index);
+  /// Where a run is to read the input.
+  void* address(size_t index) const;
+
+ private:
+  struct Input {
+    std::optional<DeviceTensor> tensor;
+    Tensor host;      ///< Its values, where they are known without a download.
+    Allocation copy;  ///< For set(), and for memory that cannot be used in place.
+    bool reads_copy = false;
+  };
+
+  Tensor checked(size_t index, const Tensor& tensor);
+  void assign(size_t index, const DeviceTensor& tensor, Tensor host = {});
+
+  const EngineState& engine_;
+  ContextResources& resources_;
+  std::vector<Input> inputs_;
+  std::set<size_t> noted_conversions_;
+  bool reshaped_ = false;
+};
+
+}  // namespace plumb::runtime

@@ -1,0 +1,214 @@
+#include "runtime/context/planned_executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.h"
+#include "runtime/inputs/signature.h"
+
+namespace plumb::runtime {
+namespace {
+
+constexpr size_t kMostGuesses = 32;
+constexpr size_t kMostVariants = 4;
+
+bool is_aligned(const void* data) {
+  return reinterpret_cast<uintptr_t>(data) % backend::kBufferAlignment == 0;
+}
+
+}  // namespace
+
+PlannedExecutor::PlannedExecutor(CallSetup& setup)
+    : setup_(setup),
+      staging_(setup.outputs.size()),
+      addresses_(setup.inputs.size()),
+      destinations_(setup.outputs.size()),
+      delivered_(setup.outputs.size()) {}
+
+// ---- Choosing a variant
+
+PlannedExecutor::VariantState& PlannedExecutor::state_of(
+    const std::shared_ptr<const Variant>& variant) {
+  const auto found = std::ranges::find_if(
+      variants_, [&](const VariantState& p) { return &p.execution.variant() == variant.get(); });
+  if (found != variants_.end()) {
+    if (found != variants_.begin()) last_run_ = nullptr;
+    variants_.splice(variants_.begin(), variants_, found);
+    return variants_.front();
+  }
+  if (variants_.size() == kMostVariants) {
+    setup_.resources.synchronize();
+    variants_.pop_back();
+  }
+  last_run_ = nullptr;
+  return variants_.emplace_front(Execution(variant, setup_.engine.graph(), setup_.resources));
+}
+
+PlannedExecutor::VariantState& PlannedExecutor::selected() {
+  ContextInputs& inputs = setup_.inputs;
+  inputs.require_all();
+  if (inputs.take_reshaped()) {
+    selected_ = nullptr;
+    overturned_.clear();
+  }
+  if (selected_) return *selected_;
+
+  const auto& declared = setup_.engine.graph().inputs;
+  import::Example example{.values = [&](const std::string& name) {
+    return inputs.values(position_of(declared, name, "input"));
+  }};
+  for (size_t k = 0; k < inputs.size(); ++k) example.shapes[declared[k].name] = inputs.shape(k);
+  // If the model cannot run so, the next call starts from the first guesses again.
+  example.overturned = std::exchange(overturned_, {});
+  Bindings sizes;
+  const auto variant = setup_.engine.variant_for(example, sizes);
+  overturned_ = std::move(example.overturned);
+  VariantState& state = state_of(variant);
+  state.execution.sizes() = std::move(sizes);
+  if (!reads_values(variant->signature)) selected_ = &state;
+  return state;
+}
+
+// ---- Running
+
+void PlannedExecutor::enqueue(std::span<const Interruption> interruptions) {
+  setup_.inputs.release_copies();
+  VariantState* state = &selected();
+  bool remembered = !overturned_.empty();
+  for (std::vector<std::set<std::string>> tried;; state = &selected()) {
+    try {
+      return run(*state, interruptions);
+    } catch (const WrongGuess& wrong) {
+      if (std::exchange(remembered, false)) {
+        // What a call accepts must not hang on the one before it.
+        overturned_.clear();
+      } else {
+        tried.push_back(overturned_);
+        if (overturned_.erase(wrong.name) == 0) overturned_.insert(wrong.name);
+      }
+      selected_ = nullptr;
+      // Interruptions belong to one variant, and a loop may need a guess both ways.
+      if (!interruptions.empty() || tried.size() == kMostGuesses ||
+          std::ranges::count(tried, overturned_) > 0) {
+        overturned_.clear();
+        throw InputError(wrong.what());
+      }
+    }
+  }
+}
+
+/// An input may be the last run's output, as a decoder's cache is, or share memory with this run's.
+/// Its copy serves every try of the call, since the first may write outputs over the original.
+void* PlannedExecutor::usable_input(size_t index, const Execution& execution) {
+  ContextInputs& inputs = setup_.inputs;
+  const void* data = inputs.address(index);
+  const size_t bytes = byte_count(inputs.tensor(index));
+  const auto shares = [&](const Destination& output) {
+    return overlap(data, bytes, output.data, output.capacity);
+  };
+  if (execution.owns(data, bytes)) {
+    inputs.move_to_copy(index);
+  } else if (bytes > 0 && (!is_aligned(data) || std::ranges::any_of(setup_.outputs, shares))) {
+    inputs.read_from_copy(index);
+  }
+  return inputs.address(index);
+}
+
+void PlannedExecutor::run(VariantState& state, std::span<const Interruption> interruptions) {
+  Execution& execution = state.execution;
+  const std::vector<Destination>& bound = setup_.outputs;
+  last_run_ = nullptr;
+  for (size_t k = 0; k < addresses_.size(); ++k) addresses_[k] = usable_input(k, execution);
+  for (size_t k = 0; k < bound.size(); ++k) {
+    destinations_[k] = bound[k];
+    delivered_[k] = is_aligned(bound[k].data) ? nullptr : bound[k].data;
+    if (delivered_[k])
+      destinations_[k].data = setup_.resources.reserve(staging_[k], bound[k].capacity);
+  }
+
+  TapSet* taps = interruptions.empty() && !setup_.taps.empty() ? &taps_of(state) : nullptr;
+  execution.run(addresses_, destinations_, taps ? taps->interruptions() : interruptions);
+  if (taps) taps->finish_run();
+
+  for (size_t k = 0; k < bound.size(); ++k) {
+    if (!delivered_[k]) continue;
+    const DeviceTensor result = execution.result(k);
+    setup_.resources.queue().copy(delivered_[k], result.data, byte_count(result));
+  }
+  last_run_ = &state;
+}
+
+std::string PlannedExecutor::describe_indexing(int step_id) const {
+  if (variants_.empty()) return Executor::describe_indexing(step_id);
+  // A fused kernel has many sources, and only those that index can be at fault.
+  const std::vector<const model::Node*> nodes = model::all_nodes(*setup_.engine.model().source());
+  const Variant& variant = variants_.front().execution.variant();
+  for (const auto& [segment, compiled] : variant.segments) {
+    const auto step = std::ranges::find(segment->steps, step_id, &plan::Step::id);
+    if (step == segment->steps.end()) continue;
+    ir::Sources sources = step->sources;
+    std::erase_if(sources, [&](int32_t id) {
+      return !nodes[id]->op_type.starts_with("Gather") &&
+             !nodes[id]->op_type.starts_with("Scatter");
+    });
+    return variant.describe(sources.empty() ? step->sources : sources);
+  }
+  return Executor::describe_indexing(step_id);
+}
+
+// ---- Outputs
+
+Shape PlannedExecutor::output_shape(size_t index) {
+  Execution& bound = execution();
+  Shape shape;
+  for (const Size& dim : bound.variant().program->main().results[index].dims) {
+    const bool known = bound.variant().is_settled_by_inputs(dim.symbol_ids());
+    shape.push_back(known ? dim.evaluate(bound.sizes()) : -1);
+  }
+  return shape;
+}
+
+DeviceTensor PlannedExecutor::output(size_t index) {
+  DeviceTensor result = last_run_->execution.result(index);
+  if (delivered_[index]) result.data = delivered_[index];
+  return result;
+}
+
+// ---- Taps
+
+TapSet& PlannedExecutor::taps_of(VariantState& state) {
+  if (state.taps) return *state.taps;
+  try {
+    state.taps.emplace(*setup_.engine.model().source(), state.execution, setup_.resources);
+    for (const auto& [name, statistics_only] : setup_.taps) state.taps->add(name, statistics_only);
+  } catch (...) {
+    state.taps.reset();
+    throw;
+  }
+  return *state.taps;
+}
+
+TapOrigin PlannedExecutor::add_tap(const std::string& name) {
+  const bool statistics_only = setup_.taps.at(name);
+  last_run_ = nullptr;
+  if (variants_.empty() && setup_.engine.primary()) state_of(setup_.engine.primary());
+  if (variants_.empty()) return TapOrigin::Fused;
+  for (VariantState& state : variants_) {
+    if (state.taps) state.taps->add(name, statistics_only);
+  }
+  return taps_of(variants_.front()).add(name, statistics_only);
+}
+
+void PlannedExecutor::clear_taps() {
+  for (VariantState& state : variants_) state.taps.reset();
+}
+
+DeviceTensor PlannedExecutor::tapped(const std::string& name) {
+  return taps_of(*last_run_).output(name);
+}
+
+TapStatistics PlannedExecutor::tap_statistics(const std::string& name) {
+  return taps_of(*last_run_).statistics(name);
+}
+
+}  // namespace plumb::runtime
