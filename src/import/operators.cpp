@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "model/operator_name.h"
 
 namespace plumb::import {
 namespace {
@@ -24,10 +25,6 @@ const std::map<std::string_view, Operator>& table() {
     return all;
   }();
   return operators;
-}
-
-std::string full_name(const model::Node& node) {
-  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
 }
 
 /// What a model uses that Plumb lacks, and where.
@@ -81,7 +78,7 @@ class Lacks {
   }
 
   void check_operator(const model::Node& node) {
-    const std::string name = full_name(node);
+    const std::string name = model::operator_name(node);
     const auto found = table().find(name);
     if (found == table().end()) {
       add("the operator " + name, node);
@@ -113,7 +110,7 @@ class Lacks {
 }  // namespace
 
 Importer importer_for(const model::Node& node) {
-  return node.custom ? import_custom : table().at(full_name(node)).import;
+  return node.custom ? import_custom : table().at(model::operator_name(node)).import;
 }
 
 void check_supported(const model::Model& model) {

@@ -1,6 +1,7 @@
 #include "reference/operators.h"
 
 #include "model/custom.h"
+#include "model/operator_name.h"
 
 namespace plumb::reference {
 namespace {
@@ -39,11 +40,11 @@ void run_custom(Call& call) {
 }  // namespace
 
 const Operator* find_operator(const model::Node& node) {
-  static const Operators kStandard = all_operators();
+  static const Operators kBuiltIn = all_operators();
   static const Operator kCustom = run_custom;
   if (node.custom) return node.custom->op.reference ? &kCustom : nullptr;
-  const auto found = kStandard.find(node.op_type);
-  return node.domain.empty() && found != kStandard.end() ? &found->second : nullptr;
+  const auto found = kBuiltIn.find(model::operator_name(node));
+  return found != kBuiltIn.end() ? &found->second : nullptr;
 }
 
 }  // namespace plumb::reference

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "model/operator_name.h"
+
 namespace plumb::accuracy {
 namespace {
 
 bool is_one_of(const model::Node& node, std::initializer_list<std::string_view> types) {
-  return std::ranges::find(types, node.op_type) != types.end();
+  return std::ranges::find(types, model::operator_name(node)) != types.end();
 }
 
 }  // namespace
