@@ -38,6 +38,9 @@ struct Inspection {
   uint64_t weight_bytes = 0;
   uint64_t arena_bytes = 0;
   uint64_t workspace_bytes = 0;
+  std::vector<TensorInfo> optional_inputs;
+  Metadata metadata;
+  ModelProperties properties;
 };
 
 }  // namespace plumb

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,6 +22,20 @@ struct TensorInfo {
   std::vector<std::string> dim_names;  ///< One per dimension; empty where the size is fixed.
 };
 
+/// The keys and values that a model's author stored in it, such as class names or an alphabet.
+using Metadata = std::map<std::string, std::string>;
+
+/// What an ONNX file says of itself. A text that the file lacks is empty.
+struct ModelProperties {
+  std::string producer_name;  ///< The exporter: "pytorch".
+  std::string producer_version;
+  std::string domain;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
+  int64_t version = 0;  ///< The author's own number for the model.
+};
+
 /// A source graph with its weights. Immutable, and cheap to copy.
 class PLUMB_API Model {
  public:
@@ -36,6 +51,12 @@ class PLUMB_API Model {
   /// As declared. An engine reports the inferred ones.
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
+  /// The inputs that have a default value in the file, and so are not among inputs(). A call may
+  /// give them. The first that does compiles a variant, in which they are not constants.
+  std::vector<TensorInfo> optional_inputs() const;
+
+  const Metadata& metadata() const;
+  ModelProperties properties() const;
 
   // For Plumb's own layers.
   explicit Model(std::shared_ptr<const model::Model> source) : source_(std::move(source)) {}

@@ -67,6 +67,23 @@ Rendered bench_engine(const Engine& engine, const nb::dict& arrays, double warm_
       [&](const Monitor& watching) { return render(bench(engine, inputs, options, watching)); });
 }
 
+/// A model's texts need not be valid UTF-8, so Python decodes them.
+nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+nb::dict metadata_of(const Model& model) {
+  nb::dict entries;
+  for (const auto& [key, value] : model.metadata()) entries[bytes_of(key)] = bytes_of(value);
+  return entries;
+}
+
+nb::tuple properties_of(const Model& model) {
+  const ModelProperties p = model.properties();
+  return nb::make_tuple(nb::make_tuple(bytes_of(p.producer_name), bytes_of(p.producer_version),
+                                       bytes_of(p.domain), bytes_of(p.description),
+                                       bytes_of(p.graph_name), bytes_of(p.graph_description)),
+                        p.version);
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", &Model::load, WithoutGil())
@@ -80,6 +97,9 @@ void bind_model(nb::module_& module) {
            })
       .def("save", &Model::save, WithoutGil())
       .def("serialize", &serialized<Model>)
+      .def("metadata", &metadata_of)
+      .def("properties", &properties_of)
+      .def("optional_inputs", [](const Model& model) { return describe(model.optional_inputs()); })
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); });
 }

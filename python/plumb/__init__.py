@@ -23,7 +23,7 @@ from plumb.errors import (
     UsageError,
 )
 from plumb.files import read_tensors, write_inputs, write_outputs
-from plumb.model import Model, TensorInfo
+from plumb.model import Model, ModelProperties, TensorInfo
 from plumb.monitor import Monitor
 from plumb.network import Network, Value
 from plumb.options import BuildOptions
@@ -56,6 +56,7 @@ __all__ = [
     "InternalError",
     "Model",
     "ModelError",
+    "ModelProperties",
     "Monitor",
     "Network",
     "Reduction",

@@ -1,7 +1,9 @@
 """Source graphs."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Protocol, Self
 
 from plumb import _core
@@ -31,6 +33,24 @@ def tensor_infos(described: list[tuple[str, str, list[int], list[str]]]) -> tupl
     )
 
 
+@dataclass(frozen=True)
+class ModelProperties:
+    """What an ONNX file says of itself. A text that the file lacks is empty."""
+
+    producer_name: str
+    producer_version: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int
+    """The author's own number for the model."""
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
 class Model:
     """An ONNX graph with its weights. It is immutable."""
 
@@ -55,6 +75,24 @@ class Model:
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The outputs as declared. An engine has the inferred ones."""
         return tensor_infos(self._core.outputs())
+
+    @property
+    def optional_inputs(self) -> tuple[TensorInfo, ...]:
+        """The inputs that have a default value in the file. A call may give them too."""
+        return tensor_infos(self._core.optional_inputs())
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The keys and values that the model's author stored, such as class names."""
+        return MappingProxyType({_text(k): _text(v) for k, v in self._core.metadata().items()})
+
+    @property
+    def properties(self) -> ModelProperties:
+        texts, version = self._core.properties()
+        producer, release, domain, description, graph, graph_description = map(_text, texts)
+        return ModelProperties(
+            producer, release, domain, description, graph, graph_description, version
+        )
 
     def save(self, path: PathLike) -> None:
         """Write ONNX atomically; past 2 GB the weights go to `path`.data."""

@@ -73,6 +73,9 @@ class Inspection(Report):
     precision: str
     inputs: list[Record]
     outputs: list[Record]
+    optional_inputs: list[Record]
+    metadata: dict[str, str]
+    properties: Record
     profile: Record
     kernels: list[Record]
     rewrites: list[Record]

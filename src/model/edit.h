@@ -17,6 +17,10 @@ void finalize(Model& model);
 Model extract(const Model& model, const std::vector<ValueInfo>& inputs,
               const std::vector<std::string>& outputs);
 
+/// The model in which those optional inputs that are among `given` are required ones, after the
+/// others and without their defaults. Nodes keep their ids.
+Model with_inputs(Model model, const Tensors& given);
+
 /// The declaration of a tensor with this one's type and fixed shape.
 ValueInfo declare(std::string name, DType dtype, const Shape& shape);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "core/fail.h"
 #include "model/edit.h"
@@ -15,9 +16,16 @@ Model extract(const Model& model, const std::vector<ValueInfo>& inputs,
   Model result{.opsets = model.opsets,
                .ir_version = model.ir_version,
                .producer = model.producer,
-               .origin = model.origin};
+               .origin = model.origin,
+               .producer_version = model.producer_version,
+               .domain = model.domain,
+               .description = model.description,
+               .version = model.version,
+               .metadata = model.metadata};
   Graph& part = result.graph;
   part.name = whole.name;
+  part.description = whole.description;
+  part.optional_inputs = whole.optional_inputs;
 
   // Walking backwards, `wanted` holds the names that are read and not yet accounted for.
   std::unordered_set<std::string> wanted(outputs.begin(), outputs.end());
@@ -55,6 +63,16 @@ Model extract(const Model& model, const std::vector<ValueInfo>& inputs,
   }
   finalize(result);
   return result;
+}
+
+Model with_inputs(Model model, const Tensors& given) {
+  Graph& graph = model.graph;
+  for (ValueInfo& input : std::exchange(graph.optional_inputs, {})) {
+    const bool replaced = given.contains(input.name);
+    if (replaced) graph.initializers.erase(input.name);
+    (replaced ? graph.inputs : graph.optional_inputs).push_back(std::move(input));
+  }
+  return model;
 }
 
 ValueInfo declare(std::string name, DType dtype, const Shape& shape) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -87,6 +88,42 @@ void sort_nodes(Graph& graph, const Scope& scope) {
   graph.nodes = std::move(sorted);
 }
 
+/// Leaves out what only the dead nodes of its subgraphs read.
+void add_live_reads(const Node& node, std::unordered_set<std::string>& read) {
+  if (node.dead) return;
+  read.insert(node.inputs.begin(), node.inputs.end());
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+    if (!subgraph) continue;
+    for (const ValueInfo& output : (*subgraph)->outputs) read.insert(output.name);
+    for (const Node& inner : (*subgraph)->nodes) add_live_reads(inner, read);
+  }
+}
+
+/// The subgraphs' nodes must have been marked.
+void mark_dead_nodes(Graph& graph) {
+  std::unordered_set<std::string> read;
+  for (const ValueInfo& output : graph.outputs) read.insert(output.name);
+  const auto is_read = [&](const std::string& name) {
+    return !name.empty() && read.contains(name);
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    node->dead = std::ranges::none_of(node->outputs, is_read);
+    add_live_reads(*node, read);
+  }
+}
+
+/// Keeps those that still have a default, once each, and gives them the default's type.
+void settle_optional_inputs(Graph& graph) {
+  std::unordered_set<std::string> listed;
+  std::erase_if(graph.optional_inputs, [&](const ValueInfo& input) {
+    return !graph.initializers.contains(input.name) || !listed.insert(input.name).second;
+  });
+  for (ValueInfo& input : graph.optional_inputs) {
+    input = {input.name, graph.initializers.at(input.name).dtype(), input.shape};
+  }
+}
+
 class Finalizer {
  public:
   explicit Finalizer(const Model& model) : opsets_(model.opsets) { count_names(model.graph); }
@@ -111,6 +148,7 @@ class Finalizer {
         *subgraph = std::make_shared<const Graph>(std::move(copy));
       }
     }
+    mark_dead_nodes(graph);
   }
 
  private:
@@ -165,6 +203,7 @@ class Finalizer {
 void finalize(Model& model) {
   Graph& graph = model.graph;
   Finalizer(model).finalize(graph, nullptr);
+  settle_optional_inputs(graph);
   if (graph.outputs.empty()) fail<ModelError>("the graph has no outputs");
   std::unordered_set<std::string> listed;
   std::erase_if(graph.outputs, [&](const ValueInfo& v) { return !listed.insert(v.name).second; });

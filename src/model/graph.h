@@ -13,7 +13,7 @@
 
 /// The ONNX graph as written. Once read, a model is normalised and valid in structure: local
 /// functions are inlined, nodes are in dependency order, every name is defined once before its use,
-/// sparse initializers are dense, and an initializer is not also listed as an input.
+/// sparse initializers are dense, and an initializer is not also among the required inputs.
 namespace plumb::model {
 
 struct Graph;
@@ -64,6 +64,8 @@ struct Node {
   std::string label;
   /// Set if the user has supplied the operator.
   std::shared_ptr<const CustomBinding> custom;
+  /// No output of its graph depends on it, so it need not be supported.
+  bool dead = false;
 
   bool has_input(size_t index) const { return index < inputs.size() && !inputs[index].empty(); }
   bool has_output(size_t index) const { return index < outputs.size() && !outputs[index].empty(); }
@@ -89,6 +91,9 @@ struct Graph {
   std::vector<ValueInfo> outputs;
   std::map<std::string, Tensor> initializers;  ///< Memory-mapped; see core/align.h.
   std::map<std::string, Unsupported> unsupported_initializers;
+  /// Of the main graph: the initializers that a caller may replace.
+  std::vector<ValueInfo> optional_inputs;
+  std::string description;
 };
 
 struct Model {
@@ -97,6 +102,11 @@ struct Model {
   int64_t ir_version = 0;
   std::string producer;
   std::string origin;  ///< The path that it was read from, for messages.
+  std::string producer_version;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> metadata;
 };
 
 /// Every node, subgraphs' too, by id.

@@ -104,4 +104,16 @@ std::vector<TensorInfo> Model::inputs() const { return describe(source_->graph.i
 
 std::vector<TensorInfo> Model::outputs() const { return describe(source_->graph.outputs); }
 
+std::vector<TensorInfo> Model::optional_inputs() const {
+  return describe(source_->graph.optional_inputs);
+}
+
+const Metadata& Model::metadata() const { return source_->metadata; }
+
+ModelProperties Model::properties() const {
+  const model::Model& m = *source_;
+  return {m.producer,   m.producer_version,  m.domain, m.description,
+          m.graph.name, m.graph.description, m.version};
+}
+
 }  // namespace plumb

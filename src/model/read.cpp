@@ -148,12 +148,15 @@ class Reader {
   std::optional<Model> model(std::string_view message) {
     Model model;
     std::optional<std::string_view> main;
-    std::string version;
     for (Fields field(message); field.next();) {
       switch (field.tag()) {
         case wire::model::IrVersion: model.ir_version = field.integer(); break;
         case wire::model::Producer: model.producer = field.text(); break;
-        case wire::model::ProducerVersion: version = field.text(); break;
+        case wire::model::ProducerVersion: model.producer_version = field.text(); break;
+        case wire::model::Domain: model.domain = field.text(); break;
+        case wire::model::Version: model.version = field.integer(); break;
+        case wire::model::Description: model.description = field.text(); break;
+        case wire::model::Metadata: metadata(field, model); break;
         case wire::model::Graph: main = field.view(); break;
         case wire::model::Opset: read_opset(field.view(), model.opsets); break;
         case wire::model::Function: function(field.view()); break;
@@ -161,12 +164,22 @@ class Reader {
       }
     }
     if (!main) return std::nullopt;
-    if (!version.empty()) model.producer += " " + version;
     model.graph = graph(*main, Call{.opsets = model.opsets}, 0);
+    if (model.ir_version >= wire::kOptionalInputsVersion) {
+      std::ranges::copy_if(
+          model.graph.inputs, std::back_inserter(model.graph.optional_inputs),
+          [&](const ValueInfo& input) { return model.graph.initializers.contains(input.name); });
+    }
     return model;
   }
 
  private:
+  void metadata(Fields& field, Model& model) {
+    count_entry();
+    const auto [key, value] = field.entry();
+    model.metadata[std::string(key)] = value;
+  }
+
   void function(std::string_view message) {
     Function function{.bytes = std::ssize(message)};
     std::string domain, name, overload;
@@ -191,6 +204,7 @@ class Reader {
     for (Fields field(message); field.next(); count_entry()) {
       switch (field.tag()) {
         case wire::graph::Name: graph.name = field.text(); break;
+        case wire::graph::Description: graph.description = field.text(); break;
         case wire::graph::Node: node(field.view(), call, depth, graph.nodes); break;
         case wire::graph::Input: graph.inputs.push_back(value_info(field.view(), call)); break;
         case wire::graph::Output: graph.outputs.push_back(value_info(field.view(), call)); break;

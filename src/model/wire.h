@@ -8,8 +8,8 @@ namespace plumb::model::wire {
 
 // clang-format off
 namespace model {
-enum : uint32_t { IrVersion = 1, Producer = 2, ProducerVersion = 3, Graph = 7, Opset = 8,
-                  Function = 25 };
+enum : uint32_t { IrVersion = 1, Producer = 2, ProducerVersion = 3, Domain = 4, Version = 5,
+                  Description = 6, Graph = 7, Opset = 8, Metadata = 14, Function = 25 };
 }
 namespace opset {
 enum : uint32_t { Domain = 1, Version = 2 };
@@ -19,7 +19,8 @@ enum : uint32_t { Name = 1, Input = 4, Output = 5, Node = 7, Opset = 9, Domain =
                   Overload = 13 };
 }
 namespace graph {
-enum : uint32_t { Node = 1, Name = 2, Initializer = 5, Input = 11, Output = 12, Sparse = 15 };
+enum : uint32_t { Node = 1, Name = 2, Initializer = 5, Description = 10, Input = 11, Output = 12,
+                  Sparse = 15 };
 }
 namespace node {
 enum : uint32_t { Input = 1, Output = 2, Name = 3, OpType = 4, Attribute = 5, Domain = 7,
@@ -60,6 +61,8 @@ enum : uint32_t { Key = 1, Value = 2 };
 
 /// The only field of TensorShapeProto and of TypeProto.Sequence.
 inline constexpr uint32_t kOnlyField = 1;
+/// Before this IR version every initializer had to be listed as an input, which then meant nothing.
+inline constexpr int64_t kOptionalInputsVersion = 4;
 inline constexpr int64_t kLastTypeCode = 28;
 
 /// Keys of a node's metadata, for what ONNX has no field for.

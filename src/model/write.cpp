@@ -9,8 +9,6 @@ namespace {
 
 /// Smaller tensors stay inline, where the shape inference of other tools can see them.
 constexpr size_t kLargeTensorBytes = 1024;
-/// Before it, every initializer also had to be an input.
-constexpr int64_t kLeastIrVersion = 4;
 
 /// A protobuf message that refers to the bytes of tensors instead of copying them.
 class Message {
@@ -201,7 +199,10 @@ struct Writer {
     for (const auto& [name, type] : source.unsupported_initializers) {
       out.message(wire::graph::Initializer, placeholder(type).text(wire::tensor::Name, name));
     }
-    for (const ValueInfo& input : source.inputs) out.message(wire::graph::Input, value_info(input));
+    if (!source.description.empty()) out.text(wire::graph::Description, source.description);
+    for (const auto* inputs : {&source.inputs, &source.optional_inputs}) {
+      for (const ValueInfo& input : *inputs) out.message(wire::graph::Input, value_info(input));
+    }
     for (const ValueInfo& output : source.outputs) {
       out.message(wire::graph::Output, value_info(output));
     }
@@ -214,8 +215,12 @@ struct Writer {
 void write_graph(const Model& model, const Sink& sink, const Placement& place,
                  const std::string& location) {
   Message out;
-  out.integer(wire::model::IrVersion, std::max(model.ir_version, kLeastIrVersion))
+  out.integer(wire::model::IrVersion, std::max(model.ir_version, wire::kOptionalInputsVersion))
       .text(wire::model::Producer, model.producer)
+      .text(wire::model::ProducerVersion, model.producer_version)
+      .text(wire::model::Domain, model.domain)
+      .integer(wire::model::Version, model.version)
+      .text(wire::model::Description, model.description)
       .message(wire::model::Graph, Writer{model, place, location}.graph(model.graph));
   // An inlined function may have used a domain that the model itself did not import.
   std::map<std::string, int> opsets = model.opsets;
@@ -224,6 +229,7 @@ void write_graph(const Model& model, const Sink& sink, const Placement& place,
     out.message(wire::model::Opset,
                 Message().text(wire::opset::Domain, domain).integer(wire::opset::Version, version));
   }
+  for (const auto& [key, value] : model.metadata) out.entry(wire::model::Metadata, key, value);
   out.write(sink);
 }
 

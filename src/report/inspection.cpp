@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "plumb/report.h"
 #include "report/format.h"
@@ -39,6 +41,35 @@ Table overview(const Inspection& inspection, const BuildOptions& options) {
   return table;
 }
 
+/// The start of a text from a model, on one line.
+std::string excerpt(std::string text) {
+  constexpr size_t kLongest = 80;
+  std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\t'; }, ' ');
+  if (text.size() <= kLongest) return printable(text);
+  size_t end = kLongest;
+  while (end > 0 && (text[end] & 0xC0) == 0x80) --end;  // Not inside a UTF-8 character.
+  return fmt::format("{}... ({} bytes)", printable(text.substr(0, end)), text.size());
+}
+
+Table table_of(const ModelProperties& properties) {
+  Table table({"", ""});
+  const auto add = [&](const char* title, const std::string& value) {
+    if (!value.empty()) table.add({title, excerpt(value)});
+  };
+  const std::string& release = properties.producer_version;
+  add("producer", properties.producer_name + (release.empty() ? "" : " " + release));
+  add("domain", properties.domain);
+  add("version", properties.version == 0 ? "" : std::to_string(properties.version));
+  add("description", properties.description);
+  return table;
+}
+
+Table table_of(const Metadata& metadata) {
+  Table table({"", ""});
+  for (const auto& [key, value] : metadata) table.add({excerpt(key), excerpt(value)});
+  return table;
+}
+
 Table table_of(const std::vector<TensorInfo>& tensors) {
   Table table({"", "", ""});
   for (const TensorInfo& info : tensors) {
@@ -72,6 +103,16 @@ Json tensor_json(const TensorInfo& info) {
                       {"dim_names", info.dim_names}};
 }
 
+Json properties_json(const ModelProperties& properties) {
+  return Json::Object{{"producer_name", properties.producer_name},
+                      {"producer_version", properties.producer_version},
+                      {"domain", properties.domain},
+                      {"description", properties.description},
+                      {"graph_name", properties.graph_name},
+                      {"graph_description", properties.graph_description},
+                      {"version", properties.version}};
+}
+
 Json rewrite_json(const RewriteInfo& rewrite) {
   return Json::Object{{"id", rewrite.id},
                       {"rule", rewrite.rule},
@@ -88,7 +129,10 @@ Json node_precision_json(const NodePrecision& node) {
 
 std::string to_text(const Inspection& inspection, const BuildOptions& options) {
   return "Engine\n" + overview(inspection, options).text() +
+         section("Model", table_of(inspection.properties)) +
+         section("Metadata", table_of(inspection.metadata)) +
          section("Inputs", table_of(inspection.inputs)) +
+         section("Optional inputs", table_of(inspection.optional_inputs)) +
          section("Outputs", table_of(inspection.outputs)) +
          section(fmt::format("Kernels ({})", inspection.kernels.size()),
                  table_of(inspection.kernels)) +
@@ -110,6 +154,9 @@ std::string to_json(const Inspection& inspection, const BuildOptions& options) {
       {"disabled", options.disable},
       {"inputs", Json::each(inspection.inputs, tensor_json)},
       {"outputs", Json::each(inspection.outputs, tensor_json)},
+      {"optional_inputs", Json::each(inspection.optional_inputs, tensor_json)},
+      {"metadata", inspection.metadata},
+      {"properties", properties_json(inspection.properties)},
       {"profile", profile},
       {"shapes", inspection.shapes},
       {"assumptions", inspection.assumptions},

@@ -34,7 +34,10 @@ Inspection Engine::inspect(const Shapes& shapes) const {
   Inspection found{.device = fmt::format("{} ({})", options().device, device.name()),
                    .inputs = inputs(),
                    .outputs = outputs(),
-                   .shapes = complete_shapes(shapes)};
+                   .shapes = complete_shapes(shapes),
+                   .optional_inputs = model().optional_inputs(),
+                   .metadata = model().metadata(),
+                   .properties = model().properties()};
   if (state_->is_reference()) return found;
 
   Bindings sizes;
