@@ -40,6 +40,7 @@ struct Operand {
   std::shared_ptr<const Sequence> sequence;
 };
 using Operands = std::vector<Operand>;
+using NamedOperands = std::vector<std::pair<std::string, Operand>>;
 
 /// An error that already names its node.
 template <class Base>
@@ -58,8 +59,12 @@ class Scope {
   const Operand& find(const std::string& name);
 
   /// Imports the graph's nodes, and gives its outputs.
-  Operands run(const Operands& inputs);
-  Operands run_subgraph(const model::Graph& graph, const Operands& inputs);
+  Operands run(const NamedOperands& inputs);
+  /// `trip` counts the runs of a body from 0, as an I64 scalar, so that each draws afresh.
+  Operands run_subgraph(const model::Graph& graph, const Operands& inputs, Expr trip = {});
+
+  /// The U64 scalar from which this graph's random nodes draw: see model/random.h.
+  Expr random_key() const;
 
  private:
   const Operand& bind(const std::string& name, const Operand& operand);
@@ -70,12 +75,15 @@ class Scope {
   Scope* outer_;
   const Monitor& monitor_;
   std::unordered_map<std::string, Operand> names_;
+  Expr trip_;
 };
 
 /// One node being imported: its operands and attributes.
 class Call {
  public:
   Call(Scope& scope, const model::Node& node);
+  Call(Scope& scope, const model::Node& node, Operands operands)
+      : scope_(scope), node_(node), operands_(std::move(operands)) {}
 
   Scope& scope() const { return scope_; }
   Emitter& emitter() const { return scope_.emitter(); }

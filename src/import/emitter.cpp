@@ -87,6 +87,11 @@ Expr Emitter::parameter(ir::Type type) {
   return adopt(frames_.back().graph->add_parameter(std::move(type)));
 }
 
+Expr Emitter::random_key() {
+  if (random_key_ == nullptr) random_key_ = frames_.front().graph->add_parameter({DType::U64, {}});
+  return {*this, random_key_};
+}
+
 Region Emitter::region(const std::function<Exprs()>& body) {
   Region region{std::make_unique<ir::Graph>()};
   frames_.push_back({region.graph.get()});
@@ -152,6 +157,8 @@ std::optional<bool> Emitter::decide(const Condition& condition, std::optional<bo
 
 bool Emitter::insist(const Condition& condition, bool likely) {
   if (const auto truth = decide(condition, likely)) return *truth;
+  for (const auto& [earlier, guess] : frames_.back().insisted)
+    if (earlier == condition) return guess;
   const std::string& node = origin_.description;
   const std::string name = fmt::format("{}#{}", node, guess_counts_[node]++);
   const bool guess = likely != overturned_.contains(name);
@@ -160,7 +167,19 @@ bool Emitter::insist(const Condition& condition, bool likely) {
       fmt::format("a size that depends on data must keep to {} in every iteration", wanted.str());
   guesses_[fmt::format("{}: {}", node, what)] = name;
   require(wanted, what);
+  frames_.back().insisted.emplace_back(condition, guess);
   return guess;
+}
+
+bool Emitter::insist_all_equal(Expr x, const Size& value) {
+  const auto is_value = [&](const Size& element) { return element == value; };
+  if (const auto known = peek(x); known && std::ranges::all_of(*known, is_value)) return true;
+  for (const auto& [tensor, other, count] : frames_.back().unequal_counts)
+    if (tensor == x.value() && other == value) return insist(equal_to(count, 0), true);
+  const Expr differs = cast(~equal(cast(flatten(x), DType::I64), size(value)), DType::I64);
+  const Size count = read_count(reduce(ReduceKind::Sum, differs, {0}), x.count());
+  frames_.back().unequal_counts.emplace_back(x.value(), value, count);
+  return insist(equal_to(count, 0), true);
 }
 
 Size Emitter::choose(const Condition& condition, const Size& yes, const Size& no,
@@ -207,6 +226,7 @@ void Emitter::ask_for_inputs(Expr x, bool as_constants) {
   const std::vector<ir::Value*>& parameters = frames_.front().graph->parameters();
   NeedsValues needs{{}, as_constants};
   for (ir::Value* source : knowledge_.unknown_sources(x.value())) {
+    if (source == random_key_) return;
     const auto found = std::ranges::find(parameters, source);
     if (found == parameters.end() || !(as_constants || is_integer(source->dtype()))) return;
     needs.inputs.push_back(static_cast<int>(found - parameters.begin()));

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -91,6 +92,9 @@ class Emitter {
   Expr vector(const Dims& values);
 
   Expr parameter(ir::Type type);
+  /// The main graph's last parameter, which is added when it is first asked for.
+  Expr random_key();
+  bool takes_random_key() const { return random_key_ != nullptr; }
   /// `body` declares its parameters, then builds its nodes, and gives its results.
   Region region(const std::function<Exprs()>& body);
   /// The innermost region's name for a value.
@@ -108,6 +112,9 @@ class Emitter {
   std::optional<bool> decide(const Condition& condition, std::optional<bool> likely = {});
   /// As decide, but one that depends on data is guessed to be as is likely, and then required.
   bool insist(const Condition& condition, bool likely);
+  /// Whether every element of an integer tensor has this value. It is guessed that they do, and
+  /// checked once as the model runs, however many nodes ask.
+  bool insist_all_equal(Expr x, const Size& value);
   /// As Signature has them.
   const std::map<std::string, std::string>& guesses() const { return guesses_; }
   Size choose(const Condition& condition, const Size& yes, const Size& no,
@@ -141,6 +148,9 @@ class Emitter {
     Exprs captured;
     std::unordered_map<ir::Value*, ir::Value*> inner;  ///< By the value outside.
     std::unordered_map<ir::Value*, Dims> read;         ///< What has been read from the device.
+    std::vector<std::pair<Condition, bool>> insisted;
+    /// For insist_all_equal: a tensor, a value, and how many elements differ from it.
+    std::vector<std::tuple<ir::Value*, Size, Size>> unequal_counts;
   };
 
   ir::Builder builder() { return ir::Builder(*frames_.back().graph, nullptr, origin_.sources); }
@@ -158,6 +168,7 @@ class Emitter {
   std::map<std::string, std::string> guesses_;
   std::map<std::string, int> guess_counts_;  ///< By node.
   std::vector<Frame> frames_;
+  ir::Value* random_key_ = nullptr;
   std::unordered_map<ir::Value*, ir::Graph*> owners_;  ///< Of the values of regions.
   std::vector<std::unique_ptr<ir::Graph>> discarded_;
 };

@@ -31,8 +31,8 @@ Size meet(Emitter& emitter, const Size& a, const Size& b) {
     const Bounds bounds{0, std::max(a.bounds().hi, b.bounds().hi)};
     return Size::opaque("broadcast", {a, b}, function, bounds);
   }
-  if (emitter.insist(equal_to(a, b), true)) return b.is_constant() ? b : a;
-  if (emitter.insist(equal_to(a, 1), false)) return b;
+  if (emitter.insist(equal_to(a, b), may_be_equal(a, b))) return b.is_constant() ? b : a;
+  if (emitter.insist(equal_to(a, 1), !may_be_equal(b, 1))) return b;
   if (emitter.insist(equal_to(b, 1), true)) return a;
   fail<ModelError>("{}, but {} meets {}", kRule, a.str(), b.str());
 }
@@ -53,7 +53,7 @@ Expr stretch(Expr x, const Dims& dims) {
     const Size own = x.dim(axis);
     const Size& wanted = dims[skip + axis];
     if (own == wanted || own == 1) continue;
-    if (const auto same = emitter.decide(equal_to(own, wanted), true)) {
+    if (const auto same = emitter.decide(equal_to(own, wanted), may_be_equal(own, wanted))) {
       Dims renamed = x.dims();
       renamed[axis] = *same ? wanted : 1;
       x = leading(x, renamed);
@@ -75,6 +75,15 @@ ir::Axes axis_range(int first, int last) {
   ir::Axes axes(std::max(last - first, 0));
   std::iota(axes.begin(), axes.end(), first);
   return axes;
+}
+
+bool may_be_equal(const Size& a, const Size& b) {
+  const Size difference = (a - b).substitute([](const Atom& atom) -> std::optional<Size> {
+    if (atom.kind != Atom::Kind::Symbol || atom.bounds.lo != 0 || atom.bounds.hi < 1)
+      return std::nullopt;
+    return Size::symbol(atom.id, atom.name, {1, atom.bounds.hi});
+  });
+  return !provably(equal_to(difference, 0).negated());
 }
 
 // ---- Data movement
@@ -239,7 +248,7 @@ Expr fit(Expr x, const Dims& dims, std::string_view what) {
     const Size& own = x.dim(axis);
     const Size& wanted = dims[dims.size() - x.rank() + axis];
     if (own == wanted || own == 1) continue;
-    const auto same = x.emitter().decide(equal_to(own, wanted), true);
+    const auto same = x.emitter().decide(equal_to(own, wanted), may_be_equal(own, wanted));
     if (!same) x.emitter().require(equal_to((own - 1) * (own - wanted), 0), rule());
     if (same == false) x.emitter().require(equal_to(own, 1), rule());
   }

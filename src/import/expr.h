@@ -15,6 +15,8 @@ using ir::ScalarOp;
 Dims concat(Dims first, const Dims& second);
 /// first, first + 1, ... up to but not including last.
 ir::Axes axis_range(int first, int last);
+/// False if the sizes can be equal only where an input is empty, as n and 2n can.
+bool may_be_equal(const Size& a, const Size& b);
 
 // ---- Data movement
 

@@ -38,6 +38,7 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   if (symbols.learned()) return nullptr;
   tidy(*graph, emitter);
   signature.guesses = emitter.guesses();
+  signature.takes_random_key = emitter.takes_random_key();
   return graph;
 }
 

@@ -41,7 +41,9 @@ struct Signature {
     std::string reason;
   };
 
-  std::vector<Input> inputs;  ///< In the order of the model's, and of the graph's parameters.
+  /// In the order of the graph's parameters: the model's required inputs, then those of its
+  /// optional ones that the example gives.
+  std::vector<Input> inputs;
   std::vector<Guard> guards;  ///< Over the symbols that the inputs bind.
   int symbol_count = 0;       ///< Of the whole module, data-dependent ones too.
   /// Values that satisfy the signature: the example's, the opt shapes', or small ones. Those of
@@ -49,6 +51,8 @@ struct Signature {
   Bindings typical;
   std::map<std::string, std::string> guesses;  ///< Their names, by the message of their Require.
   std::set<std::string> overturned;
+  /// The graph has one more parameter, a U64 scalar: model::random::key_of_call().
+  bool takes_random_key = false;
 };
 
 struct Module {

@@ -106,6 +106,9 @@ Inputs::Inputs(const model::Graph& graph, const Request& request, Symbols& symbo
     : request_(request), symbols_(symbols) {
   check_profile_names(graph, request);
   for (const model::ValueInfo& info : graph.inputs) add_input(info);
+  for (const model::ValueInfo& info : graph.optional_inputs) {
+    if (request.example != nullptr && request.example->shapes.contains(info.name)) add_input(info);
+  }
 }
 
 void Inputs::add_input(const model::ValueInfo& info) {
@@ -189,13 +192,14 @@ Dims Inputs::resolve(const std::vector<Slot>& slots, Size (Symbols::*form)(int) 
   return sizes;
 }
 
-Operands Inputs::declare(Emitter& emitter) const {
-  Operands operands;
+NamedOperands Inputs::declare(Emitter& emitter) const {
+  NamedOperands operands;
   for (const Entry& entry : entries_) {
     const Expr parameter = emitter.parameter({entry.dtype, resolve(entry.dims, &Symbols::size)});
     if (!entry.elements.empty())
       emitter.knowledge().define(parameter.value(), resolve(entry.elements, &Symbols::size));
-    operands.emplace_back(entry.fixed.defined() ? emitter.weight(entry.fixed) : parameter);
+    operands.emplace_back(entry.name,
+                          entry.fixed.defined() ? emitter.weight(entry.fixed) : parameter);
   }
   return operands;
 }

@@ -17,7 +17,7 @@ class Inputs {
   void expose(const NeedsValues& needs);
 
   /// Adds the graph's parameters, and gives what the inputs' names stand for.
-  Operands declare(Emitter& emitter) const;
+  NamedOperands declare(Emitter& emitter) const;
   std::vector<Signature::Input> signature() const;
 
  private:

@@ -26,10 +26,14 @@ Operators elementwise_operators();
 Operators indexing_operators();
 Operators linear_algebra_operators();
 Operators loss_operators();
+Operators microsoft_attention_operators();
+Operators microsoft_layer_operators();
+Operators microsoft_norm_operators();
 Operators movement_operators();
 Operators normalization_operators();
 Operators pooling_operators();
 Operators quantization_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
@@ -38,11 +42,26 @@ Operators selection_operators();
 Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
+Operators tensorrt_layer_operators();
+Operators tensorrt_nms_operators();
+Operators tensorrt_pyramid_operators();
 
 Operands import_custom(const Call& call);
 
+/// A later opset may give an operator another meaning.
+inline constexpr int kNewestOpset = 28;
+
+/// Null if Plumb has no operator of the node's name.
+const Operator* find_operator(const model::Node& node);
 /// The node must have passed check_supported.
 Importer importer_for(const model::Node& node);
+
+using Attributes = decltype(model::Node::attributes);
+
+/// Imports a standard operator of the newest opset as part of the call's node. An input may be
+/// none.
+Operands import_as(const Call& call, const std::string& op_type, Attributes attributes,
+                   const Exprs& inputs, size_t output_count = 1);
 
 /// Throws UnsupportedError, listing every operator and type of the model that Plumb lacks.
 void check_supported(const model::Model& model);

@@ -2,6 +2,7 @@
 #include "core/text.h"
 #include "import/call.h"
 #include "import/operators.h"
+#include "import/random_bits.h"
 #include "model/limits.h"
 
 namespace plumb::import {
@@ -72,21 +73,33 @@ void Scope::import_node(const model::Node& node) {
     if (node.has_output(i)) bind(node.outputs[i], results[i]);
 }
 
-Operands Scope::run(const Operands& inputs) {
-  if (inputs.size() != graph_.inputs.size())
-    fail<ModelError>("the subgraph has {} inputs, not {}", graph_.inputs.size(), inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) bind(graph_.inputs[i].name, inputs[i]);
-  for (const model::Node& node : graph_.nodes) import_node(node);
+Operands Scope::run(const NamedOperands& inputs) {
+  for (const auto& [name, operand] : inputs) bind(name, operand);
+  for (const model::Node& node : graph_.nodes) {
+    if (!node.dead) import_node(node);
+  }
   Operands outputs;
   for (const model::ValueInfo& output : graph_.outputs) outputs.push_back(find(output.name));
   return outputs;
 }
 
-Operands Scope::run_subgraph(const model::Graph& graph, const Operands& inputs) {
+Operands Scope::run_subgraph(const model::Graph& graph, const Operands& inputs, Expr trip) {
+  if (inputs.size() != graph.inputs.size())
+    fail<ModelError>("the subgraph has {} inputs, not {}", graph.inputs.size(), inputs.size());
+  NamedOperands named;
+  for (size_t i = 0; i < inputs.size(); ++i) named.emplace_back(graph.inputs[i].name, inputs[i]);
   const Emitter::Origin origin = emitter_.origin();
-  Operands outputs = Scope(emitter_, graph, this, monitor_).run(inputs);
+  Scope inner(emitter_, graph, this, monitor_);
+  inner.trip_ = trip;
+  Operands outputs = inner.run(named);
   emitter_.set_origin(origin);
   return outputs;
+}
+
+Expr Scope::random_key() const {
+  if (outer_ == nullptr) return emitter_.random_key();
+  const Expr next = outer_->random_key() + 1.0;
+  return mix_bits(trip_ ? next + cast(trip_, DType::U64) : next);
 }
 
 }  // namespace plumb::import

@@ -44,6 +44,7 @@ class Call {
 
   const model::Node& node;
   const int threads;
+  uint64_t random_key = 0;  ///< That of the node's graph: see model/random.h.
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const { return static_cast<int>(node.outputs.size()); }
@@ -57,6 +58,8 @@ class Call {
   const Shape& shape(int input) const { return stored(input).shape(); }
   int rank(int input) const { return stored(input).rank(); }
   Tensor real(int input) const { return stored(input).to(DType::F64); }
+  /// Undefined if the input is left out.
+  Tensor optional_real(int input) const { return has(input) ? real(input) : Tensor(); }
   /// Floats as float64 and the rest as int64, to which uint64 wraps.
   Tensor wide(int input) const;
   Ints ints(int input) const;

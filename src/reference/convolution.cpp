@@ -11,10 +11,6 @@ namespace {
 /// How many elements of an image are unfolded at a time.
 constexpr int64_t kPatchElements = 1 << 19;
 
-Tensor optional_real(const Call& call, int input) {
-  return call.has(input) ? call.real(input) : Tensor();
-}
-
 Tensor with_bias(Tensor y, const Tensor& bias) {
   if (!bias.defined()) return y;
   require_shape(bias, {y.shape()[1]}, "the bias");
@@ -65,7 +61,7 @@ void conv_transpose(Call& call) {
     const Tensor sample = select(x, 0, n).reshaped({groups, depth, element_count(window.stops)});
     images.push_back(fold_patches(matmul(filters, sample, call.threads), {1, channels}, window));
   }
-  call.give(with_bias(concat(images, 0), optional_real(call, 2)));
+  call.give(with_bias(concat(images, 0), call.optional_real(2)));
 }
 
 void col2im(Call& call) {
@@ -80,7 +76,7 @@ void col2im(Call& call) {
 
 void deform_conv(Call& call) {
   const Tensor x = call.real(0), w = call.real(1), offsets = call.real(2),
-               mask = optional_real(call, 4);
+               mask = call.optional_real(4);
   const int64_t groups = checked_groups(call, x, w, false);
   const Window window = Window::sliding(call, part_of(x.shape(), 2), part_of(w.shape(), 2));
   const int64_t batch = x.shape()[0], channels = x.shape()[1], rank = window.rank();
@@ -112,7 +108,7 @@ void deform_conv(Call& call) {
   const Tensor y = matmul(w.reshaped({groups, w.shape()[0] / groups, patches.shape()[2]}), patches,
                           call.threads);
   call.give(
-      with_bias(y.reshaped(joined({batch, w.shape()[0]}, window.stops)), optional_real(call, 3)));
+      with_bias(y.reshaped(joined({batch, w.shape()[0]}, window.stops)), call.optional_real(3)));
 }
 
 void causal_conv(Call& call) {
@@ -128,7 +124,7 @@ void causal_conv(Call& call) {
     y = add(y, multiply(slice(history, 2, tap, length), select(call.real(1), 2, tap), call.threads),
             call.threads);
   }
-  y = with_bias(y, optional_real(call, 2));
+  y = with_bias(y, call.optional_real(2));
   const bool silu = call.choice("activation", {"none", "silu", "swish"}) != "none";
   call.give(silu ? map_reals(y, [](double v) { return v * sigmoid(v); }, call.threads) : y);
   call.give(slice(history, 2, length, taps - 1));
@@ -179,7 +175,7 @@ Operators convolution_operators() {
       {"Col2Im", col2im},
       {"Conv",
        [](Call& call) {
-         call.give(convolve(call, call.real(0), call.real(1), optional_real(call, 2)));
+         call.give(convolve(call, call.real(0), call.real(1), call.optional_real(2)));
        }},
       {"ConvTranspose", conv_transpose},
       {"DeformConv", deform_conv},

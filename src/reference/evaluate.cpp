@@ -5,6 +5,8 @@
 #include "core/half.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "model/edit.h"
+#include "model/random.h"
 #include "reference/operators.h"
 #include "reference/reference.h"
 #include "reference/size_arithmetic.h"
@@ -18,7 +20,11 @@ constexpr int64_t kSmallConstant = 32;
 struct Scope {
   std::unordered_map<std::string, Value> values;
   const Scope* outer = nullptr;
+  uint64_t random_key = 0;
 
+  bool has(const std::string& name) const {
+    return values.contains(name) || (outer && outer->has(name));
+  }
   const Value& at(const std::string& name) const {
     const auto found = values.find(name);
     if (found != values.end()) return found->second;
@@ -44,16 +50,29 @@ std::vector<std::vector<std::string>> last_uses(const model::Graph& graph) {
   return dying;
 }
 
+void list_unsupported(const model::Node& node, std::vector<std::string>& problems);
+
+/// A dead node need not be supported, but someone may watch the tensors of one that is.
+bool is_left_out(const model::Node& node, const Scope& scope) {
+  if (!node.dead) return false;
+  std::vector<std::string> problems;
+  list_unsupported(node, problems);
+  const auto is_known = [&](const std::string& name) { return scope.has(name); };
+  return !problems.empty() || !std::ranges::all_of(model::names_read(node), is_known);
+}
+
 class Evaluator {
  public:
   Evaluator(const model::Model& model, const Options& options)
       : options_(options), deciding_(tensors_that_decide(model)) {}
 
-  Values run(const model::Graph& graph, Values arguments, const Scope* outer) {
+  Values run(const model::Graph& graph, Values arguments, const Scope* outer, uint64_t trip = 0) {
     require(arguments.size() == graph.inputs.size(), "graph '{}' takes {} inputs but is given {}",
             graph.name, graph.inputs.size(), arguments.size());
     poll(options_.monitor);
     Scope scope{.outer = outer};
+    scope.random_key =
+        outer ? model::random::mix(outer->random_key + trip + 1) : options_.random_key;
     for (const auto& [name, tensor] : graph.initializers) {
       scope.values[name] = {aligned(tensor), tensor.dtype(), nullptr,
                             tensor.count() > kSmallConstant};
@@ -65,7 +84,7 @@ class Evaluator {
     if (fresh) dying->second = last_uses(graph);
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
       if (!outer) report_progress(options_.monitor, "reference", i, std::ssize(graph.nodes));
-      step(graph.nodes[i], scope);
+      if (!is_left_out(graph.nodes[i], scope)) step(graph.nodes[i], scope);
       for (const std::string& name : dying->second[i]) scope.values.erase(name);
     }
     Values results;
@@ -110,10 +129,12 @@ class Evaluator {
   }
 
   Values apply(const model::Node& node, Values operands, const Scope& scope) {
+    uint64_t trips = 0;
     Call call(node, std::move(operands), options_.threads,
               [&](const model::Graph& graph, Values arguments) {
-                return run(graph, std::move(arguments), &scope);
+                return run(graph, std::move(arguments), &scope, trips++);
               });
+    call.random_key = scope.random_key;
     try {
       (*find_operator(node))(call);
     } catch (const InputError& error) {
@@ -170,21 +191,26 @@ void list_unsupported(const model::Graph& graph, std::vector<std::string>& probl
   };
   for (const model::ValueInfo& output : graph.outputs) check_read(output.name, "an output");
   for (const model::Node& node : graph.nodes) {
-    if (!find_operator(node)) problems.push_back(node.describe());
+    if (node.dead) continue;
+    list_unsupported(node, problems);
     if (!graph.unsupported_initializers.empty()) {
       for (const std::string& name : model::names_read(node)) check_read(name, node.describe());
     }
-    for (const auto& [name, attribute] : node.attributes) {
-      const auto* code = std::get_if<int64_t>(&attribute);
-      if (code && *code != 0 && !node.custom && (name == "to" || name.ends_with("dtype")) &&
-          !model::dtype_from_onnx(*code)) {
-        problems.push_back(
-            fmt::format("{}: the type {}", node.describe(), model::onnx_type_name(*code)));
-      } else if (const auto* other = std::get_if<model::Unsupported>(&attribute)) {
-        problems.push_back(fmt::format("{}: the type {}", node.describe(), other->type));
-      } else if (const auto* inner = std::get_if<std::shared_ptr<const model::Graph>>(&attribute)) {
-        list_unsupported(**inner, problems);
-      }
+  }
+}
+
+void list_unsupported(const model::Node& node, std::vector<std::string>& problems) {
+  if (!find_operator(node)) problems.push_back(node.describe());
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* code = std::get_if<int64_t>(&attribute);
+    if (code && *code != 0 && !node.custom && (name == "to" || name.ends_with("dtype")) &&
+        !model::dtype_from_onnx(*code)) {
+      problems.push_back(
+          fmt::format("{}: the type {}", node.describe(), model::onnx_type_name(*code)));
+    } else if (const auto* other = std::get_if<model::Unsupported>(&attribute)) {
+      problems.push_back(fmt::format("{}: the type {}", node.describe(), other->type));
+    } else if (const auto* inner = std::get_if<std::shared_ptr<const model::Graph>>(&attribute)) {
+      list_unsupported(**inner, problems);
     }
   }
 }
@@ -207,6 +233,9 @@ void check_supported(const model::Model& model) {
 }
 
 Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options& options) {
+  const auto is_given = [&](const model::ValueInfo& input) { return inputs.contains(input.name); };
+  if (std::ranges::any_of(model.graph.optional_inputs, is_given))
+    return evaluate(model::with_inputs(model, inputs), inputs, options);
   check_supported(model);
   Values arguments;
   for (const model::ValueInfo& input : model.graph.inputs) {

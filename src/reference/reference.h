@@ -32,12 +32,15 @@ struct Options {
                          DType declared)>
       rounding;
   bool watches_subgraphs = false;  ///< on_tensor gets their tensors too.
+  /// See model/random.h. By default random nodes draw as in a new context's first call.
+  uint64_t random_key = 0;
 };
 
 /// Throws UnsupportedError, listing every node that the reference cannot evaluate.
 void check_supported(const model::Model& model);
 
-/// The graph's outputs, floats as float64. A tensor is freed after its last use.
+/// The graph's outputs, floats as float64. A tensor is freed after its last use. `inputs` may
+/// include optional ones.
 Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options& options = {});
 
 /// Floats, as float64, rounded to nearest even with `bits` of significand.

@@ -103,16 +103,6 @@ void bit_cast(Call& call) {
   call.give(Tensor::copy_of(raw, source.shape(), bytes), to);
 }
 
-void dropout(Call& call) {
-  if (call.has(2) && call.integer(2) != 0 && (!call.has(1) || call.number(1) != 0)) {
-    fail<UnsupportedError>("{}: training mode is not supported", call.node.describe());
-  }
-  call.give(call.stored(0));
-  if (!call.node.has_output(1)) return;
-  call.give(broadcast_to(Tensor::scalar(true), call.shape(0)),
-            call.node.opset < 10 ? call.type() : DType::Bool);
-}
-
 }  // namespace
 
 const Activation* find_activation(std::string_view name) {
@@ -158,7 +148,6 @@ Operators unary_operators() {
       {"Ceil", unary(std::ceil)},
       {"Cos", unary(std::cos)},
       {"Cosh", unary(std::cosh)},
-      {"Dropout", dropout},
       {"Erf", unary(std::erf)},
       {"Exp", unary(std::exp)},
       {"Floor", unary(std::floor)},

@@ -144,7 +144,7 @@ class LoopImporter {
   Operands step(Expr iteration, const Operands& carried) const {
     Operands inputs{iteration, emitter_.scalar(DType::Bool, 1)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
-    return c_.scope().run_subgraph(body_, inputs);
+    return c_.scope().run_subgraph(body_, inputs, iteration);
   }
 
   std::optional<Operands> unrolled() const {
@@ -307,7 +307,8 @@ Shape one_each(const Call& c, std::string_view name, size_t count) {
   return values;
 }
 
-Exprs scan_once(const Call& c, const Exprs& inputs) {
+/// `sample` is the place in the batch, at opset 8.
+Exprs scan_once(const Call& c, const Exprs& inputs, Expr sample = {}) {
   const model::Graph& body = c.graph("body");
   const auto scanned = static_cast<size_t>(c.positive("num_scan_inputs"));
   if (scanned > inputs.size() || body.outputs.size() + scanned < inputs.size())
@@ -329,7 +330,8 @@ Exprs scan_once(const Call& c, const Exprs& inputs) {
       const Expr place = backwards[k] != 0 ? c.emitter().size(length - 1) - step : step;
       operands.emplace_back(gather(x, place, normalize_axis(axes[k], x.rank())));
     }
-    return tensors_of(c.scope().run_subgraph(body, operands));
+    const Expr trip = sample ? sample * c.emitter().size(length) + step : step;
+    return tensors_of(c.scope().run_subgraph(body, operands, trip));
   });
   const Shape to = one_each(c, "scan_output_axes", results.size() - carried);
   const Shape reversed = one_each(c, "scan_output_directions", to.size());
@@ -347,7 +349,7 @@ Exprs scan_batch(const Call& c) {
     Exprs inputs;
     for (size_t i = 1; i < c.operands().size(); ++i)
       inputs.push_back(gather(c.input(i), sample, 0));
-    return scan_once(c, inputs);
+    return scan_once(c, inputs, sample);
   });
 }
 

@@ -1,4 +1,5 @@
 #include "import/operators.h"
+#include "import/ops/float_bits.h"
 
 namespace plumb::import {
 namespace {
@@ -144,24 +145,9 @@ Expr bit_cast(const Call& c, Expr x) {
   const DType to = c.dtype("to");
   if (byte_size(to) != byte_size(x.dtype()))
     fail<ModelError>("{} and {} differ in width", to_string(x.dtype()), to_string(to));
-  if (to != x.dtype() && (is_float(to) || is_float(x.dtype())))
-    fail<UnsupportedError>("reinterpreting {} as {} is not supported", to_string(x.dtype()),
-                           to_string(to));
-  return cast(x, to);
-}
-
-Operands dropout(const Call& c) {
-  Emitter& emitter = c.emitter();
-  const auto is_zero = [&](Expr x, std::string_view what) {
-    const Tensor value = emitter.constant(reshape(x, {}), what).to(DType::F64);
-    return value.values<double>()[0] == 0;
-  };
-  const bool training = c.optional(2) && !is_zero(c.input(2), "training_mode");
-  if (training && !(c.optional(1) && is_zero(c.input(1), "ratio")))
-    fail<UnsupportedError>("training mode is not supported; export the model in evaluation mode");
-  const Expr x = c.input(0);
-  if (!c.wants(1)) return {x};
-  return {x, full(emitter, c.opset() < 10 ? x.dtype() : DType::Bool, x.dims(), 1)};
+  if (to == x.dtype()) return x;
+  const Expr bits = is_float(x.dtype()) ? float_to_bits(x) : x;
+  return is_float(to) ? bits_to_float(bits, to) : cast(bits, to);
 }
 
 }  // namespace
@@ -177,7 +163,7 @@ Operators elementwise_operators() {
       {"Asinh", 9, plain<Asinh>},
       {"Atan", 7, plain<Atan>},
       {"Atanh", 9, plain<Atanh>},
-      {"BitCast", 26, of<bit_cast>, "to or from a float type"},
+      {"BitCast", 26, of<bit_cast>},
       {"BitShift", 11, of<bit_shift>},
       {"BitwiseAnd", 18, plain<And>},
       {"BitwiseNot", 18, plain<Not>},
@@ -191,7 +177,6 @@ Operators elementwise_operators() {
       {"Cos", 7, plain<Cos>},
       {"Cosh", 9, plain<Cosh>},
       {"Div", 7, plain<Div>},
-      {"Dropout", 7, dropout, "training mode with a ratio other than 0"},
       {"Elu", 6, of<elu>},
       {"Equal", 7, plain<Equal>},
       {"Erf", 9, through_floats<error_function>},

@@ -139,7 +139,7 @@ Operators normalization_operators() {
       {"GroupNormalization", 18, group_norm},
       {"Hardmax", 1, hardmax},
       {"InstanceNormalization", 6, instance_norm},
-      {"LayerNormalization", 17, layer_norm},
+      {"LayerNormalization", 1, layer_norm},
       {"LogSoftmax", 1, softmax<true>},
       {"LpNormalization", 1, lp_normalization},
       {"MeanVarianceNormalization", 9, mean_variance_norm},

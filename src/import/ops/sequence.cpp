@@ -128,8 +128,8 @@ Operands map_items(const Call& c) {
     for (size_t i = 0; i < count; ++i) inputs[i][k] = items[i];
   }
   std::vector<Sequence> results(body.outputs.size());
-  for (const Operands& each : inputs) {
-    const Operands outputs = c.scope().run_subgraph(body, each);
+  for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const Operands outputs = c.scope().run_subgraph(body, inputs[i], c.emitter().size(i));
     for (size_t k = 0; k < results.size(); ++k) results[k].items.push_back(outputs[k].as_tensor());
   }
   return {results.begin(), results.end()};

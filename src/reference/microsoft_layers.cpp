@@ -1,0 +1,129 @@
+#include "reference/elementwise.h"
+#include "reference/gemm.h"
+#include "reference/operators.h"
+#include "reference/window.h"
+
+namespace plumb::reference {
+namespace {
+
+/// With one value for each index of the last axis added, if the node has that input.
+Tensor last_axis_biased(const Call& call, const Tensor& x, int input) {
+  if (!call.has(input)) return x;
+  require_shape(call.stored(input), {x.shape()[wrap_axis(-1, x.rank())]}, "the bias");
+  return add(x, call.real(input), call.threads);
+}
+
+Tensor gelu_of(const Call& call, const Tensor& x, const std::string& approximation) {
+  return reals_from(call, "Gelu", {{"approximate", approximation}}, {x});
+}
+
+Operator biased_gelu(const std::string& approximation) {
+  return [=](Call& call) {
+    call.give(gelu_of(call, last_axis_biased(call, call.real(0), 1), approximation));
+  };
+}
+
+void quick_gelu(Call& call) {
+  const double alpha = call.real_attribute("alpha", 1.702F);
+  call.give(
+      map_reals(call.real(0), [&](double x) { return x * sigmoid(alpha * x); }, call.threads));
+}
+
+void bias_split_gelu(Call& call) {
+  const Tensor x = last_axis_biased(call, call.real(0), 1);
+  const int axis = wrap_axis(-1, x.rank());
+  const int64_t half = x.shape()[axis] / 2;
+  require(x.shape()[axis] == 2 * half, "its last axis must have an even size");
+  call.give(multiply(slice(x, axis, 0, half), gelu_of(call, slice(x, axis, half, half), "none"),
+                     call.threads));
+}
+
+void bias_add(Call& call) {
+  require_shape(call.stored(2), call.shape(0), "the skip");
+  call.give(add(last_axis_biased(call, call.real(0), 1), call.real(2), call.threads));
+}
+
+void gemm_fast_gelu(Call& call) {
+  const Tensor product = matmul(call.real(0), call.real(1), call.threads);
+  call.give(gelu_of(call, last_axis_biased(call, product, 2), "tanh"));
+}
+
+void fused_matmul(Call& call) {
+  const auto factor = [&](int input, const std::string& letter) {
+    const int rank = call.rank(input);
+    if (rank < 2) return call.real(input);
+    Ints order = iota(0, rank);
+    if (call.flag("transBatch" + letter)) order = joined(iota(1, rank - 1), {0, rank - 1});
+    if (call.flag("trans" + letter)) std::swap(order[rank - 2], order[rank - 1]);
+    return transpose(call.real(input), order);
+  };
+  call.give(multiply(matmul(factor(0, "A"), factor(1, "B"), call.threads),
+                     Tensor::scalar(call.real_attribute("alpha", 1)), call.threads));
+}
+
+void give_activated(Call& call, const Tensor& x, Attributes parameters) {
+  const std::string name = call.node.get("activation", std::string("Identity"));
+  call.give(reals_from(call, name, std::move(parameters), {x}));
+}
+
+void fused_gemm(Call& call) {
+  Attributes parameters;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (call.node.has("activation_" + name))
+      parameters[name] = call.node.get<float>("activation_" + name);
+  }
+  give_activated(call, evaluate_as(call, "Gemm", call.node.attributes, call.inputs())[0].widened(),
+                 std::move(parameters));
+}
+
+void fused_conv(Call& call) {
+  Tensor y = convolve(call, call.real(0), call.real(1), call.optional_real(2));
+  if (call.has(3)) {
+    require_shape(call.stored(3), y.shape(), "Z");
+    y = add(y, call.real(3), call.threads);
+  }
+  const auto values = call.node.get("activation_params", std::vector<float>());
+  if (call.node.get("activation", std::string()) == "Clip") {
+    require(values.size() == 2, "Clip takes two activation_params");
+    const auto clip = [&](double x) { return minimum(maximum(x, values[0]), values[1]); };
+    return call.give(map_reals(y, clip, call.threads));
+  }
+  Attributes parameters;
+  if (!values.empty()) parameters["alpha"] = values[0];
+  if (values.size() > 1) parameters["beta"] = values[1];
+  give_activated(call, y, std::move(parameters));
+}
+
+void channels_last_conv(Call& call) {
+  const Tensor x = move_axis(call.real(0), -1, 1), w = move_axis(call.real(1), -1, 1);
+  call.give(move_axis(convolve(call, x, w, call.optional_real(2)), 1, -1));
+}
+
+Operator same_as(const std::string& op_type) {
+  return [=](Call& call) {
+    call.give(evaluate_as(call, op_type, call.node.attributes, call.inputs()).front());
+  };
+}
+
+}  // namespace
+
+Operators microsoft_layer_operators() {
+  return {{"MemcpyFromHost", same_as("Identity")},
+          {"MemcpyToHost", same_as("Identity")},
+          {"com.microsoft.BiasAdd", bias_add},
+          {"com.microsoft.BiasGelu", biased_gelu("none")},
+          {"com.microsoft.BiasSplitGelu", bias_split_gelu},
+          {"com.microsoft.FastGelu", biased_gelu("tanh")},
+          {"com.microsoft.FusedConv", fused_conv},
+          {"com.microsoft.FusedGemm", fused_gemm},
+          {"com.microsoft.FusedMatMul", fused_matmul},
+          {"com.microsoft.Gelu", biased_gelu("none")},
+          {"com.microsoft.GemmFastGelu", gemm_fast_gelu},
+          {"com.microsoft.GridSample", same_as("GridSample")},
+          {"com.microsoft.NhwcConv", channels_last_conv},
+          {"com.microsoft.QuickGelu", quick_gelu},
+          {"com.microsoft.TransposeMatMul", fused_matmul},
+          {"com.microsoft.Trilu", same_as("Trilu")}};
+}
+
+}  // namespace plumb::reference
