@@ -56,10 +56,17 @@ class PLUMB_API Context {
   /// context uses a stream of its own. Ignored on the CPU.
   void set_stream(void* stream);
 
+  /// Starts the draws of random operators again. Each call draws afresh, and what it draws follows
+  /// from the seed and the number of calls since. A new context has the seed 0.
+  void set_seed(uint64_t seed);
+
   /// Copies a host tensor to the device. It stays the input until another is set.
   void set_input(const std::string& name, const Tensor& tensor);
   /// Uses the caller's memory in place. A null pointer sets the shape alone, for output_shape().
   void bind_input(const std::string& name, const DeviceTensor& tensor);
+  /// Returns the model's optional inputs to their default values, as run() does with those that it
+  /// is not given.
+  void use_default_inputs();
   /// Has an output written to the caller's memory; null returns to memory of the context's.
   void bind_output(const std::string& name, void* data, size_t capacity_bytes);
 

@@ -71,7 +71,10 @@ class BoundContext {
 
   /// The first half of a run on a framework's arrays. Returns the outputs' shapes.
   nb::list begin(const nb::dict& arrays, uintptr_t stream) {
-    use([&](Context& context) { context.set_stream(pointer(stream)); });
+    use([&](Context& context) {
+      context.set_stream(pointer(stream));
+      context.use_default_inputs();
+    });
     for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array);
     // An input of the call before must not stand in for a missing one.
     for (const TensorInfo& input : engine_.inputs()) {
@@ -186,6 +189,12 @@ void bind_context(nb::module_& module) {
       .def("set_stream",
            [](Self& self, uintptr_t stream) {
              self.use([&](Context& context) { context.set_stream(pointer(stream)); });
+           })
+      .def("use_default_inputs",
+           [](Self& self) { self.use(std::mem_fn(&Context::use_default_inputs)); })
+      .def("set_seed",
+           [](Self& self, uint64_t seed) {
+             self.use([&](Context& context) { context.set_seed(seed); });
            })
       .def("enqueue",
            [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::enqueue)); })

@@ -89,10 +89,18 @@ class Context:
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
         self._core.set_stream(int(handle or 0))
 
+    def set_seed(self, seed: int) -> None:
+        """Start the draws of random operators again. A new context has the seed 0."""
+        self._core.set_seed(seed % 2**64)
+
     def bind_input(self, name: str, array: Any) -> None:
         """Use an array on the engine's device in place, or copy one from the host."""
         self._core.bind_input(name, _lend(name, array))
         self._forget_own_views({name: array})
+
+    def use_default_inputs(self) -> None:
+        """Return the model's optional inputs to their default values, after binding some."""
+        self._core.use_default_inputs()
 
     def _forget_own_views(self, inputs: Mapping[str, Any]) -> None:
         """A view keeps this context alive, so holding on to one would keep both for ever."""

@@ -1,5 +1,6 @@
 """Compiled models."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,6 +25,7 @@ class Engine:
         self._core = core
         self._operators = tuple(operators)
         self._idle_contexts: dict[int, list[Context]] = {}
+        self._pool_seeds = itertools.count()
         self.inputs = tensor_infos(core.inputs())
         self.outputs = tensor_infos(core.outputs())
         self.options = BuildOptions().updated(core.options())
@@ -59,6 +61,7 @@ class Engine:
             context = idle.pop()
         except IndexError:
             context = self.create_context()
+            context.set_seed(next(self._pool_seeds))  # So that no two draw the same numbers.
         try:
             return context._run_as(framework, like, stream, inputs)
         finally:

@@ -32,6 +32,7 @@ class Run final : public Command {
     const Engine engine = target_.open(console, inputs_);
     const std::vector<Tensors> inputs = inputs_.read_or_sample(engine);
     Context context = engine.create_context();
+    context.set_seed(inputs_.seed());
     for (const std::string& name : statistics_taps_) origins_[name] = context.tap(name, true);
     for (const std::string& name : taps_) origins_[name] = context.tap(name);
 

@@ -13,6 +13,10 @@ Tensors Context::run(const Tensors& inputs) { return state_->run(inputs); }
 
 void Context::set_stream(void* stream) { state_->resources().queue().set_stream(stream); }
 
+void Context::set_seed(uint64_t seed) { state_->set_seed(seed); }
+
+void Context::use_default_inputs() { state_->use_default_inputs(); }
+
 void Context::set_input(const std::string& name, const Tensor& tensor) {
   state_->set_input(name, tensor);
 }

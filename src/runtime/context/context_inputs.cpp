@@ -1,5 +1,7 @@
 #include "runtime/context/context_inputs.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "core/log.h"
 #include "runtime/inputs/signature.h"
@@ -17,13 +19,29 @@ DeviceTensor in_place(const Tensor& tensor) {
 }
 
 ContextInputs::ContextInputs(const EngineState& engine, ContextResources& resources)
-    : engine_(engine), resources_(resources), inputs_(engine.inputs().size()) {}
+    : engine_(engine), resources_(resources) {
+  for (const model::ValueInfo& declared : engine.graph().inputs) inputs_.push_back({&declared});
+}
 
-Tensor ContextInputs::checked(size_t index, const Tensor& tensor) {
-  const model::ValueInfo& declared = engine_.graph().inputs[index];
+size_t ContextInputs::index_of(const std::string& name) const {
+  const model::ValueInfo* declared = &declared_input(engine_.graph(), name);
+  return std::ranges::find(inputs_, declared, &Input::declared) - inputs_.begin();
+}
+
+size_t ContextInputs::place_for(const model::ValueInfo& declared) {
+  auto place = std::ranges::find(inputs_, &declared, &Input::declared);
+  if (place == inputs_.end()) {
+    place = std::ranges::upper_bound(inputs_.begin() + std::ssize(engine_.inputs()), inputs_.end(),
+                                     &declared, {}, &Input::declared);
+    place = inputs_.insert(place, {&declared, {}, {}, std::move(spare_copies_[declared.name])});
+  }
+  return place - inputs_.begin();
+}
+
+Tensor ContextInputs::checked(const model::ValueInfo& declared, const Tensor& tensor) {
   Tensor converted = convert_input(declared, tensor);
   check_shape(declared, engine_.options(), tensor.shape());
-  if (converted.dtype() != tensor.dtype() && noted_conversions_.insert(index).second) {
+  if (converted.dtype() != tensor.dtype() && noted_conversions_.insert(declared.name).second) {
     log(engine_.monitor(), LogLevel::Note, "input '{}' is {}; converted to the model's {}",
         declared.name, to_string(tensor.dtype()), to_string(converted.dtype()));
   }
@@ -39,8 +57,9 @@ void ContextInputs::assign(size_t index, const DeviceTensor& tensor, Tensor host
 }
 
 void ContextInputs::set(const std::string& name, const Tensor& tensor) {
-  const size_t index = position_of(engine_.graph().inputs, name, "input");
-  const Tensor host = checked(index, tensor);
+  const model::ValueInfo& declared = declared_input(engine_.graph(), name);
+  const Tensor host = checked(declared, tensor);
+  const size_t index = place_for(declared);
   inputs_[index].tensor.reset();
   void* data = resources_.reserve(inputs_[index].copy, host.byte_count());
   if (host.count() > 0) resources_.queue().upload(data, host.data(), host.byte_count());
@@ -49,14 +68,13 @@ void ContextInputs::set(const std::string& name, const Tensor& tensor) {
 }
 
 void ContextInputs::bind(const std::string& name, const DeviceTensor& tensor) {
-  const size_t index = position_of(engine_.graph().inputs, name, "input");
-  const model::ValueInfo& declared = engine_.graph().inputs[index];
+  const model::ValueInfo& declared = declared_input(engine_.graph(), name);
   if (declared.dtype != tensor.dtype) {
     fail<InputError>("input '{}' is {} but the model takes {}; convert it", name,
-                     to_string(tensor.dtype), to_string(engine_.inputs()[index].dtype));
+                     to_string(tensor.dtype), to_string(declared.dtype.value_or(DType::F32)));
   }
   check_shape(declared, engine_.options(), tensor.shape);
-  assign(index, tensor);
+  assign(place_for(declared), tensor);
 }
 
 void ContextInputs::lend(const Tensors& inputs) {
@@ -66,13 +84,21 @@ void ContextInputs::lend(const Tensors& inputs) {
       set(name, tensor);
       continue;
     }
-    const size_t index = position_of(engine_.graph().inputs, name, "input");
-    const Tensor host = checked(index, tensor);
-    assign(index, in_place(host), host);
+    const model::ValueInfo& declared = declared_input(engine_.graph(), name);
+    const Tensor host = checked(declared, tensor);
+    assign(place_for(declared), in_place(host), host);
+  }
+}
+
+void ContextInputs::forget_optional() {
+  for (; inputs_.size() > engine_.inputs().size(); inputs_.pop_back()) {
+    spare_copies_[inputs_.back().declared->name] = std::move(inputs_.back().copy);
+    reshaped_ = true;
   }
 }
 
 void ContextInputs::forget() {
+  forget_optional();
   for (Input& input : inputs_) {
     input.tensor.reset();
     input.host = {};
@@ -82,6 +108,7 @@ void ContextInputs::forget() {
 void ContextInputs::require_all() const {
   for (size_t k = 0; k < inputs_.size(); ++k) {
     if (inputs_[k].tensor) continue;
+    if (k >= engine_.inputs().size()) fail<InputError>("input '{}' could not be set", name(k));
     const TensorInfo& info = engine_.inputs()[k];
     fail<InputError>("input '{}' ({}, rank {}) is missing", info.name, to_string(info.dtype),
                      info.shape.size());
@@ -91,7 +118,7 @@ void ContextInputs::require_all() const {
 const DeviceTensor& ContextInputs::tensor(size_t index) const {
   const DeviceTensor& tensor = inputs_[index].tensor.value();
   if (!tensor.data && byte_count(tensor) > 0) {
-    fail<InputError>("input '{}' has a shape but no memory", engine_.inputs()[index].name);
+    fail<InputError>("input '{}' has a shape but no memory", name(index));
   }
   return tensor;
 }

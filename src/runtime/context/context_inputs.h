@@ -12,12 +12,16 @@ namespace plumb::runtime {
 /// A view of a host tensor, for a device whose addresses are the host's.
 DeviceTensor in_place(const Tensor& tensor);
 
-/// The inputs that are set on one context, in the model's order. Each is checked as it is set.
+/// The inputs that are set on one context, in the model's order: the required ones, then those of
+/// the optional ones that are set. Each is checked as it is set.
 class ContextInputs {
  public:
   ContextInputs(const EngineState& engine, ContextResources& resources);
 
   size_t size() const { return inputs_.size(); }
+  const std::string& name(size_t index) const { return inputs_[index].declared->name; }
+  /// Of a required input, or an optional one that is set.
+  size_t index_of(const std::string& name) const;
 
   /// Copies a host tensor to the device.
   void set(const std::string& name, const Tensor& tensor);
@@ -25,6 +29,7 @@ class ContextInputs {
   /// Sets all inputs. On the host they are read in place, until forget().
   void lend(const Tensors& inputs);
   void forget();
+  void forget_optional();
 
   /// Throws InputError for an input that is not set.
   void require_all() const;
@@ -46,19 +51,23 @@ class ContextInputs {
 
  private:
   struct Input {
+    const model::ValueInfo* declared;
     std::optional<DeviceTensor> tensor;
     Tensor host;      ///< Its values, where they are known without a download.
     Allocation copy;  ///< For set(), and for memory that cannot be used in place.
     bool reads_copy = false;
   };
 
-  Tensor checked(size_t index, const Tensor& tensor);
+  Tensor checked(const model::ValueInfo& declared, const Tensor& tensor);
+  /// Makes room for it, if it is an optional input that is not set.
+  size_t place_for(const model::ValueInfo& declared);
   void assign(size_t index, const DeviceTensor& tensor, Tensor host = {});
 
   const EngineState& engine_;
   ContextResources& resources_;
   std::vector<Input> inputs_;
-  std::set<size_t> noted_conversions_;
+  std::map<std::string, Allocation> spare_copies_;  ///< Of optional inputs that were set before.
+  std::set<std::string> noted_conversions_;
   bool reshaped_ = false;
 };
 

@@ -22,7 +22,13 @@ class ContextState {
   void bind_output(const std::string& name, const Destination& destination);
   Shape output_shape(const std::string& name);
 
-  void enqueue() { executor_->enqueue(); }
+  void use_default_inputs() { setup_.inputs.forget_optional(); }
+  void set_seed(uint64_t seed) { setup_.draws = {.seed = seed}; }
+
+  void enqueue() {
+    setup_.draws.begin_call();
+    executor_->enqueue();
+  }
 
   DeviceTensor output(const std::string& name);
   Tensors fetch_outputs();

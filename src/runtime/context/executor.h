@@ -1,9 +1,19 @@
 #pragma once
 
+#include "model/random.h"
 #include "runtime/context/context_inputs.h"
 #include "runtime/context/tap_set.h"
 
 namespace plumb::runtime {
+
+/// What a context's random operators draw from. A call that has to run again keeps its key.
+struct Draws {
+  uint64_t seed = 0;
+  uint64_t calls = 0;
+  uint64_t key = 0;  ///< Of the latest call.
+
+  void begin_call() { key = model::random::key_of_call(seed, calls++); }
+};
 
 /// What the caller has set on a context, and the queue that its calls go to.
 struct CallSetup {
@@ -12,6 +22,7 @@ struct CallSetup {
   ContextInputs inputs;
   std::vector<Destination> outputs;  ///< In the model's order.
   TapRequests taps;
+  Draws draws;
 };
 
 /// How a context computes its outputs: with the engine's compiled plan, or with the reference.

@@ -53,11 +53,9 @@ PlannedExecutor::VariantState& PlannedExecutor::selected() {
   }
   if (selected_) return *selected_;
 
-  const auto& declared = setup_.engine.graph().inputs;
-  import::Example example{.values = [&](const std::string& name) {
-    return inputs.values(position_of(declared, name, "input"));
-  }};
-  for (size_t k = 0; k < inputs.size(); ++k) example.shapes[declared[k].name] = inputs.shape(k);
+  import::Example example{
+      .values = [&](const std::string& name) { return inputs.values(inputs.index_of(name)); }};
+  for (size_t k = 0; k < inputs.size(); ++k) example.shapes[inputs.name(k)] = inputs.shape(k);
   // If the model cannot run so, the next call starts from the first guesses again.
   example.overturned = std::exchange(overturned_, {});
   Bindings sizes;
@@ -118,7 +116,13 @@ void PlannedExecutor::run(VariantState& state, std::span<const Interruption> int
   Execution& execution = state.execution;
   const std::vector<Destination>& bound = setup_.outputs;
   last_run_ = nullptr;
+  addresses_.resize(setup_.inputs.size());
   for (size_t k = 0; k < addresses_.size(); ++k) addresses_[k] = usable_input(k, execution);
+  if (execution.variant().signature.takes_random_key) {
+    const uint64_t& key = setup_.draws.key;
+    addresses_.push_back(setup_.resources.reserve(random_key_, sizeof key));
+    setup_.resources.queue().upload(addresses_.back(), &key, sizeof key);
+  }
   for (size_t k = 0; k < bound.size(); ++k) {
     destinations_[k] = bound[k];
     delivered_[k] = is_aligned(bound[k].data) ? nullptr : bound[k].data;
@@ -128,7 +132,7 @@ void PlannedExecutor::run(VariantState& state, std::span<const Interruption> int
 
   TapSet* taps = interruptions.empty() && !setup_.taps.empty() ? &taps_of(state) : nullptr;
   execution.run(addresses_, destinations_, taps ? taps->interruptions() : interruptions);
-  if (taps) taps->finish_run();
+  if (taps) taps->finish_run(setup_.draws.key);
 
   for (size_t k = 0; k < bound.size(); ++k) {
     if (!delivered_[k]) continue;

@@ -50,6 +50,7 @@ class PlannedExecutor final : public Executor {
   std::vector<Allocation> staging_;   ///< By output; for bound memory that is not aligned.
   std::vector<void*> addresses_;      ///< These are members so that a warm run allocates nothing.
   std::vector<Destination> destinations_;
+  Allocation random_key_;
   std::vector<void*> delivered_;  ///< By output: where a staged one was copied to, or null.
 };
 

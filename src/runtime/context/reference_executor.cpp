@@ -46,18 +46,19 @@ class ReferenceExecutor final : public Executor {
   Tensors evaluate() {
     Tensors inputs;
     for (size_t k = 0; k < setup_.inputs.size(); ++k)
-      inputs[graph_.inputs[k].name] = setup_.inputs.values(k);
+      inputs[setup_.inputs.name(k)] = setup_.inputs.values(k);
 
     Tensors results;
     for (const auto& [name, statistics_only] : setup_.taps) {
-      if (inputs.contains(name)) results[name] = inputs[name].clone();
       if (graph_.initializers.contains(name)) results[name] = aligned(graph_.initializers.at(name));
+      if (inputs.contains(name)) results[name] = inputs[name].clone();
     }
     const auto keep = [&](const model::Node&, const std::string& name, DType, const Tensor& value) {
       if (setup_.taps.contains(name)) results[name] = value;
     };
     const EngineState& engine = setup_.engine;
-    const reference::Options options{keep, engine.options().threads, engine.monitor()};
+    reference::Options options{keep, engine.options().threads, engine.monitor()};
+    options.random_key = setup_.draws.key;
     for (auto& [name, tensor] : reference::evaluate(*engine.model().source(), inputs, options))
       results[name] = std::move(tensor);
     return results;

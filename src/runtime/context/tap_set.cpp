@@ -104,13 +104,18 @@ TapOrigin TapSet::add(const std::string& name, bool statistics_only) {
   if (const Side* side = side_for({name, statistics_only})) {
     return side->tap.stored ? TapOrigin::Stored : TapOrigin::Fused;
   }
+  const auto is_constant = [&](const std::string& tensor) {
+    const auto& inputs = execution_.variant().signature.inputs;
+    return source_.graph.initializers.contains(tensor) &&
+           std::ranges::count(inputs, tensor, &import::Signature::Input::name) == 0;
+  };
   Recipe recipe;
   std::set<std::string> seen{name};
   for (std::vector<std::string> pending{name}; !pending.empty();) {
     const model::Node* node = producer_of(source_.graph, pending.back());
     pending.pop_back();
     for (const std::string& read : node ? model::names_read(*node) : std::vector<std::string>{}) {
-      if (read.empty() || source_.graph.initializers.contains(read)) continue;
+      if (read.empty() || is_constant(read)) continue;
       if (!seen.insert(read).second) continue;
       (side_for({read, false}) ? recipe.ingredients : pending).push_back(read);
     }
@@ -135,7 +140,8 @@ backend::SideLaunch TapSet::prepare(Side& side) {
           .addresses = {side.addresses, workspace}};
 }
 
-void TapSet::finish_run() {
+void TapSet::finish_run(uint64_t random_key) {
+  random_key_ = random_key;
   for (auto& [key, side] : sides_) {
     if (side->tap.after) continue;
     const backend::SideLaunch last = prepare(*side);
@@ -157,7 +163,7 @@ Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
     if (given == name && as_declared == DType::F64) type = as_declared;
   };
   const Tensor exact = reference::evaluate(model::extract(source_, declared, {name}), ingredients,
-                                           {.on_tensor = note_type})
+                                           {.on_tensor = note_type, .random_key = random_key_})
                            .at(name);
   return is_float(exact.dtype()) ? exact.to(type) : exact;
 }

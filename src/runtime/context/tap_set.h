@@ -25,7 +25,7 @@ class TapSet {
 
   /// What Execution::run has to take along, and what comes after it.
   std::span<const Interruption> interruptions() const { return interruptions_; }
-  void finish_run();
+  void finish_run(uint64_t random_key);
 
   DeviceTensor output(const std::string& name);
   TapStatistics statistics(const std::string& name);
@@ -46,6 +46,7 @@ class TapSet {
   const model::Model& source_;
   Execution& execution_;
   ContextResources& resources_;
+  uint64_t random_key_ = 0;  ///< Of the latest run.
   std::map<Key, std::unique_ptr<Side>> sides_;
   std::map<std::string, Recipe> recipes_;
   std::vector<Interruption> interruptions_;

@@ -145,7 +145,10 @@ Tensors EngineState::run_in_pooled_context(const Tensors& inputs) {
       idle_contexts_.pop_back();
     }
   }
-  if (!context) context = std::make_unique<ContextState>(*this, nullptr);
+  if (!context) {
+    context = std::make_unique<ContextState>(*this, nullptr);
+    context->set_seed(pooled_contexts_++);  // So that two threads do not draw the same numbers.
+  }
   // If this throws, the context and its memory are dropped.
   Tensors outputs = context->run(inputs);
   const std::scoped_lock lock(mutex_);

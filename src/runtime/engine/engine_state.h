@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -68,6 +69,7 @@ class EngineState {
   std::mutex mutex_;
   std::vector<std::shared_ptr<const Variant>> later_variants_;
   std::vector<std::unique_ptr<ContextState>> idle_contexts_;
+  std::atomic<uint64_t> pooled_contexts_ = 0;
 };
 
 }  // namespace plumb::runtime

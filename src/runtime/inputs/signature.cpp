@@ -111,9 +111,29 @@ size_t position_of(const std::vector<model::ValueInfo>& declared, const std::str
                    names.empty() ? "none" : join(names, ", "), suggestion(name, names));
 }
 
+const model::ValueInfo& declared_input(const model::Graph& graph, const std::string& name) {
+  for (const auto* inputs : {&graph.inputs, &graph.optional_inputs}) {
+    const auto found = std::ranges::find(*inputs, name, &model::ValueInfo::name);
+    if (found != inputs->end()) return *found;
+  }
+  if (graph.initializers.contains(name)) {
+    fail<InputError>(
+        "'{}' is a constant of the model; to be given, it must also be listed among the graph's "
+        "inputs, in a file of IR version 4 or later",
+        name);
+  }
+  return graph.inputs[position_of(graph.inputs, name, "input")];
+}
+
 bool bind_inputs(const import::Signature& signature, const import::Example& example,
                  Bindings& sizes) {
   if (signature.overturned != example.overturned) return false;
+  // Each choice of optional inputs has a program of its own.
+  const auto is_given = [&](const auto& input) { return example.shapes.contains(input.name); };
+  if (signature.inputs.size() != example.shapes.size() ||
+      !std::ranges::all_of(signature.inputs, is_given)) {
+    return false;
+  }
   std::vector<Tensor> elements;
   if (example.values && reads_values(signature)) {
     for (const auto& input : signature.inputs) {

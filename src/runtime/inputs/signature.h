@@ -18,6 +18,9 @@ Tensor convert_input(const model::ValueInfo& declared, const Tensor& tensor);
 size_t position_of(const std::vector<model::ValueInfo>& declared, const std::string& name,
                    std::string_view what);
 
+/// A required or an optional input. Throws as position_of does.
+const model::ValueInfo& declared_input(const model::Graph& graph, const std::string& name);
+
 /// Binds the symbols that the inputs decide, and gives whether the signature accepts those inputs.
 /// The rest of `sizes` keeps the typical values. Without `example.values`, only shapes are looked
 /// at.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/align.h"
 #include "runtime/engine/engine_state.h"
 #include "runtime/inputs/samples.h"
 #include "runtime/inputs/signature.h"
@@ -37,9 +38,8 @@ Shape declared_shape(const TensorInfo& info, const BuildOptions& options) {
 }  // namespace
 
 Shapes Engine::complete_shapes(const Shapes& given) const {
-  const auto& declared = state_->graph().inputs;
   for (const auto& [name, shape] : given) {
-    runtime::check_shape(declared[runtime::position_of(declared, name, "input")], options(), shape);
+    runtime::check_shape(runtime::declared_input(state_->graph(), name), options(), shape);
   }
   Shapes shapes = given;
   if (const import::Signature* signature = state_->signature()) {
@@ -67,6 +67,13 @@ Tensors Engine::sample_inputs(const Shapes& shapes, uint64_t seed) const {
       const int64_t limit = signature ? state_->index_limits()[k].evaluate(sizes) : 0;
       samples[info.name] = runtime::sample_tensor(info.name, info.dtype, shape, limit, seed);
     }
+  }
+  for (const auto& [name, shape] : shapes) {
+    if (samples.contains(name)) continue;
+    const Tensor& usual = state_->graph().initializers.at(name);  // Of an optional input.
+    samples[name] = usual.shape() == shape
+                        ? aligned(usual).clone()
+                        : runtime::sample_tensor(name, usual.dtype(), shape, 0, seed);
   }
   return samples;
 }

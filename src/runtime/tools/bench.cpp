@@ -31,12 +31,11 @@ class Caller {
  public:
   Caller(const Engine& engine, const Tensors& inputs, bool transfers)
       : context_(*engine.state(), engine.state()) {
-    const auto& declared = engine.state()->graph().inputs;
     for (const auto& [name, tensor] : inputs) {
       context_.set_input(name, tensor);
       if (!transfers) continue;
       const Tensor host =
-          runtime::convert_input(declared[runtime::position_of(declared, name, "input")], tensor);
+          runtime::convert_input(runtime::declared_input(engine.state()->graph(), name), tensor);
       Transfer& upload = uploads_.emplace_back(transfer_of(name, host.byte_count()));
       upload.device = resources().device().allocate(std::max<size_t>(upload.bytes, 1));
       if (upload.bytes > 0) std::memcpy(upload.host.get(), host.data(), upload.bytes);
