@@ -111,9 +111,12 @@ void note_strangers(const model::Model& model, const SavedRun& saved, const Moni
 
 Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed) {
   // The engine converts what it is given, and the reference must start from the same values.
-  Run run{.outputs = engine.run(inputs)};
-  for (const TensorInfo& input : engine.inputs())
-    run.inputs[input.name] = inputs.at(input.name).to(input.dtype);
+  // A new context makes the same random draws as the reference does.
+  Run run{.outputs = engine.create_context().run(inputs)};
+  for (const auto& [name, tensor] : inputs) {
+    const model::Graph& graph = engine.model().source()->graph;
+    run.inputs[name] = runtime::convert_input(runtime::declared_input(graph, name), tensor);
+  }
   run.probe = [=](const std::vector<std::string>& names, Recomputed recomputed) {
     return tapped(engine, inputs, names, with_recomputed || recomputed == Recomputed::Show);
   };
@@ -150,6 +153,10 @@ std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
         log(monitor, LogLevel::Warning, "'{}' holds another '{}' than the one that it is judged on",
             saved.name, input.name);
       }
+    }
+    for (const model::ValueInfo& input : model.graph.optional_inputs) {
+      if (given.contains(input.name))
+        inputs[input.name] = runtime::convert_input(input, given.at(input.name));
     }
     runs.push_back(saved_run(model, saved.name, saved.iterations[i], std::move(inputs)));
   }

@@ -205,8 +205,8 @@ std::optional<Diagnosis> try_one_pass_variance(const Evidence& evidence) {
   constexpr double kFarAbove = 16;
   const Region& region = evidence.region;
   for (const model::Node& node : region.model.graph.nodes) {
-    if (!is_norm(node) || node.op_type == "BatchNormalization" ||
-        node.op_type == "RMSNormalization")
+    if (node.op_type != "LayerNormalization" && node.op_type != "GroupNormalization" &&
+        !node.op_type.starts_with("InstanceNormalization"))
       continue;
     const Tensor x = reference::evaluate(model::extract(region.model, {}, {node.inputs[0]}),
                                          region.inputs, evidence.standard.reference_options())

@@ -45,6 +45,8 @@ constexpr Chooser kChoosers[] = {
     {"ThresholdedRelu", Kind::Staircase},
     {"If", Kind::Hidden},
     {"Loop", Kind::Hidden},
+    {"Bernoulli", Kind::Other},
+    {"Multinomial", Kind::Other},
     {"DynamicQuantizeLinear", Kind::Other},
     {"Equal", Kind::Other},
     {"Hardmax", Kind::Other},

@@ -98,7 +98,9 @@ reference::Options Standard::reference_options() const {
 
 Judge::Judge(model::Model model, Tensors inputs, Standard standard,
              const std::function<void(const std::string&, const Tensor&)>& watch)
-    : model_(std::move(model)), inputs_(std::move(inputs)), standard_(std::move(standard)) {
+    : model_(model::with_inputs(std::move(model), inputs)),
+      inputs_(std::move(inputs)),
+      standard_(std::move(standard)) {
   reference::Options options = standard_.reference_options();
   options.on_tensor = [&](const model::Node&, const std::string& name, DType declared,
                           Tensor& value) {

@@ -12,16 +12,27 @@ bool is_one_of(const model::Node& node, std::initializer_list<std::string_view> 
   return std::ranges::find(types, model::operator_name(node)) != types.end();
 }
 
+bool is_microsoft(const model::Node& node, std::initializer_list<std::string_view> types) {
+  return node.domain == "com.microsoft" && std::ranges::find(types, node.op_type) != types.end();
+}
+
 }  // namespace
 
 bool is_product(const model::Node& node) {
   return is_one_of(node, {"Conv", "ConvTranspose", "DeformConv", "MatMul", "Gemm", "Einsum",
-                          "Attention", "LinearAttention", "RNN", "GRU", "LSTM", "DFT", "STFT"});
+                          "Attention", "LinearAttention", "RNN", "GRU", "LSTM", "DFT", "STFT",
+                          "ModulatedDeformConv2d"}) ||
+         is_microsoft(node,
+                      {"Attention", "FusedConv", "FusedGemm", "FusedMatMul", "GemmFastGelu",
+                       "GroupQueryAttention", "MultiHeadAttention", "NhwcConv", "TransposeMatMul"});
 }
 
 bool is_norm(const model::Node& node) {
   return is_one_of(node, {"BatchNormalization", "GroupNormalization", "InstanceNormalization",
-                          "LayerNormalization", "RMSNormalization"});
+                          "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization",
+                          "GroupNormalizationPlugin", "InstanceNormalization_TRT"}) ||
+         is_microsoft(node, {"EmbedLayerNormalization", "GroupNorm", "SkipGroupNorm",
+                             "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"});
 }
 
 bool is_reduction(const model::Node& node) {
@@ -39,7 +50,8 @@ bool is_long_sum(const model::Node& node) {
 }
 
 bool is_approximated(const model::Node& node) {
-  return node.custom ||
+  return node.custom || node.op_type.starts_with("RandomNormal") ||
+         is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
          is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",
                           "Cos",      "Cosh",   "Det",   "Elu",   "Erf",     "Exp",       "Gelu",
                           "Log",      "Mish",   "Pow",   "Selu",  "Sigmoid", "Sin",       "Sinh",
@@ -47,7 +59,8 @@ bool is_approximated(const model::Node& node) {
 }
 
 bool is_resampling(const model::Node& node) {
-  return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample"});
+  return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample", "ROIAlign_TRT",
+                          "com.microsoft.GridSample"});
 }
 
 bool keeps_elements(const model::Node& node) {
@@ -57,13 +70,17 @@ bool keeps_elements(const model::Node& node) {
 int64_t summed_terms(const model::Node& node, const std::vector<Shape>& operands) {
   if (!is_product(node) || operands.size() < 2 || operands[0].empty() || operands[1].empty())
     return 1;
-  const Shape& weight = operands[1];
+  const Shape& weight = node.op_type == "ModulatedDeformConv2d" ? operands.at(3) : operands[1];
   if (node.op_type.find("Conv") != std::string::npos) {
     const int64_t filters = weight[node.op_type == "ConvTranspose" && weight.size() > 1 ? 1 : 0];
     return element_count(weight) / std::max<int64_t>(filters, 1);
   }
-  if (node.op_type == "Gemm" && node.get<int64_t>("transA", 0) != 0) return operands[0].front();
-  if (is_one_of(node, {"MatMul", "Gemm"})) return operands[0].back();
+  if (is_one_of(node, {"MatMul", "Gemm"}) ||
+      is_microsoft(node, {"FusedGemm", "FusedMatMul", "GemmFastGelu", "TransposeMatMul"})) {
+    const Shape& a = operands[0];
+    if (node.get<int64_t>("transA", 0) == 0 || a.size() < 2) return a.back();
+    return node.get<int64_t>("transBatchA", 0) != 0 ? a.front() : a[a.size() - 2];
+  }
   return std::max(std::ranges::max(operands[0]), std::ranges::max(weight));
 }
 
@@ -83,6 +100,7 @@ const model::Node* producer_of(const model::Graph& graph, const std::string& ten
 std::vector<std::string> tensors_from_inputs(const model::Graph& graph) {
   std::vector<std::string> names;
   for (const model::ValueInfo& input : graph.inputs) names.push_back(input.name);
+  for (const model::ValueInfo& input : graph.optional_inputs) names.push_back(input.name);
   std::unordered_set<std::string> known(names.begin(), names.end());
   for (const model::Node& node : graph.nodes) {
     if (std::ranges::none_of(model::names_read(node),
