@@ -1,4 +1,5 @@
 import field_cases
+import format_cases
 import founding_cases
 import pytest
 import range_cases
@@ -10,7 +11,13 @@ import plumb
 
 @pytest.mark.parametrize(
     "make",
-    [*founding_cases.CASES, *field_cases.CASES, *sensitive_cases.CASES, *range_cases.CASES],
+    [
+        *founding_cases.CASES,
+        *field_cases.CASES,
+        *format_cases.CASES,
+        *sensitive_cases.CASES,
+        *range_cases.CASES,
+    ],
     ids=lambda f: f.__name__,
 )
 def test_one_engine_gives_the_exact_answer_for_every_feed(make, any_plan):

@@ -11,16 +11,16 @@ import plumb
 def test_everything_unsupported_is_listed_at_once():
     model = parse("""(float[2] x, int64[1] axes, bool c) => (float[] y) {
         sum = ReduceSum(x, axes)
-        [noise] a = RandomNormalLike(sum)
+        [counts] a = TfIdfVectorizer(sum)
         [narrow] b = Cast<to = 17>(a)
         y = If(c) <
             then_branch = g1 () => (float[] p) { [mine] p = com.example.Magic(a) },
-            else_branch = g2 () => (float[] q) { q = Identity(a) }>
+            else_branch = g2 () => (float[] q) { q = Identity(b) }>
     }""")
     with pytest.raises(plumb.UnsupportedError) as caught:
         plumb.build(model, device="cpu")
     for part in (
-        "RandomNormalLike: node 'noise'",
+        "TfIdfVectorizer: node 'counts'",
         "FLOAT8E4M3FN: node 'narrow'",
         "Magic: node 'mine'",
     ):

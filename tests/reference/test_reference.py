@@ -113,10 +113,10 @@ def test_a_bias_of_the_wrong_length_is_refused():
 
 def test_all_unsupported_nodes_are_listed():
     nodes = [
-        make_node("Bernoulli", ["x"], ["a"], "coin"),
+        make_node("TfIdfVectorizer", ["x"], ["a"], "counts"),
         make_node("Mystery", ["a"], ["y"], "other"),
     ]
-    with pytest.raises(plumb.UnsupportedError, match=r"(?s)'coin'.*'other'"):
+    with pytest.raises(plumb.UnsupportedError, match=r"(?s)'counts'.*'other'"):
         evaluate(nodes, {"x": noise(2)})
 
 
