@@ -35,6 +35,10 @@ struct CheckOptions {
   /// Take the exact results from this model and not from the engine's own: the original of a model
   /// that another tool has changed. Tensors are matched by name.
   std::optional<Model> reference_model;
+
+  /// The time to spend on going across the dynamic sizes, which may be infinite. Given inputs and
+  /// shapes are always checked.
+  double seconds = 20;
 };
 
 /// Tensors that another runtime computed: outputs, inner tensors or both, by their source names.
@@ -43,13 +47,39 @@ struct SavedRun {
   std::vector<Tensors> iterations;  ///< One for each of CheckOptions::inputs.
 };
 
+enum class CheckVerdict : uint8_t {
+  Passed,
+  Failed,
+  Inconclusive,  ///< Nothing was found wrong, but the result was not shown to be right either.
+};
+/// "passed", "failed" or "inconclusive".
+PLUMB_API std::string_view to_string(CheckVerdict verdict);
+
+enum class InconclusiveCause : uint8_t {
+  EmptyOutput,  ///< Seeded data gave nothing to compare.
+  HighFloor,    ///< The rounding floor is so high that any result would meet it.
+  LargeError,   ///< The error is over a tenth, though the precision explains it.
+};
+/// "empty_output", "high_floor" or "large_error".
+PLUMB_API std::string_view to_string(InconclusiveCause cause);
+
+/// Some of a tensor's elements, such as a channel or a sample, that are wrong by their own measure.
+struct FailedPart {
+  std::string name;    ///< "index 4 of axis 1".
+  int axis = -1;       ///< Negative if the elements were chosen by their magnitude.
+  int64_t index = -1;  ///< The first that it takes along the axis.
+  int64_t count = 1;   ///< How many parts of this kind fail. This one is the worst.
+  double error = 0;    ///< max|got - exact| / max|exact|, both within the part.
+  double floor = 0;
+};
+
 /// One tensor beside its exact value.
 struct Comparison {
   /// Of |got - exact| / max|exact|. Bin i counts those up to kThresholds[i]; the last, the rest.
   static constexpr std::array kThresholds = {0.0,  1e-8, 1e-7, 1e-6, 1e-5,
                                              1e-4, 1e-3, 1e-2, 1e-1, 1.0};
 
-  bool passed = true;
+  bool passed = true;   ///< False if it failed, and if it is inconclusive.
   std::string verdict;  ///< Why, in words.
 
   DType dtype = DType::F32;
@@ -84,6 +114,9 @@ struct Comparison {
   int64_t exact_nan_count = 0;
   int64_t exact_inf_count = 0;
   std::array<int64_t, kThresholds.size() + 1> histogram{};
+
+  std::optional<InconclusiveCause> inconclusive;
+  std::optional<FailedPart> failed_part;
 };
 
 /// A discrete choice (an ArgMax, a TopK, a comparison, a rounding) that differs from the exact one
@@ -97,19 +130,23 @@ struct CheckedCase {
   Shapes shapes;
   bool passed = true;
   double error = 0;     ///< The largest of its float outputs'.
-  std::string failure;  ///< The first reason.
+  std::string failure;  ///< The first reason for not passing.
   std::vector<Tie> ties;
+  CheckVerdict verdict = CheckVerdict::Passed;
 };
 
 struct CheckResult {
   std::string subject;  ///< The device and the precision, or a saved run's name.
-  bool passed = true;
+  bool passed = true;   ///< Whether `verdict` is Passed.
   std::vector<CheckedCase> cases;
   std::map<std::string, Comparison> outputs;  ///< Each in its worst case.
 
-  /// Given several saved runs, the fields above are the first's, and `passed` needs all to pass.
+  /// Given several saved runs, the fields above are the first's, but the verdict is the worst.
   std::vector<CheckResult> others;
   std::string nearest;  ///< The run with the least error.
+
+  CheckVerdict verdict = CheckVerdict::Passed;
+  std::vector<Shapes> left_out;  ///< The shapes that CheckOptions::seconds left no time for.
 };
 
 PLUMB_API CheckResult check(const Engine& engine, const CheckOptions& options = {},
@@ -166,6 +203,16 @@ struct Trial {
   double error = 0;
 };
 
+/// The magnitudes of a stored tensor's exact values, zeros and infinities aside.
+struct TensorRange {
+  std::string tensor;
+  int64_t kernel = 0;         ///< The one that stores it, as an index of Explanation::kernels.
+  DType stored = DType::F32;  ///< The type that the kernel stores it in.
+  double low = 0;             ///< The first percentile, from a sample.
+  double median = 0;          ///< From a sample.
+  double largest = 0;
+};
+
 struct ExplainOptions : CheckOptions {
   bool find_cure = true;
   bool bisect = false;  ///< Search all rewrites and tactics for the one behind a failure.
@@ -189,6 +236,11 @@ struct Explanation {
   /// As in CheckResult.
   std::vector<Explanation> others;
   std::string nearest;
+
+  /// Of this run alone. A faulty kernel makes it Failed, even if the outputs pass.
+  CheckVerdict verdict = CheckVerdict::Passed;
+  std::string model;  ///< The name of the model's file, or else of its graph.
+  std::vector<TensorRange> ranges;
 };
 
 PLUMB_API Explanation explain(const Engine& engine, const ExplainOptions& options = {},
@@ -239,7 +291,8 @@ struct Reduction {
   Tensors saved;
 };
 
-/// A failure is a failed check, a fault that explain finds, or an internal error of Plumb's.
+/// A failure is a failed check, an error over a tenth that makes it inconclusive, a fault that
+/// explain finds, or an internal error of Plumb's.
 PLUMB_API Reduction reduce(const Model& model, const BuildOptions& build,
                            const CheckOptions& options = {}, const Monitor& monitor = {});
 /// Cuts as closely round the first fault as the saved tensors allow.

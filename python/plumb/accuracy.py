@@ -32,6 +32,7 @@ class CheckKeywords(BuildKeywords, total=False):
     shapes: ShapesLike
     seed: int
     sweep: bool
+    seconds: float
     tolerance: Limit
     atol: Limit
     rtol: Limit
@@ -51,6 +52,7 @@ class _Request:
     shapes: dict[str, Shape]
     seed: int
     sweep: bool
+    seconds: float | None
     reference_model: _core.Model | None
     limits: _Limits = field(default_factory=_Limits)
     output_limits: dict[str, _Limits] = field(default_factory=dict)
@@ -72,6 +74,7 @@ def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _R
         shapes=to_shapes(shapes),
         seed=int(judging.get("seed", 0)),
         sweep=bool(judging.get("sweep", False)),
+        seconds=float(judging["seconds"]) if "seconds" in judging else None,
         reference_model=None if original is None else to_model(original)._core,
     )
     for kind in ("tolerance", "atol", "rtol"):
@@ -117,6 +120,7 @@ def check(
         inputs: Without them, seeded data: at `shapes`, or else across the dynamic sizes.
         against: Judge another runtime's tensors, computed in `precision`, and not Plumb's.
         sweep: Go across the dynamic sizes even if inputs or shapes are given.
+        seconds: The time to spend on that; 20 by default. `left_out` lists what it did not allow.
         tolerance: The largest error. Without any limit, the error is held against what rounding to
             the engine's precision explains.
         atol, rtol: An element fails if |got - exact| > atol + rtol * |exact|.

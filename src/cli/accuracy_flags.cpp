@@ -44,7 +44,8 @@ std::vector<Option> AccuracyFlags::options() {
            "is nearer"},
           {"--reference-model", &reference_model_, "FILE",
            "Take the exact results from this model, the original of TARGET"},
-          {"--sweep", &sweep_, "", "Go across the dynamic sizes even with --inputs or --shapes"}}};
+          {"--sweep", &sweep_, "", "Go across the dynamic sizes even with --inputs or --shapes"},
+          {"--seconds", &seconds_, "S", "The time to spend on going across the dynamic sizes"}}};
   all.add(inputs_.options());
   all.add(target_.options());
   return all.options;
@@ -61,7 +62,8 @@ CheckOptions AccuracyFlags::check_options(const std::vector<TensorInfo>& inputs)
   CheckOptions options{.inputs = inputs_.read(inputs),
                        .shapes = inputs_.shapes(),
                        .seed = inputs_.seed(),
-                       .sweep = sweep_};
+                       .sweep = sweep_,
+                       .seconds = seconds_};
   set_limits(tolerances_, "--tolerance", &Limits::tolerance, options);
   set_limits(atols_, "--atol", &Limits::atol, options);
   set_limits(rtols_, "--rtol", &Limits::rtol, options);

@@ -32,6 +32,7 @@ class AccuracyFlags {
   Target target_;
   InputFlags inputs_;
   bool sweep_ = false;
+  double seconds_ = CheckOptions().seconds;
   std::vector<std::string> tolerances_;
   std::vector<std::string> atols_;
   std::vector<std::string> rtols_;
