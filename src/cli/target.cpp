@@ -4,6 +4,7 @@
 
 #include "plumb/error.h"
 #include "plumb/io.h"
+#include "plumb/options_file.h"
 
 namespace plumb::cli {
 namespace {
@@ -50,6 +51,7 @@ FilesRead Target::files_read(const InputFlags& inputs) const {
   FilesRead read{{path_}, inputs.files()};
   read.others.insert(read.others.end(), operator_libraries_.begin(), operator_libraries_.end());
   read.others.push_back(timing_cache_);
+  read.others.push_back(options_file_);
   return read;
 }
 
@@ -65,6 +67,7 @@ std::vector<Option> Target::options() {
        {"--max-shapes", &max_shapes_, "SHAPES", "The largest shapes to accept"},
        {"--no-fusion", &no_fusion_, "", "Compute and round each source operator by itself"},
        {"--disable", &disable_, "RULE_OR_ID", "Switch off a rule, one rewrite or a tactic"},
+       {"--options", &options_file_, "FILE", "Apply a saved cure, on top of the other flags"},
        {"--threads", &threads_, "N", "CPU threads (default: all cores)"},
        {"--timing-cache", &timing_cache_, "FILE", "Read and extend a file of tactic choices"},
        {"--operators", &operator_libraries_, "LIBRARY", "Load custom operators"},
@@ -80,6 +83,7 @@ Option Target::tolerance_option() {
 }
 
 bool Target::changes_engine() const {
+  if (!options_file_.empty()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty();
 }
@@ -97,7 +101,7 @@ BuildOptions Target::applied_to(BuildOptions options) const {
   options.disable.insert(options.disable.end(), disable_.begin(), disable_.end());
   if (threads_ > 0) options.threads = threads_;
   options.timing_cache = timing_cache_;
-  return options;
+  return options_file_.empty() ? options : read_options(options_file_, options);
 }
 
 CustomOperators Target::operators() const {

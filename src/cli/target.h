@@ -76,6 +76,7 @@ class Target {
   std::vector<std::string> disable_;
   int threads_ = 0;
   std::string timing_cache_;
+  std::string options_file_;
   std::vector<std::string> operator_libraries_;
   bool strict_ = false;
   bool ignore_compiled_ = false;

@@ -118,6 +118,10 @@ bool is_json(std::string_view bytes) {
   return start != std::string_view::npos && (bytes[start] == '[' || bytes[start] == '{');
 }
 
+std::string json_in_utf8(std::string_view bytes) {
+  return is_utf16(bytes) ? ascii_of_utf16(bytes) : std::string(bytes);
+}
+
 std::vector<Tensors> parse_polygraphy(std::string_view bytes) {
   const json document = is_utf16(bytes) ? parse_json(ascii_of_utf16(bytes)) : parse_json(bytes);
   const json* runners = member(document, "lst");
