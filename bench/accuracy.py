@@ -142,7 +142,7 @@ def floor_ratio(tensor: Any) -> float:
     return max((float(error / floor) for error, floor in pairs if floor), default=0)
 
 
-def margin(device: str) -> None:
+def margin(device: str, exports: str) -> None:
     zoo = PLUMB.parents[1] / os.environ.get("PLUMB_TEST_ZOO", "build/zoo")
     runs = sorted(zoo.glob("*/in_*.npz"))
     if not runs:
@@ -174,12 +174,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["time", "resnet50", "flan_t5"])
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "plumb-bench")
     parser.add_argument("--device", default="cpu", help="for margin")
+    parser.add_argument("--exports", default="*-script", help="for margin: a glob of the zoo")
     options = parser.parse_args()
     for part in options.parts:
         if part == "time":
             timings(exported("resnet50", options.folder))
         elif part == "margin":
-            margin(options.device)
+            margin(options.device, options.exports)
         elif part in ("resnet50", "flan_t5"):
             to_tolerance(exported(part, options.folder))
         else:
