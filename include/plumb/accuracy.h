@@ -117,6 +117,7 @@ struct Comparison {
 
   std::optional<InconclusiveCause> inconclusive;
   std::optional<FailedPart> failed_part;
+  double absolute_floor = 0;  ///< `floor` in the units of the values, as `max_absolute` is.
 };
 
 /// A discrete choice (an ArgMax, a TopK, a comparison, a rounding) that differs from the exact one

@@ -1,6 +1,7 @@
 #include "plumb/accuracy.h"
 
 #include "arrays.h"
+#include "plumb/options_file.h"
 #include "watch.h"
 
 namespace plumb::python {
@@ -51,7 +52,9 @@ nb::tuple explain_subject(nb::handle request, nb::handle monitor, const Subject&
   const ExplainOptions options = options_of(request);
   const Explanation result = Watch(monitor).run(
       [&](const Monitor& watching) { return explain(subject..., options, watching); });
-  return nb::make_tuple(render(result), to_html(result));
+  const bool cured = !result.trials.empty() && result.trials.back().cured;
+  const nb::object cure = cured ? nb::object(describe(result.trials.back().options)) : nb::none();
+  return nb::make_tuple(render(result), to_html(result), cure);
 }
 
 nb::tuple reduce_model(const Model& model, nb::handle settings, const nb::dict& saved,
@@ -90,6 +93,12 @@ void bind_accuracy(nb::module_& module) {
   module.def("explain", [](handle request, handle monitor, const Model& model, handle options,
                            const nb::dict& runs) {
     return explain_subject(request, monitor, model, build_options_of(options), runs_of(runs));
+  });
+  module.def("read_options", [](const std::string& path, handle base) {
+    return describe(read_options(path, build_options_of(base)));
+  });
+  module.def("write_options", [](const std::string& path, handle options) {
+    write_options(path, build_options_of(options));
   });
   module.def("reduce", &reduce_model);
   module.def("build_to_tolerance", &build_within);

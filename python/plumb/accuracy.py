@@ -116,9 +116,13 @@ def check(
 ) -> CheckResult:
     """Compare a target's outputs with the exact ones. The result is true if they pass.
 
+    Its `verdict` is "passed", "failed" or "inconclusive". The last is no pass: nothing was found
+    wrong, but nothing was shown to be right.
+
     Args:
         inputs: Without them, seeded data: at `shapes`, or else across the dynamic sizes.
         against: Judge another runtime's tensors, computed in `precision`, and not Plumb's.
+            A list of mappings has one for each of `inputs`; equal inputs share one reference.
         sweep: Go across the dynamic sizes even if inputs or shapes are given.
         seconds: The time to spend on that; 20 by default. `left_out` lists what it did not allow.
         tolerance: The largest error. Without any limit, the error is held against what rounding to
@@ -140,6 +144,7 @@ def explain(
     against: Against = None,
     find_cure: bool = True,
     bisect: bool = False,
+    save_cure: PathLike | None = None,
     monitor: Monitor | None = None,
     **keywords: Unpack[CheckKeywords],
 ) -> Explanation:
@@ -148,14 +153,23 @@ def explain(
     Args:
         find_cure: Try build options that may cure a fault.
         bisect: Search all rewrites and tactics for the one behind a failure.
+        save_cure: Write the cure, if one is found, to this file, for `options=` to read.
     """
+    if save_cure is not None and (against is not None or not (find_cure or bisect)):
+        raise UsageError(
+            "save_cure needs a search for a cure, and there is none with `against`, or with "
+            "find_cure=False"
+        )
     judging, options = _split(keywords)
     model, subject = _subject(target, against, monitor, options)
     request = _request(model, inputs, judging)
     request.find_cure, request.bisect = bool(find_cure), bool(bisect)
-    rendered, page = _core.explain(request, monitor or Monitor(), *subject)
+    rendered, page, cure = _core.explain(request, monitor or Monitor(), *subject)
     result = Explanation._parse(rendered)
     result.html = page
+    result.options = None if cure is None else BuildOptions().updated(cure)
+    if save_cure is not None and result.options is not None:
+        _core.write_options(os.fspath(save_cure), result.options)
     return result
 
 

@@ -40,6 +40,7 @@ def build(
         disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
         threads: CPU threads; all cores by default.
         timing_cache: A file of tactic choices to read and extend.
+        options: A cure that `explain` saved, to apply on top of the other keywords.
         tolerance: Keep wide what it takes to bound the error on `inputs`, or on seeded data.
             Of several sets of inputs, the last third only validate. Raises AccuracyError if even
             fp32 misses it.
@@ -77,12 +78,13 @@ def to_source(
     """Return a target's model, and the options that `to_engine` would build it with."""
     target = _loaded(target, monitor, options)
     if isinstance(target, Engine):
-        own, given = target.options, target.options.updated(options)
+        keywords = {name: value for name, value in options.items() if name != "options"}
+        own, given = target.options, target.options.updated(keywords)
         if "node_precisions" in options:
             given = replace(given, node_precisions=own.node_precisions + given.node_precisions)
         if "disable" in options:
             given = replace(given, disable=own.disable + given.disable)
-        return target.model, given
+        return target.model, given.updated({"options": options.get("options")})
     return to_model(target), BuildOptions().updated(options)
 
 

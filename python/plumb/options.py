@@ -29,6 +29,7 @@ class BuildKeywords(TypedDict, total=False):
     disable: str | Iterable[str]
     threads: int
     timing_cache: PathLike | None
+    options: PathLike | None
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class BuildOptions:
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, given as `plumb.build` takes them."""
         changes = dict(keywords)
+        if (path := changes.pop("options", None)) is not None:
+            base = self.updated(changes)
+            return base.updated(_core.read_options(os.fspath(path), base))
         if changes.pop("no_fusion", False):
             changes["fusion"] = False
         for name, value in changes.items():

@@ -4,7 +4,7 @@ import html
 import json
 import math
 import sys
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from plumb._arrays import Arrays
 from plumb.model import Model
@@ -95,7 +95,11 @@ class CheckResult(Report):
     """A comparison with the exact results. It is true if they passed."""
 
     passed: bool
+    verdict: Literal["passed", "failed", "inconclusive"]
     outputs: dict[str, Record]
+    cases: list[Record]
+    left_out: list[Record]
+    """The shapes that there was no time to check."""
 
     def __bool__(self) -> bool:
         return self.passed
@@ -104,8 +108,13 @@ class CheckResult(Report):
 class Explanation(Report):
     """Where the error comes from."""
 
+    verdict: Literal["passed", "failed", "inconclusive"]
     first_fault: str | None
     """The name of a source node."""
+    cure: Record | None
+    """Its `flags` for the command line, and its `keywords` for `plumb.build`."""
+    options: BuildOptions | None
+    """All the options of the cured engine."""
     kernels: list[Record]
     html: str
     """A page that needs no other file."""

@@ -2,6 +2,8 @@
 
 #include "cli/accuracy_flags.h"
 #include "cli/commands.h"
+#include "plumb/error.h"
+#include "plumb/options_file.h"
 
 namespace plumb::cli {
 namespace {
@@ -13,9 +15,11 @@ class Explain final : public Command {
         .name = "explain",
         .summary = "Say where the error comes from, why, and which flag cures it",
         .options = {{"--html", &page_, "FILE", "Also write the report as one web page"},
+                    {"--save-cure", &cure_file_, "FILE", "Write the cure, for --options FILE"},
                     {"--bisect", &bisect_, "", "Find the one rewrite or tactic behind a failure"},
                     {"--no-cure", &no_cure_, "", "Do not build more engines to find a cure"}},
         .examples = {"plumb explain model.onnx --precision fp16 --inputs in.npz --html report.html",
+                     "plumb explain model.onnx --precision fp16 --save-cure cure.json",
                      "plumb explain model.plumb --tolerance 1e-3 --bisect",
                      "plumb explain model.onnx --inputs in.npz --against all_tensors.json"}};
     description.add(flags_.options());
@@ -24,15 +28,37 @@ class Explain final : public Command {
 
   Status run(Console& console) override {
     if (!page_.empty()) check_output_path(page_, flags_.files_read());
+    if (!cure_file_.empty()) check_cure_file();
     const Explanation result = investigate(console);
     console.report(result);
     if (!page_.empty()) save_html(result, page_);
-    const auto faulty = [](const Explanation& run) { return run.first_fault.has_value(); };
-    return faulty(result) || std::ranges::any_of(result.others, faulty) ? Status::Inaccurate
-                                                                        : Status::Success;
+    if (!cure_file_.empty()) save_cure(result, console);
+    const auto passed = [](const Explanation& run) { return run.verdict == CheckVerdict::Passed; };
+    return passed(result) && std::ranges::all_of(result.others, passed) ? Status::Success
+                                                                        : Status::Inaccurate;
   }
 
  private:
+  void check_cure_file() const {
+    if (flags_.has_saved_runs() || (no_cure_ && !bisect_)) {
+      throw UsageError(
+          "--save-cure needs a search for a cure, and there is none with --against or --no-cure");
+    }
+    if (cure_file_ == page_) throw UsageError("--save-cure and --html name the same file");
+    check_output_path(cure_file_, flags_.files_read());
+  }
+
+  void save_cure(const Explanation& result, Console& console) const {
+    if (result.trials.empty() || !result.trials.back().cured) {
+      console.log(LogLevel::Warning,
+                  "'" + cure_file_ + "' was not written, since " +
+                      (result.first_fault ? "no cure was found" : "there is no fault to cure"));
+      return;
+    }
+    write_options(cure_file_, result.trials.back().options);
+    console.say("Saved the cure; build with --options " + cure_file_);
+  }
+
   Explanation investigate(Console& console) const {
     if (flags_.has_saved_runs()) {
       const auto saved = flags_.saved(console);
@@ -46,6 +72,7 @@ class Explain final : public Command {
 
   AccuracyFlags flags_;
   std::string page_;
+  std::string cure_file_;
   bool bisect_ = false;
   bool no_cure_ = false;
 };

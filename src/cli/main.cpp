@@ -79,8 +79,8 @@ constexpr const char* kFooter =
     "  plumb run model.plumb --inputs in.npz --save-outputs out.npz\n"
     "  plumb check model.plumb\n"
     "  plumb build --help\n\n"
-    "Exit status: 0 success; 1 an accuracy verdict failed; 2 bad usage, model or input;\n"
-    "3 the device or a library failed; 4 an internal error.";
+    "Exit status: 0 success; 1 an accuracy verdict failed or is inconclusive;\n"
+    "2 bad usage, model or input; 3 the device or a library failed; 4 an internal error.";
 
 Status dispatch(int argc, char** argv, Console& console) {
   CLI::App program(kSummary, "plumb");

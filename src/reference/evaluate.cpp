@@ -2,7 +2,6 @@
 #include <unordered_map>
 
 #include "core/align.h"
-#include "core/half.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "model/edit.h"
@@ -16,6 +15,8 @@ namespace {
 
 /// A larger constant is a weight, not a term of the arithmetic on sizes.
 constexpr int64_t kSmallConstant = 32;
+
+enum class Side : bool { Operand, Result };
 
 struct Scope {
   std::unordered_map<std::string, Value> values;
@@ -105,7 +106,7 @@ class Evaluator {
     // Rounding the result of a lookup gives the same values, without a copy of the whole table.
     if (node.op_type != "Gather" && node.op_type != "Shape") {
       for (size_t i = 0; i < operands.size(); ++i) {
-        imitate(node, shapes, node.inputs[i], &Rounding::operand_bits, operands[i]);
+        imitate(node, shapes, node.inputs[i], Side::Operand, operands[i]);
       }
     }
     Values results = apply(node, std::move(operands), scope);
@@ -117,7 +118,7 @@ class Evaluator {
       result.from_data =
           from_data || (node.op_type == "Constant" && result.tensor.count() > kSmallConstant);
       if (is_size_arithmetic(name, result)) result.tensor = result.tensor.to(result.type);
-      if (!node.inputs.empty()) imitate(node, shapes, name, &Rounding::result_bits, result);
+      if (!node.inputs.empty()) imitate(node, shapes, name, Side::Result, result);
       if (options_.on_tensor && (!scope.outer || options_.watches_subgraphs) &&
           result.tensor.defined()) {
         Tensor tensor = result.widened();
@@ -152,12 +153,10 @@ class Evaluator {
   }
 
   void imitate(const model::Node& node, const std::vector<Shape>& shapes, const std::string& name,
-               int Rounding::* side, Value& value) const {
+               Side side, Value& value) const {
     if (!options_.rounding || !holds_floats(value) || is_size_arithmetic(name, value)) return;
-    const int bits = options_.rounding(node, shapes, value.type).*side;
-    if (bits < float_format(value.tensor.dtype()).significand_bits) {
-      value.tensor = round_significands(value.tensor, bits);
-    }
+    value.tensor =
+        options_.rounding({node, shapes, name, value.type, side == Side::Result}, value.tensor);
   }
 
   const Options& options_;

@@ -11,11 +11,13 @@
 /// with the compiler.
 namespace plumb::reference {
 
-/// The significand lengths, hidden bit included, that a node's floats are rounded to. Their range
-/// stays that of float64.
-struct Rounding {
-  int operand_bits = 53;
-  int result_bits = 53;
+/// A float operand that a node is about to read, or a result that it has just given.
+struct RoundingSite {
+  const model::Node& node;
+  const std::vector<Shape>& operands;  ///< The shapes of all that the node reads.
+  const std::string& tensor;
+  DType declared;
+  bool is_result;
 };
 
 struct Options {
@@ -26,11 +28,9 @@ struct Options {
       on_tensor;
   int threads = 0;
   Monitor monitor;
-  /// If set, imitates a narrower format. `declared` is the type of the operand or result
-  /// being rounded. Arithmetic on sizes is left as it is.
-  std::function<Rounding(const model::Node& node, const std::vector<Shape>& operands,
-                         DType declared)>
-      rounding;
+  /// If set, imitates a narrower format: it gives the values to use in place of those at the site.
+  /// Arithmetic on sizes is left as it is.
+  std::function<Tensor(const RoundingSite& site, const Tensor& values)> rounding;
   bool watches_subgraphs = false;  ///< on_tensor gets their tensors too.
   /// See model/random.h. By default random nodes draw as in a new context's first call.
   uint64_t random_key = 0;
@@ -42,8 +42,5 @@ void check_supported(const model::Model& model);
 /// The graph's outputs, floats as float64. A tensor is freed after its last use. `inputs` may
 /// include optional ones.
 Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options& options = {});
-
-/// Floats, as float64, rounded to nearest even with `bits` of significand.
-Tensor round_significands(const Tensor& tensor, int bits);
 
 }  // namespace plumb::reference

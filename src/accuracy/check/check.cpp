@@ -3,25 +3,13 @@
 #include <algorithm>
 
 #include "accuracy/check/sweep.h"
+#include "accuracy/verdict/tally.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "report/format.h"
 
 namespace plumb {
 namespace accuracy {
-namespace {
-
-void add_case(CheckResult& result, const Run& run, const Verdict& verdict) {
-  result.passed &= verdict.passed();
-  result.cases.push_back(
-      {shapes_of(run.inputs), verdict.passed(), verdict.error(), verdict.failure(), verdict.ties});
-  for (const auto& [name, comparison] : verdict.tensors) {
-    Comparison& worst = result.outputs.emplace(name, comparison).first->second;
-    if (is_worse(comparison, worst)) worst = comparison;
-  }
-}
-
-}  // namespace
 
 Cases::Cases(const Engine& engine, const CheckOptions& options)
     : engine_(engine), options_(options) {
@@ -65,12 +53,10 @@ void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
   }
 }
 
-void warn_if_inconclusive(const std::map<std::string, Comparison>& tensors,
-                          const Monitor& monitor) {
-  for (const auto& [name, comparison] : tensors) {
-    if (comparison.passed && comparison.verdict.starts_with("inconclusive"))
-      log(monitor, LogLevel::Warning, "'{}' is {}; give other inputs, or a tolerance", name,
-          comparison.verdict);
+void warn_if_inconclusive(const Verdict& verdict, const Monitor& monitor) {
+  for (const auto& [name, doubt] : verdict.doubts) {
+    if (doubt.cause != InconclusiveCause::EmptyOutput)
+      log(monitor, LogLevel::Warning, "'{}' is inconclusive: {}", name, doubt.reason);
   }
 }
 
@@ -82,7 +68,7 @@ Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const 
                   const Standard& standard) {
   for (size_t i = 0; i < count && count > 1; ++i) {
     report_progress(standard.monitor, "checking", i, count);
-    if (Run run = run_at(i); !judge_run(truth, run, standard).passed()) return run;
+    if (Run run = run_at(i); judge_run(truth, run, standard).has_fault()) return run;
   }
   return run_at(0);
 }
@@ -120,14 +106,14 @@ CheckResult check(const Engine& engine, const CheckOptions& options, const Monit
   say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
   const Cases cases(engine, options);
-  CheckResult result{subject_name(engine.options())};
+  CheckTally tally(subject_name(engine.options()));
   for (size_t i = 0; i < cases.size(); ++i) {
     report_progress(monitor, "checking", i, cases.size());
     const Run run = run_engine(engine, cases[i], options.reference_model.has_value());
-    add_case(result, run, judge_run(truth, run, standard));
+    tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
+              tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
   }
-  warn_if_inconclusive(result.outputs, monitor);
-  return result;
+  return tally.result();
 }
 
 CheckResult check(const Model& model, const BuildOptions& build, const std::vector<SavedRun>& runs,
@@ -135,17 +121,19 @@ CheckResult check(const Model& model, const BuildOptions& build, const std::vect
   const model::Model& truth = true_model(model, options);
   const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   std::vector<CheckResult> results;
+  RunJudge judge(truth, standard);
+  CheckVerdict worst = CheckVerdict::Passed;
   for (const SavedRun& saved : runs) {
-    CheckResult& result = results.emplace_back(CheckResult{saved.name});
+    CheckTally tally(saved.name);
     for (Run& run : saved_runs(truth, saved, options, monitor)) {
       for (runtime::Observation& step : run.observe()) run.outputs.merge(step.stored);
-      add_case(result, run, judge_run(truth, run, standard));
+      tally.add(shapes_of(run.inputs), judge.judge(run), Inputs::Given);
     }
-    warn_if_inconclusive(result.outputs, monitor);
+    worst = worse_of(worst, results.emplace_back(tally.result()).verdict);
   }
-  const bool passed = std::ranges::all_of(results, &CheckResult::passed);
   CheckResult result = with_others(std::move(results));
-  result.passed = passed;
+  result.verdict = worst;
+  result.passed = worst == CheckVerdict::Passed;
   return result;
 }
 

@@ -22,12 +22,12 @@ class Cases {
 void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
                             const Monitor& monitor);
 
-void warn_if_inconclusive(const std::map<std::string, Comparison>& tensors, const Monitor& monitor);
+void warn_if_inconclusive(const Verdict& verdict, const Monitor& monitor);
 
 /// Judges the run's outputs.
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard);
 
-/// The first of `count` runs whose outputs fail, or else the first.
+/// The first of `count` runs whose outputs have a fault, or else the first.
 Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const model::Model& truth,
                   const Standard& standard);
 

@@ -1,6 +1,7 @@
 #include "accuracy/check/subject.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 #include <set>
 
@@ -181,6 +182,21 @@ Judge judge_of(const model::Model& model, const Tensors& tensors, const Tensors&
                const Standard& standard,
                const std::function<void(const std::string&, const Tensor&)>& watch) {
   return {model::extract(model, {}, names_of(tensors)), inputs, standard, watch};
+}
+
+Verdict RunJudge::judge(const Run& run) {
+  const auto is_same = [](const auto& a, const auto& b) {
+    const Tensor &x = a.second, &y = b.second;
+    return a.first == b.first && x.dtype() == y.dtype() && x.shape() == y.shape() &&
+           (x.count() == 0 || std::memcmp(x.data(), y.data(), x.byte_count()) == 0);
+  };
+  if (!judge_ || names_of(judge_->exact()) != names_of(run.outputs) ||
+      !std::ranges::equal(inputs_, run.inputs, is_same)) {
+    judge_.reset();
+    judge_ = judge_of(model_, run.outputs, run.inputs, standard_);
+    inputs_ = run.inputs;
+  }
+  return judge_->judge(run.outputs, run.probe);
 }
 
 std::string subject_name(const BuildOptions& options) {

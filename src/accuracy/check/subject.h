@@ -31,6 +31,22 @@ Judge judge_of(const model::Model& model, const Tensors& tensors, const Tensors&
                const Standard& standard,
                const std::function<void(const std::string&, const Tensor&)>& watch = {});
 
+/// Judges run after run. Those that have the same inputs and tensors as the one before share its
+/// exact results and its floors.
+class RunJudge {
+ public:
+  RunJudge(const model::Model& model, const Standard& standard)
+      : model_(model), standard_(standard) {}
+
+  Verdict judge(const Run& run);
+
+ private:
+  const model::Model& model_;
+  const Standard& standard_;
+  std::optional<Judge> judge_;
+  Tensors inputs_;
+};
+
 /// "cuda:0, fp16".
 std::string subject_name(const BuildOptions& options);
 

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "accuracy/check/check.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/report/flags.h"
+#include "accuracy/verdict/nodes.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "runtime/engine/globs.h"
 
 namespace plumb::accuracy {
 namespace {
@@ -17,12 +20,51 @@ using Names = std::vector<std::string>;
 
 constexpr size_t kMostSwitchesTried = 8;
 constexpr size_t kMostKernelsWidened = 4;
+/// A cure names up to this many nodes one by one.
+constexpr size_t kMostNodesNamed = 3;
+constexpr size_t kMostGlobs = 6;
 
 Names united(Names names, const Names& more) {
   for (const std::string& name : more) {
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return names;
+}
+
+/// What the same node of each of a network's blocks has in common.
+std::string without_digits(std::string label) {
+  std::erase_if(label, [](unsigned char c) { return std::isdigit(c); });
+  return label;
+}
+
+/// Globs that match the wanted nodes and none of `spared`.
+Names globs_sparing(const Names& wanted, const Names& spared) {
+  Names labels = wanted;
+  labels.insert(labels.end(), spared.begin(), spared.end());
+  std::vector<bool> chosen(wanted.size(), true);
+  chosen.resize(labels.size());
+  // With nothing to spare one star would do, and would say nothing of where the fault is.
+  return spared.empty() ? wanted : runtime::covering_globs(labels, chosen);
+}
+
+/// Globs for the nodes. They may take in others that cost next to nothing in fp32. They take in a
+/// product only if they would be many otherwise, and most blocks have that product widened anyway.
+Names globs_for(const Names& nodes, const model::Model& model) {
+  if (nodes.size() <= kMostNodesNamed) return nodes;
+  const std::set<std::string> wanted(nodes.begin(), nodes.end());
+  Names spared;
+  std::map<std::string, int> majority;
+  for (const model::Node* node : model::all_nodes(model)) {
+    if (!is_product(*node)) continue;
+    majority[without_digits(node->label)] += wanted.contains(node->label) ? 1 : -1;
+    if (!wanted.contains(node->label)) spared.push_back(node->label);
+  }
+  Names globs = globs_sparing(nodes, spared);
+  if (globs.size() <= kMostGlobs) return globs;
+  std::erase_if(spared,
+                [&](const std::string& label) { return majority[without_digits(label)] > 0; });
+  return std::min(globs, globs_sparing(nodes, spared),
+                  [](const Names& a, const Names& b) { return a.size() < b.size(); });
 }
 
 std::optional<std::string> tactic_switch(const KernelInfo& kernel) {
@@ -45,7 +87,7 @@ Trial CureSearch::disabling(const Names& switches) const {
 
 Trial CureSearch::widening(const Names& nodes) const {
   Trial trial{.options = engine_.options()};
-  for (const std::string& node : nodes) {
+  for (const std::string& node : globs_for(nodes, *engine_.model().source())) {
     trial.options.node_precisions.push_back({node, Precision::FP32});
     trial.flags.insert(trial.flags.end(), {"--node-precision", node + "=fp32"});
   }
@@ -108,11 +150,15 @@ std::vector<Trial> CureSearch::switch_cures() const {
   return trials;
 }
 
+Standard CureSearch::standard_of(const Engine& engine) const {
+  return {trace_.truth(), engine.options(), options_, trace_.judge().standard().monitor};
+}
+
 bool CureSearch::passes_every_case(const Engine& engine) const {
   const Cases cases(engine_, options_);
   for (size_t i = 0; i < cases.size() && cases.size() > 1; ++i) {
     const Run run = run_engine(engine, cases[i], options_.reference_model.has_value());
-    if (!judge_run(trace_.truth(), run, trace_.judge().standard()).passed()) return false;
+    if (judge_run(trace_.truth(), run, standard_of(engine)).has_fault()) return false;
   }
   return true;
 }
@@ -124,11 +170,17 @@ Trial CureSearch::attempt(Trial trial, Scope scope) {
     const Engine engine =
         build(engine_.model(), trial.options, {.cancelled = standard.monitor.cancelled});
     const Run run = run_engine(engine, trace_.run().inputs);
-    const Verdict verdict = trace_.judge().judge(run.outputs, run.probe);
+    Verdict verdict = trace_.judge().judge(run.outputs, run.probe);
+    // The faulty engine's floor may be too high to say anything; the new engine has its own.
+    if (!verdict.has_fault() && !verdict.doubts.empty())
+      verdict = judge_run(trace_.truth(), run, standard_of(engine));
     trial.error = verdict.error();
-    trial.cured = verdict.passed();
+    trial.cured =
+        !verdict.has_fault() && std::ranges::all_of(verdict.doubts, [](const auto& entry) {
+          return entry.second.cause == InconclusiveCause::EmptyOutput;
+        });
     // The outputs did not show the fault before either, so only the kernels can tell.
-    if (trial.cured && trace_.verdict().passed()) {
+    if (trial.cured && !trace_.verdict().has_fault()) {
       const Trace again(trace_.truth(), run, standard, standard.without_limits());
       trial.cured = std::ranges::all_of(
           again.kernels(), [](const KernelError& kernel) { return kernel.own.passed; });

@@ -29,6 +29,7 @@ class CureSearch {
   Trial widening(const std::vector<std::string>& nodes) const;
   enum class Scope : uint8_t { ThisCase, EveryCase };
   Trial attempt(Trial trial, Scope scope);
+  Standard standard_of(const Engine& engine) const;
   bool passes_every_case(const Engine& engine) const;
 
   const Engine& engine_;

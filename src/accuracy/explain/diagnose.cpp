@@ -205,26 +205,31 @@ Diagnosis diagnose_rounding(const Trace& trace, size_t kernel) {
 
 Finding find_fault(const Trace& trace) {
   const Verdict& verdict = trace.verdict();
+  const bool has_fault = verdict.has_fault();
   const std::vector<KernelError>& kernels = trace.kernels();
   for (size_t k = 0; k < kernels.size(); ++k) {
     if (kernels[k].own.passed) continue;
     Diagnosis diagnosis = diagnose_fault(trace, k);
     // A tensor can leave its type's range and do no harm: a mask, or a branch too small to count.
     const bool of_range = diagnosis.cause == Cause::Overflow || diagnosis.cause == Cause::Underflow;
-    const bool harmless = verdict.passed() || kernels[k].contribution < verdict.l2_error() / 16;
+    const bool harmless = !has_fault || kernels[k].contribution < verdict.l2_error() / 16;
     if (!of_range || !harmless) return {std::move(diagnosis), k, true};
   }
   const std::vector<size_t> order = by_contribution(kernels);
-  if (verdict.passed() && !verdict.ties.empty()) {
+  if (!has_fault && !verdict.ties.empty()) {
     const Tie& tie = verdict.ties.front();
     return {{tie.node, Cause::FlippedChoice,
              fmt::format("{} of its choices differ from the exact ones, among candidates too close "
                          "to tell apart",
                          tie.count)}};
   }
-  if (!order.empty())
-    return {diagnose_rounding(trace, order.front()), order.front(), !verdict.passed()};
-  if (verdict.passed()) return {};
+  if (!order.empty()) return {diagnose_rounding(trace, order.front()), order.front(), has_fault};
+  if (!has_fault) return {};
+  if (verdict.passed()) {
+    const std::string& ruined = verdict.doubts.begin()->first;
+    const model::Node* node = producer_of(trace.truth().graph, ruined);
+    return {{node ? node->label : ruined, Cause::Rounding, verdict.fault()}, kernels.size(), true};
+  }
   // No kernel errs by itself, so the wrong output is one that no kernel was seen to store.
   const auto wrong =
       std::ranges::find_if(verdict.tensors, [](const auto& entry) { return !entry.second.passed; });

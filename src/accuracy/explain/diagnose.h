@@ -13,7 +13,7 @@ struct Finding {
 };
 
 /// The first kernel that is further from the reference than rounding explains. Without one, the
-/// largest contribution, which is a fault if the outputs failed. Contributions must be measured.
+/// largest contribution, which is a fault if the outputs have one. Contributions must be measured.
 Finding find_fault(const Trace& trace);
 
 /// Why a kernel that keeps to its floor matters to the outputs: plain rounding, or a later node

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "accuracy/check/check.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/explain/cure.h"
+#include "accuracy/explain/ranges.h"
 #include "core/fail.h"
 
 namespace plumb {
@@ -13,14 +15,27 @@ using namespace accuracy;
 /// In multiply-adds: a few seconds of the reference on two cores.
 constexpr double kContributionBudget = 3e10;
 
-Explanation summarize(std::string subject, const Trace& trace, const Finding& finding) {
-  return {.subject = std::move(subject),
-          .shapes = shapes_of(trace.run().inputs),
-          .outputs = trace.verdict().tensors,
-          .ties = trace.verdict().ties,
-          .kernels = trace.kernels(),
-          .first_fault = finding.is_fault ? std::optional(finding.diagnosis.node) : std::nullopt,
-          .diagnosis = finding.diagnosis};
+std::string name_of(const model::Model& model) {
+  const std::string file = std::filesystem::path(model.origin).filename().string();
+  return file.empty() ? model.graph.name : file;
+}
+
+Explanation summarize(std::string subject, const Model& model, const Trace& trace,
+                      const Finding& finding, Inputs inputs) {
+  Explanation result{
+      .subject = std::move(subject),
+      .shapes = shapes_of(trace.run().inputs),
+      .outputs = trace.verdict().reported(inputs),
+      .ties = trace.verdict().ties,
+      .kernels = trace.kernels(),
+      .first_fault = finding.is_fault ? std::optional(finding.diagnosis.node) : std::nullopt,
+      .diagnosis = finding.diagnosis,
+      .model = name_of(*model.source()),
+      .ranges = ranges_of(trace)};
+  const bool kernel_failed = finding.is_fault && finding.kernel < trace.kernels().size() &&
+                             !trace.kernels()[finding.kernel].own.passed;
+  result.verdict = kernel_failed ? CheckVerdict::Failed : verdict_of(result.outputs);
+  return result;
 }
 
 }  // namespace
@@ -33,8 +48,8 @@ Explanation explain(const Engine& engine, const ExplainOptions& options, const M
               standard.without_limits());
   measure_contributions(trace, kContributionBudget);
   const Finding finding = find_fault(trace);
-  Explanation result = summarize(subject_name(engine.options()), trace, finding);
-  warn_if_inconclusive(result.outputs, monitor);
+  Explanation result = summarize(subject_name(engine.options()), engine.model(), trace, finding,
+                                 options.inputs.empty() ? Inputs::Seeded : Inputs::Given);
   if (!finding.is_fault) return result;
 
   CureSearch cures(engine, options, trace, finding);
@@ -60,7 +75,7 @@ Explanation explain(const Model& model, const BuildOptions& build,
         first_failing(cases.size(), [&](size_t i) { return cases[i]; }, truth, standard);
     Trace trace(truth, run, standard, standard.without_limits());
     measure_contributions(trace, kContributionBudget);
-    results.push_back(summarize(saved.name, trace, find_fault(trace)));
+    results.push_back(summarize(saved.name, model, trace, find_fault(trace), Inputs::Given));
   }
   return with_others(std::move(results));
 }

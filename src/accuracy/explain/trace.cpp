@@ -24,6 +24,9 @@ Trace::Trace(const model::Model& truth, Run run, const Standard& outputs, const 
                     });
   verdict_ = judge_->judge(run_.outputs, run_.probe);
 
+  // A part of an inner tensor matters only if some output shows the harm.
+  Standard of_kernels = own;
+  of_kernels.judges_parts = !verdict_.passed();
   Tensors known = run_.inputs;
   for (size_t k = 0; k < steps_.size(); ++k) {
     report_progress(outputs.monitor, "kernels", k, steps_.size());
@@ -36,7 +39,7 @@ Trace::Trace(const model::Model& truth, Run run, const Standard& outputs, const 
       continue;
     }
     try {
-      measure(k, known, exact, own);
+      measure(k, known, exact, of_kernels);
     } catch (const InputError& error) {
       kernels_[k].own.verdict =
           fmt::format("not measured, since its inputs are invalid: {}", error.what());

@@ -67,7 +67,10 @@ class Reducer {
       best_.inputs = trace.run().inputs;
       measure_contributions(trace, kContributionBudget);
       const Finding finding = find_fault(trace);
-      if (!finding.is_fault) return false;
+      if (!finding.is_fault) {
+        warn_if_inconclusive(trace.verdict(), monitor_);
+        return false;
+      }
       best_.failure = finding.diagnosis.detail;
       blamed_ = finding.diagnosis.node;
       if (finding.kernel < trace.kernels().size()) {
@@ -152,7 +155,7 @@ class Reducer {
       const Standard standard(truth, part->options, options_, monitor_);
       const Run run = run_engine(engine, part->inputs, options_.reference_model.has_value());
       if (!crashes_)
-        failure = judge_run(truth, run, by_floor_ ? standard.without_limits() : standard).failure();
+        failure = judge_run(truth, run, by_floor_ ? standard.without_limits() : standard).fault();
     } catch (const Cancelled&) {
       throw;
     } catch (const InternalError& error) {

@@ -5,12 +5,23 @@
 #include "accuracy/report/flags.h"
 #include "accuracy/verdict/compare.h"
 #include "core/fail.h"
+#include "core/half.h"
 #include "report/format.h"
 
 namespace plumb {
 namespace {
 
 using report::Json;
+
+Json part_json(const FailedPart& part) {
+  const auto unless_negative = [](int64_t n) { return n < 0 ? Json() : Json(n); };
+  return Json::Object{{"name", part.name},
+                      {"axis", unless_negative(part.axis)},
+                      {"index", unless_negative(part.index)},
+                      {"count", part.count},
+                      {"error", part.error},
+                      {"floor", part.floor}};
+}
 
 Json comparison_json(const Comparison& c) {
   Json::Object shares;
@@ -27,11 +38,14 @@ Json comparison_json(const Comparison& c) {
   return Json::Object{
       {"passed", c.passed},
       {"verdict", c.verdict},
+      {"inconclusive", c.inconclusive ? Json(to_string(*c.inconclusive)) : Json()},
+      {"failed_part", c.failed_part ? part_json(*c.failed_part) : Json()},
       {"dtype", to_string(c.dtype)},
       {"shape", c.shape},
       {"exact_shape", c.exact_shape},
       {"error", c.error},
       {"floor", c.floor},
+      {"absolute_floor", c.absolute_floor},
       {"l2_error", c.l2_error},
       {"l2_floor", c.l2_floor},
       {"max_absolute", c.max_absolute},
@@ -66,6 +80,7 @@ Json tie_json(const Tie& tie) { return Json::Object{{"node", tie.node}, {"count"
 
 Json case_json(const CheckedCase& c) {
   return Json::Object{{"shapes", c.shapes},
+                      {"verdict", to_string(c.verdict)},
                       {"passed", c.passed},
                       {"error", c.error},
                       {"failure", text_or_null(c.failure)},
@@ -76,8 +91,10 @@ Json check_json(const CheckResult& result) {
   std::set<Shapes> distinct;
   for (const CheckedCase& c : result.cases) distinct.insert(c.shapes);
   return Json::Object{{"subject", result.subject},
+                      {"verdict", to_string(result.verdict)},
                       {"passed", result.passed},
                       {"shapes_checked", distinct.size()},
+                      {"left_out", result.left_out},
                       {"outputs", outputs_json(result.outputs)},
                       {"cases", Json::each(result.cases, case_json)},
                       {"others", Json::each(result.others, check_json)},
@@ -102,14 +119,30 @@ Json kernel_json(const KernelError& k) {
 Json trial_json(const Trial& trial) {
   return Json::Object{{"flags", trial.flags},
                       {"text", accuracy::shell_text(trial.flags)},
+                      {"keywords", accuracy::keywords_of(trial.flags)},
+                      {"python", accuracy::python_text(trial.flags)},
                       {"cured", trial.cured},
                       {"error", trial.error}};
+}
+
+Json range_json(const TensorRange& range) {
+  const FloatFormat format = float_format(range.stored);
+  return Json::Object{{"tensor", range.tensor},
+                      {"kernel", range.kernel},
+                      {"stored", to_string(range.stored)},
+                      {"low", range.low},
+                      {"median", range.median},
+                      {"largest", range.largest},
+                      {"type_smallest_normal", format.smallest_normal},
+                      {"type_largest", format.largest}};
 }
 
 Json explanation_json(const Explanation& result) {
   const Diagnosis& diagnosis = result.diagnosis;
   const bool cured = !result.trials.empty() && result.trials.back().cured;
   return Json::Object{{"subject", result.subject},
+                      {"model", result.model},
+                      {"verdict", to_string(result.verdict)},
                       {"first_fault", result.first_fault},
                       {"node", text_or_null(diagnosis.node)},
                       {"cause", to_string(diagnosis.cause)},
@@ -123,6 +156,7 @@ Json explanation_json(const Explanation& result) {
                       {"ties", Json::each(result.ties, tie_json)},
                       {"contributors", accuracy::by_contribution(result.kernels)},
                       {"kernels", Json::each(result.kernels, kernel_json)},
+                      {"ranges", Json::each(result.ranges, range_json)},
                       {"others", Json::each(result.others, explanation_json)},
                       {"nearest", text_or_null(result.nearest)}};
 }

@@ -13,13 +13,20 @@ namespace plumb {
 namespace {
 
 using accuracy::shell_text;
+using accuracy::verdict_of;
 using report::brief_list;
 using report::Table;
 
 constexpr size_t kContributorsShown = 5;
+constexpr size_t kCureFlagsShown = 6;
 constexpr int kBarWidth = 32;
 
 std::string figure(double value) { return value == 0 ? "0" : fmt::format("{:.2e}", value); }
+
+const char* word_for(CheckVerdict verdict) {
+  if (verdict == CheckVerdict::Passed) return "passed";
+  return verdict == CheckVerdict::Failed ? "FAILED" : "INCONCLUSIVE";
+}
 
 std::string section(std::string_view title, const Table& table) {
   return table.empty() ? "" : fmt::format("\n{}\n{}", printable(title), table.text());
@@ -49,8 +56,9 @@ Table histogram_of(const Comparison& c) {
 }
 
 std::string output_text(const std::string& name, const Comparison& c) {
-  std::string title = fmt::format("\n'{}', {} {}: {}, {}\n", printable(name), to_string(c.dtype),
-                                  to_string(c.shape), c.passed ? "passed" : "FAILED", c.verdict);
+  std::string title =
+      fmt::format("\n'{}', {} {}: {}, {}\n", printable(name), to_string(c.dtype),
+                  to_string(c.shape), word_for(verdict_of(c)), printable(c.verdict));
   if (c.unequal_count == 0) return title;
   Table table({"", ""});
   table.add({"error", fmt::format("{} (floor {})", figure(c.error), figure(c.floor))});
@@ -70,8 +78,8 @@ std::string output_text(const std::string& name, const Comparison& c) {
 Table outputs_table(const std::map<std::string, Comparison>& outputs) {
   Table table({"", ">error", ">floor", ">L2 error", "", ""});
   for (const auto& [name, c] : outputs) {
-    table.add({name, figure(c.error), figure(c.floor), figure(c.l2_error),
-               c.passed ? "passed" : "FAILED", c.verdict});
+    table.add({name, figure(c.error), figure(c.floor), figure(c.l2_error), word_for(verdict_of(c)),
+               c.verdict});
   }
   return table;
 }
@@ -82,14 +90,42 @@ std::string ties_text(const std::vector<Tie>& ties) {
   return ties.empty() ? "" : "ties: " + brief_list(parts);
 }
 
+std::string left_out_text(const std::vector<Shapes>& left_out) {
+  if (left_out.empty()) return "";
+  std::vector<std::string> shapes;
+  std::ranges::transform(left_out, std::back_inserter(shapes), report::shapes_text);
+  return printable(fmt::format("Left out for lack of time, unless you give more --seconds: {}\n",
+                               brief_list(shapes)));
+}
+
+/// Why the first output that has this verdict has it.
+std::string reason_for(CheckVerdict verdict, const std::map<std::string, Comparison>& outputs) {
+  for (const auto& [name, c] : outputs) {
+    if (verdict_of(c) == verdict) return printable(fmt::format("'{}': {}", name, c.verdict));
+  }
+  return "";
+}
+
+std::string last_line(const CheckResult& result) {
+  if (result.verdict == CheckVerdict::Passed) return "Passed.";
+  if (result.verdict == CheckVerdict::Failed)
+    return "Failed. 'plumb explain', with the same arguments, looks for the cause.";
+  std::string reason = reason_for(result.verdict, result.outputs);
+  for (const CheckResult& other : result.others) {
+    if (reason.empty()) reason = reason_for(result.verdict, other.outputs);
+  }
+  return fmt::format("Inconclusive, which is not a pass. {}.", reason);
+}
+
 std::string check_text(const CheckResult& result) {
   Table cases({"shapes", ">error", "", ""});
   for (const CheckedCase& c : result.cases) {
-    cases.add({report::shapes_text(c.shapes), figure(c.error), c.passed ? "passed" : "FAILED",
+    cases.add({report::shapes_text(c.shapes), figure(c.error), word_for(c.verdict),
                c.passed ? ties_text(c.ties) : c.failure});
   }
   std::string text =
       fmt::format("Checked {} against float64\n{}", printable(result.subject), cases.text());
+  text += left_out_text(result.left_out);
   // Of many tensors, a table says more than a page on each; the worst still gets its page.
   constexpr size_t kMostInFull = 4;
   if (result.outputs.size() <= kMostInFull) {
@@ -132,6 +168,38 @@ Table contributors_table(const std::vector<KernelError>& kernels) {
   return table;
 }
 
+/// The cure comes first. One too long to read is left to a file.
+void add_trials(const std::vector<Trial>& trials, Table& table) {
+  const auto add = [&](const char* title, const Trial& trial, size_t most_flags) {
+    const size_t shown = std::min(trial.flags.size(), 2 * most_flags);
+    const std::string more = shown < trial.flags.size()
+                                 ? fmt::format(" and {} more", (trial.flags.size() - shown) / 2)
+                                 : "";
+    const std::string flags =
+        shell_text({trial.flags.begin(), trial.flags.begin() + static_cast<int64_t>(shown)});
+    table.add({title, fmt::format("{}{}   (tried: error {})", flags, more, figure(trial.error))});
+    return more.empty();
+  };
+  if (!trials.empty() && trials.back().cured) {
+    if (add("cure", trials.back(), kCureFlagsShown)) {
+      table.add({"in Python", accuracy::python_text(trials.back().flags)});
+    } else {
+      table.add({"", "--save-cure FILE writes all of it, and --options FILE builds with it"});
+    }
+  }
+  for (const Trial& trial : trials) {
+    if (!trial.cured) add("no help", trial, 1);
+  }
+}
+
+std::string first_line(const Explanation& result) {
+  if (result.verdict == CheckVerdict::Passed) return "Passed.";
+  const std::string reason = reason_for(result.verdict, result.outputs);
+  return fmt::format(
+      "{}. {}.", result.verdict == CheckVerdict::Failed ? "Failed" : "Inconclusive",
+      reason.empty() ? "A kernel is wrong, though no output fails on these inputs" : reason);
+}
+
 std::string conclusion(const Explanation& result) {
   const Diagnosis& diagnosis = result.diagnosis;
   Table table({"", ""});
@@ -144,32 +212,23 @@ std::string conclusion(const Explanation& result) {
   if (result.culprit)
     table.add({"bisection", result.culprit->empty() ? "no single rewrite or tactic is to blame"
                                                     : *result.culprit});
-  for (const Trial& trial : result.trials) {
-    const std::string flags = shell_text(trial.flags);
-    constexpr size_t kLongest = 100;
-    table.add(
-        {trial.cured ? "cure" : "no help",
-         fmt::format(
-             "{}   (tried: error {})",
-             trial.cured || flags.size() <= kLongest ? flags : flags.substr(0, kLongest) + "...",
-             figure(trial.error))});
-  }
+  add_trials(result.trials, table);
   const std::string title = result.first_fault
                                 ? fmt::format("First fault: {}", *result.first_fault)
                                 : "No fault: every kernel keeps to its rounding floor.";
-  return fmt::format("\n{}\n{}", printable(title), table.text());
+  return fmt::format("{}\n{}\n{}", first_line(result), printable(title), table.text());
 }
 
 std::string explanation_text(const Explanation& result) {
   const std::string ties = ties_text(result.ties);
-  return printable(fmt::format("Explained {} at {}\n", result.subject,
+  return conclusion(result) +
+         printable(fmt::format("\nExplained {}, {}, at {}\n", result.model, result.subject,
                                report::shapes_text(result.shapes))) +
-         section("Kernels", kernels_table(result.kernels)) +
          section("Outputs", outputs_table(result.outputs)) +
          (ties.empty() ? "" : "  " + printable(ties) + "\n") +
          section("Largest contributions to the outputs' error",
                  contributors_table(result.kernels)) +
-         conclusion(result);
+         section("Kernels", kernels_table(result.kernels));
 }
 
 }  // namespace
@@ -177,10 +236,8 @@ std::string explanation_text(const Explanation& result) {
 std::string to_text(const CheckResult& result) {
   std::string text = check_text(result);
   for (const CheckResult& other : result.others) text += "\n" + check_text(other);
-  return text + nearest_text(result.nearest, !result.others.empty()) +
-         (result.passed
-              ? "\nPassed.\n"
-              : "\nFailed. 'plumb explain', with the same arguments, looks for the cause.\n");
+  return text + nearest_text(result.nearest, !result.others.empty()) + "\n" + last_line(result) +
+         "\n";
 }
 
 std::string to_text(const Explanation& result) {

@@ -123,8 +123,7 @@ class Search {
     for (size_t i = begin; i < end; ++i) {
       const Run run = run_engine(engine, judges_[i].inputs());
       const Verdict verdict = judges_[i].judge(run.outputs, run.probe);
-      if (builds_ == 1 && begin == 0 && end == searched_)
-        warn_if_inconclusive(verdict.tensors, monitor_);
+      if (builds_ == 1 && begin == 0 && end == searched_) warn_if_inconclusive(verdict, monitor_);
       // Wrong indices miss any tolerance.
       const double error =
           !verdict.passed() && verdict.error() <= tolerance_ ? HUGE_VAL : verdict.error();

@@ -5,11 +5,8 @@
 #include <set>
 
 #include "accuracy/verdict/compare.h"
-#include "accuracy/verdict/floor.h"
-#include "accuracy/verdict/masks.h"
-#include "model/edit.h"
+#include "accuracy/verdict/nodes.h"
 #include "reference/array.h"
-#include "reference/elementwise.h"
 #include "reference/reference.h"
 
 namespace plumb::accuracy {
@@ -17,7 +14,8 @@ namespace {
 
 enum class Kind : uint8_t {
   Ranking,    ///< Gives the positions of the best scores.
-  Staircase,  ///< Each element is a monotone function of its first operand's.
+  Staircase,  ///< Each element is a monotone function of its first operand's, less a bound's.
+  Equality,
   Other,
   Hidden,  ///< An If or a Loop that gives indices which it chooses inside.
 };
@@ -48,7 +46,7 @@ constexpr Chooser kChoosers[] = {
     {"Bernoulli", Kind::Other},
     {"Multinomial", Kind::Other},
     {"DynamicQuantizeLinear", Kind::Other},
-    {"Equal", Kind::Other},
+    {"Equal", Kind::Equality},
     {"Hardmax", Kind::Other},
     {"MaxPool", Kind::Other, 1},
     {"NonMaxSuppression", Kind::Other},
@@ -61,15 +59,30 @@ const Chooser* chooser_of(const model::Node& node) {
 }
 
 /// The choice that the node makes on these values of its operands.
-Tensor replay(const Flip& flip, const std::vector<Operand>& operands, const Tensors& values,
-              int bits = 53) {
+Tensor replay(const model::Node& node, const std::string& choice,
+              const std::vector<Operand>& operands, const Tensors& values) {
   model::Model single;
-  single.graph.nodes = {*flip.node};
-  single.graph.outputs = {{flip.tensor}};
+  single.graph.nodes = {node};
+  single.graph.outputs = {{choice}};
   for (const Operand& operand : operands)
     single.graph.inputs.push_back({operand.name, operand.declared});
-  const auto rounding = [bits](const auto&...) { return reference::Rounding{bits, bits}; };
-  return reference::evaluate(single, values, {.rounding = rounding}).at(flip.tensor).to(DType::F64);
+  return reference::evaluate(single, values).at(choice).to(DType::F64);
+}
+
+/// The choice when the first operand rises by `share` of its slack, and a bound falls by as much.
+Tensor replay_shifted(const model::Node& node, const Flip& flip,
+                      const std::vector<Operand>& operands, double share) {
+  Tensors values;
+  for (const Operand& operand : operands) values[operand.name] = operand.exact;
+  for (size_t k = 0; k < std::min<size_t>(is_comparison(node) ? 2 : 1, operands.size()); ++k) {
+    Tensor shifted = operands[k].slack.clone();
+    const Tensor exact = operands[k].exact.to(DType::F64);
+    std::ranges::transform(
+        exact.values<double>(), shifted.values<double>(), shifted.values<double>().begin(),
+        [&](double x, double slack) { return x + (k == 0 ? share : -share) * slack; });
+    values[operands[k].name] = shifted;
+  }
+  return replay(node, flip.tensor, operands, values);
 }
 
 /// Each place must hold a different element, whose exact score is as good as the exact choice's.
@@ -79,7 +92,7 @@ bool ranks_alike(const Flip& flip, const Operand& scores) {
       reference::wrap_axis(flip.node->get<int64_t>("axis", top_k ? -1 : 0), scores.exact.rank());
   const Shape shape =
       top_k ? flip.exact.shape() : reference::with_extent(scores.exact.shape(), axis, 1);
-  const reference::Rows values(scores.exact, {axis});
+  const reference::Rows values(scores.exact.to(DType::F64), {axis}), slacks(scores.slack, {axis});
   const reference::Rows exact(flip.exact.reshaped(shape), {axis}),
       got(flip.got.reshaped(shape), {axis});
   const bool any_order = top_k && flip.node->get<int64_t>("sorted", 1) == 0;
@@ -91,50 +104,107 @@ bool ranks_alike(const Flip& flip, const Operand& scores) {
     if (distinct.size() != picks.size() || *distinct.begin() < 0 ||
         *distinct.rbegin() >= values.length())
       return false;
-    std::vector<double> chosen;
-    for (const int64_t pick : picks) chosen.push_back(row[pick]);
-    if (any_order) std::ranges::stable_sort(chosen, {}, [&](double score) { return sign * score; });
+    std::vector<int64_t> chosen(picks.begin(), picks.end());
+    if (any_order) std::ranges::stable_sort(chosen, {}, [&](int64_t k) { return sign * row[k]; });
     for (size_t place = 0; place < chosen.size(); ++place) {
-      const double best = row[exact.row<int64_t>(r)[place]];
-      const double slack = std::min(scores.slack_at(best), scores.slack_at(chosen[place]));
-      if (chosen[place] != best && !(std::abs(chosen[place] - best) <= 2 * slack)) return false;
+      const int64_t pick = chosen[place], best = exact.row<int64_t>(r)[place];
+      const double slack = slacks.row(r)[pick] + slacks.row(r)[best];
+      if (row[pick] != row[best] && !(std::abs(row[pick] - row[best]) <= slack)) return false;
     }
   }
   return true;
 }
 
-bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands) {
-  Tensors values;
-  for (const Operand& operand : operands) values[operand.name] = operand.exact;
-  const bool compares = flip.exact.dtype() == DType::Bool && operands.size() == 2;
-  const double slack = operands[0].slack + (compares ? operands[1].slack : 0);
-  const auto shifted = [&](double shift) {
-    values[operands[0].name] = reference::add(operands[0].exact, Tensor::scalar(shift), 1);
-    return replay(flip, operands, values);
+/// Counts the flipped elements by whether rounding is known to reach them.
+///
+/// Any slack at all reaches an element that lies exactly on an edge, yet rounding often cannot move
+/// it: a maximum equals itself, a rectifier holds its zeros, and whole numbers are exact. So such
+/// an element must have flipped in a draw too. The draws miss a few of those that can flip.
+struct FlipCount {
+  int64_t explained = 0;
+  int64_t steady = 0;
+
+  void add(bool is_on_edge, const ChoiceChanges& changes, size_t element) {
+    const bool flipped_in_a_draw = element < changes.elements.size() && changes.elements[element];
+    ++(is_on_edge && !flipped_in_a_draw ? steady : explained);
+  }
+  bool is_plausible() const { return steady <= (explained + 3) / 4; }
+};
+
+bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
+                        const ChoiceChanges& changes) {
+  constexpr double kTouch = 1e-6;
+  const auto shifted = [&](double share) {
+    return replay_shifted(*flip.node, flip, operands, share);
   };
-  const Tensor low = shifted(-slack), high = shifted(slack);
+  const Tensor low = shifted(-1), high = shifted(1), below = shifted(-kTouch),
+               above = shifted(kTouch);
   const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
+  const bool rounds = merely_rounds(*flip.node);
+  FlipCount count;
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
+    if (same_value(at(got), at(exact))) continue;
     const auto [least, most] = std::minmax({at(low), at(exact), at(high)});
-    if (!(at(got) >= least && at(got) <= most) && !(std::isnan(at(got)) && std::isnan(at(exact))))
-      return false;
+    if (!(at(got) >= least && at(got) <= most)) return false;
+    count.add(!rounds && at(below) != at(above), changes, i);
+  }
+  return count.is_plausible();
+}
+
+/// A maximum that loses its match passes it to a rival, so the matches may dwindle only as they did
+/// in the draws.
+bool keeps_its_matches(const Tensor& got, const Tensor& exact, const ChoiceChanges& changes) {
+  const int64_t kept = std::ranges::count(got.values<double>(), 1.0);
+  const int64_t right = std::ranges::count(exact.values<double>(), 1.0);
+  const int64_t fewest = std::min(changes.fewest_true, right);
+  return kept >= right - 2 * (std::max(changes.most_true, right) - fewest) &&
+         (kept > 0 || fewest == 0);
+}
+
+bool matches_within_slack(const Flip& flip, const std::vector<Operand>& operands,
+                          const ChoiceChanges& changes) {
+  model::Node bound = *flip.node;
+  bound.op_type = "Less";
+  bound.opset = std::max(bound.opset, 13);
+  const Tensor stays_below = replay_shifted(bound, flip, operands, 1);
+  const Tensor can_be_below = replay_shifted(bound, flip, operands, -1);
+  bound.op_type = "Greater";
+  const Tensor stays_above = replay_shifted(bound, flip, operands, -1);
+  const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
+  FlipCount count;
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i] != 0; };
+    if (at(got) == at(exact)) continue;
+    if (at(stays_below) || at(stays_above) || !at(can_be_below)) return false;
+    count.add(at(exact), changes, i);
+  }
+  return count.is_plausible() && keeps_its_matches(got, exact, changes);
+}
+
+bool is_within_slack(const Operand& operand) {
+  if (operand.got.shape() != operand.exact.shape()) return false;
+  const Tensor got = operand.got.to(DType::F64), exact = operand.exact.to(DType::F64);
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const double x = reference::reals(got)[i], y = reference::reals(exact)[i];
+    const double slack = operand.slack.defined() ? reference::reals(operand.slack)[i] : 0;
+    if (!same_value(x, y) && !(std::abs(x - y) <= slack)) return false;
   }
   return true;
 }
 
-bool follows_from_own_operands(const Flip& flip, const std::vector<Operand>& operands) {
+FlipKind follows_from_own_operands(const Flip& flip, const std::vector<Operand>& operands) {
   Tensors values;
+  bool all_known = true;
   for (const Operand& operand : operands) {
+    if (operand.got.defined() && !is_within_slack(operand)) return FlipKind::Wrong;
     values[operand.name] = operand.got.defined() ? operand.got : operand.exact;
-    const Tensor &got = values[operand.name], &exact = operand.exact;
-    const Comparison gap = compare(got, exact);
-    if (std::isinf(gap.error) || gap.max_absolute > operand.mask_slack) return false;
-    const Comparison rest = compare(without_masks(got, exact, operand.masks_begin),
-                                    without_masks(exact, exact, operand.masks_begin));
-    if (rest.max_absolute > operand.slack) return false;
+    all_known &= operand.got.defined() || !operand.slack.defined() ||
+                 largest_magnitude(operand.slack, HUGE_VAL) == 0;
   }
-  return compare(flip.got, replay(flip, operands, values)).error == 0;
+  if (compare(flip.got, replay(*flip.node, flip.tensor, operands, values)).error == 0)
+    return FlipKind::Tie;
+  return all_known ? FlipKind::Wrong : FlipKind::Unknown;
 }
 
 bool ranks_inside(const model::Node& node) {
@@ -147,22 +217,20 @@ bool ranks_inside(const model::Node& node) {
   });
 }
 
-/// The operands of a choice inside a subgraph cannot be seen. So rounding alone must be able to
-/// change that choice, and the subject must have chosen nearly the same elements.
-bool is_unsettled(const Flip& flip, const std::vector<Operand>& operands, int bits) {
-  const Tensor got = flip.got.to(DType::I64), exact = flip.exact.to(DType::I64);
-  const std::multiset chosen(got.values<int64_t>().begin(), got.values<int64_t>().end());
-  const std::multiset right(exact.values<int64_t>().begin(), exact.values<int64_t>().end());
-  std::vector<int64_t> disputed;
-  std::ranges::set_symmetric_difference(chosen, right, std::back_inserter(disputed));
-  if (disputed.size() > 2 + right.size() / 8) return false;
-  Tensors values;
-  for (const Operand& operand : operands) values[operand.name] = operand.exact;
-  // Down to the rounding that the margin allows.
-  for (int coarser = 0; std::ldexp(1.0, coarser) <= kMargin; ++coarser) {
-    if (compare(replay(flip, operands, values, bits - coarser), exact).error != 0) return true;
+/// The operands of a choice inside a subgraph cannot be seen. So rounding must have changed that
+/// choice in a draw, and the subject may take or leave only the elements that draws did.
+bool differs_as_draws_do(const Flip& flip, const ChoiceChanges& changes) {
+  FlipCount count;
+  for (const int64_t index : disputed_indices(flip.got, flip.exact))
+    ++(changes.disputed.contains(index) ? count.explained : count.steady);
+  if (!changes.any || !count.is_plausible()) return false;
+  if (!changes.disputed.empty() || flip.got.count() != flip.exact.count()) return true;
+  // Only the order is in doubt, and only at the places where it changed in a draw.
+  const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
+  for (int64_t i = 0; i < got.count(); ++i) {
+    if (reference::reals(got)[i] != reference::reals(exact)[i]) count.add(true, changes, i);
   }
-  return false;
+  return count.is_plausible();
 }
 
 }  // namespace
@@ -173,19 +241,30 @@ std::string choice_of(const model::Node& node, DType operand, DType result) {
   const bool hidden = chooser->kind == Kind::Hidden;
   if (hidden ? !is_integer(result) || !ranks_inside(node) : !is_float(operand)) return {};
   if (node.op_type == "Cast") {
-    const DType to = model::dtype_from_onnx(node.get<int64_t>("to")).value_or(operand);
+    const DType to = cast_type(node);
     if (is_float(to) && (to == operand || byte_size(to) > byte_size(operand))) return {};
   }
   return node.outputs[chooser->output];
 }
 
-bool is_tie(const Flip& flip, const std::vector<Operand>& operands, int bits) {
+bool merely_rounds(const model::Node& node) {
+  return is_one_of(node, {"DynamicQuantizeLinear", "QuantizeLinear", "ThresholdedRelu"}) ||
+         (node.op_type == "Cast" && is_float(cast_type(node)));
+}
+
+FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
+                    const ChoiceChanges& changes) {
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
-  if (kind == Kind::Hidden) return is_unsettled(flip, operands, bits);
-  if (flip.got.shape() != flip.exact.shape()) return false;
-  return kind == Kind::Ranking ? ranks_alike(flip, operands[0])
-                               : lies_between_steps(flip, operands);
+  bool is_tie = false;
+  if (kind == Kind::Hidden) {
+    is_tie = differs_as_draws_do(flip, changes);
+  } else if (flip.got.shape() == flip.exact.shape()) {
+    is_tie = kind == Kind::Ranking    ? ranks_alike(flip, operands[0])
+             : kind == Kind::Equality ? matches_within_slack(flip, operands, changes)
+                                      : lies_between_steps(flip, operands, changes);
+  }
+  return is_tie ? FlipKind::Tie : FlipKind::Wrong;
 }
 
 }  // namespace plumb::accuracy

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cmath>
 #include <string>
 #include <vector>
 
-#include "model/graph.h"
+#include "accuracy/verdict/evaluation.h"
 
 /// Nodes whose result jumps when an operand moves a little, and when a jump is to be excused.
 namespace plumb::accuracy {
@@ -12,6 +11,10 @@ namespace plumb::accuracy {
 /// The output that holds the node's choice, or nothing if it makes none. `operand` and `result` are
 /// the declared types of its first input and output.
 std::string choice_of(const model::Node& node, DType operand, DType result);
+
+/// Whether the node's choice is only a rounding of its operand, as a quantiser's is. Its flips are
+/// small, and so part of the floor.
+bool merely_rounds(const model::Node& node);
 
 /// A choice in which the subject and the reference differ.
 struct Flip {
@@ -25,15 +28,19 @@ struct Operand {
   std::string name;
   DType declared = DType::F32;
   Tensor exact;
-  double slack = 0;  ///< How far off each element may rightly be.
-  double masks_begin = HUGE_VAL;
-  double mask_slack = 0;  ///< The same, for the elements that are masks.
-  Tensor got;             ///< The subject's, if it is known.
-
-  double slack_at(double value) const { return std::abs(value) < masks_begin ? slack : mask_slack; }
+  Tensor slack;  ///< How far off each element may rightly be. Undefined unless it is a float.
+  Tensor got;    ///< The subject's, if it is known.
 };
 
-/// Whether operands within their slack can give the subject's choice. The node may round to `bits`.
-bool is_tie(const Flip& flip, const std::vector<Operand>& operands, int bits);
+enum class FlipKind : uint8_t {
+  Tie,
+  Wrong,
+  Unknown,  ///< Only the subject's own operands could tell, and it does not show them.
+};
+
+/// A tie is a choice that operands within their slack can give. `changes` tells where draws chose
+/// otherwise than the reference.
+FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
+                    const ChoiceChanges& changes);
 
 }  // namespace plumb::accuracy

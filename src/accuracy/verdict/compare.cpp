@@ -19,7 +19,7 @@ Shape index_at(int64_t position, const Shape& shape) {
 
 /// Infinite where one side is not finite and the other is not the same.
 double distance(double got, double exact) {
-  if (got == exact || (std::isnan(got) && std::isnan(exact))) return 0;
+  if (same_value(got, exact)) return 0;
   return std::isfinite(got) && std::isfinite(exact) ? std::abs(got - exact) : HUGE_VAL;
 }
 

@@ -21,24 +21,68 @@ constexpr int kTrustedBits = 48;
 
 int bits_of(DType type) { return std::min(float_format(type).significand_bits, kTrustedBits); }
 
+/// Plumb adds a reduction's terms in a tree, whose leaves are short runs added in turn.
+constexpr int64_t kLongestRunInTree = 64;
+constexpr int kMostBitsLost = 16;
+/// A model with half inputs and more products than this is an fp32 network behind casts.
+constexpr int64_t kMostProductsBehindCasts = 4;
+
+int bits_lost_in_sum(int64_t count, Terms terms) {
+  const auto log2 = static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1;
+  return std::clamp(terms == Terms::Repeated ? log2 - 2 : log2 / 2, 2, kMostBitsLost);
+}
+
+/// The axes are operands, so this takes the longest that they could be.
+int64_t longest_reduction(const Shape& x) {
+  if (x.empty()) return 1;
+  return std::max(std::ranges::max(x), x.size() < 4 ? 1 : element_count({x.begin() + 2, x.end()}));
+}
+
+/// How many terms the node may add one after another, or 0 if it adds none.
+int64_t terms_in_turn(const model::Node& node, const std::vector<Shape>& operands, Terms terms,
+                      bool is_other_runtime) {
+  if (operands.empty()) return 0;
+  if (is_product(node)) return summed_terms(node, operands);
+  if (is_one_of(node, {"Mean", "Sum"})) return operands.size() > 2 ? std::ssize(operands) : 0;
+  if (is_accumulating_scatter(node) && operands.size() > 2) return longest_reduction(operands[2]);
+  if (is_one_of(node, {"AveragePool", "LpPool"}))
+    return element_count(node.get<std::vector<int64_t>>("kernel_shape", {}));
+  if (!is_norm(node) && !is_reduction(node)) return 0;
+  const int64_t longest = longest_reduction(operands[0]);
+  if (node.op_type.starts_with("Cum") || (is_other_runtime && is_long_sum(node))) return longest;
+  if (terms == Terms::Varied) return 1;
+  return std::min(longest, is_other_runtime ? 8 * kLongestRunInTree : kLongestRunInTree);
+}
+
 /// A node rounds many times inside, in fp32 whatever it stores. That is as if its operands and its
-/// result had a few bits fewer: for a sum of n terms, the error grows as √n.
-int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands,
-                     bool sums_in_turn) {
-  const auto of_sum = [](int64_t terms) {
-    return std::max(2, (static_cast<int>(std::bit_width(static_cast<uint64_t>(terms))) - 1) / 2);
-  };
-  if (is_product(node)) return of_sum(summed_terms(node, operands));
-  if (sums_in_turn && is_long_sum(node) && !operands.empty() && !operands[0].empty()) {
-    const Shape& x = operands[0];
-    const int64_t image = x.size() < 4 ? 1 : element_count({x.begin() + 2, x.end()});
-    return of_sum(std::max(std::ranges::max(x), image));
-  }
+/// result had a few bits fewer.
+int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands, Terms terms,
+                     bool is_other_runtime) {
+  if (const int64_t count = terms_in_turn(node, operands, terms, is_other_runtime); count > 0)
+    return bits_lost_in_sum(count, terms);
   // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.
   if (is_resampling(node) && !operands[0].empty()) {
     return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(operands[0].back())), 12);
   }
-  return is_norm(node) || is_reduction(node) || is_approximated(node) ? 2 : 0;
+  return is_approximated(node) ? 2 : 0;
+}
+
+/// Whether the model's author has already chosen which of its parts are halves.
+bool is_half_model(const model::Model& model) {
+  const model::Graph& graph = model.graph;
+  const auto is_half_weight = [&](const std::string& name) {
+    const auto weight = graph.initializers.find(name);
+    return weight != graph.initializers.end() && is_half(weight->second.dtype());
+  };
+  int64_t products = 0;
+  for (const model::Node* node : model::all_nodes(model)) {
+    if (!is_product(*node)) continue;
+    if (std::ranges::any_of(node->inputs, is_half_weight)) return true;
+    // A recurrent layer or attention is several products.
+    products += is_one_of(*node, {"Conv", "Gemm", "MatMul"}) ? 1 : kMostProductsBehindCasts + 1;
+  }
+  const auto is_half_input = [](const model::ValueInfo& x) { return x.dtype && is_half(*x.dtype); };
+  return products <= kMostProductsBehindCasts && std::ranges::any_of(graph.inputs, is_half_input);
 }
 
 /// Tensor cores truncate their sum after every 16 terms, so its error grows as n and not as √n.
@@ -49,7 +93,7 @@ int bits_after_tensor_cores(int64_t terms) {
 }  // namespace
 
 RoundingModel::RoundingModel(const model::Model& model, const BuildOptions& options)
-    : precision_(options.precision) {
+    : precision_(options.precision), is_half_model_(is_half_model(model)) {
   const auto pins = runtime::reaching_into_subgraphs(model, options).node_precisions;
   for (const model::Node* node : model::all_nodes(model)) {
     for (const NodePrecision& pin : pins) {
@@ -73,26 +117,42 @@ DType RoundingModel::storage(const model::Node& node, DType declared) const {
   }
 }
 
-bool RoundingModel::pins_any_to(DType half) const {
-  const Precision wanted = half == DType::F16 ? Precision::FP16 : Precision::BF16;
-  return is_half(half) &&
-         std::ranges::any_of(by_label_, [&](const auto& pin) { return pin.second == wanted; });
+DType RoundingModel::promised_storage(const model::Node& node, DType declared,
+                                      bool is_sensitive) const {
+  const DType allowed = storage(node, declared);
+  if (!is_half(allowed) || by_label_.contains(node.label)) return allowed;
+  const bool is_fp32_stretch =
+      is_half_model_ && !is_other_runtime && declared == DType::F32 && allowed == DType::F16;
+  return is_sensitive || is_fp32_stretch ? declared : allowed;
 }
 
-reference::Rounding RoundingModel::at(const model::Node& node, const std::vector<Shape>& operands,
-                                      DType declared) const {
-  const DType stored = storage(node, declared);
-  const int arithmetic = bits_of(is_half(stored) ? DType::F32 : stored) -
-                         bits_lost_inside(node, operands, sums_in_turn);
-  const int bits = std::min(bits_of(stored), arithmetic);
-  if (stored != DType::F32 || !is_product(node)) return {bits, bits};
+bool RoundingModel::narrows_any_to(DType half) const {
+  const Precision wanted = half == DType::F16 ? Precision::FP16 : Precision::BF16;
+  const auto is_wanted = [&](const auto& pin) { return pin.second == wanted; };
+  return is_half(half) && (precision_ == wanted || std::ranges::any_of(by_label_, is_wanted));
+}
+
+NodeBits RoundingModel::at(const model::Node& node, const std::vector<Shape>& operands,
+                           DType stored, Terms terms) const {
+  NodeBits bits{bits_of(stored), bits_of(stored)};
+  if (const int lost = bits_lost_inside(node, operands, terms, is_other_runtime); lost > 0)
+    bits.inside = bits_of(stored == DType::F64 ? stored : DType::F32) - lost;
+  if (stored != DType::F32 || !is_product(node)) return bits;
   const Precision precision = precision_of(node);
-  if (precision == Precision::TF32) return {kTf32Bits, bits};
-  if (precision != Precision::FP16X3 && precision != Precision::BF16X3) return {bits, bits};
-  const int summed = std::min(bits, bits_after_tensor_cores(summed_terms(node, operands)));
-  return {std::min(summed, precision == Precision::FP16X3 ? kTwoFp16Bits : kTwoBf16Bits), summed};
+  if (precision == Precision::TF32) bits.operands = kTf32Bits;
+  if (precision == Precision::FP16X3 || precision == Precision::BF16X3) {
+    bits.operands = precision == Precision::FP16X3 ? kTwoFp16Bits : kTwoBf16Bits;
+    bits.inside = std::min(bits.inside, bits_after_tensor_cores(summed_terms(node, operands)));
+  }
+  return bits;
 }
 
 double unit_roundoff(DType type) { return is_float(type) ? std::ldexp(1.0, -bits_of(type)) : 0; }
+
+double least_step(DType type) {
+  if (!is_float(type)) return 0;
+  const double smallest_normal = float_format(type).smallest_normal;
+  return type == DType::F16 ? 2 * unit_roundoff(type) * smallest_normal : smallest_normal;
+}
 
 }  // namespace plumb::accuracy

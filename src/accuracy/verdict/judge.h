@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "accuracy/verdict/choices.h"
-#include "accuracy/verdict/floor.h"
+#include "accuracy/verdict/standard.h"
 #include "accuracy/verdict/verdict.h"
 
 namespace plumb::accuracy {
@@ -18,37 +18,8 @@ enum class Recomputed : bool { Omit, Show };
 /// Gives those of the named source tensors that the subject can show.
 using Probe = std::function<Tensors(const std::vector<std::string>& names, Recomputed)>;
 
-/// What results are held to.
-struct Standard {
-  RoundingModel rounding;
-  Limits limits;
-  std::map<std::string, Limits> output_limits;
-  int threads = 0;
-  Monitor monitor;
-  bool reports_floors = true;  ///< Even where no verdict needs them.
-
-  Standard(const model::Model& model, const BuildOptions& build, const CheckOptions& options,
-           const Monitor& monitor);
-  /// The same, for the tensors that another runtime saved.
-  Standard for_saved_runs() const;
-  /// The same, with nothing but the rounding floor.
-  Standard without_limits() const;
-  Limits limits_for(const std::string& tensor, DType type) const;
-  reference::Options reference_options() const;
-};
-
-/// What the exact evaluation saw of one tensor.
-struct TensorFacts {
-  DType declared = DType::F32;
-  Shape shape;
-  double largest = 0;
-  Tensor sample;
-  double l2_floor = 0;  ///< Of the sample; known once a floor has been measured.
-};
-using Survey = std::map<std::string, TensorFacts>;
-
 /// The exact results of one model on one set of inputs, to which any number of subjects can be
-/// held.
+/// held. Floors are measured once, and only as closely as some verdict needs.
 class Judge {
  public:
   /// `watch` sees each tensor of the exact evaluation.
@@ -62,34 +33,56 @@ class Judge {
   const model::Model& model() const { return model_; }
   const Tensors& inputs() const { return inputs_; }
   const Standard& standard() const { return standard_; }
-  const Tensors& exact() const { return plain_.exact; }
-  /// Of the inputs, and of each tensor that a node gives.
+  const Tensors& exact() const { return plain_->exact(); }
   const Survey& survey() const { return survey_; }
   DType declared_type(const std::string& tensor) const;
 
  private:
-  struct Evaluation {
-    Tensors exact;
-    Tensors choices;  ///< What the rounded evaluations must choose too.
-    std::map<std::string, Floor> floors;
-    std::map<std::string, Floor> unmasked_floors;  ///< Of the tensors that hold masks.
-    int draws = 0;
+  /// What more would have to be measured before a tensor's failure is sure.
+  enum class Need : uint8_t { Nothing, CoarseDraw, FineDraw };
+  struct Weighing {
+    Comparison comparison;
+    std::optional<Doubt> doubt;
+    Need need = Need::Nothing;
   };
+  /// The narrowest type that a tensor may have been rounded to: its roundoff and its least step.
+  struct Storage {
+    double unit = 0;
+    double step = 0;
+  };
+  /// The nodes that make choices, by the tensor that holds the choice.
+  using Choosers = std::map<std::string, const model::Node*>;
 
-  Verdict weigh(const Tensors& got, const model::Model& model, Evaluation& evaluation);
-  void draw_floors(const model::Model& model, Evaluation& evaluation);
-  Comparison weigh_one(const std::string& tensor, const Tensor& got, Evaluation& evaluation,
-                       double& floors) const;
-  Floor floor_of(const std::string& tensor, DType stored, const Tensor& exact,
-                 const Floor& measured) const;
-  Operand operand_of(const Flip& flip, const std::string& name, Evaluation& followed) const;
+  // judge.cpp: results against one evaluation.
+  Evaluation evaluation_of(model::Model model, Tensors exact, Tensors choices) const;
+  bool draw_fine(Evaluation& evaluation);
+  Verdict weigh(const Tensors& got, Evaluation& evaluation);
+  Weighing weigh_one(const std::string& tensor, const Tensor& got,
+                     const Evaluation& evaluation) const;
+  void weigh_parts(const std::string& tensor, const Tensor& got, const Evaluation& evaluation,
+                   Weighing& weighing) const;
+  Storage storage_of(const std::string& tensor, DType stored) const;
+  std::optional<Doubt> doubt_if_nothing_found(const Tensor& exact) const;
+
+  // ties.cpp: subjects that chose otherwise than the reference.
+  std::string choice_made_by(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
+  void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
+                             const Verdict& plain, Verdict& verdict) const;
+  Evaluation evaluate_following(const Choosers& choosers, const Tensors& theirs,
+                                std::vector<Flip>& flips) const;
+  FlipKind settle(const Flip& flip, const Tensors& their_operands, Evaluation& followed) const;
+  Tensor slack_of(const Flip& flip, const std::string& operand, const Evaluation& followed) const;
+  std::optional<std::string> first_unsettled(const Choosers& unseen);
+  Verdict allow_for_unseen(const Tensors& got, const Choosers& unseen, Verdict verdict);
 
   model::Model model_;
   Tensors inputs_;
   Standard standard_;
   Survey survey_;
-  Evaluation plain_;
+  std::shared_ptr<const Imitation> imitation_;
+  std::optional<Evaluation> plain_;  ///< Its draws make the exact choices.
+  std::optional<Evaluation> free_;   ///< Its draws make their own. Made only if it is needed.
 };
 
 }  // namespace plumb::accuracy

@@ -36,13 +36,4 @@ double masks_begin(const Tensor& exact) {
   return HUGE_VAL;
 }
 
-Tensor without_masks(const Tensor& tensor, const Tensor& exact, double begin) {
-  const Tensor wide = tensor.to(DType::F64), guide = exact.to(DType::F64);
-  Tensor result = Tensor::uninitialized(DType::F64, tensor.shape());
-  std::ranges::transform(
-      wide.values<double>(), guide.values<double>(), result.values<double>().begin(),
-      [&](double value, double by) { return std::abs(by) >= begin ? 0 : value; });
-  return result;
-}
-
 }  // namespace plumb::accuracy

@@ -9,7 +9,4 @@ namespace plumb::accuracy {
 /// them and far smaller ones. Infinite if there are none.
 double masks_begin(const Tensor& exact);
 
-/// The tensor in float64, with 0 wherever `exact`, of the same shape, is at least `begin` large.
-Tensor without_masks(const Tensor& tensor, const Tensor& exact, double begin);
-
 }  // namespace plumb::accuracy

@@ -6,11 +6,12 @@
 #include "model/operator_name.h"
 
 namespace plumb::accuracy {
-namespace {
 
 bool is_one_of(const model::Node& node, std::initializer_list<std::string_view> types) {
   return std::ranges::find(types, model::operator_name(node)) != types.end();
 }
+
+namespace {
 
 bool is_microsoft(const model::Node& node, std::initializer_list<std::string_view> types) {
   return node.domain == "com.microsoft" && std::ranges::find(types, node.op_type) != types.end();
@@ -26,6 +27,8 @@ bool is_product(const model::Node& node) {
                       {"Attention", "FusedConv", "FusedGemm", "FusedMatMul", "GemmFastGelu",
                        "GroupQueryAttention", "MultiHeadAttention", "NhwcConv", "TransposeMatMul"});
 }
+
+bool is_transform(const model::Node& node) { return is_one_of(node, {"DFT", "STFT"}); }
 
 bool is_norm(const model::Node& node) {
   return is_one_of(node, {"BatchNormalization", "GroupNormalization", "InstanceNormalization",
@@ -49,6 +52,18 @@ bool is_long_sum(const model::Node& node) {
           node.op_type.starts_with("Cum"));
 }
 
+bool is_accumulating_scatter(const model::Node& node) {
+  if (!is_one_of(node, {"ScatterElements", "ScatterND"})) return false;
+  const auto reduction = node.get<std::string>("reduction", "none");
+  return reduction == "add" || reduction == "mul";
+}
+
+bool only_adds_and_multiplies(const model::Node& node) {
+  return is_one_of(node, {"Conv", "ConvTranspose", "CumProd", "CumSum", "Einsum", "Gemm", "MatMul",
+                          "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sum"}) ||
+         is_accumulating_scatter(node);
+}
+
 bool is_approximated(const model::Node& node) {
   return node.custom || node.op_type.starts_with("RandomNormal") ||
          is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
@@ -58,6 +73,16 @@ bool is_approximated(const model::Node& node) {
                           "Softplus", "SwiGLU", "Swish", "Tan",   "Tanh",    "AffineGrid"});
 }
 
+bool has_flat_tail(const model::Node& node) {
+  return is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
+         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "LSTM", "Mish", "Selu",
+                          "Sigmoid", "Sin", "Softplus", "SwiGLU", "Swish", "Tanh"});
+}
+
+bool is_comparison(const model::Node& node) {
+  return is_one_of(node, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"});
+}
+
 bool is_resampling(const model::Node& node) {
   return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample", "ROIAlign_TRT",
                           "com.microsoft.GridSample"});
@@ -65,6 +90,10 @@ bool is_resampling(const model::Node& node) {
 
 bool keeps_elements(const model::Node& node) {
   return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"});
+}
+
+DType cast_type(const model::Node& node) {
+  return model::dtype_from_onnx(node.get<int64_t>("to", 0)).value_or(DType::F32);
 }
 
 int64_t summed_terms(const model::Node& node, const std::vector<Shape>& operands) {
@@ -95,6 +124,12 @@ const model::Node* producer_of(const model::Graph& graph, const std::string& ten
     return std::ranges::count(node.outputs, tensor) > 0;
   });
   return found == graph.nodes.end() ? nullptr : &*found;
+}
+
+bool is_read(const model::Graph& graph, const std::string& tensor) {
+  return std::ranges::any_of(graph.nodes, [&](const model::Node& node) {
+    return std::ranges::count(node.inputs, tensor) > 0;
+  });
 }
 
 std::vector<std::string> tensors_from_inputs(const model::Graph& graph) {

@@ -19,6 +19,9 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const column = (i) => all("tbody tr").map((row) => row.cells[i].textContent);
 const seen = {title: document.title, images: all("img").length, order: column(0),
               verdict: all(".verdict")[0].innerText, faults: all("tr.fault").length,
+              heading: all("h1")[0].textContent, ranges: all(".ranges a").length,
+              outside: all(".ranges a .outside").map((bar) => bar.parentNode.textContent),
+              limits: all(".ranges .limit").length,
               dots: all(".chart a circle").filter((dot) => dot.getBBox().width > 0).length,
               lines: all(".chart polyline").map((line) => line.points.length)};
 all("th button")[3].click();
@@ -72,6 +75,9 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(command):
     assert NAME in report["first_fault"]
     assert report["first_fault"] in seen["verdict"]
     assert report["cure"]["text"] in seen["verdict"]
+    assert (seen["heading"], seen["verdict"][:7]) == ("1.onnx", "Failed.")
+    assert (seen["ranges"], seen["limits"]) == (len(report["ranges"]), 2)
+    assert [title.split(",")[0] for title in seen["outside"]] == ["huge_positive"]
     assert seen["order"] == [str(i) for i in range(len(kernels))]
     assert seen["faults"] >= 1
     assert seen["dots"] == sum(bool(k["own"] and k["own"]["l2_error"]) for k in kernels)

@@ -7,6 +7,7 @@
 #include "accuracy/explain/cure.h"
 #include "accuracy/search/forecast.h"
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/imitation.h"
 
 namespace plumb::accuracy {
 namespace {
@@ -69,9 +70,11 @@ TEST(Compare, DoesNotOverflowOnHugeValues) {
   EXPECT_DOUBLE_EQ(compare(Tensor::scalar(1.5e300), Tensor::scalar(1e300)).l2_error, 0.5);
 }
 
-TEST(RoundSignificands, RoundsToEvenAndKeepsTheRange) {
+TEST(Imitation, FirstRoundsToEvenAndKeepsTheRange) {
+  const model::Model empty;
+  const Imitation imitation(empty, {}, RoundingModel(empty, {.precision = Precision::FP16}));
   const Tensor values({4}, std::vector<double>{2049, 2051, 2049 * 0x1p100, 2049.5 * 0x1p-100});
-  const Tensor rounded = reference::round_significands(values, 11);
+  const Tensor rounded = imitation.round({{}, {}, "x", DType::F32, true}, values, {});
   EXPECT_TRUE(std::ranges::equal(rounded.values<double>(),
                                  std::vector<double>{2048, 2052, 2048 * 0x1p100, 2050 * 0x1p-100}));
 }

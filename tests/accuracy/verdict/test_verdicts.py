@@ -67,12 +67,6 @@ def test_an_exact_zero_does_not_excuse_any_result():
     assert not plumb.check(model, {"x": X}, against={"y": X * 0 + 1}).passed
 
 
-def test_a_reference_of_nans_is_called_inconclusive(caplog):
-    model = parse("f (float[64, 16] x) => (float[64, 32] y) { l = Log(x) y = MatMul(l, w) }", w=W)
-    plumb.check(model, {"x": -np.abs(X)}, device="cpu")
-    assert "inconclusive" in caplog.text
-
-
 @pytest.mark.parametrize("limit", [{"atol": np.nan}, {"tolerance": -1}, {"rtol": -1.0}])
 def test_a_limit_that_is_no_size_is_refused(limit):
     with pytest.raises(plumb.UsageError, match="not negative"):

@@ -1,0 +1,188 @@
+#include "accuracy/verdict/imitation.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "accuracy/verdict/nodes.h"
+#include "core/half.h"
+
+namespace plumb::accuracy {
+namespace {
+
+constexpr int kFloat64Bits = 53;
+/// fp32 adds and multiplies whole numbers under this without rounding.
+constexpr double kLargestExactWhole = 1 << 24;
+constexpr int64_t kLeastRepeatedTerms = 64;
+
+/// In units in the last place, the width of the noise that is added before rounding.
+double noise_width(const Draw& draw) { return draw.is_coarse ? 4 : 1; }
+
+/// Uniform in [-0.5, 0.5), and the same for the same key.
+double noise_of(uint64_t key) {
+  key = (key ^ (key >> 31)) * 0x9E3779B97F4A7C15;
+  key = (key ^ (key >> 29)) * 0xD6E8FEB86659FD93;
+  return static_cast<double>(static_cast<int64_t>(key ^ (key >> 32))) * 0x1p-64;
+}
+
+/// The values of a format with `bits` of significand and the range of float64.
+class Significands {
+ public:
+  explicit Significands(int bits) : dropped_(kFloat64Bits - bits), unit_(uint64_t{1} << dropped_) {}
+
+  double nearest(double value) const {
+    return dropped_ == 0 ? value : std::bit_cast<double>(nearest(std::bit_cast<uint64_t>(value)));
+  }
+
+  /// Equal values round alike, as in any engine, and a value that the format holds stays as it is.
+  double at_random(double value, double width, uint64_t seed) const {
+    if (dropped_ == 0) return value;
+    const auto word = std::bit_cast<uint64_t>(value);
+    const uint64_t near = nearest(word);
+    // The allowance keeps the error made inside a node from being rounded anew by each reader.
+    if (std::max(word, near) - std::min(word, near) <= unit_ / 64) return value;
+    const auto shift =
+        static_cast<int64_t>(noise_of(near + seed) * width * static_cast<double>(unit_));
+    const double result = std::bit_cast<double>(nearest(word + static_cast<uint64_t>(shift)));
+    return std::isfinite(result) ? result : value;
+  }
+
+ private:
+  uint64_t nearest(uint64_t word) const {
+    return (word + (unit_ - 1) / 2 + ((word >> dropped_) & 1)) & ~(unit_ - 1);
+  }
+
+  int dropped_;
+  uint64_t unit_;
+};
+
+/// What happens to each element of one operand or result.
+struct ElementRounding {
+  int stored_bits = kFloat64Bits;
+  int inside_bits = kFloat64Bits;
+  bool whole_numbers_are_exact = false;
+
+  bool rounds_inside(double value) const {
+    return inside_bits < kFloat64Bits &&
+           !(whole_numbers_are_exact && std::abs(value) < kLargestExactWhole &&
+             value == static_cast<double>(static_cast<int64_t>(value)));
+  }
+
+  void to_nearest(std::span<double> values) const {
+    const Significands stored(stored_bits), inside(std::min(stored_bits, inside_bits));
+    for (double& value : values) {
+      if (std::isfinite(value)) value = (rounds_inside(value) ? inside : stored).nearest(value);
+    }
+  }
+
+  /// Errors inside a node differ even between equal values, so that a norm of a constant sees some.
+  void at_random(std::span<double> values, const Draw& draw, uint64_t seed) const {
+    const Significands stored(stored_bits);
+    const double width = noise_width(draw), inside = std::ldexp(1.5 * draw.gain(), -inside_bits);
+    uint64_t position = seed;
+    for (double& value : values) {
+      ++position;
+      if (value == 0 || !std::isfinite(value)) continue;
+      const double factor = rounds_inside(value) ? 1 + inside * noise_of(position) : 1;
+      const double moved = stored.at_random(value, width, seed) * factor;
+      // A probability or a cosine that passed 1 would make NaNs of what follows.
+      value = std::abs(value) <= 1 && std::abs(moved) > 1 ? std::copysign(1.0, value) : moved;
+    }
+  }
+};
+
+/// Keeps each value's sign, since a logarithm or a root may follow.
+void add_absolute_noise(std::span<double> values, double width, uint64_t seed) {
+  for (double& value : values) {
+    // On a value far above the step, the noise would only spoil an exact one.
+    if (value == 0 || !(std::abs(value) < 512 * width)) continue;
+    const double noise = width * noise_of(std::bit_cast<uint64_t>(value) + seed);
+    value = std::copysign(value + noise, value);
+  }
+}
+
+bool repeats_values(const Tensor& sample) {
+  if (!sample.defined()) return false;
+  std::vector<float> values;
+  for (const double value : sample.values<double>()) {
+    if (std::abs(value) > 0 && std::abs(value) < 1e38) values.push_back(static_cast<float>(value));
+  }
+  if (std::ssize(values) < kLeastRepeatedTerms) return false;
+  std::sort(values.begin(), values.end());
+  return 2 * (std::unique(values.begin(), values.end()) - values.begin()) <= std::ssize(values);
+}
+
+bool adds_repeated_terms(const model::Graph& graph, const Survey& survey, const model::Node& node) {
+  const auto repeats = [&](size_t k) {
+    return node.has_input(k) && repeats_values(sample_of(graph, survey, node.inputs[k]));
+  };
+  if (is_product(node)) return repeats(0) && repeats(1);
+  if (is_accumulating_scatter(node)) return repeats(2);
+  return (is_norm(node) || is_reduction(node) || is_one_of(node, {"Mean", "Sum"})) && repeats(0);
+}
+
+}  // namespace
+
+double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*this), 1.0); }
+
+Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingModel rounding)
+    : rounding_(std::move(rounding)),
+      sensitive_(find_sensitive_values(
+          model, survey, rounding_.is_other_runtime ? Ranking::MayRound : Ranking::IsSensitive)) {
+  for (const model::Node& node : model.graph.nodes) {
+    if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
+  }
+  for (const auto& [name, facts] : survey) largest_[name] = facts.largest;
+}
+
+DType Imitation::operand_type(const model::Node& node, const std::string& operand,
+                              DType declared) const {
+  return rounding_.promised_storage(
+      node, declared,
+      sensitive_.readers.contains(node.label) && sensitive_.tensors.contains(operand));
+}
+
+double Imitation::absolute_step(const reference::RoundingSite& site, DType stored) const {
+  double step = least_step(stored);
+  // The underflow of a whole tensor is a fault, and so is not imitated.
+  if (const auto largest = largest_.find(site.tensor); largest != largest_.end())
+    step = std::min(step, unit_roundoff(stored) * largest->second);
+  const bool has_absolute_error =
+      site.is_result && stored != DType::F64 && has_flat_tail(site.node);
+  return has_absolute_error ? std::max(step, 4 * unit_roundoff(DType::F32)) : step;
+}
+
+Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& values,
+                        const Draw& draw) const {
+  const model::Node& node = site.node;
+  const DType stored = site.is_result
+                           ? rounding_.promised_storage(node, site.declared,
+                                                        sensitive_.tensors.contains(site.tensor))
+                           : operand_type(node, site.tensor, site.declared);
+  const NodeBits bits =
+      rounding_.at(node, site.operands, stored,
+                   sums_of_repeated_terms_.contains(node.label) ? Terms::Repeated : Terms::Varied);
+  // What an interpolation loses is measured on its image; its coordinates are read as they are.
+  const bool is_coordinate =
+      is_resampling(node) && !site.is_result && site.tensor != node.inputs[0];
+  const ElementRounding rounding{site.is_result ? bits.result : bits.operands,
+                                 is_coordinate ? kFloat64Bits : bits.inside,
+                                 only_adds_and_multiplies(node) || is_approximated(node)};
+  const int held = float_format(values.dtype()).significand_bits;
+  if (rounding.stored_bits >= held && rounding.inside_bits >= held) return values;
+
+  Tensor result = values.dtype() == DType::F64 ? values.clone() : values.to(DType::F64);
+  if (draw.number == 0) {
+    rounding.to_nearest(result.values<double>());
+    return result;
+  }
+  // All readers of a tensor round it alike, so that it still equals its own maximum. Two nodes that
+  // compute the same value need not, since one of them may be fused.
+  const uint64_t seed = std::hash<std::string>()(site.tensor) * (2 * draw.number + 1);
+  rounding.at_random(result.values<double>(), draw, seed);
+  if (draw.is_coarse)
+    add_absolute_noise(result.values<double>(), draw.gain() * absolute_step(site, stored), seed);
+  return result;
+}
+
+}  // namespace plumb::accuracy

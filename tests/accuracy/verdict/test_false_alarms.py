@@ -1,0 +1,119 @@
+"""Right results whose rounding a simple model of it would underestimate."""
+
+import numpy as np
+import pytest
+from accuracy_graphs import Net, all_tensors, noise
+
+import plumb
+
+
+def assert_passes(model, feed, device, precision="fp32"):
+    report = plumb.check(model, feed, device=device, precision=precision)
+    assert report.verdict == "passed", report
+    if precision == "fp32":
+        report = plumb.check(model, feed, against={"y": all_tensors(model, feed)["y"]})
+        assert report.verdict == "passed", report
+
+
+def terms(kind, *shape, seed=1):
+    values = noise(*shape, seed=seed)
+    return {"signed": values, "positive": np.abs(values), "equal": values * 0 + np.float32(0.1)}[
+        kind
+    ]
+
+
+each_kind = pytest.mark.parametrize("kind", ["signed", "positive", "equal"])
+
+
+@each_kind
+@pytest.mark.parametrize("operator", ["Sum", "Mean"])
+def test_a_sum_of_many_operands(operator, kind, device):
+    net = Net(**{f"x{k}": [64] for k in range(100)})
+    model = net.model(net.add(operator, "y", *net.inputs))
+    feed = {name: terms(kind, 64, seed=k) for k, name in enumerate(net.inputs)}
+    assert_passes(model, feed, device)
+
+
+@each_kind
+def test_a_long_chain_of_additions(kind, device):
+    net = Net(x=[64], step=[64])
+    total = "x"
+    for k in range(200):
+        total = net.add("Add", "y" if k == 199 else f"sum{k}", total, "step" if k % 2 else 0.1)
+    assert_passes(net.model("y"), {"x": noise(64), "step": terms(kind, 64, seed=2)}, device)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("operator", "operand"),
+    [("CumSum", np.int64(0)), ("ReduceSum", [0]), ("ReduceMean", [0]), ("ReduceL2", [0])],
+)
+def test_a_sum_along_a_long_axis(operator, operand, kind, device):
+    net = Net(x=[20000, 2])
+    model = net.model(net.add(operator, "y", "x", operand))
+    assert_passes(model, {"x": terms(kind, 20000, 2)}, device)
+
+
+@each_kind
+def test_a_product_of_many_terms(kind, device):
+    net = Net(x=[2, 16384])
+    model = net.model(net.add("MatMul", "y", "x", terms(kind, 16384, 4)))
+    assert_passes(model, {"x": terms(kind, 2, 16384)}, device)
+
+
+@each_kind
+def test_a_scatter_that_adds_many_updates_to_one_place(kind, device):
+    net = Net(x=[5000, 2])
+    rows = np.zeros((5000, 2), np.int64)
+    net.add("ScatterElements", "y", np.zeros((1, 2)), rows, "x", reduction="add")
+    assert_passes(net.model("y"), {"x": terms(kind, 5000, 2)}, device)
+
+
+def test_a_long_sum_that_is_wrong_still_fails():
+    net = Net(x=[20000])
+    model, x = net.model(net.add("CumSum", "y", "x", np.int64(0))), terms("positive", 20000)
+    assert plumb.check(model, {"x": x}, against={"y": np.cumsum(x) * 1.0002}).verdict == "failed"
+
+
+def decomposed_norm(net, x):
+    centred = net.add("Sub", "centred", x, net.add("ReduceMean", "mean", x, [2, 3]))
+    variance = net.add("ReduceMean", "variance", net.add("Mul", "square", centred, centred), [2, 3])
+    net.add("Div", "y", centred, net.add("Sqrt", "root", net.add("Add", "guard", variance, 1e-5)))
+
+
+NORMS = {
+    "instance": lambda net, x: net.add("InstanceNormalization", "y", x, np.ones(8), net.normal(8)),
+    "no_bias": lambda net, x: net.add("InstanceNormalization", "y", x, np.ones(8), np.zeros(8)),
+    "layer": lambda net, x: net.add("LayerNormalization", "y", x, net.gain(126), net.normal(126)),
+    "decomposed": decomposed_norm,
+}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_norm_of_a_blank_image(norm, precision, device):
+    net = Net(x=[1, 8, 128, 128])
+    NORMS[norm](net, net.add("Conv", "features", "x", net.normal(8, 8, 3, 3), net.normal(8)))
+    assert_passes(net.model("y"), {"x": np.ones((1, 8, 128, 128), np.float32)}, device, precision)
+
+
+@pytest.mark.parametrize("limit", [{}, {"tolerance": 1e-3}], ids=["floor", "tolerance"])
+def test_an_output_that_cancels_to_zero(limit):
+    net = Net(a=[64], b=[64])
+    left, right = net.add("Mul", "left", "a", "b"), net.add("Mul", "right", "b", "a")
+    model, feed = (
+        net.model(net.add("Sub", "y", left, right)),
+        {"a": noise(64), "b": noise(64, seed=2)},
+    )
+    with_fma = np.float32(np.float64(feed["a"]) * feed["b"] - feed["a"] * feed["b"])
+    assert with_fma.any()
+    assert plumb.check(model, feed, against={"y": with_fma}, **limit).verdict == "passed"
+    assert plumb.check(model, feed, against={"y": with_fma + 1e-4}, **limit).verdict == "failed"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_mean_of_centred_values(precision, device):
+    net = Net(x=[16, 300])
+    centred = net.add("Sub", "centred", "x", net.add("ReduceMean", "mean", "x", [1]))
+    model = net.model(net.add("ReduceMean", "y", centred, [1]))
+    assert_passes(model, {"x": noise(16, 300)}, device, precision)
