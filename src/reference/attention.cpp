@@ -1,9 +1,12 @@
 #include <algorithm>
 
+#include "core/integers.h"
+#include "core/parallel.h"
 #include "reference/elementwise.h"
 #include "reference/gemm.h"
 #include "reference/operators.h"
 #include "reference/rows.h"
+#include "reference/score_blocks.h"
 
 namespace plumb::reference {
 namespace {
@@ -34,41 +37,119 @@ Tensor share_heads(const Tensor& x, int64_t heads) {
   return own == heads ? x : take(x, 1, sources);
 }
 
-Tensor mask_bias(const Call& call, const Shape& scores) {
-  if (!call.has(3)) return zeros(scores);
-  Tensor mask = call.real(3);
-  if (call.type(3) == DType::Bool) {
-    mask = map_reals(mask, [](double keep) { return keep != 0 ? 0 : -HUGE_VAL; }, 1);
-  }
-  if (mask.rank() > 0 && mask.shape().back() < scores[3]) {
-    Ints keys = iota(0, mask.shape().back());
-    keys.resize(scores[3], -1);
-    mask = take(mask, mask.rank() - 1, keys, Tensor::scalar(-HUGE_VAL));
-  }
-  return broadcast_to(mask, scores).clone();
-}
-
 /// The mask, causality, the sliding window and the padding of the keys, all as one addend.
-Tensor attention_bias(const Call& call, const Shape& scores) {
-  Tensor bias = mask_bias(call, scores);
-  if (call.has(6)) require_shape(call.stored(6), {scores[0]}, "nonpad_kv_seqlen");
-  const Ints lengths = call.has(6) ? call.ints(6) : Ints(scores[0], scores[3]);
-  const int64_t left = call.int_attribute("left_window_size", -1);
-  const int64_t right = call.flag("is_causal") ? 0 : call.int_attribute("right_window_size", -1);
-  for_each_index(part_of(scores, 0, 3), [&](const Ints& index, int64_t row) {
-    const int64_t length = lengths[index[0]];
-    require(length >= 0 && length <= scores[3], "the length {} is out of range", length);
-    const int64_t position = index[2] + (call.has(4)   ? call.shape(4)[2]
-                                         : call.has(6) ? length - scores[2]
-                                                       : 0);
-    double* out = reals(bias) + row * scores[3];
-    for (int64_t key = 0; key < scores[3]; ++key) {
-      if (key >= length || (left >= 0 && position - key > left) ||
-          (right >= 0 && key - position > right))
-        out[key] = -HUGE_VAL;
+class AttentionBias {
+ public:
+  /// `scores` is batch × heads × queries × keys.
+  AttentionBias(const Call& call, const Shape& scores)
+      : keys_(scores[3]),
+        left_(call.int_attribute("left_window_size", -1)),
+        right_(call.flag("is_causal") ? 0 : call.int_attribute("right_window_size", -1)),
+        lengths_(call.has(6) ? call.ints(6) : Ints(scores[0], scores[3])) {
+    if (call.has(6)) require_shape(call.stored(6), {scores[0]}, "nonpad_kv_seqlen");
+    for (const int64_t length : lengths_) {
+      require(length >= 0 && length <= keys_, "the length {} is out of range", length);
+      first_positions_.push_back(call.has(4)   ? call.shape(4)[2]
+                                 : call.has(6) ? length - scores[2]
+                                               : 0);
     }
-  });
-  return bias;
+    if (call.has(3)) read_mask(call, scores);
+  }
+
+  std::vector<double> row(int64_t sample, int64_t head, int64_t query) const {
+    const int64_t position = first_positions_[sample] + query;
+    const double* mask = reals(mask_) + sample * mask_strides_[0] + head * mask_strides_[1] +
+                         query * mask_strides_[2];
+    std::vector<double> bias(keys_, -HUGE_VAL);
+    for (int64_t key = 0; key < std::min(lengths_[sample], masked_keys_); ++key) {
+      if ((left_ < 0 || position - key <= left_) && (right_ < 0 || key - position <= right_))
+        bias[key] = mask[key * mask_strides_[3]];
+    }
+    return bias;
+  }
+
+ private:
+  void read_mask(const Call& call, const Shape& scores) {
+    mask_ = call.real(3);
+    if (call.type(3) == DType::Bool)
+      mask_ = map_reals(mask_, [](double keep) { return keep != 0 ? 0 : -HUGE_VAL; }, 1);
+    if (mask_.rank() > 0) masked_keys_ = std::min(keys_, mask_.shape().back());
+    const Shape covered = with_extent(scores, 3, masked_keys_);
+    require(broadcast_shape(mask_.shape(), covered) == covered, "{} does not broadcast to {}",
+            to_string(mask_.shape()), to_string(scores));
+    const Shape shape = joined(Shape(4 - mask_.rank(), 1), mask_.shape());
+    mask_strides_ = strides_of(shape);
+    for (int axis = 0; axis < 4; ++axis) {
+      if (shape[axis] == 1) mask_strides_[axis] = 0;
+    }
+  }
+
+  int64_t keys_, left_, right_;
+  Ints lengths_, first_positions_;  ///< By sample.
+  Tensor mask_ = Tensor::scalar(0.0);
+  Ints mask_strides_ = Ints(4, 0);
+  int64_t masked_keys_ = keys_;  ///< A short mask hides the keys that it does not reach.
+};
+
+/// Turns a query's products with the keys into its weights, in place.
+struct Weigher {
+  double scale;
+  double cap;
+  /// The optional last output shows the scores scaled (0), capped (1), masked (2) or as weights
+  /// (3).
+  int64_t shown_stage;
+
+  void operator()(std::span<double> row, const std::vector<double>& bias, double* shown) const {
+    const auto show = [&](int stage) {
+      if (shown && stage == shown_stage) std::ranges::copy(row, shown);
+    };
+    for (double& x : row) x *= scale;
+    show(0);
+    for (double& x : row) x = cap > 0 ? cap * std::tanh(x / cap) : x;
+    show(1);
+    std::ranges::transform(row, bias, row.begin(), std::plus());
+    show(2);
+    // A query that may see no key gives zeros.
+    if (largest(bias) == -HUGE_VAL) {
+      std::ranges::fill(row, 0.0);
+    } else {
+      softmax(row, row.data());
+    }
+    show(3);
+  }
+};
+
+/// Takes a block of queries at a time, since all the scores at once may not fit in memory.
+/// `shown` is given one stage of the scores, if it is defined.
+Tensor attend(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v, Tensor& shown) {
+  const int64_t batch = q.shape()[0], heads = q.shape()[1], queries = q.shape()[2];
+  const int64_t depth = q.shape()[3], keys = k.shape()[2], width = v.shape()[3];
+  require_shape(k, {batch, heads, keys, depth}, "K");
+  require_shape(v, {batch, heads, keys, width}, "V");
+  const AttentionBias bias(call, {batch, heads, queries, keys});
+  const Weigher weigh{
+      call.node.has("scale") ? call.real_attribute("scale", 0) : 1 / std::sqrt(depth),
+      call.real_attribute("softcap", 0),
+      wrap_index(call.int_attribute("qk_matmul_output_mode", 0), 4)};
+  Tensor y = zeros({batch, heads, queries, width});
+  const int64_t step = rows_per_block(keys), per_head = divide_up(queries, step);
+  const auto attend_block = [&](int64_t index) {
+    const int64_t matrix = index / per_head, first = index % per_head * step;
+    const int64_t rows = std::min(step, queries - first), row = matrix * queries + first;
+    std::vector<double> scores(rows * keys);
+    Gemm{rows,          keys, depth, reals(q) + row * depth, reals(k) + matrix * keys * depth,
+         scores.data(), keys, true}
+        .run(1);
+    for (int64_t r = 0; r < rows; ++r) {
+      weigh(std::span(scores).subspan(r * keys, keys),
+            bias.row(matrix / heads, matrix % heads, first + r),
+            shown.defined() ? reals(shown) + (row + r) * keys : nullptr);
+    }
+    Gemm{rows, width, keys, scores.data(), reals(v) + matrix * keys * width, reals(y) + row * width}
+        .run(1);
+  };
+  parallel_jobs(batch * heads * per_head, attend_block, call.threads);
+  return y;
 }
 
 void attention(Call& call) {
@@ -79,29 +160,12 @@ void attention(Call& call) {
     v = concat({call.real(5), v}, 2);
   }
   const int64_t heads = q.shape()[1];
-  const double scale =
-      call.node.has("scale") ? call.real_attribute("scale", 0) : 1 / std::sqrt(q.shape()[3]);
-  const double cap = call.real_attribute("softcap", 0);
-  const Tensor scores = multiply(matmul(q, share_heads(k, heads), call.threads, true),
-                                 Tensor::scalar(scale), call.threads);
-  const Tensor capped =
-      cap > 0 ? map_reals(
-                    scores, [&](double x) { return cap * std::tanh(x / cap); }, call.threads)
-              : scores;
-  const Tensor bias = attention_bias(call, scores.shape());
-  const Tensor biased = add(capped, bias, call.threads);
-  const Rows rows(biased, {3}), masks(bias, {3});
-  Tensor weights = zeros(scores.shape());
-  for (int64_t r = 0; r < rows.count(); ++r) {
-    // A query that may see no key gives zeros.
-    if (largest(masks.row(r)) != -HUGE_VAL)
-      softmax(rows.row(r), reals(weights) + r * rows.length());
-  }
-  call.give(join_heads(call, matmul(weights, share_heads(v, heads), call.threads)));
+  Tensor shown =
+      call.node.has_output(3) ? zeros(with_extent(q.shape(), 3, k.shape()[2])) : Tensor();
+  call.give(join_heads(call, attend(call, q, share_heads(k, heads), share_heads(v, heads), shown)));
   call.give(k);
   call.give(v, call.type(2));
-  const Tensor stages[] = {scores, capped, biased, weights};
-  call.give(stages[wrap_index(call.int_attribute("qk_matmul_output_mode", 0), 4)]);
+  if (shown.defined()) call.give(shown);
 }
 
 void rotary_embedding(Call& call) {

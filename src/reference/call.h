@@ -12,6 +12,8 @@
 
 namespace plumb::reference {
 
+struct Deferred;
+
 /// A tensor, a sequence of tensors, or nothing.
 struct Value {
   /// An integer is stored in its declared type. A float is stored in any float type that holds it
@@ -21,6 +23,8 @@ struct Value {
   std::shared_ptr<const std::vector<Value>> items;
   /// False for floats computed from nothing but integers and small constants.
   bool from_data = true;
+  /// In place of `tensor`, for attention scores: see ScoreBlocks. No operator is given one.
+  std::shared_ptr<const Deferred> deferred;
 
   bool defined() const { return tensor.defined() || items; }
   /// Floats as float64, the rest as stored.

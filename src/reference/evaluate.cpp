@@ -8,6 +8,7 @@
 #include "model/random.h"
 #include "reference/operators.h"
 #include "reference/reference.h"
+#include "reference/score_blocks.h"
 #include "reference/size_arithmetic.h"
 
 namespace plumb::reference {
@@ -62,10 +63,28 @@ bool is_left_out(const model::Node& node, const Scope& scope) {
   return !problems.empty() || !std::ranges::all_of(model::names_read(node), is_known);
 }
 
+/// Does a node's work, and names the node in its errors.
+template <class Work>
+std::invoke_result_t<Work> blaming(const model::Node& node, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    fail<InputError>("{}: {}", node.describe(), error.what());
+  } catch (const UsageError& error) {
+    fail<InputError>("{}: {}", node.describe(), error.what());
+  } catch (const std::length_error&) {
+    fail<InputError>("{}: its result would be too large", node.describe());
+  }
+}
+
 class Evaluator {
  public:
   Evaluator(const model::Model& model, const Options& options)
-      : options_(options), deciding_(tensors_that_decide(model)) {}
+      : options_(options), deciding_(tensors_that_decide(model)) {
+    if (options.on_tensor && !options.may_omit_scores) return;
+    score_blocks_.emplace(model, std::bind_front(&Evaluator::run_on_block, this), options.threads,
+                          options.monitor);
+  }
 
   Values run(const model::Graph& graph, Values arguments, const Scope* outer, uint64_t trip = 0) {
     require(arguments.size() == graph.inputs.size(), "graph '{}' takes {} inputs but is given {}",
@@ -96,20 +115,28 @@ class Evaluator {
  private:
   void step(const model::Node& node, Scope& scope) {
     Values operands;
-    std::vector<Shape> shapes;
     bool from_data = node.inputs.empty() && node.op_type != "Constant";
     for (const std::string& name : node.inputs) {
       const Value& operand = operands.emplace_back(name.empty() ? Value() : scope.at(name));
-      shapes.push_back(operand.tensor.shape());
-      from_data |= operand.defined() && is_float(operand.type) && operand.from_data;
+      from_data |=
+          (operand.defined() || operand.deferred) && is_float(operand.type) && operand.from_data;
     }
-    // Rounding the result of a lookup gives the same values, without a copy of the whole table.
-    if (node.op_type != "Gather" && node.op_type != "Shape") {
-      for (size_t i = 0; i < operands.size(); ++i) {
-        imitate(node, shapes, node.inputs[i], Side::Operand, operands[i]);
-      }
+    std::optional<Value> in_blocks;
+    if (score_blocks_) {
+      in_blocks = blaming(node, [&] { return score_blocks_->evaluate(node, operands); });
     }
-    Values results = apply(node, std::move(operands), scope);
+    if (in_blocks && in_blocks->deferred) {
+      const Deferred& scores = *in_blocks->deferred;
+      if (options_.on_omitted && !scope.outer)
+        options_.on_omitted(node.outputs[0], in_blocks->type, scores.shape, scores.first_row);
+      scope.values[node.outputs[0]] = std::move(*in_blocks);
+      return;
+    }
+    std::vector<Shape> shapes;
+    for (const Value& operand : operands) shapes.push_back(operand.tensor.shape());
+    Values results =
+        in_blocks ? Values{*in_blocks}
+                  : blaming(node, [&] { return apply(node, std::move(operands), shapes, &scope); });
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!node.has_output(i)) continue;
       const std::string& name = node.outputs[i];
@@ -118,7 +145,7 @@ class Evaluator {
       result.from_data =
           from_data || (node.op_type == "Constant" && result.tensor.count() > kSmallConstant);
       if (is_size_arithmetic(name, result)) result.tensor = result.tensor.to(result.type);
-      if (!node.inputs.empty()) imitate(node, shapes, name, Side::Result, result);
+      if (!node.inputs.empty() && !in_blocks) imitate(node, shapes, name, Side::Result, result);
       if (options_.on_tensor && (!scope.outer || options_.watches_subgraphs) &&
           result.tensor.defined()) {
         Tensor tensor = result.widened();
@@ -129,23 +156,31 @@ class Evaluator {
     }
   }
 
-  Values apply(const model::Node& node, Values operands, const Scope& scope) {
+  /// `scope` is needed only by a node that has subgraphs or draws random numbers.
+  Values apply(const model::Node& node, Values operands, const std::vector<Shape>& shapes,
+               const Scope* scope) {
+    // Rounding the result of a lookup gives the same values, without a copy of the whole table.
+    if (node.op_type != "Gather" && node.op_type != "Shape") {
+      for (size_t i = 0; i < operands.size(); ++i) {
+        imitate(node, shapes, node.inputs[i], Side::Operand, operands[i]);
+      }
+    }
     uint64_t trips = 0;
     Call call(node, std::move(operands), options_.threads,
               [&](const model::Graph& graph, Values arguments) {
-                return run(graph, std::move(arguments), &scope, trips++);
+                return run(graph, std::move(arguments), scope, trips++);
               });
-    call.random_key = scope.random_key;
-    try {
-      (*find_operator(node))(call);
-    } catch (const InputError& error) {
-      fail<InputError>("{}: {}", node.describe(), error.what());
-    } catch (const UsageError& error) {
-      fail<InputError>("{}: {}", node.describe(), error.what());
-    } catch (const std::length_error&) {
-      fail<InputError>("{}: its result would be too large", node.describe());
-    }
+    if (scope) call.random_key = scope->random_key;
+    (*find_operator(node))(call);
     return call.take_results();
+  }
+
+  /// Called on several threads at once.
+  Value run_on_block(const model::Node& node, Values operands, const std::vector<Shape>& shapes) {
+    Value result = apply(node, std::move(operands), shapes, nullptr).front();
+    // The next node rounds what it reads, and only a product has much error of its own to add.
+    if (node.op_type == "MatMul") imitate(node, shapes, node.outputs[0], Side::Result, result);
+    return result;
   }
 
   bool is_size_arithmetic(const std::string& name, const Value& value) const {
@@ -162,6 +197,7 @@ class Evaluator {
   const Options& options_;
   std::unordered_set<std::string> deciding_;
   std::map<const model::Graph*, std::vector<std::vector<std::string>>> last_uses_;
+  std::optional<ScoreBlocks> score_blocks_;
 };
 
 Value bind_input(const model::ValueInfo& declared, const Tensors& inputs) {

@@ -34,6 +34,13 @@ struct Options {
   bool watches_subgraphs = false;  ///< on_tensor gets their tensors too.
   /// See model/random.h. By default random nodes draw as in a new context's first call.
   uint64_t random_key = 0;
+  /// on_tensor can do without the tensors between attention's two products, where they are large.
+  /// Those are then computed in blocks, as they are when there is no on_tensor.
+  bool may_omit_scores = false;
+  /// Called in place of on_tensor for each tensor so omitted.
+  std::function<void(const std::string& name, DType declared, const Shape& shape,
+                     const Tensor& first_row)>
+      on_omitted;
 };
 
 /// Throws UnsupportedError, listing every node that the reference cannot evaluate.

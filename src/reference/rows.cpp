@@ -1,8 +1,7 @@
 #include "reference/rows.h"
 
+#include <cmath>
 #include <numeric>
-
-#include "reference/elementwise.h"
 
 namespace plumb::reference {
 
@@ -12,7 +11,16 @@ double sum_of_squares(Row row) {
   return std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
 }
 
-double largest(Row row) { return std::accumulate(row.begin(), row.end(), -HUGE_VAL, maximum); }
+double largest(Row row) {
+  double top = -HUGE_VAL;
+  for (const double x : row) {
+    if (x <= top) [[likely]]
+      continue;
+    if (std::isnan(x)) return x;
+    top = x;
+  }
+  return top;
+}
 
 double p_norm(Row row, double p) {
   double total = 0;
@@ -22,8 +30,8 @@ double p_norm(Row row, double p) {
 
 void softmax(Row row, double* out) {
   const double top = largest(row);
-  for (size_t i = 0; i < row.size(); ++i) out[i] = std::exp(row[i] - top);
-  const double total = sum({out, row.size()});
+  double total = 0;
+  for (size_t i = 0; i < row.size(); ++i) total += out[i] = std::exp(row[i] - top);
   for (size_t i = 0; i < row.size(); ++i) out[i] /= total;
 }
 

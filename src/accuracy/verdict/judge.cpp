@@ -51,6 +51,11 @@ Judge::Judge(model::Model model, Tensors inputs, Standard standard,
     if (choice_made_by(node) == name && !merely_rounds(node)) choices[name] = value;
     if (watch) watch(name, value);
   };
+  options.on_omitted = [&](const std::string& name, DType declared, const Shape& shape,
+                           const Tensor& first_row) {
+    survey_[name] = facts_of(first_row, declared);
+    survey_[name].shape = shape;
+  };
   Tensors exact = reference::evaluate(model_, inputs_, options);
   imitation_ = std::make_shared<const Imitation>(model_, survey_, standard_.rounding);
   plain_ = evaluation_of(model_, std::move(exact), std::move(choices));

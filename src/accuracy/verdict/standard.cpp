@@ -52,7 +52,7 @@ Limits Standard::limits_for(const std::string& tensor, DType type) const {
 }
 
 reference::Options Standard::reference_options() const {
-  return {.threads = threads, .monitor = {.cancelled = monitor.cancelled}};
+  return {.threads = threads, .monitor = {.cancelled = monitor.cancelled}, .may_omit_scores = true};
 }
 
 }  // namespace plumb::accuracy

@@ -59,6 +59,7 @@ class ReferenceExecutor final : public Executor {
     const EngineState& engine = setup_.engine;
     reference::Options options{keep, engine.options().threads, engine.monitor()};
     options.random_key = setup_.draws.key;
+    options.may_omit_scores = setup_.taps.empty();
     for (auto& [name, tensor] : reference::evaluate(*engine.model().source(), inputs, options))
       results[name] = std::move(tensor);
     return results;
