@@ -166,7 +166,7 @@ class Trtexec final : public Command {
     if (!load_inputs_.empty())
       inputs = read_inputs({load_inputs_}, engine.inputs(), shapes).front();
     for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
-    inputs.merge(engine.sample_inputs(shapes));
+    if (inputs.size() < engine.inputs().size()) inputs.merge(engine.sample_inputs(shapes));
     return inputs;
   }
 

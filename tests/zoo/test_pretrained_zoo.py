@@ -73,3 +73,12 @@ def test_detr_finds_pytorchs_boxes(photograph, subject, device):
     found = detections(outputs["output_0"], outputs["output_1"])
     assert found[:2] == (queries, classes)
     np.testing.assert_allclose(found[2], boxes, atol=1e-4)
+
+
+def test_check_invents_inputs_for_both_branches_of_whispers_merged_decoder():
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
+    report = plumb.check(path, device="cpu", shapes="input_ids:1x3")
+    assert report.passed, report
+    assert len(report.cases) == 2

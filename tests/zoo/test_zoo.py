@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import plumb
@@ -54,3 +55,16 @@ def test_each_attention_layer_is_one_kernel(label, any_plan):
     kernels = [kernel.name for kernel in engine.inspect().kernels]
     assert sum("attention" in name for name in kernels) == attention_layers(label), kernels
     assert not any("softmax" in name for name in kernels), kernels
+
+
+@each(LABELS)
+def test_seeded_inputs_are_accepted_and_give_finite_results(label):
+    engine = plumb.build(zoo.model_path(label), device="cpu")
+    inputs = engine.sample_inputs()
+    assert all(np.isfinite(y).all() for y in engine.run(inputs).values())
+    if "attention_mask" in inputs:
+        assert set(inputs["attention_mask"].flat) == {0, 1}
+    if "past_key_0" in inputs:
+        cached, new = inputs["past_key_0"].shape[2], inputs["input_ids"].shape[1]
+        assert cached > 0
+        assert inputs["attention_mask"].shape[1] == cached + new

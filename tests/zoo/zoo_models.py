@@ -384,7 +384,7 @@ def pretrained_detr():
 
 
 def pretrained_flan_t5_encoder():
-    """77 tokens, as text-to-image models give it: a short prompt, padded, and one that fills them."""
+    """77 tokens, as text-to-image models give: a short prompt, padded, and a long one."""
     name = "google/flan-t5-small"
     prompts = [
         "A brass plumb bob hangs from a string beside a half-built brick wall.",

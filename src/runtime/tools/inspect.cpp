@@ -6,6 +6,7 @@
 #include "plan/memory/arena.h"
 #include "plan/step_facts.h"
 #include "runtime/engine/engine_state.h"
+#include "runtime/inputs/seeded_inputs.h"
 
 namespace plumb {
 namespace runtime {
@@ -48,7 +49,9 @@ Inspection Engine::inspect(const Shapes& shapes) const {
     return found;
   }
   if (!variant) {
-    example.values = [&](const std::string& name) { return sample_inputs(shapes).at(name); };
+    example.values = [&](const std::string& name) {
+      return runtime::untried_inputs(*this, found.shapes).at(name);
+    };
     variant = state_->variant_for(example, sizes);
   }
 

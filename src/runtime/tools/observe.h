@@ -32,7 +32,8 @@ struct FreeSize {
   int64_t typical = 0;
   int64_t max = 0;  ///< kMaxExtent if nothing limits it.
 };
-std::vector<FreeSize> free_sizes(const Engine& engine);
+/// The typical values are those of the shapes, if any are given.
+std::vector<FreeSize> free_sizes(const Engine& engine, const Shapes& typical = {});
 
 /// The inputs' shapes for one value of each free size. fits_compiled_plan says if they are valid.
 Shapes shapes_at(const Engine& engine, const std::vector<int64_t>& sizes);
