@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "accuracy/check/sweep.h"
 #include "accuracy/verdict/tally.h"
 #include "core/fail.h"
 #include "core/log.h"
@@ -10,19 +9,6 @@
 
 namespace plumb {
 namespace accuracy {
-
-Cases::Cases(const Engine& engine, const CheckOptions& options)
-    : engine_(engine), options_(options) {
-  if (options.inputs.empty() && !options.shapes.empty()) shapes_.push_back(options.shapes);
-  if (options.sweep || size() == 0)
-    std::ranges::move(sweep_shapes(engine), std::back_inserter(shapes_));
-}
-
-Tensors Cases::operator[](size_t index) const {
-  const size_t given = options_.inputs.size();
-  return index < given ? options_.inputs[index]
-                       : engine_.sample_inputs(shapes_[index - given], options_.seed);
-}
 
 void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
                             const Monitor& monitor) {
@@ -75,11 +61,15 @@ Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const 
 
 Run first_failing(const Engine& engine, const CheckOptions& options, const model::Model& truth,
                   const Standard& standard) {
-  const Cases cases(engine, options);
-  const auto run_at = [&](size_t i) {
-    return run_engine(engine, cases[i], options.reference_model.has_value());
-  };
-  return first_failing(cases.size(), run_at, truth, standard);
+  std::optional<Run> chosen;
+  const bool is_alone = has_one_case(engine, options);
+  for_each_case(engine, options, standard.monitor, [&](const Tensors& inputs) {
+    Run run = run_engine(engine, inputs, options.reference_model.has_value());
+    const bool passed = is_alone || !judge_run(truth, run, standard).has_fault();
+    if (!chosen || !passed) chosen = std::move(run);
+    return passed;
+  });
+  return *chosen;
 }
 
 std::string nearest_run(
@@ -105,15 +95,17 @@ CheckResult check(const Engine& engine, const CheckOptions& options, const Monit
   const model::Model& truth = true_model(engine.model(), options);
   say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
-  const Cases cases(engine, options);
   CheckTally tally(subject_name(engine.options()));
-  for (size_t i = 0; i < cases.size(); ++i) {
-    report_progress(monitor, "checking", i, cases.size());
-    const Run run = run_engine(engine, cases[i], options.reference_model.has_value());
-    tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
-              tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
-  }
-  return tally.result();
+  std::vector<Shapes> left_out =
+      for_each_case(engine, options, monitor, [&](const Tensors& inputs) {
+        const Run run = run_engine(engine, inputs, options.reference_model.has_value());
+        tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
+                  tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
+        return true;
+      });
+  CheckResult result = tally.result();
+  result.left_out = std::move(left_out);
+  return result;
 }
 
 CheckResult check(const Model& model, const BuildOptions& build, const std::vector<SavedRun>& runs,

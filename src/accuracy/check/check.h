@@ -1,22 +1,9 @@
 #pragma once
 
+#include "accuracy/check/cases.h"
 #include "accuracy/check/subject.h"
 
 namespace plumb::accuracy {
-
-/// The inputs that the options ask for, of which seeded ones are made only when needed.
-class Cases {
- public:
-  Cases(const Engine& engine, const CheckOptions& options);
-
-  size_t size() const { return options_.inputs.size() + shapes_.size(); }
-  Tensors operator[](size_t index) const;
-
- private:
-  const Engine& engine_;
-  const CheckOptions& options_;
-  std::vector<Shapes> shapes_;
-};
 
 /// Refuses limits that no output takes, and warns of outputs and shapes that checks will leave out.
 void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,

@@ -57,10 +57,21 @@ bool is_valid(const Engine& engine, const Shapes& shapes) {
   }
 }
 
-/// The point itself if the model takes it, or else a near one, rounded to ever larger powers of
-/// two.
-std::optional<Shapes> nearest_valid(const Engine& engine, const std::vector<FreeSize>& sizes,
-                                    const Sizes& point) {
+/// Each at least 3, about a quarter of its typical value, and unlike those before it.
+Sizes small_odd_sizes(const std::vector<FreeSize>& sizes) {
+  Sizes point;
+  for (const FreeSize& size : sizes) {
+    int64_t value = std::max({size.typical / 4, size.min, int64_t{3}}) | 1;
+    while (std::ranges::count(point, value) > 0) value += 2;
+    point.push_back(std::min(value, size.max));
+  }
+  return point;
+}
+
+}  // namespace
+
+std::optional<Shapes> nearest_valid_shapes(const Engine& engine, const std::vector<FreeSize>& sizes,
+                                           const Sizes& point) {
   if (Shapes shapes = runtime::shapes_at(engine, point); is_valid(engine, shapes)) return shapes;
   for (int64_t step = 2; step <= kFarthestNudge; step *= 2) {
     Sizes near = point;
@@ -76,12 +87,13 @@ std::optional<Shapes> nearest_valid(const Engine& engine, const std::vector<Free
   return std::nullopt;
 }
 
-}  // namespace
-
 std::vector<Sizes> sweep_sizes(const std::vector<FreeSize>& sizes) {
+  if (sizes.empty()) return {};
   const Sizes typical = each(sizes, &FreeSize::typical);
   std::vector<Sizes> points{typical}, ladders;
-  for (const Sizes& corner : corners(sizes)) add_once(points, corner);
+  add_once(points, each(sizes, &FreeSize::min));
+  add_once(points, small_odd_sizes(sizes));
+  add_once(points, each(sizes, &FreeSize::max));
   size_t longest = 0;
   for (const FreeSize& size : sizes)
     longest = std::max(longest, ladders.emplace_back(ladder(size)).size());
@@ -90,6 +102,7 @@ std::vector<Sizes> sweep_sizes(const std::vector<FreeSize>& sizes) {
     for (const Sizes& rungs : ladders) together.push_back(rungs[rung * rungs.size() / longest]);
     add_once(points, together);
   }
+  for (const Sizes& corner : corners(sizes)) add_once(points, corner);
   for (size_t i = 0; i < sizes.size(); ++i) {
     Sizes alone = typical;
     for (const int64_t value : ladders[i]) {
@@ -100,21 +113,16 @@ std::vector<Sizes> sweep_sizes(const std::vector<FreeSize>& sizes) {
   return points;
 }
 
-std::vector<Shapes> sweep_shapes(const Engine& engine) {
+std::vector<FreeSize> swept_sizes(const Engine& engine, const Shapes& typical) {
   const BuildOptions& options = engine.options();
-  std::vector<FreeSize> sizes = runtime::free_sizes(engine);
+  std::vector<FreeSize> sizes = runtime::free_sizes(engine, typical);
   for (FreeSize& size : sizes) {
     if (options.max_shapes.empty() || size.max >= kMaxExtent)
       size.max = std::min(size.max, 2 * size.typical + 3);
     if (options.min_shapes.empty())
       size.min = std::min(std::max<int64_t>(size.min, 1), size.typical);
   }
-  std::vector<Shapes> sweep{engine.complete_shapes()};
-  if (sizes.empty()) return sweep;
-  for (const Sizes& point : sweep_sizes(sizes)) {
-    if (const auto shapes = nearest_valid(engine, sizes, point)) add_once(sweep, *shapes);
-  }
-  return sweep;
+  return sizes;
 }
 
 }  // namespace plumb::accuracy

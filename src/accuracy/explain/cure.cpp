@@ -155,12 +155,14 @@ Standard CureSearch::standard_of(const Engine& engine) const {
 }
 
 bool CureSearch::passes_every_case(const Engine& engine) const {
-  const Cases cases(engine_, options_);
-  for (size_t i = 0; i < cases.size() && cases.size() > 1; ++i) {
-    const Run run = run_engine(engine, cases[i], options_.reference_model.has_value());
-    if (judge_run(trace_.truth(), run, standard_of(engine)).has_fault()) return false;
-  }
-  return true;
+  if (has_one_case(engine_, options_)) return true;
+  const Standard standard = standard_of(engine);
+  bool passed = true;
+  for_each_case(engine_, options_, standard.monitor, [&](const Tensors& inputs) {
+    const Run run = run_engine(engine, inputs, options_.reference_model.has_value());
+    return passed = !judge_run(trace_.truth(), run, standard).has_fault();
+  });
+  return passed;
 }
 
 Trial CureSearch::attempt(Trial trial, Scope scope) {
