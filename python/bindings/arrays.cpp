@@ -5,7 +5,19 @@
 namespace plumb::python {
 namespace {
 
+/// DLPack's codes for the narrow floats.
+constexpr std::array<std::pair<DType, uint8_t>, 6> kMinifloatCodes{{{DType::F8E4M3FN, 10},
+                                                                    {DType::F8E4M3FNUZ, 11},
+                                                                    {DType::F8E5M2, 12},
+                                                                    {DType::F8E5M2FNUZ, 13},
+                                                                    {DType::F8E8M0, 14},
+                                                                    {DType::F4E2M1, 17}}};
+
+/// An integer of fewer than 8 bits appears as the byte that holds it.
 nb::dlpack::dtype to_dlpack(DType type) {
+  for (const auto& [minifloat, code] : kMinifloatCodes) {
+    if (type == minifloat) return {code, 8, 1};
+  }
   using Code = nb::dlpack::dtype_code;
   Code code = Code::Int;
   if (is_unsigned(type)) code = Code::UInt;
@@ -15,8 +27,8 @@ nb::dlpack::dtype to_dlpack(DType type) {
 }
 
 std::optional<DType> from_dlpack(nb::dlpack::dtype type) {
-  for (int code = static_cast<int>(DType::F64); code >= 0; --code) {
-    if (to_dlpack(static_cast<DType>(code)) == type) return static_cast<DType>(code);
+  for (const TypeTraits& row : kTypeTraits) {
+    if (row.bits >= 8 && to_dlpack(row.type) == type) return row.type;
   }
   return std::nullopt;
 }
@@ -91,7 +103,8 @@ std::vector<Tensors> iterations_of(const nb::list& iterations) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  auto* kept = new Tensor(tensor.dtype() == DType::BF16 ? tensor.to(DType::F32) : tensor);
+  const DType type = tensor.dtype() == DType::BF16 ? DType::F32 : holding_type(tensor.dtype());
+  auto* kept = new Tensor(tensor.to(type));
   const nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
   return export_as<nb::numpy>({kept->data(), kept->dtype(), kept->shape()}, -1, owner);
 }

@@ -14,12 +14,13 @@ from plumb.options import Shape
 Arrays = dict[str, NDArray[Any]]
 
 _FLOAT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_SUB_BYTE_HOLDERS = {"int4": "int8", "int2": "int8", "uint4": "uint8", "uint2": "uint8"}
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
 
 
 def numpy_name(dtype: str) -> str:
     """Return the name that NumPy and the other frameworks give to one of Plumb's types."""
-    return _FLOAT_NAMES.get(dtype, dtype)
+    return _FLOAT_NAMES.get(dtype) or _SUB_BYTE_HOLDERS.get(dtype, dtype)
 
 
 def to_host(name: str, value: Any) -> NDArray[Any]:
@@ -31,8 +32,10 @@ def to_host(name: str, value: Any) -> NDArray[Any]:
     except ValueError as error:
         raise InputError(f"{name!r} is not an array: {error}") from None
     if array.dtype.kind not in "biuf" or array.dtype.isbuiltin != 1:
-        if array.dtype.name == "bfloat16":
+        if array.dtype.name.startswith(("bfloat16", "float8_", "float4_")):
             return array.astype(np.float32, order="C")
+        if holder := _SUB_BYTE_HOLDERS.get(array.dtype.name):
+            return array.astype(holder, order="C")
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name!r} holds {array.dtype}, not bools, integers or real floats")
         return array.astype(array.dtype.newbyteorder("="), order="C")
@@ -92,7 +95,9 @@ class _Torch:
         return self._torch.from_dlpack(source).to(like.device, self._dtype(dtype), copy=True)
 
     def to_host(self, array: Any) -> Any:
-        return (array.float() if array.dtype == self._torch.bfloat16 else array).numpy(force=True)
+        narrow = array.is_floating_point() and array.element_size() == 1
+        numpy_lacks = narrow or array.dtype == self._torch.bfloat16
+        return (array.float() if numpy_lacks else array).numpy(force=True)
 
 
 class _CuPy:

@@ -5,11 +5,13 @@
 #endif
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <span>
 
 #include "core/half_bits.h"
+#include "core/narrow.h"
 
 namespace plumb {
 namespace {
@@ -96,13 +98,22 @@ void quantize(const float* in, void* out, int64_t count) {
   cast<float, T>(clamped, out, count);
 }
 
+/// As saturate, to int32_t, whose highest value is no float.
+void truncate(const float* in, void* out, int64_t count) {
+  constexpr float kLimit = 0x1p31F;
+  if (std::count_if(in, in + count, [](float x) { return std::abs(x) < kLimit; }) == count)
+    return cast<float, int32_t>(in, out, count);
+  map<float, int32_t>(in, out, count, saturate<int32_t>);
+}
+
 void from_doubles(const double* in, DType to, void* out, int64_t count) {
   if (to == DType::F64) return cast<double, double>(in, out, count);
   if (to == DType::F32) return cast<double, float>(in, out, count);
   if (to == DType::Bool) return cast<double, bool>(in, out, count);
-  if (is_half(to)) {
+  if (is_float(to)) {
     float odd[kChunk];
     map<double, float>(in, odd, count, round_to_odd);
+    if (is_narrow(to)) return encode_minifloats(odd, to, static_cast<uint8_t*>(out), count);
     return narrow(odd, to, static_cast<uint16_t*>(out), count);
   }
   with_integer_type(to, [&]<class T>(T) { map<double, T>(in, out, count, saturate<T>); });
@@ -110,9 +121,12 @@ void from_doubles(const double* in, DType to, void* out, int64_t count) {
 
 void from_floats(const float* in, DType to, void* out, int64_t count) {
   if (is_half(to)) return narrow(in, to, static_cast<uint16_t*>(out), count);
+  if (to == DType::F32) return cast<float, float>(in, out, count);
   if (to == DType::F64) return cast<float, double>(in, out, count);
-  if (to == DType::I8) return quantize<int8_t>(in, out, count);
-  if (to == DType::U8) return quantize<uint8_t>(in, out, count);
+  if (is_float(to)) return encode_minifloats(in, to, static_cast<uint8_t*>(out), count);
+  if (holding_type(to) == DType::I8) return quantize<int8_t>(in, out, count);
+  if (holding_type(to) == DType::U8) return quantize<uint8_t>(in, out, count);
+  if (to == DType::I32) return truncate(in, out, count);
   double wide[kChunk];
   cast<float, double>(in, wide, count);
   from_doubles(wide, to, out, count);
@@ -151,6 +165,11 @@ void convert_chunk(DType from, const void* in, DType to, void* out, int64_t coun
     widen(from, halves, wide, count);
     return from_floats(wide, to, out, count);
   }
+  if (is_float(from)) {
+    float wide[kChunk];
+    decode_minifloats(from, static_cast<const uint8_t*>(in), wide, count);
+    return from_floats(wide, to, out, count);
+  }
   if (to == DType::F32 && from != DType::Bool) {
     return with_integer_type(from, [&]<class T>(T) { cast<T, float>(in, out, count); });
   }
@@ -161,6 +180,18 @@ void convert_chunk(DType from, const void* in, DType to, void* out, int64_t coun
     with_integer_type(from, [&]<class T>(T) { cast<T, int64_t>(in, wide, count); });
   }
   from_integers(wide, from == DType::U64, to, out, count);
+}
+
+/// Brings bytes into the range of an integer type of fewer than 8 bits.
+void fit_sub_bytes(DType type, bool saturates, void* bytes, int64_t count) {
+  const auto low = static_cast<int>(value_range(type).low);
+  const int mask = (1 << bit_size(type)) - 1;
+  with_integer_type(type, [&]<class T>(T) {
+    for (T& x : std::span(static_cast<T*>(bytes), count)) {
+      const auto value = static_cast<int>(x);
+      x = saturates ? std::clamp(value, low, low + mask) : ((value - low) & mask) + low;
+    }
+  });
 }
 
 }  // namespace
@@ -176,6 +207,7 @@ void convert(DType from, const void* source, DType to, void* target, int64_t cou
     convert_chunk(from, static_cast<const char*>(source) + i * from_bytes, to,
                   static_cast<char*>(target) + i * to_bytes, std::min(kChunk, count - i));
   }
+  if (is_integer(to) && is_narrow(to)) fit_sub_bytes(to, is_float(from), target, count);
 }
 
 }  // namespace plumb

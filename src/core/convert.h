@@ -10,10 +10,10 @@ namespace plumb {
 /// Converts an array as Tensor::to does, on this thread. The two must not overlap.
 void convert(DType from, const void* source, DType to, void* target, int64_t count);
 
-/// Calls f(T{}) with the built-in type of an integer DType. Bool counts as uint8_t.
+/// Calls f(T{}) with the built-in type that holds an integer DType. Bool counts as uint8_t.
 template <class F>
 decltype(auto) with_integer_type(DType type, F&& f) {
-  switch (type) {
+  switch (holding_type(type)) {
     case DType::I8: return f(int8_t{});
     case DType::I16: return f(int16_t{});
     case DType::I32: return f(int32_t{});

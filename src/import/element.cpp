@@ -29,7 +29,7 @@ Condition as_condition(const Element& element) {
 Bounds range_of(DType type) {
   if (type == DType::Bool) return {0, 1};
   if (is_float(type) || byte_size(type) == 8) return kAnyInteger;
-  const int64_t values = int64_t{1} << (8 * byte_size(type));
+  const int64_t values = int64_t{1} << bit_size(type);
   return is_unsigned(type) ? Bounds{0, values - 1} : Bounds{-values / 2, values / 2 - 1};
 }
 

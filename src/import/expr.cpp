@@ -293,7 +293,7 @@ Expr cast(Expr x, DType to) { return x.dtype() == to ? x : x.emitter().add(ir::C
 
 DType working_type(DType type) { return type == DType::F64 ? DType::F64 : DType::F32; }
 
-DType wider(DType a, DType b) { return a == b ? a : working_type(std::max(a, b)); }
+DType wider(DType a, DType b) { return a == b ? a : working_type(a == DType::F64 ? a : b); }
 
 Expr pointwise(ScalarOp op, const Exprs& operands) {
   return operands.front().emitter().add(ir::Elementwise{op}, align(operands));

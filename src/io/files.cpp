@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/file.h"
+#include "core/narrow.h"
 #include "io/npy.h"
 #include "io/npz.h"
 #include "io/polygraphy.h"
@@ -51,7 +52,7 @@ void write_one_set(const std::string& path, const std::vector<Tensors>& iteratio
   }
   write_atomically(path, [&](const Sink& sink) {
     const Tensor& tensor = tensors.begin()->second;
-    if (raw) return sink(io::bytes_of(tensor));
+    if (raw) return sink(io::bytes_of(packed(tensor)));
     const io::NpyFile file(tensor);
     sink(file.header);
     sink(io::bytes_of(file.elements));

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/fail.h"
+#include "core/narrow.h"
 
 namespace plumb::io {
 namespace {
@@ -65,6 +66,10 @@ DType dtype_of_descr(std::string_view descr) {
   }
   if (code == "V2") {
     fail<FileError>("its 2-byte elements have no type (bfloat16?); save them as float32");
+  }
+  if (code == "V1" || code == "f1") {
+    fail<FileError>(
+        "its 1-byte elements have no type (float8 or int4?); save them as float32 or int8");
   }
   fail<FileError>("its element type is '{}', but a tensor holds bools, integers or real floats",
                   descr.substr(0, 20));
@@ -132,12 +137,13 @@ std::string_view bytes_of(const Tensor& tensor) {
 }
 
 Tensor tensor_from_bytes(DType dtype, const Shape& shape, std::string_view bytes) {
-  const size_t needed = element_count(shape) * byte_size(dtype);
+  const size_t needed = packed_size(dtype, element_count(shape));
   if (bytes.size() != needed) {
     fail<FileError>("it has {} bytes of data, but {} of shape {} takes {}{}", bytes.size(),
                     to_string(dtype), to_string(shape), needed,
                     bytes.size() < needed ? "; is it cut short?" : "");
   }
+  if (bit_size(dtype) < 8) return unpacked(dtype, shape, std::as_bytes(std::span(bytes)));
   Tensor tensor = Tensor::copy_of(dtype, shape, std::as_bytes(std::span(bytes)));
   if (dtype == DType::Bool) {
     for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.data()), needed)) byte = byte != 0;
@@ -168,7 +174,8 @@ Tensor parse_npy(std::string_view bytes) {
 }
 
 NpyFile::NpyFile(const Tensor& tensor)
-    : elements(tensor.dtype() == DType::BF16 ? tensor.to(DType::F32) : tensor) {
+    : elements(
+          tensor.to(tensor.dtype() == DType::BF16 ? DType::F32 : holding_type(tensor.dtype()))) {
   const auto* code = std::find_if(kTypeCodes.begin(), kTypeCodes.end(), [&](const auto& entry) {
     return entry.second == elements.dtype();
   });

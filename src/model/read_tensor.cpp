@@ -6,6 +6,7 @@
 
 #include "core/align.h"
 #include "core/fail.h"
+#include "core/narrow.h"
 #include "model/fields.h"
 #include "model/identify.h"
 #include "model/limits.h"
@@ -97,6 +98,7 @@ Bytes external_bytes(const TensorProto& proto, uint64_t needed, const ExternalFi
 Tensor from_bytes(DType dtype, const Shape& shape, const Bytes& bytes) {
   if (dtype == DType::Bool) return Tensor::copy_of(DType::U8, shape, bytes.span).to(DType::Bool);
   if (bytes.span.empty()) return {dtype, shape};
+  if (bit_size(dtype) < 8) return unpacked(dtype, shape, bytes.span);
   return Tensor::borrow(dtype, shape, bytes.span.data(), bytes.owner);
 }
 
@@ -109,7 +111,19 @@ Tensor from_list(const TensorProto& proto, const std::vector<T>& values) {
   return Tensor(proto.shape, values);
 }
 
+/// Each integer of the list is one byte of the raw data.
+Tensor from_listed_bytes(const TensorProto& proto, DType dtype) {
+  const int64_t needed = packed_size(dtype, element_count(proto.shape));
+  if (std::ssize(proto.integers) != needed) {
+    fail<ModelError>("tensor '{}' is {} {}, which takes {} bytes, but it lists {}", proto.name,
+                     to_string(dtype), to_string(proto.shape), needed, proto.integers.size());
+  }
+  return from_bytes(dtype, proto.shape,
+                    Bytes::adopt(std::string(proto.integers.begin(), proto.integers.end())));
+}
+
 Tensor from_lists(const TensorProto& proto, DType dtype) {
+  if (is_narrow(dtype)) return from_listed_bytes(proto, dtype);
   if (dtype == DType::F32) return from_list(proto, proto.floats);
   if (dtype == DType::F64) return from_list(proto, proto.doubles);
   const Tensor integers = from_list(proto, proto.integers);
@@ -145,7 +159,7 @@ NamedTensor TensorReader::dense(std::string_view message, bool is_initializer) c
   const TensorProto proto = parse(message);
   const auto dtype = dtype_from_onnx(proto.type);
   if (!dtype) return {proto.name, Unsupported{onnx_type_name(proto.type)}};
-  const uint64_t needed = checked_count(proto.name, proto.shape) * byte_size(*dtype);
+  const uint64_t needed = packed_size(*dtype, checked_count(proto.name, proto.shape));
   if (!proto.is_external && !proto.raw) return {proto.name, from_lists(proto, *dtype)};
 
   const Bytes bytes = proto.is_external

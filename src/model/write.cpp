@@ -1,6 +1,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "core/fail.h"
+#include "core/narrow.h"
 #include "model/serialize.h"
 #include "model/wire.h"
 
@@ -126,14 +127,16 @@ struct Writer {
     Message result;
     for (const int64_t extent : value.shape()) result.integer(wire::tensor::Dims, extent);
     result.integer(wire::tensor::Type, onnx_code(value.dtype()));
-    if (!place || value.byte_count() < kLargeTensorBytes) {
-      result.borrowed(wire::tensor::Raw,
-                      {static_cast<const char*>(value.data()), value.byte_count()});
-      return result;
+    const Tensor stored = packed(value);
+    if (!place || stored.byte_count() < kLargeTensorBytes) {
+      const std::string_view bytes(static_cast<const char*>(stored.data()), stored.byte_count());
+      // A packed copy ends with this call, so it cannot be borrowed.
+      return stored.data() == value.data() ? result.borrowed(wire::tensor::Raw, bytes)
+                                           : result.text(wire::tensor::Raw, bytes);
     }
     result.entry(wire::tensor::External, "location", location)
-        .entry(wire::tensor::External, "offset", std::to_string(place(value)))
-        .entry(wire::tensor::External, "length", std::to_string(value.byte_count()))
+        .entry(wire::tensor::External, "offset", std::to_string(place(stored)))
+        .entry(wire::tensor::External, "length", std::to_string(stored.byte_count()))
         .integer(wire::tensor::Location, 1);
     return result;
   }

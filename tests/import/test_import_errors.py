@@ -12,7 +12,7 @@ def test_everything_unsupported_is_listed_at_once():
     model = parse("""(float[2] x, int64[1] axes, bool c) => (float[] y) {
         sum = ReduceSum(x, axes)
         [counts] a = TfIdfVectorizer(sum)
-        [narrow] b = Cast<to = 17>(a)
+        [narrow] b = Cast<to = 14>(a)
         y = If(c) <
             then_branch = g1 () => (float[] p) { [mine] p = com.example.Magic(a) },
             else_branch = g2 () => (float[] q) { q = Identity(b) }>
@@ -21,7 +21,7 @@ def test_everything_unsupported_is_listed_at_once():
         plumb.build(model, device="cpu")
     for part in (
         "TfIdfVectorizer: node 'counts'",
-        "FLOAT8E4M3FN: node 'narrow'",
+        "COMPLEX64: node 'narrow'",
         "Magic: node 'mine'",
     ):
         assert part in str(caught.value)

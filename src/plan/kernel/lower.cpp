@@ -140,7 +140,7 @@ int Lowering::constant(const ir::Value& value, const Dims& coordinates, const Ma
     }
   } else if (constant.count() == 1) {
     const Tensor wide = constant.read(value.dtype()).to(DType::I64);
-    return add({I::Literal{.integer = wide.values<int64_t>()[0]}, value.dtype()});
+    return add({I::Literal{.integer = wide.values<int64_t>()[0]}, compute_type(value.dtype())});
   }
   return load(value, coordinates, mask);
 }

@@ -18,7 +18,7 @@ constexpr int64_t kLargestWideConstant = int64_t{1} << 15;
 bool is_half(Precision mode) { return mode == Precision::FP16 || mode == Precision::BF16; }
 
 DType type_in(Precision mode, DType declared) {
-  if (!is_float(declared) || declared == DType::F64) return declared;
+  if (!is_float(declared) || declared == DType::F64 || is_narrow(declared)) return declared;
   switch (mode) {
     case Precision::Declared: return declared;
     case Precision::FP16: return DType::F16;

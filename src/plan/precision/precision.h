@@ -9,7 +9,7 @@
 namespace plumb::plan {
 
 /// The type that arithmetic on a value of this type is done in.
-inline DType compute_type(DType type) { return is_half(type) ? DType::F32 : type; }
+inline DType compute_type(DType type) { return is_half(type) ? DType::F32 : holding_type(type); }
 
 /// How a kernel has to compute a value. The default is in fp32 or wider, fused as the device likes.
 struct Evaluation {

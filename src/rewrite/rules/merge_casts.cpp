@@ -9,6 +9,7 @@ int value_bits(DType dtype) {
 }
 
 bool holds_all_of(DType wide, DType narrow) {
+  if (is_narrow(wide) || is_narrow(narrow)) return false;
   if (wide == narrow || narrow == DType::Bool) return true;
   if (is_float(narrow)) return is_float(wide) && byte_size(wide) > byte_size(narrow);
   if (is_float(wide)) return float_format(wide).significand_bits >= value_bits(narrow);

@@ -67,7 +67,7 @@ DEVICE T lowest() {
 DEVICE float widen(f16 x) { return f16_to_float(x.bits); }
 DEVICE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 template <class T>
-DEVICE T widen(T x) {
+DEVICE auto widen(T x) {
   return x;
 }
 
@@ -78,6 +78,8 @@ DEVICE float sticky_float(double x) {
   return __uint_as_float((__float_as_uint(nearest) - (fabs(double(nearest)) > fabs(x))) | 1);
 }
 
+#include "codegen/narrow.cuh"
+
 template <class Half>
 DEVICE u32 round_pair(float low, float high) {
   return kSame<Half, f16> ? floats_to_f16x2(low, high) : floats_to_bf16x2(low, high);
@@ -86,7 +88,9 @@ DEVICE u32 round_pair(float low, float high) {
 // Floats round once. Floats to integers truncate and saturate, NaN giving 0. Integers wrap.
 template <class To, class From>
 DEVICE To convert(From x) {
-  if constexpr (kHalf<To> && kSame<From, float>) {
+  if constexpr (Narrow<To>) {
+    return To::from(x);
+  } else if constexpr (kHalf<To> && kSame<From, float>) {
     return To{u16(round_pair<To>(x, 0.0f))};
   } else if constexpr (kHalf<To>) {
     return convert<To>(sticky_float(double(x)));
