@@ -47,8 +47,14 @@ void expect_rank(std::string_view what, const Type& found, size_t rank) {
   if (found.dims.size() != rank) mismatch(what, str(found), fmt::format("of rank {}", rank));
 }
 
-void expect_float(const Type& x) { expect(is_float(x.dtype), "the input", x, "of a float type"); }
-void expect_number(const Type& x) { expect(x.dtype != DType::Bool, "the input", x, "numeric"); }
+void expect_number(const Type& x) {
+  expect(x.dtype != DType::Bool, "the input", x, "numeric");
+  expect(!is_narrow(x.dtype), "the input", x, "cast or dequantised before any arithmetic");
+}
+void expect_float(const Type& x) {
+  expect(is_float(x.dtype), "the input", x, "of a float type");
+  expect_number(x);
+}
 void expect_indices(const Type& x) { expect(is_integer(x.dtype), "the index", x, "an integer"); }
 
 void expect_axis(int axis, const Type& x) {
@@ -131,6 +137,7 @@ Type rule(const Elementwise& op, const Types& in) {
         : is_integer(dtype) ? traits.takes_integers
                             : traits.takes_bool))
     fail<ModelError>("{} does not take {}", traits.name, to_string(dtype));
+  if (is_narrow(dtype) && op.op != ScalarOp::Select) expect_number(in.back());
   Dims dims;
   for (size_t k = 0; k < in.size(); ++k) {
     const bool condition = op.op == ScalarOp::Select && k == 0;
@@ -142,6 +149,41 @@ Type rule(const Elementwise& op, const Types& in) {
 }
 
 Type rule(const Cast& op, const Types& in) { return {op.to, only(in).dims}; }
+
+void expect_parameters(const Blocks& blocks, const Types& in) {
+  Type whole = in[0];
+  if (blocks.size > 1) {
+    expect_axis(blocks.axis, whole);
+    whole.dims[blocks.axis] = ceil_div(whole.dims[blocks.axis], blocks.size);
+  }
+  for (size_t k = 1; k < in.size(); ++k) {
+    const std::string_view what = k == 1 ? "the zero point" : "the scale";
+    if (blocks.size > 1 && rank_of(in[k]) > 0) expect_rank(what, in[k], whole.dims.size());
+    expect(broadcasts_to(in[k].dims, whole.dims), what, in[k],
+           "broadcastable to " + to_string(whole.dims));
+  }
+  if (in.size() > 2) expect_dtype("the scale", in[2], DType::F32);
+}
+
+Type rule(const Quantize& op, const Types& in) {
+  expect_count(in, 3, 3);
+  expect_dtype("the input", in[0], DType::F32);
+  expect(is_integer(in[1].dtype) || is_narrow(in[1].dtype), "the zero point", in[1],
+         "of an integer, float8 or float4 type");
+  expect_parameters(op.blocks, in);
+  return {in[1].dtype, in[0].dims};
+}
+
+Type rule(const Dequantize& op, const Types& in) {
+  const size_t count = op.to == DType::I32 ? 2 : 3;
+  expect_count(in, count, count);
+  expect(is_integer(in[0].dtype) || (is_narrow(in[0].dtype) && count == 3), "the input", in[0],
+         "quantised");
+  if (count == 2 || in[1].dtype != DType::F32) expect_dtype("the zero point", in[1], in[0].dtype);
+  if (count == 3) expect_float({op.to, in[0].dims});
+  expect_parameters(op.blocks, in);
+  return {op.to, in[0].dims};
+}
 
 Type rule(const Reduce& op, const Types& in) {
   Type result = only(in);

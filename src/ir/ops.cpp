@@ -13,7 +13,7 @@ std::string name_of(const Op& op) {
       "parameter", "literal", "iota", "elementwise", "cast", "reduce", "scan", "reshape",
       "transpose", "broadcast", "slice", "concat", "pad", "remap", "gather", "index", "wrap_index",
       "scatter", "conv", "conv_transpose", "matmul", "pool", "norm", "softmax", "attention", "top_k",
-      "suppress", "read_sizes", "require", "if", "loop", "custom"};
+      "suppress", "read_sizes", "require", "if", "loop", "custom", "quantize", "dequantize"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Op>);
   std::string name = kNames[op.index()];

@@ -75,6 +75,32 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
+// ---- Quantisation. Folding leaves these alone, so that a product can see its operands' codes.
+
+/// A zero point and a scale broadcast to the codes. But if `size` is more than 1, each is a scalar
+/// or has the codes' rank, and along `axis` each of its elements serves a block of that many.
+struct Blocks {
+  int axis = 0;
+  int64_t size = 1;
+  bool operator==(const Blocks&) const = default;
+};
+
+/// Operands: F32 x, a zero point, an F32 scale. Gives codes of the zero point's type: the nearest
+/// to x / scale + zero point, the quotient being rounded first if they are integers.
+struct Quantize {
+  Blocks blocks;
+  bool saturate = true;  ///< If not, a float code overflows as in a Cast.
+  bool operator==(const Quantize&) const = default;
+};
+
+/// Operands: codes, a zero point (of their type, or F32), an F32 scale. Gives (codes - zero point)
+/// * scale as the float type `to`. If `to` is I32 there is no scale.
+struct Dequantize {
+  DType to;
+  Blocks blocks;
+  bool operator==(const Dequantize&) const = default;
+};
+
 // ---- Data movement
 
 struct Reshape {
@@ -267,7 +293,7 @@ struct Custom {
 using Op = std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape,
                         Transpose, Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex,
                         Scatter, Conv, ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK,
-                        Suppress, ReadSizes, Require, If, Loop, Custom>;
+                        Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize>;
 
 /// "conv", "gelu", "reduce_mean".
 std::string name_of(const Op& op);

@@ -86,6 +86,13 @@ void describe(const Attention& op, Parts& parts) {
   if (op.options.bias_replaces) parts.emplace_back("bias_replaces");
 }
 
+template <class T>
+  requires requires(T op) { op.blocks; }
+void describe(const T& op, Parts& parts) {
+  if (op.blocks.size > 1)
+    parts.push_back(fmt::format("blocks of {} along {}", op.blocks.size, op.blocks.axis));
+}
+
 void describe(const TopK& op, Parts& parts) {
   if (!op.largest) parts.emplace_back("smallest");
 }

@@ -4,6 +4,7 @@
 #include "core/parallel.h"
 #include "reference/elementwise.h"
 #include "reference/operators.h"
+#include "reference/quantize.h"
 
 namespace plumb::reference {
 namespace {
@@ -89,14 +90,16 @@ void is_inf(Call& call) {
 /// A cast that loses nothing of its source's type leaves the exact value as it is.
 void cast(Call& call, DType to) {
   const DType from = call.type();
-  const bool widens =
-      is_float(from) && is_float(to) && (to == from || byte_size(to) > byte_size(from));
+  if (is_narrow(to)) return call.give(cast_to_narrow(call, to), to);
+  const bool widens = is_float(from) && is_float(to) && !is_narrow(from) &&
+                      (to == from || byte_size(to) > byte_size(from));
   call.give(widens ? call.stored(0) : call.stored(0).to(to), to);
 }
 
 void bit_cast(Call& call) {
   const DType to = call.type_attribute("to", call.type());
-  require(byte_size(to) == byte_size(call.type()), "the two types differ in width");
+  require(bit_size(to) == bit_size(call.type()), "the two types differ in width");
+  if (is_integer(to) && is_integer(call.type())) return call.give(call.stored(0), to);
   const Tensor source = call.stored(0).to(call.type());
   const DType raw = to == DType::Bool ? DType::U8 : to;
   const std::span bytes(static_cast<const std::byte*>(source.data()), source.byte_count());

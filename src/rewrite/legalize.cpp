@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rewrite/quantized.h"
 #include "rewrite/rewrite.h"
 #include "rewrite/rule.h"
 #include "rewrite/sensitivity/sensitivity.h"
@@ -124,7 +125,7 @@ Value* decompose(Builder& b, const ir::Conv& op, const Node& node) {
     const Dims& dims = input->dims();
     lifted.push_back(add_folded(b, ir::Reshape{{dims[0], dims[1], 1, dims[2]}}, {input}));
   }
-  return b.reshape(b.add(ir::Conv{window, op.groups}, lifted), node.output()->dims());
+  return b.reshape(b.add(ir::Conv{window, op.groups, op.operands}, lifted), node.output()->dims());
 }
 
 Value* with_unit_axis(Builder& b, Value* x, int axis) {
@@ -185,6 +186,7 @@ bool fits_attention_kernel(DType dtype, const Size& key_size, const Size& value_
 }
 
 void legalize(ir::Graph& graph, const Target& target) {
+  lower_quantization(graph, target);
   for (auto node = graph.nodes().begin(); node != graph.nodes().end();) {
     for (const auto& region : node->regions) legalize(*region, target);
     const int first_new = graph.node_count();

@@ -2,6 +2,7 @@ import field_cases
 import format_cases
 import founding_cases
 import pytest
+import quantized_cases
 import range_cases
 import sensitive_cases
 from exact_case import error
@@ -17,6 +18,7 @@ import plumb
         *format_cases.CASES,
         *sensitive_cases.CASES,
         *range_cases.CASES,
+        *quantized_cases.CASES,
     ],
     ids=lambda f: f.__name__,
 )

@@ -28,6 +28,10 @@ def mismatch(got, expected, rtol, atol, exact_types) -> str:
     """Compare as ONNX's own runner does. Gives an empty string if they agree."""
     if expected.dtype.name == "bfloat16":
         expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
+    if expected.dtype.name.startswith(("float8", "float4")):
+        expected, rtol, atol = expected.astype(np.float32), 0, 0
+    if expected.dtype.name.endswith(("int4", "int2")):
+        expected = expected.astype(np.uint8 if expected.dtype.name.startswith("u") else np.int8)
     if got.shape != expected.shape:
         return f"has shape {got.shape}, not {expected.shape}"
     if got.dtype != expected.dtype and (exact_types or expected.dtype.kind != "f"):

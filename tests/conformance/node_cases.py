@@ -16,6 +16,8 @@ BUILD = Path(__file__).resolve().parents[2] / os.environ.get("PLUMB_TEST_BUILD",
 
 TYPES = {T.BOOL, T.FLOAT16, T.BFLOAT16, T.FLOAT, T.DOUBLE}
 TYPES |= {T.INT8, T.INT16, T.INT32, T.INT64, T.UINT8, T.UINT16, T.UINT32, T.UINT64}
+TYPES |= {T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ, T.FLOAT8E8M0}
+TYPES |= {T.FLOAT4E2M1, T.INT4, T.UINT4, T.INT2, T.UINT2}
 OTHER_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 RANDOM = {"Bernoulli", "RandomUniformLike"}
 
@@ -31,8 +33,8 @@ class Case:
 
 
 def in_scope(case) -> bool:
-    """Leaves out strings, sequences, optionals and maps as inputs or outputs, sub-byte and float8
-    types, training, random numbers, image decoding and ai.onnx.ml."""
+    """Leaves out strings, sequences, optionals and maps as inputs or outputs, float6 types,
+    training, random numbers, image decoding and ai.onnx.ml."""
     graph = case.model.graph
     types = {end.type.tensor_type.elem_type for end in (*graph.input, *graph.output)}
     return (

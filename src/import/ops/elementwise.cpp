@@ -1,5 +1,6 @@
 #include "import/operators.h"
 #include "import/ops/float_bits.h"
+#include "import/ops/quantization.h"
 
 namespace plumb::import {
 namespace {
@@ -138,14 +139,17 @@ Expr is_inf(const Call& c, Expr x) {
   return infinite;
 }
 
-Expr cast_to(const Call& c, Expr x) { return cast(x, c.dtype("to")); }
-Expr cast_like(const Call& c, Expr x) { return cast(x, c.input(1).dtype()); }
+Expr cast_to(const Call& c, Expr x) { return cast_by_attributes(c, x, c.dtype("to")); }
+Expr cast_like(const Call& c, Expr x) { return cast_by_attributes(c, x, c.input(1).dtype()); }
 
 Expr bit_cast(const Call& c, Expr x) {
   const DType to = c.dtype("to");
-  if (byte_size(to) != byte_size(x.dtype()))
+  if (bit_size(to) != bit_size(x.dtype()))
     fail<ModelError>("{} and {} differ in width", to_string(x.dtype()), to_string(to));
   if (to == x.dtype()) return x;
+  if ((is_narrow(to) || is_narrow(x.dtype())) && (is_float(to) || is_float(x.dtype())))
+    fail<UnsupportedError>("reinterpreting {} as {} is not supported", to_string(x.dtype()),
+                           to_string(to));
   const Expr bits = is_float(x.dtype()) ? float_to_bits(x) : x;
   return is_float(to) ? bits_to_float(bits, to) : cast(bits, to);
 }

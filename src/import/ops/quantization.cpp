@@ -1,136 +1,161 @@
-#include "import/operators.h"
+#include "import/ops/quantization.h"
+
+#include <cmath>
+
+#include "core/narrow.h"
 #include "import/ops/linear_algebra.h"
 #include "import/ops/window.h"
 
 namespace plumb::import {
 namespace {
 
-/// A scale or zero point that is per tensor or along one axis of x, shaped to broadcast.
-Expr along_axis(Expr values, Expr x, int64_t axis, std::string_view what) {
+Expr shaped_along(Expr values, Expr x, int64_t axis, std::string_view what) {
+  if (!values) return values;
   if (values.count() == 1) return reshape(values, {});
+  if (values.rank() != 1) return fit(values, x.dims(), what);
   const int place = normalize_axis(axis, x.rank());
   return along(conform(values, {x.dim(place)}, what), place, x.rank());
 }
 
-/// As QuantizeLinear's and DequantizeLinear's attributes have it, which may be in blocks.
-Expr spread(const Call& c, Expr values, Expr x, std::string_view what) {
-  if (c.integer("block_size", 0) == 0) return along_axis(values, x, c.integer("axis", 1), what);
-  const int64_t block = c.positive("block_size");
-  const int axis = c.axis(x.rank(), 1);
+/// As QuantizeLinear's and DequantizeLinear's inputs and attributes have it.
+Encoding linear_encoding(const Call& c) {
+  const Expr x = c.input(0), scale = c.input(1), zero_point = c.optional(2);
+  if (c.integer("block_size", 0) == 0 || scale.count() == 1)
+    return encoding_along(x, c.integer("axis", 1), scale, zero_point);
+  const ir::Blocks blocks{c.axis(x.rank(), 1), c.positive("block_size")};
   Dims dims = x.dims();
-  dims[axis] = ceil_div(dims[axis], block);
-  return remap_axis(conform(values, dims, what), axis, x.dim(axis),
-                    [&](const Size& i) { return floor_div(i, block); });
+  dims[blocks.axis] = ceil_div(dims[blocks.axis], blocks.size);
+  return {conform(scale, dims, "the scale"),
+          zero_point ? conform(zero_point, dims, "the zero point") : zero_point, blocks};
 }
 
-/// Rounds, shifts and saturates.
-Expr to_quantized(Expr scaled, Expr zero_point, DType type) {
-  if (!is_integer(type))
-    fail<UnsupportedError>("quantising to {} is not supported", to_string(type));
-  const Expr rounded = round(scaled);
-  return cast(zero_point ? rounded + cast(zero_point, scaled.dtype()) : rounded, type);
-}
-
-Operands quantize(const Call& c) {
-  const Expr x = c.input(0);
-  const Expr zero_point = c.optional(2) ? spread(c, c.input(2), x, "the zero point") : Expr();
-  const DType type = c.dtype("output_dtype", zero_point ? zero_point.dtype() : DType::U8);
-  const DType precision = c.dtype("precision", c.input(1).dtype());
-  const DType working = working_type(precision);
-  const Expr scaled = cast(x, working) / cast(spread(c, c.input(1), x, "the scale"), working);
-  return {to_quantized(c.has("precision") ? cast(cast(scaled, precision), working) : scaled,
-                       zero_point, type)};
-}
-
-Expr centred(Expr x, Expr zero_point, DType type) {
-  if (zero_point && zero_point.dtype() != x.dtype())
-    fail<ModelError>("a zero point is {}, but its tensor is {}", to_string(zero_point.dtype()),
-                     to_string(x.dtype()));
-  return zero_point ? cast(x, type) - cast(zero_point, type) : cast(x, type);
-}
-
-Operands dequantize(const Call& c) {
-  const Expr x = c.input(0);
-  const Expr zero_point = c.optional(2) ? spread(c, c.input(2), x, "the zero point") : Expr();
-  const Expr scale = cast(spread(c, c.input(1), x, "the scale"), DType::F32);
-  return {cast(centred(x, zero_point, DType::F32) * scale,
-               c.dtype("output_dtype", c.input(1).dtype()))};
+/// The operands of ir::Quantize or ir::Dequantize, for codes of this type.
+Exprs with_parameters(Expr x, const Encoding& encoding, DType codes) {
+  const Expr zero = encoding.zero_point ? encoding.zero_point : x.emitter().scalar(codes, 0);
+  return encoding.scale ? Exprs{x, zero, cast(encoding.scale, DType::F32)} : Exprs{x, zero};
 }
 
 Operands dynamic_quantize(const Call& c) {
-  const Expr x = c.input(0);
-  const ir::Axes all = axis_range(0, x.rank());
-  const Expr low = minimum(reduce(ReduceKind::Min, x, all, false), number(x, 0));
-  const Expr range = maximum(reduce(ReduceKind::Max, x, all, false), 0) - low;
-  const Expr scale = where(range > 0.0, range, 1) / 255.0;
-  const Expr zero_point = to_quantized(-low / scale, {}, DType::U8);
-  return {to_quantized(x / scale, zero_point, DType::U8), scale, zero_point};
-}
-
-// Products of bytes are summed in float64, which is exact and which no precision option narrows.
-
-/// A parameter of a product's left factor, which may be given per row.
-Expr per_row(Expr values) {
-  return values && values.rank() == 1 && values.count() != 1 ? unsqueeze(values, 1) : values;
-}
-
-Expr byte_product(Expr a, Expr a_zero, Expr b, Expr b_zero) {
-  const auto fitted = [](Expr zero, Expr x) {
-    return zero ? fit(zero, x.dims(), "a zero point") : zero;
-  };
-  return numpy_matmul(centred(a, fitted(per_row(a_zero), a), DType::F64),
-                      centred(b, fitted(b_zero, b), DType::F64));
-}
-
-Expr byte_convolution(const Call& c, Expr x, Expr x_zero, Expr w, Expr w_zero) {
-  if (x_zero) x_zero = reshape(x_zero, {});
-  if (w_zero) w_zero = along_axis(w_zero, w, 0, "the weight's zero point");
-  return convolve(c, centred(x, x_zero, DType::F64), centred(w, w_zero, DType::F64));
+  const Encoding encoding = dynamic_encoding(c.input(0));
+  return {quantize(c.input(0), encoding), encoding.scale, encoding.zero_point};
 }
 
 Operands matmul_integer(const Call& c) {
-  return {cast(byte_product(c.input(0), c.optional(2), c.input(1), c.optional(3)), DType::I32)};
+  const Expr a = dequantized(c, c.input(0), -1, 2, -2);
+  return {numpy_matmul(a, dequantized(c, c.input(1), -1, 3, -1))};
 }
 
 Operands conv_integer(const Call& c) {
-  return {
-      cast(byte_convolution(c, c.input(0), c.optional(2), c.input(1), c.optional(3)), DType::I32)};
-}
-
-/// The result of a QLinear operator, from its integer sums and its factors' scales.
-Expr requantize(const Call& c, Expr sums, Expr left_scale, Expr right_scale) {
-  const auto wide = [&](Expr scale) {
-    return cast(fit(scale, sums.dims(), "a scale"), DType::F64);
-  };
-  const Expr scaled = sums * (wide(left_scale) * wide(right_scale) / wide(per_row(c.input(6))));
-  const Expr zero_point = fit(per_row(c.input(7)), sums.dims(), "the zero point");
-  return to_quantized(scaled, zero_point, zero_point.dtype());
+  const Expr x = dequantized(c, c.input(0), -1, 2, 1);
+  return {convolve(c, x, dequantized(c, c.input(1), -1, 3, 0))};
 }
 
 Operands qlinear_matmul(const Call& c) {
-  const Expr sums = byte_product(c.input(0), c.input(2), c.input(3), c.input(5));
-  return {requantize(c, sums, per_row(c.input(1)), c.input(4))};
+  const Expr a = dequantized(c, c.input(0), 1, 2, -2);
+  const Expr y = numpy_matmul(a, dequantized(c, c.input(3), 4, 5, -1));
+  return {quantize(y, encoding_along(y, -2, c.input(6), c.input(7)))};
 }
 
-Operands qlinear_conv(const Call& c) {
-  Expr sums = byte_convolution(c, c.input(0), c.input(2), c.input(3), c.input(5));
-  if (const Expr bias = c.optional(8)) sums = add_bias(sums, cast(bias, DType::F64));
-  return {requantize(c, sums, reshape(c.input(1), {}),
-                     along_axis(c.input(4), sums, 1, "the weight's scale"))};
+Operands qlinear_conv(const Call& c) { return {quantized_convolution(c, c.input(0))}; }
+
+/// Casting rounds to the nearest power of two, so the other modes correct it by one step.
+Expr cast_to_exponent(const Call& c, Expr x) {
+  const std::string mode = c.choice("round_mode", {"up", "nearest", "down"});
+  const ValueRange range = value_range(DType::F8E8M0);
+  const Expr inside = clamp(abs(x), range.low, range.high);
+  Expr power = cast(cast(inside, DType::F8E8M0), x.dtype());
+  if (mode == "up") power = where(power < inside, power * 2.0, power);
+  if (mode == "down") power = where(power > inside, power * 0.5, power);
+  if (!c.flag("saturate", true)) power = where(equal(inside, abs(x)), power, NAN);
+  return cast(power, DType::F8E8M0);
 }
 
 }  // namespace
 
+Encoding encoding_along(Expr x, int64_t axis, Expr scale, Expr zero_point) {
+  return {shaped_along(scale, x, axis, "the scale"),
+          shaped_along(zero_point, x, axis, "the zero point")};
+}
+
+Expr quantize(Expr x, const Encoding& encoding, DType type, bool saturate) {
+  return x.emitter().add(ir::Quantize{encoding.blocks, saturate},
+                         with_parameters(cast(x, DType::F32), encoding, type));
+}
+
+Expr dequantize(Expr codes, const Encoding& encoding, DType type) {
+  return codes.emitter().add(ir::Dequantize{encoding.scale ? type : DType::I32, encoding.blocks},
+                             with_parameters(codes, encoding, codes.dtype()));
+}
+
+Encoding dynamic_encoding(Expr x) {
+  x = cast(x, DType::F32);
+  const ir::Axes all = axis_range(0, x.rank());
+  const Expr low = minimum(reduce(ReduceKind::Min, x, all, false), number(x, 0));
+  const Expr range = maximum(reduce(ReduceKind::Max, x, all, false), 0) - low;
+  const Expr scale = where(range > 0.0, range, 1) / 255.0;
+  return {scale, quantize(-low, {scale})};
+}
+
+Expr dequantized(const Call& call, Expr codes, int scale, int zero_point, int64_t axis) {
+  return dequantize(codes, encoding_along(codes, axis, scale < 0 ? Expr() : call.input(scale),
+                                          zero_point < 0 ? Expr() : call.optional(zero_point)));
+}
+
+Expr quantized_convolution(const Call& c, Expr x) {
+  x = dequantized(c, x, 1, 2, 1);
+  Expr y = convolve(c, x, dequantized(c, c.input(3), 4, 5, 0));
+  if (const Expr bias = c.optional(8)) {
+    const Expr scale = reshape(cast(c.input(1), DType::F32), {}) * cast(c.input(4), DType::F32);
+    y = add_bias(y, dequantize(bias, encoding_along(bias, 0, scale, {})));
+  }
+  return quantize(y, encoding_along(y, 1, c.input(6), c.input(7)));
+}
+
+Operands quantize_linear(const Call& c) {
+  Expr x = c.input(0);
+  Encoding encoding = linear_encoding(c);
+  const DType type = c.dtype("output_dtype", c.optional(2) ? c.input(2).dtype() : DType::U8);
+  if (encoding.zero_point && encoding.zero_point.dtype() != type)
+    fail<ModelError>("output_dtype is {}, but the zero point is {}", to_string(type),
+                     to_string(encoding.zero_point.dtype()));
+  // Runtimes divide in fp32 whatever the scale's type, unless the node asks for less.
+  if (const DType precision = c.dtype("precision", DType::F32); is_half(precision)) {
+    const auto [axis, size] = encoding.blocks;
+    Expr scale = cast(encoding.scale, DType::F32);
+    if (size > 1)
+      scale = remap_axis(scale, axis, x.dim(axis), [&](auto& i) { return floor_div(i, size); });
+    x = cast(cast(x, DType::F32) / scale, precision);
+    encoding.scale = number(scale, 1);
+  }
+  return {quantize(x, encoding, type, c.flag("saturate", true))};
+}
+
+Operands dequantize_linear(const Call& c) {
+  const DType type = c.dtype("output_dtype", holding_type(c.input(1).dtype()));
+  return {dequantize(c.input(0), linear_encoding(c), type)};
+}
+
+Expr cast_by_attributes(const Call& c, Expr x, DType to) {
+  if (!is_narrow(to)) return cast(x, to);
+  if (is_integer(to)) return cast(is_float(x.dtype()) ? cast(x, DType::I32) : x, to);
+  x = cast(x, working_type(x.dtype()));
+  if (to == DType::F8E8M0) return cast_to_exponent(c, x);
+  const ValueRange range = value_range(to);
+  return cast(c.flag("saturate", true) ? clamp(x, range.low, range.high) : x, to);
+}
+
 Operators quantization_operators() {
-  return {
-      {"ConvInteger", 10, conv_integer},
-      {"DequantizeLinear", 10, dequantize},
-      {"DynamicQuantizeLinear", 11, dynamic_quantize},
-      {"MatMulInteger", 10, matmul_integer},
-      {"QLinearConv", 10, qlinear_conv},
-      {"QLinearMatMul", 10, qlinear_matmul},
-      {"QuantizeLinear", 10, quantize},
-  };
+  Operators all = microsoft_quantization_operators();
+  all.insert(all.end(), {
+                            {"ConvInteger", 10, conv_integer},
+                            {"DequantizeLinear", 10, dequantize_linear},
+                            {"DynamicQuantizeLinear", 11, dynamic_quantize},
+                            {"MatMulInteger", 10, matmul_integer},
+                            {"QLinearConv", 10, qlinear_conv},
+                            {"QLinearMatMul", 10, qlinear_matmul},
+                            {"QuantizeLinear", 10, quantize_linear},
+                        });
+  return all;
 }
 
 }  // namespace plumb::import

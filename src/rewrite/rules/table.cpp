@@ -10,11 +10,14 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
+extern const Rule kQuantizeConstants, kDequantizeConstants;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {&kRemoveIdentity,
                                         &kFoldExactConstants,
                                         &kFoldConstants,
+                                        &kQuantizeConstants,
+                                        &kDequantizeConstants,
                                         &kShareCommon,
                                         &kSinkBroadcast,
                                         &kMergeCasts,

@@ -99,6 +99,8 @@ Sensitivity demand_of(const Node& node, ScalarOp op) {
 /// Any other operator that makes a position, an integer or a truth value out of floats jumps.
 Sensitivity demand_of(const Node& node) {
   if (const auto* apply = node.as<ir::Elementwise>()) return demand_of(node, apply->op);
+  // Landing on the next of a few hundred codes costs no more than quantising does anyway.
+  if (node.is<ir::Quantize>() && bit_size(node.output()->dtype()) <= 8) return Sensitivity::None;
   const auto is_discrete = [](const Value* result) { return !is_float(result->dtype()); };
   return node.regions.empty() && std::ranges::any_of(node.outputs, is_discrete) ? Sensitivity::Jump
                                                                                 : Sensitivity::None;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rewrite/coordinates.h"
+#include "rewrite/quantized.h"
 #include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
@@ -112,7 +113,10 @@ class Origins {
     if (node.is<ir::Norm>() || node.is<ir::Softmax>()) return Origin::Activation;
     const Values& sources = flow_.sources_of(value);
     if (sources.empty()) return Origin::Input;
+    if (node.is<ir::Dequantize>())
+      return sources[0]->constant() ? Origin::Constant : Origin::Activation;
     if (node.is<ir::Cast>() && !is_float(sources[0]->dtype())) {
+      if (as_quantized_product(*sources[0]->producer)) return Origin::Activation;
       if (sources[0]->dtype() == DType::Bool) return Origin::Flags;
       return byte_size(sources[0]->dtype()) > 1 ? Origin::Whole : Origin::Input;
     }
