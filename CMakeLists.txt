@@ -18,7 +18,8 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # In dependency order: a layer may use only layers before it.
-foreach(layer core report model io reference ir import network rewrite plan backend runtime accuracy)
+foreach(layer core report model io reference ir import network rewrite plan backend runtime quantize
+    accuracy)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -14,7 +14,10 @@ namespace plumb {
 ///
 /// TF32, FP16X3 and BF16X3 store fp32, and let a GPU multiply matrices on its tensor cores. The
 /// last two write each operand as a sum of two halves, and add three of the four products.
-enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16, FP16X3, BF16X3 };
+///
+/// INT8 and FP8 tell quantize() (plumb/quantize.h) which layers to quantise, and build() then takes
+/// the model that it gives. Whatever is not quantised is stored in fp32.
+enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16, FP16X3, BF16X3, INT8, FP8 };
 
 PLUMB_API std::string_view to_string(Precision precision);
 /// Throws UsageError.

@@ -22,6 +22,7 @@ void bind_engine(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_accuracy(nb::module_& module);
+void bind_quantize(nb::module_& module);
 
 /// A result as JSON and as text, which plumb.results makes an object of.
 using Rendered = std::pair<std::string, std::string>;

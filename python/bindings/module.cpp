@@ -44,4 +44,5 @@ NB_MODULE(_core, module) {
   bind_context(module);
   bind_network(module);
   bind_accuracy(module);
+  bind_quantize(module);
 }

@@ -27,6 +27,7 @@ from plumb.model import Model, ModelProperties, TensorInfo
 from plumb.monitor import Monitor
 from plumb.network import Network, Value
 from plumb.options import BuildOptions
+from plumb.quantization import Quantization, quantize
 from plumb.results import (
     BenchResult,
     CheckResult,
@@ -59,6 +60,7 @@ __all__ = [
     "ModelProperties",
     "Monitor",
     "Network",
+    "Quantization",
     "Reduction",
     "Survey",
     "TapStatistics",
@@ -75,6 +77,7 @@ __all__ = [
     "gpu_count",
     "inspect",
     "load",
+    "quantize",
     "read_tensors",
     "reduce",
     "run",

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -107,6 +107,16 @@ def load(
     monitor: Monitor,
     /,
 ) -> Engine: ...
+def quantize(
+    model: Model,
+    build: BuildOptions,
+    weights: str | None,
+    block_size: int,
+    ranges: dict[str, tuple[float, float]],
+    inputs: str | Callable[[], _Arrays | None] | None,
+    expected_count: int,
+    monitor: Monitor,
+) -> tuple[_Rendered, Model]: ...
 def is_engine_file(path: str, /) -> bool: ...
 def parse_shapes(text: str, /) -> _Shapes: ...
 def read_tensors(path: str, /) -> list[_Arrays]: ...

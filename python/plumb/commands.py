@@ -9,10 +9,11 @@ from plumb import _core
 from plumb._arrays import Arrays
 from plumb.engine import Engine, load
 from plumb.errors import AccuracyError, UsageError
-from plumb.files import InputsLike, to_iterations
+from plumb.files import InputsLike, rereadable, to_iterations
 from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, ShapesLike, to_paths
+from plumb.quantization import quantize_as_asked, quantizes_activations, without_quantizing
 from plumb.results import BenchResult, Inspection, Survey, ToleranceSearch
 
 Target = Engine | ModelLike
@@ -33,7 +34,9 @@ def build(
     Args:
         device: "auto" (the default), "cpu", "cuda", "cuda:N" or "reference".
         precision: "declared" (the default), "fp32", "tf32", "fp16", "bf16", "fp16x3"
-            or "bf16x3".
+            or "bf16x3"; or "int8" or "fp8", which quantise the model, calibrating on `inputs`.
+        weights, block_size: Quantise the weights, as `plumb.quantize` does.
+        save_onnx: Where to write the graph that is built, once it is quantised.
         node_precisions: Precisions by source node name or glob; the last match wins.
         min_shapes, opt_shapes, max_shapes: The profile. Without one, any valid shape runs.
         fusion: False computes and rounds each source operator by itself, as `no_fusion=True` does.
@@ -47,14 +50,20 @@ def build(
         operators: Shared libraries of custom operators.
         monitor: Takes messages and progress.
     """
-    settings = BuildOptions().updated(options)
+    settings = BuildOptions().updated(without_quantizing(options))
     source = to_model(model)
     if libraries := to_paths(operators):
         source = Model(source._core.with_operators(libraries))
+    calibrates = quantizes_activations(settings)
+    if tolerance is None and inputs is not None and not calibrates:
+        raise UsageError("build uses `inputs` only to meet a `tolerance`, or for int8 or fp8")
+    if tolerance is not None and (calibrates or options.get("weights")):
+        raise UsageError("`tolerance` chooses among float precisions; it cannot bound quantisation")
+    source, quantization = quantize_as_asked(source, settings, options, inputs, monitor)
     if tolerance is None:
-        if inputs is not None:
-            raise UsageError("build uses `inputs` only to meet a `tolerance`; give both or neither")
-        return Engine(_core.build(source._core, settings, monitor or Monitor()), libraries)
+        engine = Engine(_core.build(source._core, settings, monitor or Monitor()), libraries)
+        engine.quantization = quantization
+        return engine
     rendered, core, met = _core.build_to_tolerance(
         source._core, settings, tolerance, to_iterations(inputs, source), monitor or Monitor()
     )
@@ -73,9 +82,16 @@ def _loaded(target: Target, monitor: Monitor | None, options: Mapping[str, Any])
 
 
 def to_source(
+    target: Target, monitor: Monitor | None, options: Mapping[str, Any], inputs: InputsLike = None
+) -> tuple[Model, BuildOptions]:
+    """Return the model that `to_engine` would build, and the options that it would use."""
+    model, settings = _source_as_given(target, monitor, without_quantizing(options))
+    return quantize_as_asked(model, settings, options, inputs, monitor)[0], settings
+
+
+def _source_as_given(
     target: Target, monitor: Monitor | None, options: Mapping[str, Any]
 ) -> tuple[Model, BuildOptions]:
-    """Return a target's model, and the options that `to_engine` would build it with."""
     target = _loaded(target, monitor, options)
     if isinstance(target, Engine):
         keywords = {name: value for name, value in options.items() if name != "options"}
@@ -88,13 +104,21 @@ def to_source(
     return to_model(target), BuildOptions().updated(options)
 
 
-def to_engine(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Engine:
-    """Open a target. Options given with an engine go on top of its own, in a new build."""
+def to_engine(
+    target: Target, monitor: Monitor | None, options: Mapping[str, Any], inputs: InputsLike = None
+) -> Engine:
+    """Open a target. Options given with an engine go on top of its own, in a new build.
+
+    A precision of int8 or fp8 is calibrated on `inputs`, which must bear being read again.
+    """
     target = _loaded(target, monitor, options)
     if not isinstance(target, Engine):
-        return build(target, monitor=monitor, **options)
-    model, settings = to_source(target, monitor, options)
-    if settings == target.options:
+        deciding = options.keys() & {"precision", "node_precisions", "options"}
+        asked = BuildOptions().updated({name: options[name] for name in deciding})
+        calibration = inputs if quantizes_activations(asked) else None
+        return build(target, inputs=calibration, monitor=monitor, **options)
+    model, settings = to_source(target, monitor, options, inputs)
+    if settings == target.options and not options.get("weights"):
         return target
     return Engine(_core.build(model._core, settings, monitor or Monitor()), target._operators)
 
@@ -115,7 +139,8 @@ def run(
     **options: Unpack[BuildKeywords],
 ) -> dict[str, Any]:
     """Run a target once, on `inputs` (their first iteration) or on seeded data at `shapes`."""
-    engine = to_engine(target, monitor, options)
+    inputs = rereadable(inputs)
+    engine = to_engine(target, monitor, options, inputs)
     if not isinstance(inputs, Mapping):
         inputs = _first_inputs(engine, inputs, shapes, seed)
     return engine.run(inputs, taps=taps)
@@ -146,7 +171,8 @@ def bench(
         transfers: Include copies from and to the host.
         profile: Also time each kernel.
     """
-    engine = to_engine(target, monitor, options)
+    inputs = rereadable(inputs)
+    engine = to_engine(target, monitor, options, inputs)
     arrays = _first_inputs(engine, inputs, shapes, seed)
     return BenchResult._parse(
         engine._core.bench(

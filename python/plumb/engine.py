@@ -11,6 +11,7 @@ from plumb.context import Context, leading_array
 from plumb.model import Model, tensor_infos
 from plumb.monitor import Monitor
 from plumb.options import BuildOptions, PathLike, Shape, ShapesLike, to_paths, to_shapes
+from plumb.quantization import Quantization
 from plumb.results import Inspection, ToleranceSearch
 
 # A context holds an arena of device memory, so a program that keeps making streams must not keep
@@ -31,6 +32,8 @@ class Engine:
         self.options = BuildOptions().updated(core.options())
         self.tolerance_search: ToleranceSearch | None = None
         """Set by `plumb.build(..., tolerance=...)`."""
+        self.quantization: Quantization | None = None
+        """Set by a `plumb.build` that quantises the model."""
 
     @property
     def device(self) -> str:

@@ -1,7 +1,7 @@
 """Tensor files: .npz, .npy, Polygraphy's JSON, ONNX TensorProto .pb and raw .bin."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from plumb import _core
@@ -31,6 +31,10 @@ def write_outputs(path: PathLike, arrays: Iterations) -> None:
 
 def _host_iterations(arrays: Iterations) -> list[Arrays]:
     return [all_to_host(one) for one in ([arrays] if isinstance(arrays, Mapping) else arrays)]
+
+
+def rereadable(inputs: InputsLike) -> InputsLike:
+    return list(inputs) if isinstance(inputs, Iterator) else inputs
 
 
 def to_iterations(inputs: InputsLike, model: Model, shapes: ShapesLike = None) -> list[Arrays]:

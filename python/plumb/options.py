@@ -30,6 +30,9 @@ class BuildKeywords(TypedDict, total=False):
     threads: int
     timing_cache: PathLike | None
     options: PathLike | None
+    weights: str | None
+    block_size: int
+    save_onnx: PathLike | None
 
 
 @dataclass(frozen=True)

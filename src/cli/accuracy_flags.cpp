@@ -47,7 +47,7 @@ std::vector<Option> AccuracyFlags::options() {
           {"--sweep", &sweep_, "", "Go across the dynamic sizes even with --inputs or --shapes"},
           {"--seconds", &seconds_, "S", "The time to spend on going across the dynamic sizes"}}};
   all.add(inputs_.options());
-  all.add(target_.options());
+  all.add(target_.options(&inputs_));
   return all.options;
 }
 

@@ -17,9 +17,10 @@ class Build final : public Command {
         .examples = {"plumb build model.onnx -o model.plumb",
                      "plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
                      "--inputs in.npz",
+                     "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
                      "plumb build model.onnx -o model.plumb --precision fp16 \\\n"
                      "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224"}};
-    description.add(target_.options());
+    description.add(target_.options(&inputs_));
     description.add({target_.tolerance_option()});
     description.add(inputs_.options());
     return description;
@@ -32,9 +33,9 @@ class Build final : public Command {
       console.report(*result);
       return result->met ? Status::Success : Status::Inaccurate;
     }
-    if (inputs_.has_files())
-      console.log(LogLevel::Warning, "without --tolerance, build does not use --inputs");
     const Engine engine = target_.open(console);
+    if (inputs_.has_files() && !quantizes_activations(engine.options()))
+      console.log(LogLevel::Warning, "without --tolerance, build does not use --inputs");
     const Shapes shapes = inputs_.shapes();
     save(engine, console);
     if (console.json) console.report(engine.inspect(shapes), engine.options());

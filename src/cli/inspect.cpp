@@ -13,7 +13,7 @@ class Inspect final : public Command {
         .summary = "Show inputs, outputs, profile, kernels, tactics, rewrites and memory",
         .examples = {"plumb inspect model.plumb",
                      "plumb inspect model.onnx --precision fp16 --json"}};
-    description.add(target_.options());
+    description.add(target_.options(&inputs_));
     description.add({target_.tolerance_option()});
     description.add(inputs_.options());
     return description;

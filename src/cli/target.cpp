@@ -55,12 +55,13 @@ FilesRead Target::files_read(const InputFlags& inputs) const {
   return read;
 }
 
-std::vector<Option> Target::options() {
+std::vector<Option> Target::options(const InputFlags* calibration) {
+  calibration_ = calibration;
   std::vector<Option> options = grouped(
       "Build",
       {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
        {"--precision", &precision_, "TYPE",
-        "declared (default), fp32, tf32, fp16, bf16, fp16x3 or bf16x3"},
+        "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or fp8"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
        {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
        {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
@@ -73,6 +74,7 @@ std::vector<Option> Target::options() {
        {"--operators", &operator_libraries_, "LIBRARY", "Load custom operators"},
        {"--strict", &strict_, "", "Refuse an engine from another release or GPU"},
        {"--ignore-compiled", &ignore_compiled_, "", "Use none of an engine file's GPU code"}});
+  for (Option& option : quantize_.options()) options.push_back(std::move(option));
   options.push_back({"TARGET", &path_, "FILE", "An .onnx model or a .plumb engine", true});
   return options;
 }
@@ -83,7 +85,7 @@ Option Target::tolerance_option() {
 }
 
 bool Target::changes_engine() const {
-  if (!options_file_.empty()) return true;
+  if (!options_file_.empty() || quantize_.any()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty();
 }
@@ -123,6 +125,16 @@ Engine Target::load_file(Console& console) const {
 }
 
 std::pair<Model, BuildOptions> Target::source(Console& console) const {
+  const InputFlags none;
+  const InputFlags& inputs = calibration_ ? *calibration_ : none;
+  if (!quantize_.onnx_path().empty()) check_output_path(quantize_.onnx_path(), files_read(inputs));
+  const auto [model, options] = source_as_given(console);
+  if (tolerance_ && quantize_.quantizes(options))
+    throw UsageError("--tolerance chooses among float precisions, and cannot bound quantisation");
+  return {quantize_.apply(model, options, inputs.files(), inputs.shapes(), console), options};
+}
+
+std::pair<Model, BuildOptions> Target::source_as_given(Console& console) const {
   if (!is_engine_file(path_)) {
     BuildOptions options = applied_to({});
     const Model model = Model::load(path_);

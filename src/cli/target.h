@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/overwrite.h"
+#include "cli/quantize_flags.h"
 #include "plumb/accuracy.h"
 #include "plumb/engine.h"
 
@@ -39,8 +40,9 @@ class InputFlags {
 /// TARGET, an ONNX file or an engine file, and the flags that say how to build or load it.
 class Target {
  public:
-  /// All but --tolerance, whose meaning is each command's own.
-  std::vector<Option> options();
+  /// All but --tolerance, whose meaning is each command's own. `calibration`, which must outlive
+  /// this, is what 8-bit activations are calibrated on.
+  std::vector<Option> options(const InputFlags* calibration = nullptr);
 
   /// --tolerance as a build flag, which search() obeys.
   Option tolerance_option();
@@ -59,6 +61,7 @@ class Target {
   std::pair<Model, BuildOptions> source(Console& console) const;
 
  private:
+  std::pair<Model, BuildOptions> source_as_given(Console& console) const;
   Engine load_file(Console& console) const;
   CustomOperators operators() const;
   bool changes_engine() const;
@@ -80,6 +83,8 @@ class Target {
   std::vector<std::string> operator_libraries_;
   bool strict_ = false;
   bool ignore_compiled_ = false;
+  QuantizeFlags quantize_;
+  const InputFlags* calibration_ = nullptr;
 };
 
 /// "GLOB=fp32" or "GLOB:fp32".

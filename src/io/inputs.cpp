@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <filesystem>
 
 #include "core/fail.h"
 #include "core/file.h"
+#include "core/integers.h"
 #include "core/text.h"
 #include "io/npy.h"
 #include "plumb/io.h"
@@ -26,10 +29,46 @@ Shape raw_shape(const TensorInfo& input, const Shapes& shapes, size_t byte_count
   if (dynamic == 1) {
     int64_t& size = *std::find(shape.begin(), shape.end(), -1);
     size = 1;
-    const size_t step = element_count(shape) * byte_size(input.dtype);
-    if (step > 0) size = static_cast<int64_t>((byte_count + step - 1) / step);
+    const int64_t bits = element_count(shape) * bit_size(input.dtype);
+    // The last byte of a packed type may be only partly used.
+    if (bits > 0)
+      size = divide_up(std::max<int64_t>(8 * static_cast<int64_t>(byte_count) - 7, 0), bits);
   }
   return shape;
+}
+
+bool is_folder_of_samples(const std::string& source) {
+  return exists(source + "/.") && !exists(source + "/input_0.pb");
+}
+
+/// The sources, with each folder of samples replaced by those.
+std::vector<std::string> with_samples_listed(const std::vector<std::string>& sources,
+                                             size_t input_count) {
+  std::vector<std::string> listed;
+  for (const std::string& source : sources) {
+    if (!is_folder_of_samples(source)) {
+      listed.push_back(source);
+      continue;
+    }
+    const auto before = std::ssize(listed);
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator(source, error)) {
+      const std::string path = entry.path();
+      const bool is_sample = path.ends_with(".npz") || path.ends_with(".json") ||
+                             (path.ends_with(".npy") && input_count == 1) ||
+                             exists(path + "/input_0.pb");
+      if (is_sample && !entry.path().filename().string().starts_with('.')) listed.push_back(path);
+    }
+    if (error) fail<FileError>("cannot read the folder '{}': {}", source, error.message());
+    if (std::ssize(listed) == before) {
+      fail<FileError>(
+          "'{}' is a folder without input_0.pb or .npz files; save each set of inputs there as an "
+          ".npz, or name the file to read",
+          source);
+    }
+    std::sort(listed.begin() + before, listed.end());
+  }
+  return listed;
 }
 
 class InputReader {
@@ -96,9 +135,6 @@ class InputReader {
 
   void read_folder(const std::string& folder) {
     const auto path = [&](int index) { return fmt::format("{}/input_{}.pb", folder, index); };
-    if (!exists(path(0))) {
-      fail<FileError>("'{}' is a folder without input_0.pb; name the file to read", folder);
-    }
     for (int index = 0; exists(path(index)); ++index) read_file(path(index));
   }
 
@@ -172,10 +208,34 @@ class InputReader {
 std::vector<Tensors> read_inputs(const std::vector<std::string>& sources,
                                  const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
   InputReader reader(inputs, shapes);
-  for (const std::string& source : sources) reader.read(source);
+  for (const std::string& source : with_samples_listed(sources, inputs.size())) reader.read(source);
   std::vector<Tensors> iterations = reader.finish();
   if (iterations.empty()) fail<UsageError>("no file of inputs is named");
   return iterations;
+}
+
+InputStream stream_inputs(const std::vector<std::string>& sources,
+                          const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
+  std::vector<std::string> files = with_samples_listed(sources, inputs.size());
+  if (files.empty()) fail<UsageError>("no file of inputs is named");
+  std::vector<Tensors> first = read_inputs({files.front()}, inputs, shapes);
+  const auto is_set = [&](const TensorInfo& input) { return first.front().contains(input.name); };
+  if (!std::ranges::all_of(inputs, is_set)) {
+    first = read_inputs(files, inputs, shapes);
+    files.resize(1);
+  }
+  const int64_t expected = std::ssize(first) * std::ssize(files);
+  auto next = [=, read = size_t{1},
+               waiting = std::deque<Tensors>(first.begin(), first.end())]() mutable {
+    if (waiting.empty() && read < files.size())
+      std::ranges::move(read_inputs({files[read++]}, inputs, shapes), std::back_inserter(waiting));
+    std::optional<Tensors> set;
+    if (waiting.empty()) return set;
+    set = std::move(waiting.front());
+    waiting.pop_front();
+    return set;
+  };
+  return {std::move(next), expected};
 }
 
 }  // namespace plumb

@@ -18,6 +18,8 @@ int width_of(Precision precision) {
     case Precision::TF32: return 3;
     case Precision::BF16X3: return 4;
     case Precision::FP16X3: return 5;
+    case Precision::INT8:
+    case Precision::FP8:
     case Precision::FP32: break;
   }
   return 6;

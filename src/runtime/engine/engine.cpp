@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "model/quantized.h"
 #include "plumb/doctor.h"
 #include "runtime/context/context_state.h"
 #include "runtime/files/engine_file.h"
@@ -79,6 +80,11 @@ std::string Engine::serialize() const {
 
 Engine build(const Model& model, const BuildOptions& options, const Monitor& monitor) {
   auto state = std::make_shared<runtime::EngineState>(model, options, monitor);
+  const bool eight_bits =
+      options.precision == Precision::INT8 || options.precision == Precision::FP8;
+  if (eight_bits && !model::is_quantized(*model.source()))
+    log(monitor, LogLevel::Warning,
+        "the model is not quantised, so it runs in fp32; see quantize()");
   const std::string& timings = options.timing_cache;
   if (!timings.empty()) state->cache().read_timing_cache(timings, monitor);
   state->compile(monitor);

@@ -8,8 +8,8 @@
 namespace plumb {
 namespace {
 
-constexpr std::array<std::string_view, 7> kPrecisionNames{"declared", "fp32",   "tf32",  "fp16",
-                                                          "bf16",     "fp16x3", "bf16x3"};
+constexpr std::array<std::string_view, 9> kPrecisionNames{
+    "declared", "fp32", "tf32", "fp16", "bf16", "fp16x3", "bf16x3", "int8", "fp8"};
 
 bool is_separator(char c) { return c == ',' || c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
 
@@ -98,7 +98,9 @@ Precision parse_precision(std::string_view name) {
     if (name == kPrecisionNames[k]) return static_cast<Precision>(k);
   }
   fail<UsageError>(
-      "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3 or bf16x3", name);
+      "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or "
+      "fp8",
+      name);
 }
 
 Shapes parse_shapes(std::string_view text) { return ShapeParser(text).parse(); }

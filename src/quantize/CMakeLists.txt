@@ -1,0 +1,1 @@
+plumb_layer(quantize HOT USES runtime reference report)
