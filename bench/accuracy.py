@@ -119,7 +119,7 @@ def errors(folder: Path, sets: range, *target: object) -> list[float]:
 
 def to_tolerance(folder: Path) -> None:
     half = [folder / "model.onnx", "--device", "cpu", "--precision", "fp16"]
-    plain = max(errors(folder, range(SEARCHED), *half))
+    plain = max(errors(folder, range(SEARCHED), *half, "--overflow", "off"))
     inputs = [word for i in range(SEARCHED) for word in ("--inputs", folder / f"{i}.npz")]
     engine = folder / "model.plumb"
     if plain > 1:

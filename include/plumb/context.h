@@ -38,10 +38,17 @@ enum class TapOrigin : uint8_t {
                ///< tensors.
 };
 
+/// How often a context has met a value too large for fp16; see OverflowPolicy.
+struct OverflowCounts {
+  /// Calls that overflowed. Queued calls that were in flight together may count as one.
+  int64_t detected = 0;
+  int64_t recovered = 0;  ///< Those of them that were run again, in part in fp32.
+};
+
 /// The memory and the queue of one stream of calls. Use it from one thread at a time.
 ///
-/// Either call run(), or bind buffers and call enqueue(). A warm enqueue() allocates nothing, and
-/// waits for the device only if a shape depends on data.
+/// Either call run(), or bind buffers and call enqueue() or execute(). A warm enqueue() allocates
+/// nothing, and waits for the device only if a shape depends on data.
 class PLUMB_API Context {
  public:
   explicit Context(std::unique_ptr<runtime::ContextState> state);
@@ -73,11 +80,15 @@ class PLUMB_API Context {
   /// For the inputs now set; -1 where a size depends on data.
   Shape output_shape(const std::string& name);
 
+  /// Starts a run. An overflow of fp16 is not recovered from, but reported by a later call.
   void enqueue();
   /// Waits for the device. Throws InputError if a run met an index out of range.
   void synchronize();
+  /// Runs and waits. Like run(), it recovers from an overflow if BuildOptions::overflow says to.
+  void execute();
+  OverflowCounts overflow_counts() const;
 
-  /// An output or a tap of the last enqueue(), valid until the next.
+  /// An output or a tap of the last run, valid until the next.
   DeviceTensor output(const std::string& name) const;
   /// The same, copied to the host.
   Tensor fetch(const std::string& name);

@@ -26,6 +26,20 @@ PLUMB_API Precision parse_precision(std::string_view name);
 /// Takes "a:1x3x224x224,b:1x128" and "a:[1,3,224,224] b:[1,128]". Throws UsageError.
 PLUMB_API Shapes parse_shapes(std::string_view text);
 
+/// What a call does when a finite value is too large for the fp16 that a kernel stores it in.
+enum class OverflowPolicy : uint8_t {
+  /// A call that waits for its results runs again with that part of the model in fp32, and says so
+  /// once. One that is only queued warns.
+  Recover,
+  Warn,   ///< The results stand, with a warning.
+  Error,  ///< InputError is thrown.
+  Off,    ///< The kernels do not look.
+};
+
+PLUMB_API std::string_view to_string(OverflowPolicy policy);
+/// Throws UsageError.
+PLUMB_API OverflowPolicy parse_overflow_policy(std::string_view name);
+
 struct NodePrecision {
   std::string nodes;  ///< A source node's name, or a glob. Matching no node is an error.
   Precision precision = Precision::FP32;
@@ -49,6 +63,8 @@ struct BuildOptions {
 
   int threads = 0;           ///< On the CPU; 0 means all cores.
   std::string timing_cache;  ///< A file of tactic choices to read and extend.
+
+  OverflowPolicy overflow = OverflowPolicy::Recover;
 };
 
 }  // namespace plumb

@@ -86,7 +86,7 @@ class BoundContext {
   }
 
   /// The second half: an array for each output, or None to leave it in the context's memory.
-  void finish(const nb::list& arrays) {
+  void finish(const nb::list& arrays, bool wait) {
     outputs_lent_ = true;
     for (size_t i = 0; i < engine_.outputs().size(); ++i) {
       const std::string& name = engine_.outputs()[i].name;
@@ -96,10 +96,7 @@ class BoundContext {
         bind_output(name, arrays[i]);
       }
     }
-    use([&](Context& context) {
-      context.enqueue();
-      if (gpu_ < 0) context.synchronize();
-    });
+    use(std::mem_fn(wait || gpu_ < 0 ? &Context::execute : &Context::enqueue));
   }
 
   /// The results of a run are the caller's: nothing that follows may write to them.
@@ -198,6 +195,13 @@ void bind_context(nb::module_& module) {
            })
       .def("enqueue",
            [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::enqueue)); })
+      .def("execute",
+           [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::execute)); })
+      .def("overflow_counts",
+           [](Self& self) {
+             const OverflowCounts counts = self.use(std::mem_fn(&Context::overflow_counts));
+             return nb::make_tuple(counts.detected, counts.recovered);
+           })
       .def("synchronize", [](Self& self) { self.use(std::mem_fn(&Context::synchronize)); })
       .def("fetch",
            [](Self& self, Name name) {

@@ -1,5 +1,6 @@
 #include "arrays.h"
 #include "plumb/bench.h"
+#include "plumb/headroom.h"
 #include "plumb/io.h"
 #include "watch.h"
 
@@ -46,6 +47,16 @@ Engine build_engine(const Model& model, nb::handle options, nb::handle monitor) 
   const BuildOptions converted = build_options_of(options);
   return Watch(monitor).run(
       [&](const Monitor& watching) { return build(model, converted, watching); });
+}
+
+nb::tuple build_for_inputs(const Model& model, nb::handle options, const nb::list& iterations,
+                           nb::handle monitor) {
+  const BuildOptions converted = build_options_of(options);
+  const std::vector<Tensors> inputs = iterations_of(iterations);
+  const HeadroomResult result = Watch(monitor).run([&](const Monitor& watching) {
+    return build_with_headroom(model, converted, inputs, watching);
+  });
+  return nb::make_tuple(result.engine, result.uses_fp16);
 }
 
 nb::dict run_engine(const Engine& engine, const nb::dict& arrays) {
@@ -141,6 +152,7 @@ nb::dict describe(const BuildOptions& options) {
   fields["min_shapes"] = options.min_shapes;
   fields["opt_shapes"] = options.opt_shapes;
   fields["max_shapes"] = options.max_shapes;
+  fields["overflow"] = to_string(options.overflow);
   fields["fusion"] = options.fusion;
   fields["disable"] = options.disable;
   fields["threads"] = options.threads;
@@ -157,6 +169,7 @@ BuildOptions build_options_of(nb::handle options) {
                       .disable = field<Strings>(options, "disable"),
                       .threads = field<int>(options, "threads"),
                       .timing_cache = field<std::string>(options, "timing_cache")};
+  result.overflow = parse_overflow_policy(field<std::string>(options, "overflow"));
   using Pairs = std::vector<std::pair<std::string, std::string>>;
   for (const auto& [nodes, precision] : field<Pairs>(options, "node_precisions")) {
     result.node_precisions.push_back({nodes, parse_precision(precision)});
@@ -188,6 +201,7 @@ void bind_engine(nb::module_& module) {
       .def("save", &Engine::save, WithoutGil())
       .def("serialize", &serialized<Engine>);
   module.def("build", &build_engine);
+  module.def("build_with_headroom", &build_for_inputs);
   module.def("load", &load_engine);
   module.def("is_engine_file", &is_engine_file);
   module.def("parse_shapes", &parse_shapes);

@@ -8,7 +8,7 @@ print(plumb.check(engine))
 from plumb import _core
 from plumb.accuracy import check, explain, reduce
 from plumb.commands import bench, build, doctor, gpu_count, inspect, run
-from plumb.context import Context, TapStatistics
+from plumb.context import Context, OverflowCounts, TapStatistics
 from plumb.engine import Engine, load
 from plumb.errors import (
     AccuracyError,
@@ -63,6 +63,7 @@ __all__ = [
     "Quantization",
     "Reduction",
     "Survey",
+    "OverflowCounts",
     "TapStatistics",
     "TensorInfo",
     "ToleranceSearch",

@@ -38,6 +38,8 @@ def build(
         weights, block_size: Quantise the weights, as `plumb.quantize` does.
         save_onnx: Where to write the graph that is built, once it is quantised.
         node_precisions: Precisions by source node name or glob; the last match wins.
+        overflow: If a value is too large for fp16: "recover" (the default), "warn", "error"
+            or "off".
         min_shapes, opt_shapes, max_shapes: The profile. Without one, any valid shape runs.
         fusion: False computes and rounds each source operator by itself, as `no_fusion=True` does.
         disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
@@ -47,6 +49,7 @@ def build(
         tolerance: Keep wide what it takes to bound the error on `inputs`, or on seeded data.
             Of several sets of inputs, the last third only validate. Raises AccuracyError if even
             fp32 misses it.
+        inputs: Without a tolerance, keep in fp32 what overflows fp16 on these, or nearly does.
         operators: Shared libraries of custom operators.
         monitor: Takes messages and progress.
     """
@@ -55,13 +58,15 @@ def build(
     if libraries := to_paths(operators):
         source = Model(source._core.with_operators(libraries))
     calibrates = quantizes_activations(settings)
-    if tolerance is None and inputs is not None and not calibrates:
-        raise UsageError("build uses `inputs` only to meet a `tolerance`, or for int8 or fp8")
     if tolerance is not None and (calibrates or options.get("weights")):
         raise UsageError("`tolerance` chooses among float precisions; it cannot bound quantisation")
     source, quantization = quantize_as_asked(source, settings, options, inputs, monitor)
     if tolerance is None:
-        engine = Engine(_core.build(source._core, settings, monitor or Monitor()), libraries)
+        if inputs is None or calibrates:
+            core = _core.build(source._core, settings, monitor or Monitor())
+        else:
+            core = _with_headroom(source, settings, inputs, monitor)
+        engine = Engine(core, libraries)
         engine.quantization = quantization
         return engine
     rendered, core, met = _core.build_to_tolerance(
@@ -73,6 +78,20 @@ def build(
     engine = Engine(core, libraries)
     engine.tolerance_search = search
     return engine
+
+
+def _with_headroom(
+    model: Model, settings: BuildOptions, inputs: InputsLike, monitor: Monitor | None
+) -> _core.Engine:
+    core, uses_fp16 = _core.build_with_headroom(
+        model._core, settings, to_iterations(inputs, model), monitor or Monitor()
+    )
+    if not uses_fp16:
+        raise UsageError(
+            "build uses `inputs` only to meet a `tolerance`, for int8 or fp8, or to keep fp16 from "
+            "overflowing, and this engine stores nothing in fp16"
+        )
+    return core
 
 
 def _loaded(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Target:

@@ -24,6 +24,13 @@ class TapStatistics(NamedTuple):
     rms: float
 
 
+class OverflowCounts(NamedTuple):
+    """The calls that met a value too large for fp16, and those of them that were run again."""
+
+    detected: int
+    recovered: int
+
+
 def leading_array(inputs: Mapping[str, Any]) -> tuple[Framework | None, Any]:
     """Find the input that outputs will be like: one on a GPU, else one that is not NumPy's."""
     leader: tuple[Framework | None, Any] = (None, None)
@@ -44,7 +51,7 @@ def _lend(name: str, array: Any) -> Any:
 class Context:
     """Made by `Engine.create_context`. Use it from one thread at a time.
 
-    Either call `run`, or bind buffers and call `enqueue`. It keeps bound arrays alive.
+    Either call `run`, or bind buffers and call `enqueue` or `execute`. It keeps bound arrays alive.
     """
 
     def __init__(self, engine: _core.Engine) -> None:
@@ -76,9 +83,7 @@ class Context:
             lent.append(None if array is None else framework.lend(array))
             if array is None:
                 left.append(name)
-        core.finish(lent)
-        if not (in_place and framework.stream_ordered):
-            core.synchronize()
+        core.finish(lent, not (in_place and framework.stream_ordered))
         for name in left:
             source = core.view(name) if in_place else core.fetch(name)
             outputs[name] = framework.copy(source, self._outputs[name], like)
@@ -130,8 +135,16 @@ class Context:
         return self._core.output_shape(name)
 
     def enqueue(self) -> None:
-        """Start a run on the bound inputs."""
+        """Start a run on the bound inputs. An overflow of fp16 is reported by a later call."""
         self._core.enqueue()
+
+    def execute(self) -> None:
+        """Run on the bound inputs and wait, recovering from an overflow of fp16 as `run` does."""
+        self._core.execute()
+
+    @property
+    def overflow_counts(self) -> OverflowCounts:
+        return OverflowCounts(*self._core.overflow_counts())
 
     def synchronize(self) -> None:
         """Wait for the device. Raises InputError if a run met an index out of range."""

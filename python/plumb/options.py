@@ -30,6 +30,7 @@ class BuildKeywords(TypedDict, total=False):
     threads: int
     timing_cache: PathLike | None
     options: PathLike | None
+    overflow: str
     weights: str | None
     block_size: int
     save_onnx: PathLike | None
@@ -49,6 +50,7 @@ class BuildOptions:
     disable: tuple[str, ...] = ()
     threads: int = 0
     timing_cache: str = ""
+    overflow: str = "recover"
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, given as `plumb.build` takes them."""
@@ -98,6 +100,7 @@ _CONVERTERS: dict[str, Any] = {
     "device": str,
     "precision": str,
     "node_precisions": _to_pairs,
+    "overflow": str,
     "min_shapes": to_shapes,
     "opt_shapes": to_shapes,
     "max_shapes": to_shapes,

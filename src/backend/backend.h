@@ -58,6 +58,9 @@ struct Addresses {
   std::span<void* const>
       buffers;                ///< By BufferId; null for constants and those that it does not use.
   void* workspace = nullptr;  ///< Its contents do not last between runs.
+  /// From Device::allocate_host, with a byte for each step id, or null. A step that sees an
+  /// overflow sets its byte; see Unit::overflow_limit.
+  uint8_t* overflows = nullptr;
 };
 
 class Launch;
@@ -111,6 +114,8 @@ class Executable {
 struct Unit {
   const std::vector<plan::Buffer>* buffers = nullptr;
   const plan::Segment* segment = nullptr;
+  /// If not 0, a step reports a finite value of this magnitude or more that it rounds to fp16.
+  int overflow_limit = 0;
 };
 
 /// One engine's hold on a device. Safe across threads. It outlives all that it makes.
@@ -127,7 +132,7 @@ class Device {
   virtual bool is_host() const = 0;
 
   virtual Memory allocate(size_t bytes) = 0;
-  /// Pinned, where that means something.
+  /// Pinned, where that means something, and within reach of the device's kernels.
   virtual Memory allocate_host(size_t bytes) = 0;
   virtual std::unique_ptr<Queue> create_queue() = 0;
 

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/target.h"
+#include "plumb/headroom.h"
 #include "plumb/report.h"
 
 namespace plumb::cli {
@@ -15,6 +16,7 @@ class Build final : public Command {
         .summary = "Compile a model and save the engine",
         .options = {{"-o,--output", &output_, "FILE", "The engine file to write", true}},
         .examples = {"plumb build model.onnx -o model.plumb",
+                     "plumb build model.onnx -o model.plumb --precision fp16 --inputs in.npz",
                      "plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
                      "--inputs in.npz",
                      "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
@@ -33,9 +35,7 @@ class Build final : public Command {
       console.report(*result);
       return result->met ? Status::Success : Status::Inaccurate;
     }
-    const Engine engine = target_.open(console);
-    if (inputs_.has_files() && !quantizes_activations(engine.options()))
-      console.log(LogLevel::Warning, "without --tolerance, build does not use --inputs");
+    const Engine engine = inputs_.has_files() ? build_for_inputs(console) : target_.open(console);
     const Shapes shapes = inputs_.shapes();
     save(engine, console);
     if (console.json) console.report(engine.inspect(shapes), engine.options());
@@ -43,6 +43,18 @@ class Build final : public Command {
   }
 
  private:
+  Engine build_for_inputs(Console& console) const {
+    const auto [model, options] = target_.source(console);
+    if (quantizes_activations(options)) return build(model, options, console.monitor());
+    const HeadroomResult result =
+        build_with_headroom(model, options, inputs_.read(model.inputs()), console.monitor());
+    if (!result.uses_fp16) {
+      console.log(LogLevel::Warning,
+                  "without --tolerance, build does not use --inputs: nothing is stored in fp16");
+    }
+    return result.engine;
+  }
+
   void save(const Engine& engine, Console& console) const {
     engine.save(output_);
     console.say(fmt::format("Saved {} (device {}, precision {})", output_, engine.options().device,

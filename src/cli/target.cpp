@@ -63,6 +63,8 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
        {"--precision", &precision_, "TYPE",
         "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or fp8"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
+       {"--overflow", &overflow_, "POLICY",
+        "If a value is too large for fp16: recover (default), warn, error or off"},
        {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
        {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
        {"--max-shapes", &max_shapes_, "SHAPES", "The largest shapes to accept"},
@@ -87,7 +89,8 @@ Option Target::tolerance_option() {
 bool Target::changes_engine() const {
   if (!options_file_.empty() || quantize_.any()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
-         !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty();
+         !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty() ||
+         !overflow_.empty();
 }
 
 BuildOptions Target::applied_to(BuildOptions options) const {
@@ -96,6 +99,7 @@ BuildOptions Target::applied_to(BuildOptions options) const {
   for (const std::string& text : node_precisions_) {
     options.node_precisions.push_back(parse_node_precision(text));
   }
+  if (!overflow_.empty()) options.overflow = parse_overflow_policy(overflow_);
   if (!min_shapes_.empty()) options.min_shapes = parse_shapes(min_shapes_);
   if (!opt_shapes_.empty()) options.opt_shapes = parse_shapes(opt_shapes_);
   if (!max_shapes_.empty()) options.max_shapes = parse_shapes(max_shapes_);

@@ -71,6 +71,7 @@ class Target {
   std::string device_;
   std::string precision_;
   std::vector<std::string> node_precisions_;
+  std::string overflow_;
   std::string min_shapes_;
   std::string opt_shapes_;
   std::string max_shapes_;

@@ -24,6 +24,8 @@ struct Buffer {
   DType dtype = DType::F32;
   Size count;
   ir::Constant constant;  ///< Read it as `dtype`.
+  /// The source nodes that give the value in it, where the planner knows them.
+  std::vector<int32_t> sources;
 
   Size bytes() const { return count * static_cast<int64_t>(byte_size(dtype)); }
 };

@@ -27,6 +27,8 @@ Table overview(const Inspection& inspection, const BuildOptions& options) {
   for (const NodePrecision& node : options.node_precisions) {
     add("", fmt::format("{} for {}", to_string(node.precision), node.nodes));
   }
+  if (options.overflow != OverflowPolicy::Recover)
+    add("overflow", std::string(to_string(options.overflow)));
   add("fusion", options.fusion ? "on" : "off");
   add("disabled", join(options.disable, ", "));
   add("min shapes", report::shapes_text(options.min_shapes));
@@ -150,6 +152,7 @@ std::string to_json(const Inspection& inspection, const BuildOptions& options) {
       {"device", inspection.device},
       {"precision", to_string(options.precision)},
       {"node_precisions", Json::each(options.node_precisions, node_precision_json)},
+      {"overflow", to_string(options.overflow)},
       {"fusion", options.fusion},
       {"disabled", options.disable},
       {"inputs", Json::each(inspection.inputs, tensor_json)},

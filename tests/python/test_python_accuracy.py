@@ -34,7 +34,8 @@ def test_check_measures_the_error_that_numpy_does():
 
 
 def test_an_infinite_error_is_infinite():
-    assert plumb.check(overflowing(), LARGE, precision="fp16").outputs["y"].error == np.inf
+    result = plumb.check(overflowing(), LARGE, precision="fp16", overflow="off")
+    assert result.outputs["y"].error == np.inf
 
 
 def test_explain_names_the_node():

@@ -18,9 +18,9 @@ namespace plumb::accuracy {
 namespace {
 
 Tensors tapped(const Engine& engine, const Tensors& inputs, const std::vector<std::string>& names,
-               bool with_recomputed) {
+               bool with_recomputed, runtime::Overflows overflows) {
   if (names.empty()) return {};
-  Context context = engine.create_context();
+  Context context = runtime::create_context(engine, overflows);
   std::vector<std::string> shown;
   for (const std::string& name : names) {
     try {
@@ -110,21 +110,24 @@ void note_strangers(const model::Model& model, const SavedRun& saved, const Moni
 
 }  // namespace
 
-Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed) {
+Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed,
+               runtime::Overflows overflows) {
   // The engine converts what it is given, and the reference must start from the same values.
   // A new context makes the same random draws as the reference does.
-  Run run{.outputs = engine.create_context().run(inputs)};
+  Run run{.outputs = runtime::create_context(engine, overflows).run(inputs)};
   for (const auto& [name, tensor] : inputs) {
     const model::Graph& graph = engine.model().source()->graph;
     run.inputs[name] = runtime::convert_input(runtime::declared_input(graph, name), tensor);
   }
   run.probe = [=](const std::vector<std::string>& names, Recomputed recomputed) {
-    return tapped(engine, inputs, names, with_recomputed || recomputed == Recomputed::Show);
+    return tapped(engine, inputs, names, with_recomputed || recomputed == Recomputed::Show,
+                  overflows);
   };
   run.observe = [=] {
     std::vector<runtime::Observation> steps;
-    runtime::observe(engine, inputs,
-                     [&](const runtime::Observation& step) { steps.push_back(step); });
+    runtime::observe(
+        engine, inputs, [&](const runtime::Observation& step) { steps.push_back(step); },
+        overflows);
     return steps;
   };
   return run;

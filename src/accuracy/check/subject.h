@@ -14,8 +14,10 @@ struct Run {
   std::function<std::vector<runtime::Observation>()> observe;
 };
 
-/// If `with_recomputed`, the probe always shows such values.
-Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed = false);
+/// If `with_recomputed`, the probe always shows such values. A recovery from an overflow would hide
+/// the fault from whoever looks for its cause or its cure, so only `check` asks for it.
+Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed = false,
+               runtime::Overflows overflows = runtime::Overflows::Ignored);
 
 /// One run for each iteration. Its outputs are the model's that were saved, and the saved tensors
 /// that lead to no other. Throws UsageError if the tensors do not belong to the model or the

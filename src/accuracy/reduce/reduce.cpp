@@ -156,6 +156,9 @@ class Reducer {
       const Run run = run_engine(engine, part->inputs, options_.reference_model.has_value());
       if (!crashes_)
         failure = judge_run(truth, run, by_floor_ ? standard.without_limits() : standard).fault();
+      // The small model has to fail when it is checked, and a check would recover.
+      if (!failure.empty() && runtime::overflows_on(engine, part->inputs))
+        part->options.overflow = OverflowPolicy::Off;
     } catch (const Cancelled&) {
       throw;
     } catch (const InternalError& error) {

@@ -66,6 +66,8 @@ std::vector<std::string> flags_of(const BuildOptions& options) {
   add("--min-shapes", report::shapes_text(options.min_shapes));
   add("--opt-shapes", report::shapes_text(options.opt_shapes));
   add("--max-shapes", report::shapes_text(options.max_shapes));
+  if (options.overflow != OverflowPolicy::Recover)
+    add("--overflow", std::string(to_string(options.overflow)));
   if (!options.fusion) flags.emplace_back("--no-fusion");
   for (const std::string& pattern : options.disable) add("--disable", pattern);
   return flags;

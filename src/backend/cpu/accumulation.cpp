@@ -58,6 +58,8 @@ class ScanTask final : public Task {
           x[c] = running[c] = sums ? running[c] + x[c] : running[c] * x[c];
         }
       }
+      if constexpr (std::is_floating_point_v<T>)
+        frame.overflow.inspect(compiled_.output.dtype, block, count);
       convert(dtype_of<T>(), block, compiled_.output.dtype, frame.address(compiled_.output, at),
               count);
     }
@@ -97,7 +99,7 @@ class ScatterTask final : public Task {
       for (int64_t i = 0; i < updates_; ++i) {
         update(frame.address(compiled_.updates, i * width_ + col),
                frame.address(compiled_.output, rows[i] * width_ + col),
-               std::min(kPiece, width_ - col), scratch);
+               std::min(kPiece, width_ - col), scratch, frame.overflow);
       }
     };
     frame.spread(divide_up(width_, kPiece), static_cast<double>(updates_ * width_) / 4, job);
@@ -106,7 +108,8 @@ class ScatterTask final : public Task {
   int64_t thread_bytes() const override { return 2 * kPiece * sizeof(float); }
 
  private:
-  void update(const void* given, void* row, int64_t count, Scratch scratch) const {
+  void update(const void* given, void* row, int64_t count, Scratch scratch,
+              const OverflowWatch& watch) const {
     const DType type = compiled_.output.dtype;
     if (compiled_.combine == nullptr)
       return convert(compiled_.updates.dtype, given, type, row, count);
@@ -119,6 +122,7 @@ class ScatterTask final : public Task {
     convert(type, row, DType::F32, a, count);
     convert(type, given, DType::F32, b, count);
     combine(a, b);
+    watch.inspect(type, a, count);
     convert(DType::F32, a, type, row, count);
   }
 

@@ -9,6 +9,7 @@
 #include "backend/cpu/simd/simd.h"
 #include "core/log.h"
 #include "core/parallel.h"
+#include "plan/half_range.h"
 
 namespace plumb::backend {
 namespace cpu {
@@ -61,9 +62,10 @@ class CpuQueue final : public Queue {
 
 class CpuLaunch final : public Launch {
  public:
-  CpuLaunch(const plan::Segment& segment, const Routines& routines, const Bindings& sizes,
-            int threads, CpuQueue& queue)
-      : segment_(segment), queue_(queue), threads_(threads) {
+  CpuLaunch(const plan::Segment& segment, const Routines& routines,
+            std::span<const int> overflow_limits, const Bindings& sizes, int threads,
+            CpuQueue& queue)
+      : segment_(segment), overflow_limits_(overflow_limits), queue_(queue), threads_(threads) {
     for (const auto& routine : routines) {
       const Task& task = *tasks_.emplace_back(routine->bind(sizes, threads));
       shared_bytes_ = std::max(shared_bytes_, round_up(task.shared_bytes(), kCacheLine));
@@ -81,15 +83,19 @@ class CpuLaunch final : public Launch {
     const auto start = reinterpret_cast<intptr_t>(addresses.workspace);
     auto* memory = static_cast<std::byte*>(addresses.workspace) + (-start & (kCacheLine - 1));
     std::atomic<bool> fault = false;
-    const Frame frame{.buffers = addresses.buffers,
-                      .shared = memory + threads_ * thread_bytes_,
-                      .threads_memory = memory,
-                      .thread_stride = thread_bytes_,
-                      .threads = threads_,
-                      .index_fault = &fault};
+    std::atomic<bool> overflowed = false;
+    Frame frame{.buffers = addresses.buffers,
+                .shared = memory + threads_ * thread_bytes_,
+                .threads_memory = memory,
+                .thread_stride = thread_bytes_,
+                .threads = threads_,
+                .index_fault = &fault};
     for (int step = first; step < last; ++step) {
+      const int id = segment_.steps[step].id;
+      frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};
       tasks_[step]->run(frame);
-      if (fault.exchange(false)) queue_.report_fault(segment_.steps[step].id);
+      if (fault.exchange(false)) queue_.report_fault(id);
+      if (addresses.overflows && overflowed.exchange(false)) addresses.overflows[id] = 1;
     }
   }
 
@@ -105,6 +111,7 @@ class CpuLaunch final : public Launch {
 
  private:
   const plan::Segment& segment_;
+  std::span<const int> overflow_limits_;
   CpuQueue& queue_;
   int threads_;
   std::vector<std::unique_ptr<Task>> tasks_;
@@ -115,17 +122,19 @@ class CpuLaunch final : public Launch {
 class CpuExecutable final : public Executable {
  public:
   /// One step after another, so that only one weight is ever in memory twice.
-  CpuExecutable(const plan::Segment& segment, const Resources& resources, const Monitor& monitor)
-      : segment_(segment), threads_(resources.threads) {
-    for (const plan::Step& step : segment.steps) {
+  CpuExecutable(const Unit& unit, const Resources& resources, const Monitor& monitor)
+      : segment_(*unit.segment), threads_(resources.threads) {
+    for (const plan::Step& step : segment_.steps) {
       poll(monitor);
+      const bool is_safe = plan::buffers_that_may_overflow(step, *unit.buffers).empty();
+      overflow_limits_.push_back(is_safe ? 0 : unit.overflow_limit);
       routines_.push_back(
           std::visit([&](const auto& work) { return compile(work, resources); }, step.work));
     }
   }
 
   std::unique_ptr<Launch> bind(Queue& queue, const Bindings& sizes, const Monitor&) const override {
-    return std::make_unique<CpuLaunch>(segment_, routines_, sizes, threads_,
+    return std::make_unique<CpuLaunch>(segment_, routines_, overflow_limits_, sizes, threads_,
                                        dynamic_cast<CpuQueue&>(queue));
   }
 
@@ -133,6 +142,7 @@ class CpuExecutable final : public Executable {
   const plan::Segment& segment_;
   int threads_;
   Routines routines_;
+  std::vector<int> overflow_limits_;  ///< By step.
 };
 
 class CpuDevice final : public Device {
@@ -153,7 +163,7 @@ class CpuDevice final : public Device {
     std::vector<std::unique_ptr<Executable>> executables;
     for (const Unit& unit : units) {
       const Resources resources{*unit.buffers, weights_, threads_};
-      executables.push_back(std::make_unique<CpuExecutable>(*unit.segment, resources, monitor));
+      executables.push_back(std::make_unique<CpuExecutable>(unit, resources, monitor));
     }
     return executables;
   }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "backend/cpu/overflow.h"
 #include "core/integers.h"
 #include "plan/kernel/kernel.h"
 
@@ -63,6 +64,7 @@ struct Frame {
   int64_t thread_stride = 0;
   int threads = 1;
   std::atomic<bool>* index_fault = nullptr;
+  OverflowWatch overflow;
 
   void* address(const Slot& slot, int64_t element = 0) const {
     void* start = slot.id >= 0                ? buffers[slot.id]

@@ -5,6 +5,7 @@
 #include "backend/cuda/embedded.h"
 #include "backend/cuda/tuning/tuner.h"
 #include "core/fail.h"
+#include "plan/half_range.h"
 
 namespace plumb::backend {
 namespace cuda {
@@ -28,9 +29,12 @@ struct Shared {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Shared& shared, const Unit& unit) : shared_(shared), unit_(unit) {
-    for (const plan::Step& step : unit.segment->steps)
-      tasks_.push_back(
-          &shared.tuner.enter(make_task(step, *unit.buffers, buffers_.emplace_back())));
+    for (const plan::Step& step : unit.segment->steps) {
+      Task task = make_task(step, *unit.buffers, buffers_.emplace_back());
+      if (!plan::buffers_that_may_overflow(step, *unit.buffers).empty())
+        task.overflow_limit = unit.overflow_limit;
+      tasks_.push_back(&shared.tuner.enter(std::move(task)));
+    }
   }
 
   std::unique_ptr<Launch> bind(Queue& queue, const Bindings& sizes,

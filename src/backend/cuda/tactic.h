@@ -34,6 +34,7 @@ struct Pointer {
     Workspace,  ///< The step's own, uninitialised.
     Counters,   ///< The step's own. Zero before a launch, which must leave it zero.
     Fault,      ///< An int. An index out of range does atomicMin(fault, step id).
+    Overflow,   ///< The step's own byte, in host memory, which an overflow sets. It may be null.
   };
   Space space = Space::Buffer;
   int index = 0;
@@ -92,6 +93,9 @@ class KernelTactic {
   virtual std::optional<Launches> bind(const Bindings& sizes) const = 0;
   /// A guess in microseconds, good enough to choose the few candidates that get compiled and timed.
   virtual double estimate(const Bindings& /*sizes*/) const { return 0; }
+  /// What a fitted estimate is made from, at sizes that bind() takes, so that it can be fitted
+  /// again.
+  virtual std::vector<double> cost_inputs(const Bindings& /*sizes*/) const { return {}; }
 };
 
 /// What a family of kernels is asked to offer tactics for. All of it outlives them. Steps that
@@ -101,6 +105,7 @@ struct Problem {
   const plan::Step& step;
   const std::vector<plan::Buffer>& buffers;
   const Gpu& gpu;
+  int overflow_limit = 0;  ///< As Unit's, in backend.h.
 };
 
 using KernelTactics = std::vector<std::unique_ptr<KernelTactic>>;

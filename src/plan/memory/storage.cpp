@@ -46,7 +46,9 @@ Storage Storages::allocate(const Dims& dims, DType dtype, const ir::Axes& order,
 
 Storage Storages::declare(const ir::Value& value, DType dtype, const ir::Axes& order,
                           Buffer::Role role) {
-  return storages_[value.id].emplace_back(allocate(value.dims(), dtype, order, role));
+  const Storage storage = allocate(value.dims(), dtype, order, role);
+  buffers_.back().sources = value.producer->sources;
+  return storages_[value.id].emplace_back(storage);
 }
 
 Storage Storages::constant(const ir::Value& value, DType dtype, const ir::Axes& order) {

@@ -33,13 +33,15 @@ Shape Context::output_shape(const std::string& name) { return state_->output_sha
 
 void Context::enqueue() { state_->enqueue(); }
 
-void Context::synchronize() { state_->resources().synchronize(); }
+void Context::synchronize() { state_->synchronize(); }
+
+void Context::execute() { state_->execute(); }
+
+OverflowCounts Context::overflow_counts() const { return state_->overflow_counts(); }
 
 DeviceTensor Context::output(const std::string& name) const { return state_->output(name); }
 
-Tensor Context::fetch(const std::string& name) {
-  return state_->resources().download(output(name));
-}
+Tensor Context::fetch(const std::string& name) { return state_->fetch(name); }
 
 TapOrigin Context::tap(const std::string& name, bool statistics_only) {
   return state_->tap(name, statistics_only);

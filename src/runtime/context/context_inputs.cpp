@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "runtime/context/overflow_report.h"
 #include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
@@ -18,7 +19,7 @@ DeviceTensor in_place(const Tensor& tensor) {
   return {const_cast<void*>(tensor.data()), tensor.dtype(), tensor.shape()};
 }
 
-ContextInputs::ContextInputs(const EngineState& engine, ContextResources& resources)
+ContextInputs::ContextInputs(EngineState& engine, ContextResources& resources)
     : engine_(engine), resources_(resources) {
   for (const model::ValueInfo& declared : engine.graph().inputs) inputs_.push_back({&declared});
 }
@@ -45,6 +46,7 @@ Tensor ContextInputs::checked(const model::ValueInfo& declared, const Tensor& te
     log(engine_.monitor(), LogLevel::Note, "input '{}' is {}; converted to the model's {}",
         declared.name, to_string(tensor.dtype()), to_string(converted.dtype()));
   }
+  report_input_overflow(engine_, engine_.options().overflow, declared.name, tensor, converted);
   return converted;
 }
 

@@ -16,7 +16,7 @@ DeviceTensor in_place(const Tensor& tensor);
 /// the optional ones that are set. Each is checked as it is set.
 class ContextInputs {
  public:
-  ContextInputs(const EngineState& engine, ContextResources& resources);
+  ContextInputs(EngineState& engine, ContextResources& resources);
 
   size_t size() const { return inputs_.size(); }
   const std::string& name(size_t index) const { return inputs_[index].declared->name; }
@@ -36,6 +36,9 @@ class ContextInputs {
   /// Whether an input has been given another shape since this was last asked.
   bool take_reshaped() { return std::exchange(reshaped_, false); }
 
+  bool has_memory(size_t index) const {
+    return inputs_[index].tensor && inputs_[index].tensor->data;
+  }
   const Shape& shape(size_t index) const { return inputs_[index].tensor.value().shape; }
   /// Throws InputError if only the shape was set.
   const DeviceTensor& tensor(size_t index) const;
@@ -44,7 +47,7 @@ class ContextInputs {
   /// Copies an input to memory of the context's, and reads it there until release_copies().
   void read_from_copy(size_t index);
   void release_copies();
-  /// The same, until another input is set: the memory that it was in may be freed.
+  /// As read_from_copy(), until another input is set: the memory that it was in may be freed.
   void move_to_copy(size_t index);
   /// Where a run is to read the input.
   void* address(size_t index) const;
@@ -63,7 +66,7 @@ class ContextInputs {
   size_t place_for(const model::ValueInfo& declared);
   void assign(size_t index, const DeviceTensor& tensor, Tensor host = {});
 
-  const EngineState& engine_;
+  EngineState& engine_;
   ContextResources& resources_;
   std::vector<Input> inputs_;
   std::map<std::string, Allocation> spare_copies_;  ///< Of optional inputs that were set before.

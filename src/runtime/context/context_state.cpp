@@ -22,10 +22,12 @@ ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> own
                                       : std::make_unique<PlannedExecutor>(setup_)) {}
 
 ContextState::~ContextState() {
+  // This is the last chance to tell of a queued call's overflow, and no place to throw.
+  if (setup_.overflow == OverflowPolicy::Error) setup_.overflow = OverflowPolicy::Warn;
   try {
-    resources_.queue().synchronize();
+    synchronize();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // A device that has failed has nothing left running.
+    // A device that has failed, or has met a bad index, has nothing left running.
   }
 }
 
@@ -34,7 +36,7 @@ Tensors ContextState::run(const Tensors& inputs) {
   const std::unique_ptr<ContextState, void (*)(ContextState*)> lent(
       this, [](ContextState* self) { self->forget_inputs(); });
   lend_inputs(inputs);
-  enqueue();
+  execute();
   return fetch_outputs();
 }
 
@@ -63,6 +65,12 @@ DeviceTensor ContextState::output(const std::string& name) {
   const size_t index = is_tap ? 0 : position_of(declared, name, "output");
   require_run(name);
   return is_tap ? executor_->tapped(name) : executor_->output(index);
+}
+
+Tensor ContextState::fetch(const std::string& name) {
+  const DeviceTensor tensor = output(name);
+  synchronize();
+  return resources_.download(tensor);
 }
 
 Tensors ContextState::fetch_outputs() {

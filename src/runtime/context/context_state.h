@@ -29,8 +29,17 @@ class ContextState {
     setup_.draws.begin_call();
     executor_->enqueue();
   }
+  void execute() {
+    setup_.draws.begin_call();
+    executor_->execute();
+  }
+  void synchronize() { executor_->synchronize(); }
+  OverflowCounts overflow_counts() const { return executor_->overflow_counts(); }
+  /// For tools that want to see what an overflow does: it is neither recovered from nor reported.
+  void ignore_overflows() { setup_.overflow = OverflowPolicy::Off; }
 
   DeviceTensor output(const std::string& name);
+  Tensor fetch(const std::string& name);
   Tensors fetch_outputs();
   TapOrigin tap(const std::string& name, bool statistics_only);
   void clear_taps();

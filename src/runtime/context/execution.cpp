@@ -33,6 +33,7 @@ Execution::Execution(std::shared_ptr<const Variant> variant, const model::Graph&
     : variant_(std::move(variant)),
       source_(source),
       resources_(resources),
+      overflows_(variant_->watched, resources.device()),
       main_(variant_->program->main()) {}
 
 void Execution::run(std::span<void* const> inputs, std::span<const Destination> destinations,
@@ -75,7 +76,7 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
       resources_.reserve_arena(bound.arena.bytes + bound.launch->workspace_bytes()));
   for (const auto& [buffer, offset] : bound.arena.slots) frame.addresses[buffer] = arena + offset;
 
-  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes};
+  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes, overflows_.data()};
   const int steps = static_cast<int>(segment.steps.size());
   if (!interruptions.empty() && interruptions.front().side_launch) {
     side_launches_.clear();

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "runtime/context/bound_segments.h"
+#include "runtime/context/overflow_flags.h"
 
 namespace plumb::runtime {
 
@@ -40,6 +41,7 @@ class Execution {
             ContextResources& resources);
 
   const Variant& variant() const { return *variant_; }
+  const std::shared_ptr<const Variant>& shared_variant() const { return variant_; }
   /// Set those of the inputs before a run; it adds those that depend on data.
   Bindings& sizes() { return sizes_; }
 
@@ -52,6 +54,11 @@ class Execution {
   DeviceTensor result(size_t index) const { return tensor(main_, main_.block->results[index]); }
   /// Whether a run may overwrite or free this memory.
   bool owns(const void* data, size_t bytes) const;
+
+  OverflowFlags& overflows() { return overflows_; }
+  /// Whether a run throws InputError when the host is about to act on a value that follows a
+  /// curable overflow. A loop that waits for a NaN to fall below a bound would never end.
+  void stop_at_overflow(bool stops) { stops_at_overflow_ = stops; }
 
   /// From now on, each segment is also timed step by step, and the milliseconds are added here.
   void profile_into(std::unordered_map<const plan::Step*, double>* times) { profile_ = times; }
@@ -75,6 +82,7 @@ class Execution {
 
   // In host_steps.cpp.
   void run_host_step(Frame& frame, const plan::HostStep& step);
+  Tensor read_on_host(const DeviceTensor& tensor);
   void read_sizes(Frame& frame, const plan::HostStep& step, const ir::ReadSizes& op);
   void run_if(Frame& frame, const plan::HostStep& step);
   void run_loop(Frame& frame, const plan::HostStep& step, const ir::Loop& op);
@@ -87,6 +95,8 @@ class Execution {
   std::shared_ptr<const Variant> variant_;
   const model::Graph& source_;
   ContextResources& resources_;
+  OverflowFlags overflows_;
+  bool stops_at_overflow_ = false;
   Bindings sizes_;
   std::vector<backend::SideLaunch> side_launches_;  ///< Kept so that a warm run allocates nothing.
   Frame main_;

@@ -23,6 +23,7 @@ struct CallSetup {
   std::vector<Destination> outputs;  ///< In the model's order.
   TapRequests taps;
   Draws draws;
+  OverflowPolicy overflow = engine.options().overflow;
 };
 
 /// How a context computes its outputs: with the engine's compiled plan, or with the reference.
@@ -33,6 +34,10 @@ class Executor {
   /// For the inputs now set; -1 where a size depends on data.
   virtual Shape output_shape(size_t index) = 0;
   virtual void enqueue() = 0;
+  /// These are as Context's. As they stand, they suit an executor that is done when enqueue() is.
+  virtual void execute() { enqueue(); }
+  virtual void synchronize() {}
+  virtual OverflowCounts overflow_counts() const { return {}; }
 
   /// Whether there is a run whose results the next three can give.
   virtual bool has_run() const = 0;

@@ -27,8 +27,14 @@ void Execution::run_host_step(Frame& frame, const plan::HostStep& step) {
   throw InputError(require.message);
 }
 
+Tensor Execution::read_on_host(const DeviceTensor& tensor) {
+  Tensor values = resources_.download(tensor);
+  if (stops_at_overflow_ && overflows_.any_curable()) throw InputError("fp16 has overflowed");
+  return values;
+}
+
 void Execution::read_sizes(Frame& frame, const plan::HostStep& step, const ir::ReadSizes& op) {
-  const Tensor values = resources_.download(tensor(frame, step.operands[0]));
+  const Tensor values = read_on_host(tensor(frame, step.operands[0]));
   for (size_t k = 0; k < op.symbols.size(); ++k) {
     const int64_t value = values.values<int64_t>()[k];
     const Bounds bounds = op.symbols[k].bounds();
@@ -76,8 +82,7 @@ Execution::Frame& Execution::call(const plan::Block& region,
 
 void Execution::run_if(Frame& frame, const plan::HostStep& step) {
   const std::vector<DeviceTensor> operands = tensors(frame, step.operands);
-  const plan::Block& region =
-      step.regions[resources_.download(operands[0]).values<bool>()[0] ? 0 : 1];
+  const plan::Block& region = step.regions[read_on_host(operands[0]).values<bool>()[0] ? 0 : 1];
   Frame& taken = call(region, std::span(operands).subspan(1));
   const std::vector<DeviceTensor> results = tensors(taken, region.results);
   for (size_t k = 0; k < results.size(); ++k) {
@@ -98,7 +103,7 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
   arguments.insert(arguments.begin(),
                    {resources_.reserve(body.iteration, sizeof(int64_t)), DType::I64, {}});
   const auto goes_on = [&] {
-    return !op.conditional || resources_.download(arguments[1]).values<bool>()[0];
+    return !op.conditional || read_on_host(arguments[1]).values<bool>()[0];
   };
   std::vector<DeviceTensor> last = tensors(body, region.results);
   const auto joins = [&](size_t k) {

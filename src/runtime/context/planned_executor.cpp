@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "runtime/engine/widening.h"
 #include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 namespace {
 
 constexpr size_t kMostGuesses = 32;
-constexpr size_t kMostVariants = 4;
+constexpr size_t kMostVariants = 4 + kLastWideningRound + 1;  // With room for one call's cures.
 
 bool is_aligned(const void* data) {
   return reinterpret_cast<uintptr_t>(data) % backend::kBufferAlignment == 0;
@@ -32,26 +33,33 @@ PlannedExecutor::VariantState& PlannedExecutor::state_of(
   const auto found = std::ranges::find_if(
       variants_, [&](const VariantState& p) { return &p.execution.variant() == variant.get(); });
   if (found != variants_.end()) {
-    if (found != variants_.begin()) last_run_ = nullptr;
     variants_.splice(variants_.begin(), variants_, found);
     return variants_.front();
   }
-  if (variants_.size() == kMostVariants) {
-    setup_.resources.synchronize();
-    variants_.pop_back();
-  }
-  last_run_ = nullptr;
+  if (variants_.size() == kMostVariants) drop_oldest_variant();
   return variants_.emplace_front(Execution(variant, setup_.engine.graph(), setup_.resources));
 }
 
-PlannedExecutor::VariantState& PlannedExecutor::selected() {
+void PlannedExecutor::drop_oldest_variant() {
+  VariantState& oldest = variants_.back();
+  // An input may be one of its outputs.
+  for (size_t k = 0; k < setup_.inputs.size(); ++k) {
+    if (setup_.inputs.has_memory(k)) usable_input(k, oldest.execution);
+  }
+  synchronize();
+  if (selected_ == &oldest) selected_ = nullptr;
+  if (last_run_ == &oldest) last_run_ = nullptr;
+  variants_.pop_back();
+}
+
+PlannedExecutor::VariantState& PlannedExecutor::selected(const Globs& cure) {
   ContextInputs& inputs = setup_.inputs;
   inputs.require_all();
   if (inputs.take_reshaped()) {
     selected_ = nullptr;
     overturned_.clear();
   }
-  if (selected_) return *selected_;
+  if (selected_ && cure.empty()) return state_of(selected_->execution.shared_variant());
 
   import::Example example{
       .values = [&](const std::string& name) { return inputs.values(inputs.index_of(name)); }};
@@ -59,23 +67,44 @@ PlannedExecutor::VariantState& PlannedExecutor::selected() {
   // If the model cannot run so, the next call starts from the first guesses again.
   example.overturned = std::exchange(overturned_, {});
   Bindings sizes;
-  const auto variant = setup_.engine.variant_for(example, sizes);
+  const auto variant = setup_.engine.variant_for(example, sizes, cure);
   overturned_ = std::move(example.overturned);
   VariantState& state = state_of(variant);
   state.execution.sizes() = std::move(sizes);
-  if (!reads_values(variant->signature)) selected_ = &state;
+  if (cure.empty() && !reads_values(variant->signature)) selected_ = &state;
   return state;
 }
 
 // ---- Running
 
-void PlannedExecutor::enqueue(std::span<const Interruption> interruptions) {
+void PlannedExecutor::enqueue() {
+  // A caller that waits by other means, as PyTorch does, never calls synchronize().
+  report_queued_overflows();
   setup_.inputs.release_copies();
-  VariantState* state = &selected();
+  has_queued_ = true;
+  run_guessing({}, {});
+}
+
+Execution& PlannedExecutor::final_execution() {
+  const Variant& first = execution().variant();
+  const bool may_recover = setup_.overflow == OverflowPolicy::Recover && !first.watched.empty();
+  if (may_recover || !first.signature.guesses.empty()) execute();
+  return variants_.front().execution;
+}
+
+void PlannedExecutor::run_interrupted(std::span<const Interruption> interruptions) {
+  VariantState& state = variants_.front();
+  run(state, {interruptions});
+  setup_.resources.synchronize();
+  state.execution.overflows().take();
+}
+
+void PlannedExecutor::run_guessing(const Globs& cure, const RunOptions& options) {
+  VariantState* state = &selected(cure);
   bool remembered = !overturned_.empty();
-  for (std::vector<std::set<std::string>> tried;; state = &selected()) {
+  for (std::vector<std::set<std::string>> tried;; state = &selected(cure)) {
     try {
-      return run(*state, interruptions);
+      return run(*state, options);
     } catch (const WrongGuess& wrong) {
       if (std::exchange(remembered, false)) {
         // What a call accepts must not hang on the one before it.
@@ -85,9 +114,8 @@ void PlannedExecutor::enqueue(std::span<const Interruption> interruptions) {
         if (overturned_.erase(wrong.name) == 0) overturned_.insert(wrong.name);
       }
       selected_ = nullptr;
-      // Interruptions belong to one variant, and a loop may need a guess both ways.
-      if (!interruptions.empty() || tried.size() == kMostGuesses ||
-          std::ranges::count(tried, overturned_) > 0) {
+      // A loop may need a guess both ways.
+      if (tried.size() == kMostGuesses || std::ranges::count(tried, overturned_) > 0) {
         overturned_.clear();
         throw InputError(wrong.what());
       }
@@ -112,8 +140,10 @@ void* PlannedExecutor::usable_input(size_t index, const Execution& execution) {
   return inputs.address(index);
 }
 
-void PlannedExecutor::run(VariantState& state, std::span<const Interruption> interruptions) {
+void PlannedExecutor::run(VariantState& state, const RunOptions& options) {
+  const std::span<const Interruption> interruptions = options.interruptions;
   Execution& execution = state.execution;
+  execution.stop_at_overflow(options.stops_at_overflow);
   const std::vector<Destination>& bound = setup_.outputs;
   last_run_ = nullptr;
   addresses_.resize(setup_.inputs.size());

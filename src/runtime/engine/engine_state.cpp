@@ -1,18 +1,22 @@
 #include "runtime/engine/engine_state.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "plan/half_range.h"
 #include "reference/reference.h"
 #include "runtime/context/context_state.h"
+#include "runtime/engine/widening.h"
 #include "runtime/inputs/samples.h"
 #include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 namespace {
 
-constexpr size_t kMostLaterVariants = 32;
+constexpr int kMostLaterVariants = 32;
+constexpr int kMostCures = 8;
 constexpr int kMostThreads = 4096;
 
 int cuda_ordinal(std::string_view device) {
@@ -35,7 +39,8 @@ EngineState::EngineState(Model model, BuildOptions options, const Monitor& monit
       options_(std::move(options)),
       monitor_{.log = monitor.log},
       inputs_(model_.inputs()),
-      outputs_(model_.outputs()) {
+      outputs_(model_.outputs()),
+      overflow_limit_(options_.overflow == OverflowPolicy::Off ? 0 : plan::kHalfOverflow) {
   if (options_.threads < 0 || options_.threads > kMostThreads) {
     fail<UsageError>("cannot run on {} threads; give 1 to {}, or 0 for all cores", options_.threads,
                      kMostThreads);
@@ -65,7 +70,7 @@ void EngineState::compile(const Monitor& monitor) {
   } else {
     try {
       primary_ = compile_variant(source, import_for(source, options_, nullptr, monitor), options_,
-                                 target_, *device_, monitor);
+                                 target_, *device_, overflow_limit_, monitor);
       signature_ = primary_->signature;
       index_limits_ = primary_->index_limits;
     } catch (const import::NeedsExample& cause) {
@@ -106,34 +111,62 @@ const import::Signature* EngineState::signature() {
 }
 
 std::shared_ptr<const Variant> EngineState::find_variant(const import::Example& example,
-                                                         Bindings& sizes) {
-  if (primary_ && bind_inputs(primary_->signature, example, sizes)) return primary_;
+                                                         Bindings& sizes, const Globs& cure) {
+  if (cure.empty() && primary_ && bind_inputs(primary_->signature, example, sizes)) return primary_;
   std::unique_lock lock(mutex_);
   const auto variants = later_variants_;
   lock.unlock();
   for (const auto& variant : variants) {
-    if (bind_inputs(variant->signature, example, sizes)) return variant;
+    if (variant->cure == cure && bind_inputs(variant->signature, example, sizes)) return variant;
   }
   return nullptr;
 }
 
 std::shared_ptr<const Variant> EngineState::variant_for(const import::Example& example,
-                                                        Bindings& sizes) {
-  if (auto variant = find_variant(example, sizes)) return variant;
+                                                        Bindings& sizes, const Globs& cure) {
+  if (auto variant = find_variant(example, sizes, cure)) return variant;
   const std::scoped_lock compiling(compiling_);
-  if (auto variant = find_variant(example, sizes)) return variant;
+  if (auto variant = find_variant(example, sizes, cure)) return variant;
 
+  const std::shared_ptr<const Variant> variant = compile_for(example, cure);
+  ensure(bind_inputs(variant->signature, example, sizes), "a signature accepts its own example");
+  keep(variant);
+  return variant;
+}
+
+std::shared_ptr<Variant> EngineState::compile_for(const import::Example& example,
+                                                  const Globs& cure) {
   const model::Model& source = *model_.source();
-  import::Module module = import_for(source, options_, &example, monitor_);
+  // A cure would only repeat the notes of the variant that overflowed.
+  const Monitor monitor = cure.empty() ? monitor_ : Monitor{};
+  // It serves every shape that the primary variant does, if that one takes the example.
+  Bindings sizes;
+  const bool is_usual = primary_ && bind_inputs(primary_->signature, example, sizes);
+  import::Module module = import_for(source, options_, is_usual ? nullptr : &example, monitor);
   if (primary_) {
-    log(monitor_, LogLevel::Note,
+    log(monitor, LogLevel::Note,
         "these inputs are outside what the compiled plan assumes, so a second plan is compiled");
   }
-  auto variant = compile_variant(source, std::move(module), options_, target_, *device_, monitor_);
-  ensure(bind_inputs(variant->signature, example, sizes), "a signature accepts its own example");
+  auto variant = compile_variant(source, std::move(module), with_fp32(options_, cure), target_,
+                                 *device_, overflow_limit_, monitor);
+  variant->cure = cure;
+  return variant;
+}
+
+/// The oldest variant of the same kind makes room.
+void EngineState::keep(std::shared_ptr<const Variant> variant) {
+  const bool is_cure = !variant->cure.empty();
+  const auto is_alike = [&](const auto& other) { return other->cure.empty() != is_cure; };
   const std::scoped_lock lock(mutex_);
-  if (later_variants_.size() == kMostLaterVariants) later_variants_.erase(later_variants_.begin());
-  return later_variants_.emplace_back(std::move(variant));
+  if (std::ranges::count_if(later_variants_, is_alike) ==
+      (is_cure ? kMostCures : kMostLaterVariants))
+    later_variants_.erase(std::ranges::find_if(later_variants_, is_alike));
+  later_variants_.push_back(std::move(variant));
+}
+
+bool EngineState::is_first_warning(std::string subject) {
+  const std::scoped_lock lock(mutex_);
+  return warned_of_.insert(std::move(subject)).second;
 }
 
 Tensors EngineState::run_in_pooled_context(const Tensors& inputs) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "plumb/engine.h"
@@ -20,6 +21,8 @@ class EngineState {
   EngineState(Model model, BuildOptions options, const Monitor& monitor);
   ~EngineState();
 
+  /// Before compile(): has the overflow watch flag this magnitude, and not fp16's own limit.
+  void set_overflow_limit(int limit) { overflow_limit_ = limit; }
   void compile(const Monitor& monitor);
 
   const Model& model() const { return model_; }
@@ -40,16 +43,24 @@ class EngineState {
   const import::Signature* signature();
   const Dims& index_limits() const { return index_limits_; }
 
-  /// A variant that accepts the inputs, with their sizes; null if none is compiled.
-  std::shared_ptr<const Variant> find_variant(const import::Example& example, Bindings& sizes);
+  /// A variant that accepts the inputs, with their sizes; null if none is compiled. The nodes
+  /// of `cure` are in fp32 in it.
+  std::shared_ptr<const Variant> find_variant(const import::Example& example, Bindings& sizes,
+                                              const Globs& cure = {});
   /// The same, compiled if need be. Throws InputError if the model cannot take the inputs.
-  std::shared_ptr<const Variant> variant_for(const import::Example& example, Bindings& sizes);
+  std::shared_ptr<const Variant> variant_for(const import::Example& example, Bindings& sizes,
+                                             const Globs& cure = {});
+
+  /// True once for each `subject`, so that a warning is not repeated.
+  bool is_first_warning(std::string subject);
 
   Tensors run_in_pooled_context(const Tensors& inputs);
 
  private:
   void open_device();
   void describe_outputs();
+  std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure);
+  void keep(std::shared_ptr<const Variant> variant);
 
   Model model_;
   BuildOptions options_;
@@ -59,6 +70,7 @@ class EngineState {
   std::shared_ptr<EngineCache> cache_ = std::make_shared<EngineCache>();
   std::unique_ptr<backend::Device> device_;
   rewrite::Target target_;
+  int overflow_limit_;
 
   std::once_flag imported_;
   std::optional<import::Signature> signature_;
@@ -70,6 +82,7 @@ class EngineState {
   std::vector<std::shared_ptr<const Variant>> later_variants_;
   std::vector<std::unique_ptr<ContextState>> idle_contexts_;
   std::atomic<uint64_t> pooled_contexts_ = 0;
+  std::set<std::string> warned_of_;
 };
 
 }  // namespace plumb::runtime

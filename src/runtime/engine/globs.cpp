@@ -40,10 +40,17 @@ Globs generalisations(const std::string& label) {
 
 }  // namespace
 
-Globs covering_globs(const std::vector<std::string>& labels, const std::vector<bool>& chosen) {
+Globs covering_globs(const std::vector<std::string>& labels, const std::vector<bool>& chosen,
+                     const std::vector<bool>& allowed) {
   std::vector<std::string_view> uncovered;
   std::vector<std::string_view> others;
-  for (size_t k = 0; k < labels.size(); ++k) (chosen[k] ? uncovered : others).push_back(labels[k]);
+  for (size_t k = 0; k < labels.size(); ++k) {
+    if (chosen[k]) {
+      uncovered.push_back(labels[k]);
+    } else if (allowed.empty() || !allowed[k]) {
+      others.push_back(labels[k]);
+    }
+  }
 
   Globs cover;
   while (!uncovered.empty()) {

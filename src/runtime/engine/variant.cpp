@@ -80,10 +80,10 @@ import::Module import_for(const model::Model& model, const BuildOptions& options
       model, {options.min_shapes, options.opt_shapes, options.max_shapes, example, monitor});
 }
 
-std::shared_ptr<const Variant> compile_variant(const model::Model& model, import::Module module,
-                                               const BuildOptions& options,
-                                               const rewrite::Target& target,
-                                               backend::Device& device, const Monitor& monitor) {
+std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Module module,
+                                         const BuildOptions& options, const rewrite::Target& target,
+                                         backend::Device& device, int overflow_limit,
+                                         const Monitor& monitor) {
   auto variant = std::make_shared<Variant>();
   variant->signature = std::move(module.signature);
   variant->signature.typical.resize(variant->signature.symbol_count);
@@ -102,11 +102,12 @@ std::shared_ptr<const Variant> compile_variant(const model::Model& model, import
   variant->rewrites = journal.entries();
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
+  if (overflow_limit > 0) variant->watched = find_watched_steps(*variant->program);
 
   std::vector<backend::Unit> units;
   plan::for_each_stage(variant->program->main(), [&](const auto& block, const plan::Stage& stage) {
     if (const auto* segment = std::get_if<plan::Segment>(&stage)) {
-      units.push_back({&block.buffers, segment});
+      units.push_back({&block.buffers, segment, overflow_limit});
     }
   });
   log_kernels(units, *variant, monitor);

@@ -8,6 +8,8 @@
 #include "import/import.h"
 #include "plan/program.h"
 #include "plumb/inspection.h"
+#include "runtime/engine/globs.h"
+#include "runtime/engine/watched_steps.h"
 
 namespace plumb::runtime {
 
@@ -31,6 +33,8 @@ struct Variant {
   std::vector<RewriteInfo> rewrites;
   std::unique_ptr<plan::Program> program;
   std::unordered_map<const plan::Segment*, CompiledSegment> segments;
+  std::vector<WatchedStep> watched;  ///< Empty if the overflow watch is off.
+  Globs cure;  ///< The nodes that are in fp32 to recover from an overflow, beyond the options'.
 
   /// Whether these symbols follow from the inputs, and so are known before a run.
   bool is_settled_by_inputs(const std::vector<int>& symbols) const;
@@ -43,9 +47,10 @@ import::Module import_for(const model::Model& model, const BuildOptions& options
                           const import::Example* example, const Monitor& monitor);
 
 /// Rewrites, plans and compiles, and tunes for the signature's typical sizes.
-std::shared_ptr<const Variant> compile_variant(const model::Model& model, import::Module module,
-                                               const BuildOptions& options,
-                                               const rewrite::Target& target,
-                                               backend::Device& device, const Monitor& monitor);
+/// `overflow_limit` is as backend::Unit's.
+std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Module module,
+                                         const BuildOptions& options, const rewrite::Target& target,
+                                         backend::Device& device, int overflow_limit,
+                                         const Monitor& monitor);
 
 }  // namespace plumb::runtime

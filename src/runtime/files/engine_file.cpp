@@ -30,6 +30,7 @@ std::string encode(const EngineRecord& record) {
                     {"min_shapes", options.min_shapes},
                     {"opt_shapes", options.opt_shapes},
                     {"max_shapes", options.max_shapes},
+                    {"overflow", to_string(options.overflow)},
                     {"fusion", options.fusion},
                     {"disable", options.disable},
                     {"threads", options.threads}};
@@ -57,6 +58,8 @@ EngineRecord decode(std::string_view text) {
   fields.at("min_shapes").get_to(options.min_shapes);
   fields.at("opt_shapes").get_to(options.opt_shapes);
   fields.at("max_shapes").get_to(options.max_shapes);
+  // Older files have no policy.
+  options.overflow = parse_overflow_policy(fields.value("overflow", "recover"));
   fields.at("fusion").get_to(options.fusion);
   fields.at("disable").get_to(options.disable);
   fields.at("threads").get_to(options.threads);

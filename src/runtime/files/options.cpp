@@ -11,6 +11,8 @@ namespace {
 constexpr std::array<std::string_view, 9> kPrecisionNames{
     "declared", "fp32", "tf32", "fp16", "bf16", "fp16x3", "bf16x3", "int8", "fp8"};
 
+constexpr std::array<std::string_view, 4> kOverflowPolicyNames{"recover", "warn", "error", "off"};
+
 bool is_separator(char c) { return c == ',' || c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
 
 /// A name may hold colons, so an entry ends at the first colon that a whole shape follows.
@@ -101,6 +103,17 @@ Precision parse_precision(std::string_view name) {
       "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or "
       "fp8",
       name);
+}
+
+std::string_view to_string(OverflowPolicy policy) {
+  return kOverflowPolicyNames.at(static_cast<size_t>(policy));
+}
+
+OverflowPolicy parse_overflow_policy(std::string_view name) {
+  for (size_t k = 0; k < kOverflowPolicyNames.size(); ++k) {
+    if (name == kOverflowPolicyNames[k]) return static_cast<OverflowPolicy>(k);
+  }
+  fail<UsageError>("unknown overflow policy '{}'; choose recover, warn, error or off", name);
 }
 
 Shapes parse_shapes(std::string_view text) { return ShapeParser(text).parse(); }

@@ -42,7 +42,7 @@ class Caller {
       context_.bind_input(name, {upload.device.get(), host.dtype(), host.shape()});
     }
     call();
-    resources().synchronize();
+    context_.synchronize();
     for (const TensorInfo& info : transfers ? engine.outputs() : std::vector<TensorInfo>{}) {
       downloads_.push_back(transfer_of(info.name, runtime::byte_count(context_.output(info.name))));
     }
@@ -68,7 +68,7 @@ class Caller {
       const double fitting = kBurstMs / std::max(times.back(), kBurstMs / kLongestBurst);
       burst_ = std::max<int64_t>(static_cast<int64_t>(fitting), 1);
     }
-    resources().synchronize();
+    context_.synchronize();
     return times;
   }
 

@@ -46,16 +46,28 @@ Tensor unpack(const Tensor& buffer, const plan::Exposure& exposure, const Bindin
 
 }  // namespace
 
+Context create_context(const Engine& engine, Overflows overflows) {
+  Context context = engine.create_context();
+  if (overflows == Overflows::Ignored) context.state().ignore_overflows();
+  return context;
+}
+
+bool overflows_on(const Engine& engine, const Tensors& inputs) {
+  if (engine.state()->is_reference()) return false;
+  ContextState context(*engine.state(), engine.state());
+  context.lend_inputs(inputs);
+  return !context.planned().attempt({}).overflowed.empty();
+}
+
 Tensors observe(const Engine& engine, const Tensors& inputs,
-                const std::function<void(const Observation&)>& after_kernel) {
+                const std::function<void(const Observation&)>& after_kernel, Overflows overflows) {
   if (engine.state()->is_reference()) {
     fail<UsageError>("the reference has no kernels to observe; choose another device");
   }
-  ContextState context(*engine.state(), engine.state());
+  Context owner = create_context(engine, overflows);
+  ContextState& context = owner.state();
   context.lend_inputs(inputs);
-  // Only a run can tell which variant the data needs.
-  if (!context.planned().execution().variant().signature.guesses.empty()) context.enqueue();
-  Execution& execution = context.planned().execution();
+  Execution& execution = context.planned().final_execution();
   const Variant& variant = execution.variant();
   const plan::Block& block = variant.program->main();
   const Bindings& sizes = execution.sizes();
@@ -106,7 +118,7 @@ Tensors observe(const Engine& engine, const Tensors& inputs,
       interruptions.push_back({{stage, step}, action});
     }
   }
-  context.planned().enqueue(interruptions);
+  context.planned().run_interrupted(interruptions);
   Tensors outputs = context.fetch_outputs();
   for (Snapshot& snapshot : snapshots) {
     Observation observation{.kernel = std::move(snapshot.kernel)};

@@ -17,10 +17,20 @@ struct Observation {
   Tensors stored;
 };
 
+/// Whether a tool sees a call as Engine::run ends it, or sees what an overflow of fp16 does to it.
+enum class Overflows : uint8_t { Handled, Ignored };
+
+/// A context for one or the other.
+Context create_context(const Engine& engine, Overflows overflows);
+
 /// Runs the engine's own kernels with their own tactics, one at a time, and reports after each.
-/// The outputs have the bits that Engine::run gives.
+/// The outputs have the bits that such a context's run() gives.
 Tensors observe(const Engine& engine, const Tensors& inputs,
-                const std::function<void(const Observation&)>& after_kernel);
+                const std::function<void(const Observation&)>& after_kernel,
+                Overflows overflows = Overflows::Handled);
+
+/// Whether the engine's own program overflows fp16 on these inputs.
+bool overflows_on(const Engine& engine, const Tensors& inputs);
 
 /// Whether the engine takes inputs of these shapes with no further compilation.
 bool fits_compiled_plan(const Engine& engine, const Shapes& shapes);

@@ -118,9 +118,8 @@ def test_the_floor_follows_the_precision(command):
 
 
 def test_the_floor_does_not_excuse_overflow(command, device):
-    report = command(
-        "check", with_trouble(overflowing), "--device", device, "--precision", "fp16", status=1
-    )
+    flags = ["--device", device, "--precision", "fp16", "--overflow", "off"]
+    report = command("check", with_trouble(overflowing), *flags, status=1)
     assert not report["passed"]
 
 

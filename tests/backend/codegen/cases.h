@@ -55,6 +55,8 @@ struct Case {
   /// Globs, each of which must match a tactic that is offered.
   std::vector<std::string> offers;
   Gpu gpu;
+  /// Whether the overflow watch is to fire. If this is not given, it is to do as the CPU's does.
+  std::optional<bool> overflows;
 };
 
 inline Size symbol(int id) { return Size::symbol(id, "n" + std::to_string(id)); }

@@ -12,6 +12,7 @@
 #include "core/fail.h"
 #include "core/half.h"
 #include "core/text.h"
+#include "plan/half_range.h"
 #include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::testing {
@@ -48,7 +49,7 @@ class OnDevice {
     for (const auto& other : all) {
       if (other->name() != tactic_) disabled.push_back(other->name());
     }
-    const Unit unit{&c.buffers, &segment_};
+    const Unit unit{&c.buffers, &segment_, plan::kHalfOverflow};
     executable_ = std::move(device.compile({&unit, 1}, c.sizes[0], {})[0]);
   }
 
@@ -66,13 +67,17 @@ class OnDevice {
       queue->upload(addresses[id], contents[id].data(), contents[id].byte_count());
     }
     const Memory workspace = device_.allocate(launch->workspace_bytes());
-    launch->run({addresses, workspace.get()}, 0, 1);
+    const Memory flags = device_.allocate_host(case_.step.id + 1);
+    auto* overflows = static_cast<uint8_t*>(flags.get());
+    overflows[case_.step.id] = 0;
+    launch->run({addresses, workspace.get(), overflows}, 0, 1);
     Outcome outcome{contents};
     for (const BufferId id : case_.step.writes) {
       outcome.buffers[id] = contents[id].clone();
       queue->download(outcome.buffers[id].data(), addresses[id], contents[id].byte_count());
     }
     outcome.fault = queue->synchronize();
+    outcome.overflowed = overflows[case_.step.id] != 0;
     return outcome;
   }
 
@@ -107,6 +112,8 @@ bool same_bits(const Tensor& a, const Tensor& b) {
 
 void compare(const Case& c, const Outcome& expected, const Outcome& first, const Outcome& second) {
   EXPECT_EQ(first.fault, expected.fault);
+  EXPECT_EQ(first.overflowed, expected.overflowed);
+  EXPECT_EQ(first.overflowed, c.overflows.value_or(first.overflowed));
   for (const BufferId id : c.step.writes) {
     EXPECT_TRUE(agrees(first.buffers[id], expected.buffers[id], c.tolerance)) << "buffer " << id;
     EXPECT_TRUE(same_bits(first.buffers[id], second.buffers[id])) << "buffer " << id;
@@ -151,7 +158,7 @@ void KernelTest::check(std::vector<Case> cases) {
   std::vector<KernelTactics> tactics;
   for (Case& c : cases) {
     complete(c);
-    tactics.push_back(codegen::tactics({c.step, c.buffers, c.gpu}));
+    tactics.push_back(codegen::tactics({c.step, c.buffers, c.gpu, plan::kHalfOverflow}));
     for (const std::string& glob : c.offers) {
       const auto matches = [&](const auto& tactic) { return glob_match(glob, tactic->name()); };
       EXPECT_TRUE(std::ranges::any_of(tactics.back(), matches)) << c.name << " lacks " << glob;

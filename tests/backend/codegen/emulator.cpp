@@ -110,6 +110,7 @@ struct Memory {
   std::deque<Fenced> buffers, packed;
   Fenced workspace;
   int fault = INT_MAX;
+  uint8_t overflow = 0;
 
   void* address(const Pointer& pointer) {
     switch (pointer.space) {
@@ -117,6 +118,7 @@ struct Memory {
       case Pointer::Space::Packed: return packed.at(pointer.index).data() + pointer.byte_offset;
       case Pointer::Space::Workspace: return workspace.data() + pointer.byte_offset;
       case Pointer::Space::Fault: return &fault;
+      case Pointer::Space::Overflow: return &overflow;
       default: fail_internal("generated kernels have no counters");
     }
   }
@@ -192,6 +194,7 @@ Outcome Emulator::run(const Launches& launches, const std::vector<plan::Buffer>&
                                               {bytes, contents[id].byte_count()}));
   }
   if (memory.fault != INT_MAX) outcome.fault = memory.fault;
+  outcome.overflowed = memory.overflow != 0;
   return outcome;
 }
 

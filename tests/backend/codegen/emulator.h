@@ -11,10 +11,11 @@
 
 namespace plumb::backend::cuda::testing {
 
-/// The contents of a step's buffers, by BufferId, and the fault that it reported.
+/// The contents of a step's buffers, by BufferId, and what it reported.
 struct Outcome {
   std::vector<Tensor> buffers;
   std::optional<int> fault;
+  bool overflowed = false;
 };
 
 /// Runs generated CUDA source on the host, one thread at a time.

@@ -183,6 +183,11 @@ Plane Interpreter::convert(const Node& node, Extent extent) {
 void Interpreter::store(const Node& node, Extent extent) {
   Plane x = values_[node.args[0]];
   const DType from = nodes_[node.args[0]].type;
+  if (from == DType::F32 && frame_.overflow.covers(node.buffer.dtype)) {
+    const Extent distinct = x.within(extent);
+    for (int64_t r = 0; r < distinct.rows; ++r)
+      frame_.overflow.inspect(node.buffer.dtype, x.row<float>(r), distinct.cols);
+  }
   if (from != node.buffer.dtype) x = convert_plane(x, from, node.buffer.dtype, spare_, extent);
   locate(node.form, extent);
   footprint_.store(x, node.buffer.dtype, frame_.address(node.buffer));

@@ -55,8 +55,13 @@ std::optional<TensorMap> tensor_map(const plan::View& view, DType type, int rows
 
 class AttentionTactic final : public KernelTactic {
  public:
-  AttentionTactic(const plan::Attention& work, DType type, const Gpu& gpu, Instantiation instance)
-      : work_(work), type_(type), gpu_(gpu), instance_(std::move(instance)) {
+  AttentionTactic(const plan::Attention& work, DType type, const Problem& problem,
+                  Instantiation instance)
+      : work_(work),
+        type_(type),
+        gpu_(problem.gpu),
+        overflow_limit_(type == DType::F16 ? problem.overflow_limit : 0),
+        instance_(std::move(instance)) {
     Binder binder;
     const std::string members = problem_text(binder);
     sizes_ = binder.sizes();
@@ -76,6 +81,7 @@ class AttentionTactic final : public KernelTactic {
     launch.shared_bytes = instance_.shared_bytes;
     for (const plan::View* view : {&work_.q, &work_.k, &work_.v, &work_.output})
       launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, view->buffer});
+    launch.arguments.emplace_back(Pointer{Pointer::Space::Overflow});
     if (work_.bias)
       launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work_.bias->buffer});
     for (const Size& size : sizes_) launch.arguments.emplace_back(size.evaluate(sizes));
@@ -115,10 +121,10 @@ class AttentionTactic final : public KernelTactic {
   }
 
   std::string program_text(const std::string& members) const {
-    std::string parameters = "const T* q, const T* k, const T* v, T* out";
+    std::string parameters = "const T* q, const T* k, const T* v, T* out, u8* overflow";
     if (work_.bias) parameters += ", const float* bias";
     for (size_t i = 0; i < sizes_.size(); ++i) parameters += fmt::format(", i64 size{}", i);
-    std::string arguments = '{' + members + '}';
+    std::string arguments = "{" + members + ", {overflow}}";
     if (instance_.mapped_keys > 0) {
       for (const char* map : {"q_map", "k_map", "v_map"})
         parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
@@ -127,12 +133,12 @@ class AttentionTactic final : public KernelTactic {
     }
     const char* element = type_ == DType::F16 ? "f16" : type_ == DType::BF16 ? "bf16" : "float";
     return fmt::format(
-        "{0}\nusing T = {1};\nusing Kernel = {2};\n"
+        "constexpr int kOverflowLimit = {8};\n{0}\nusing T = {1};\nusing Kernel = {2};\n"
         "static_assert({3} == 0 || sizeof(Kernel::Shared) == {3});\n"
         "extern \"C\" __global__ __launch_bounds__({4}, {5}) void attention({6}) {{\n"
         "  Kernel::run({7});\n}}\n",
         instance_.preamble, element, instance_.type, instance_.shared_bytes, instance_.threads,
-        instance_.least_blocks, parameters, arguments);
+        instance_.least_blocks, parameters, arguments, overflow_limit_);
   }
 
   std::string problem_text(Binder& binder) const {
@@ -153,6 +159,7 @@ class AttentionTactic final : public KernelTactic {
   const plan::Attention& work_;
   DType type_;
   Gpu gpu_;
+  int overflow_limit_;
   Instantiation instance_;
   Dims sizes_;
   std::shared_ptr<const Source> source_;
@@ -167,8 +174,7 @@ KernelTactics tactics(const Problem& problem) {
   if (!is_half(type) && type != DType::F32) return {};
   KernelTactics list;
   for (Instantiation& instance : instantiations(*work, type, problem.gpu))
-    list.push_back(
-        std::make_unique<AttentionTactic>(*work, type, problem.gpu, std::move(instance)));
+    list.push_back(std::make_unique<AttentionTactic>(*work, type, problem, std::move(instance)));
   return list;
 }
 

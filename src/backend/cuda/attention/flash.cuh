@@ -146,6 +146,7 @@ struct FlashAttention {
     }
     const float normalizer = p.normalizer(sum);
     LANES(4) values[l] = p.normalized(values[l], normalizer);
+    p.watch.note(peak_rank(values));
     T* out = p.out.of(at.batch, at.head) + (at.first_row + row) * p.out.row_stride + column;
     store<4, Aligned ? 4 : 1>(out, pack<T>(values), Aligned ? 4 : p.value_depth - column);
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "codegen/prelude.cuh"
+#include "codegen/watch.cuh"
 
-// What every attention kernel is given. The sizes that are static arrive as literals.
+// What every attention kernel is given. The sizes that are static arrive as literals. The source
+// defines kOverflowLimit first.
 
 // [batch, head, row, column], with contiguous columns.
 template <class T>
@@ -26,6 +27,8 @@ struct Attention {
   bool causal, zero_masked_rows, zero_nan_rows;
   float replacing_bias;
   bool bias_replaces;
+  // For kernels that round the weights: their sum may pass 1, and so a result the largest value.
+  mutable Watch<kOverflowLimit> watch;
 
   DEVICE float biased(float score, float offset) const {
     return bias_replaces && offset <= replacing_bias ? offset : fmaf(score, scale, offset);

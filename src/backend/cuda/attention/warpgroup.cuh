@@ -130,10 +130,11 @@ struct WarpgroupAttention {
       T* out = p.out.of(at.batch, at.head) + row * p.out.row_stride + first_column;
       LANES(ValueDepth / 16) {
         const float* four = &sums[l / 4][l % 4 * 8 + 2 * r];
-        const u32 left =
-            round_pair<T>(p.normalized(four[0], normalizer), p.normalized(four[1], normalizer));
-        const u32 right =
-            round_pair<T>(p.normalized(four[4], normalizer), p.normalized(four[5], normalizer));
+        float values[4] = {four[0], four[1], four[4], four[5]};
+        for (float& value : values) value = p.normalized(value, normalizer);
+        const u32 left = round_pair<T>(values[0], values[1]);
+        const u32 right = round_pair<T>(values[2], values[3]);
+        if (row < p.queries) p.watch.note(peak_rank(values));
         const u32 traded = __shfl_xor_sync(~0u, odd ? left : right, 1);
         if (row < p.queries && 16 * l + first_column < p.value_depth)
           *reinterpret_cast<uint2*>(out + 16 * l) = {odd ? traded : left, odd ? right : traded};
@@ -170,6 +171,7 @@ struct WarpgroupAttention {
     }
     softmax.finish();
     write(sums, softmax, at);
+    p.watch.report();
   }
 
   DEVICE static void run(const Attention<T>& p, const hopper::TensorMap& q,

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "plan/half_range.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -44,8 +45,13 @@ Body::Body(const plan::Kernel& kernel, Parameters& parameters, int axis, int wid
       lanes_{axis, width},
       ragged_(width > 1 && dividing_width(kernel.axes[axis], width) != width),
       rough_(tolerates_roughness(kernel, parameters)),
+      watched_(kernel.body.size()),
       values_(kernel.body.size()),
       packs_(kernel.body.size()) {
+  if (parameters.watches()) {
+    watched_ = plan::stores_that_may_overflow(
+        kernel, [&](plan::BufferId buffer) { return parameters.dtype(buffer); });
+  }
   for (const Instruction& instruction : kernel.body) {
     varies_.push_back(width > 1 && varies(instruction));
     if (const auto* indirect = instruction.as<Instruction::Indirect>()) {
@@ -257,6 +263,23 @@ void Body::write(Code& code, int n, const std::string& pack) {
   code.line("LANES({}) {}", lanes_.width, guarded(conditions_code({}, true, true), assignment));
 }
 
+std::string Body::peak_rank(Code& code, int n) {
+  // Lanes past the end of the axis hold whatever the instructions make of zeros.
+  const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
+  return fmt::format("peak_rank({}{})", spread(code, kernel_->body[n].args[0], width_of(n)), left);
+}
+
+void Body::watch(Code& code, int n) {
+  if (!is_watched(n)) return;
+  const std::string rank = peak_rank(code, n);
+  code.line("{}.note({});", parameters_->watch(), rank);
+}
+
+void Body::store(Code& code, int n) {
+  write(code, n, packed_value(code, n));
+  watch(code, n);
+}
+
 std::vector<Digit> digits_over(const Dims& extents, const std::vector<int>& axes, int vector_axis,
                                int width) {
   std::vector<Digit> digits;
@@ -306,6 +329,8 @@ std::string kernel_text(const std::string& entry, LaunchBounds bounds, const Par
   code.open("extern \"C\" __global__ void __launch_bounds__({}) {}({})", limits, entry,
             join(declarations, ", "));
   code.line("grid_release();");
+  if (const std::string watch = parameters.watch_declaration(); !watch.empty())
+    code.line("{}", watch);
   code.append(body.text());
   code.close();
   return code.text();

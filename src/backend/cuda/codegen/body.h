@@ -52,7 +52,14 @@ class Body {
   /// The Pack that Store n writes.
   std::string packed_value(Code& code, int n);
   void write(Code& code, int n, const std::string& pack);
-  void store(Code& code, int n) { write(code, n, packed_value(code, n)); }
+  /// Whether the overflow watch has to see what Store n writes.
+  bool is_watched(int n) const { return watched_[n]; }
+  /// What the watch is to note of that.
+  std::string peak_rank(Code& code, int n);
+  /// Shows it to the watch, if need be.
+  void watch(Code& code, int n);
+  /// Packs, writes and watches.
+  void store(Code& code, int n);
 
   /// For lane `l` if `each_lane`, else for lane 0.
   std::string index_code(const Size& size, bool each_lane = false);
@@ -73,6 +80,7 @@ class Body {
   bool ragged_;
   std::vector<bool> varies_;
   std::vector<bool> rough_;
+  std::vector<bool> watched_;
   std::map<int, int> indirect_;  ///< From an index's id to the instruction that gives it.
   std::vector<std::pair<FlatAxes, std::string>> flat_;
 

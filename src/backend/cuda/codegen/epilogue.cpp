@@ -145,6 +145,7 @@ void Epilogue::State::write_compute(Code& code) {
   Body body = new_body();
   code.open("struct Results");
   for (int k = 0; k < stores.size(); ++k) code.line("{} out{};", body.pack_type(stores[k]), k);
+  code.line("u32 peak_rank;");
   code.line("float reduced[{}][kWidth];", std::max<size_t>(statistics.size(), 1));
   code.close(";");
 
@@ -162,8 +163,12 @@ void Epilogue::State::write_compute(Code& code) {
     body.use_value(n, width == 1 ? "accumulators[0]" : "accumulators");
   }
   code.line("Results results;");
+  code.line("results.peak_rank = 0;");
   for (int k = 0; k < stores.size(); ++k) {
     code.line("results.out{} = {};", k, body.packed_value(code, stores[k]));
+    if (!body.is_watched(stores[k])) continue;
+    const std::string rank = body.peak_rank(code, stores[k]);
+    code.line("results.peak_rank = greatest(results.peak_rank, {});", rank);
   }
   for (int k = 0; k < statistics.size(); ++k) {
     code.line("LANES(kWidth) results.reduced[{}][l] = {};", k,
@@ -179,6 +184,9 @@ void Epilogue::State::write_store(Code& code) {
   for (int k = 0; k < stores.size(); ++k) {
     body.write(code, stores[k], fmt::format("results.out{}", k));
   }
+  // Not in compute(), which may be given rows that are out of range.
+  if (std::ranges::any_of(stores, [&](int n) { return body.is_watched(n); }))
+    code.line("{}.note(results.peak_rank);", parameters.watch());
   code.close();
 }
 
@@ -229,6 +237,8 @@ std::string Epilogue::State::assemble(const Code& members) const {
   for (const std::string& declaration : parameters.declarations()) code.line("{};", declaration);
   code.line("float* partials = nullptr;");
   code.line("idx parts = 0;");
+  const std::string watch = parameters.watch_declaration();
+  code.line("mutable {}", watch.empty() ? "Watch<0> watch{};" : watch);
   code.append(members.text());
   code.close(";");
   if (!statistics.empty()) {

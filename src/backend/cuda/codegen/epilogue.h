@@ -35,6 +35,7 @@ namespace plumb::backend::cuda::codegen {
 ///       Results compute(Row, idx column, const Constants&, const Inputs&,
 ///                       const float (&accumulators)[kWidth]) const;
 ///       void store(Row, idx column, const Results&) const;
+///       mutable Watch<limit> watch;                // Sees what is stored; in watch.cuh.
 ///
 ///       // The caller cuts each image into `parts` (any may be empty) and sums `reduced` over
 ///       each.

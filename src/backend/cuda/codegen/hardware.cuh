@@ -35,6 +35,8 @@ DEVICE float min_or_nan(float a, float b) {
   return result;
 }
 
+DEVICE unsigned greatest_of_three(unsigned a, unsigned b, unsigned c) { return max(max(a, b), c); }
+
 // These three are good to 2 ulp. The first two flush subnormals.
 DEVICE float quick_exp2(float x) {
   float result;

@@ -34,6 +34,12 @@ std::string combine_by(const char* result) {
   return fmt::format("template <class V> DEVICE V combine(V a, V b) {{ return {}; }}", result);
 }
 
+/// What scan.cuh and scatter.cuh need for their Watch.
+std::string watch_definitions(const Problem& problem, plan::BufferId output) {
+  return fmt::format("#include \"codegen/watch.cuh\"\nconstexpr int kOverflowLimit = {};\n",
+                     problem.buffers[output].dtype == DType::F16 ? problem.overflow_limit : 0);
+}
+
 Pointer buffer(plan::BufferId id) { return {Pointer::Space::Buffer, id}; }
 Pointer workspace(int64_t offset) { return {Pointer::Space::Workspace, 0, offset}; }
 
@@ -86,8 +92,9 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
   const bool sums = work.kind == ir::ReduceKind::Sum;
   const SourcePointer source =
       source_of("scan", "codegen/scan.cuh", problem.buffers[work.x].dtype,
-                fmt::format("constexpr int kIdentity = {};\n{}", sums ? 0 : 1,
-                            combine_by(sums ? "op_add(a, b)" : "op_mul(a, b)")));
+                watch_definitions(problem, work.output) +
+                    fmt::format("constexpr int kIdentity = {};\n{}", sums ? 0 : 1,
+                                combine_by(sums ? "op_add(a, b)" : "op_mul(a, b)")));
   const int64_t fill = int64_t{problem.gpu.multiprocessors} * 2 * kOrderedThreads;
   const auto bind = [=](const Bindings& sizes) {
     Launches launches;
@@ -101,9 +108,10 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
     const auto parts =
         static_cast<int32_t>(std::clamp<int64_t>(wanted / kOrderedThreads / 4, 1, 128));
     for (int32_t only_totals = parts > 1 ? 1 : 0; only_totals >= 0; --only_totals) {
-      launches.kernels.push_back(launch_of(source, divide_up(lines, slots) * parts, kOrderedThreads,
-                                           {buffer(work.x), buffer(work.output), workspace(0),
-                                            lines, length, inner, slots, parts, only_totals}));
+      launches.kernels.push_back(
+          launch_of(source, divide_up(lines, slots) * parts, kOrderedThreads,
+                    {buffer(work.x), buffer(work.output), workspace(0), lines, length, inner, slots,
+                     parts, only_totals, Pointer{Pointer::Space::Overflow}}));
     }
     if (parts > 1) launches.workspace_bytes = lines * parts * sizeof(double);
     return launches;
@@ -116,7 +124,8 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
                                           "op_min(a, b)"};
   const SourcePointer source =
       source_of("scatter", "codegen/scatter.cuh", problem.buffers[work.data].dtype,
-                combine_by(kResults.at(static_cast<size_t>(work.kind))));
+                watch_definitions(problem, work.output) +
+                    combine_by(kResults.at(static_cast<size_t>(work.kind))));
   const auto bind = [=, sort = sort_source(DType::I64, false)](const Bindings& sizes) {
     Launches launches;
     const int64_t m = work.m.evaluate(sizes);
@@ -130,9 +139,10 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
       launches.workspace_bytes = 2 * m * sizeof(int64_t);
       append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
     }
-    launches.kernels.push_back(launch_of(source, divide_up(count, kOrderedThreads), kOrderedThreads,
-                                         {buffer(work.data), rows, origins, buffer(work.updates),
-                                          buffer(work.output), count, m, width, sorted}));
+    launches.kernels.push_back(
+        launch_of(source, divide_up(count, kOrderedThreads), kOrderedThreads,
+                  {buffer(work.data), rows, origins, buffer(work.updates), buffer(work.output),
+                   count, m, width, sorted, Pointer{Pointer::Space::Overflow}}));
     return launches;
   };
   return {"scatter", bind};

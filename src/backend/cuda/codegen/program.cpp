@@ -100,6 +100,17 @@ std::string Parameters::fault() {
   return "fault, step";
 }
 
+std::string Parameters::watch() {
+  if (watch_declaration().empty())
+    entries_.push_back({"u8*", "overflow", Argument{Pointer{Pointer::Space::Overflow}}});
+  return "watch";
+}
+
+std::string Parameters::watch_declaration() const {
+  if (std::ranges::find(entries_, "overflow", &Entry::name) == entries_.end()) return "";
+  return fmt::format("Watch<{}> watch{{overflow}};", overflow_limit_);
+}
+
 void Parameters::computes(const Size& size) {
   if (std::ranges::find(computed_, size) == computed_.end()) computed_.push_back(size);
 }
@@ -137,7 +148,9 @@ Argument index_argument(int64_t value, bool wide) {
 }
 
 std::string preamble(bool wide) {
-  return fmt::format("#include \"codegen/reduce.cuh\"\nusing idx = {};\n", wide ? "i64" : "i32");
+  return fmt::format(
+      "#include \"codegen/reduce.cuh\"\n#include \"codegen/watch.cuh\"\nusing idx = {};\n",
+      wide ? "i64" : "i32");
 }
 
 GeneratedKernel::GeneratedKernel(const std::string& entry, const std::string& text,

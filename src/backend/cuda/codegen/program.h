@@ -22,7 +22,9 @@ constexpr int power_of_two(int64_t value, int low, int high) {
 class Parameters {
  public:
   explicit Parameters(const Problem& problem)
-      : buffers_(&problem.buffers), step_id_(problem.step.id) {}
+      : buffers_(&problem.buffers),
+        step_id_(problem.step.id),
+        overflow_limit_(problem.overflow_limit) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
   plan::BufferId add_packed(int index, DType dtype);
@@ -34,6 +36,12 @@ class Parameters {
   std::string value(const Size& size);
   /// The last two arguments of checked_index().
   std::string fault();
+  /// Whether stores to fp16 are to be watched for overflow.
+  bool watches() const { return overflow_limit_ > 0; }
+  /// The name of the thread's Watch (see watch.cuh).
+  std::string watch();
+  /// Declares that Watch, after the parameters. Empty if watch() was never called.
+  std::string watch_declaration() const;
 
   /// Notes that the kernel computes this expression in `idx`.
   void computes(const Size& size);
@@ -59,6 +67,7 @@ class Parameters {
 
   const std::vector<plan::Buffer>* buffers_;
   int step_id_;
+  int overflow_limit_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
   std::vector<Size> computed_;

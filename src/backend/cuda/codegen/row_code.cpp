@@ -205,6 +205,7 @@ class RowWriter {
       const std::string pack = body.packed_value(code_, n);
       code_.open("if (live)");
       body.write(code_, n, pack);
+      body.watch(code_, n);
       code_.close();
     }
   }

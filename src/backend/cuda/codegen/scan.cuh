@@ -7,8 +7,9 @@ using Value = decltype(widen(T()));
 
 extern "C" __global__ void __launch_bounds__(256)
     scan(const T* x, T* output, Value* totals, i64 lines, i64 length, i64 inner, int slots,
-         int parts, int only_totals) {
+         int parts, int only_totals, u8* overflow) {
   grid_release();
+  Watch<kOverflowLimit> watch{overflow};
   __shared__ Value running[256];
   const int team = blockDim.x / slots;
   const int member = threadIdx.x / slots;
@@ -43,5 +44,6 @@ extern "C" __global__ void __launch_bounds__(256)
   for (i64 n = start; n < end; ++n) {
     before = combine(before, widen(x[first + n * inner]));
     output[first + n * inner] = convert<T>(before);
+    watch.note(float(before));
   }
 }

@@ -3,8 +3,9 @@
 
 extern "C" __global__ void __launch_bounds__(256)
     scatter(const T* data, const i64* rows, const i64* origins, const T* updates, T* output,
-            i64 count, i64 m, i64 width, int sorted) {
+            i64 count, i64 m, i64 width, int sorted, u8* overflow) {
   grid_release();
+  Watch<kOverflowLimit> watch{overflow};
   const i64 element = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (element >= count) return;
   const i64 row = element / width;
@@ -28,4 +29,5 @@ extern "C" __global__ void __launch_bounds__(256)
     }
   }
   output[element] = convert<T>(value);
+  watch.note(float(value));
 }

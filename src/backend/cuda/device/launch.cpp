@@ -92,6 +92,7 @@ void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
       step.frame.buffers[operand.slot] = addresses.buffers[operand.buffer];
     if (step.work->workspace_bytes > 0)
       step.frame.workspace = advance(addresses.workspace, misalignment + workspace_offsets_[i]);
+    step.frame.overflow = addresses.overflows ? addresses.overflows + step.step->id : nullptr;
     due.push_back(&step);
   }
 }

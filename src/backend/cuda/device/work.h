@@ -45,6 +45,7 @@ struct Frame {
   void* workspace = nullptr;
   void* counters = nullptr;
   void* fault = nullptr;
+  void* overflow = nullptr;
 
   void* resolve(const Pointer& pointer) const;
   bool operator==(const Frame&) const = default;

@@ -32,6 +32,7 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
         arrive_named<kTwoTeams>(1 + (team + 1) % kTeams);
     });
     finisher.finish(sums, memory, team);
+    epilogue.watch.report();
     if (kSplit > 1) break;
   }
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/hopper/hopper.h"
 #include "core/fail.h"
@@ -89,7 +90,7 @@ std::vector<std::string> Libraries::take_failures() {
 
 Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
     : task_(std::move(task)), gpu_(gpu), libraries_(libraries) {
-  const Problem problem{task_.step, task_.buffers, gpu_};
+  const Problem problem{task_.step, task_.buffers, gpu_, task_.overflow_limit};
   const auto add = [&](Family family, KernelTactics tactics) {
     for (auto& tactic : tactics) own_.push_back({std::move(tactic), family});
   };
@@ -105,6 +106,8 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   if (epilogue == nullptr) return;
   plain_ = plan::as_plain_epilogue(*epilogue);
   if (plain_ && plain_->activation && plain_->activation != ir::ScalarOp::Relu) plain_.reset();
+  if (plain_ && task_.overflow_limit > 0 && !codegen::can_audit(*plain_, task_.buffers))
+    plain_.reset();
 
   const auto sums = static_cast<plan::BufferId>(task_.buffers.size());
   detached_.buffers = task_.buffers;
@@ -131,7 +134,7 @@ std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
     return work;
   };
   return std::make_shared<Tactic>(
-      Tactic{own.kernels->name(), own.family, "", own.kernels->packed(), bind});
+      Tactic{own.kernels->name(), own.family, "", own.kernels->packed(), bind, own.kernels.get()});
 }
 
 std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) const {
@@ -232,7 +235,8 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
   const bool detached = name.find(kDetached) != std::string::npos;
   std::shared_ptr<const KernelTactic> epilogue;
   if (detached) {
-    KernelTactics tactics = codegen::tactics({detached_.step, detached_.buffers, gpu_});
+    KernelTactics tactics =
+        codegen::tactics({detached_.step, detached_.buffers, gpu_, task_.overflow_limit});
     ensure(!tactics.empty(), "every kernel can be generated");
     epilogue = std::move(tactics.front());
   }
@@ -240,7 +244,8 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
     const std::optional<Request> wanted = request(sizes, detached);
     Library* library = wanted ? libraries_.get(family) : nullptr;
     std::optional<Work> work = library ? library->prepare(*wanted, algorithm) : std::nullopt;
-    if (!work || !detached) return work;
+    if (!work) return work;
+    if (!detached) return audited(std::move(*work), sizes);
     std::optional<Launches> launches = epilogue->bind(sizes);
     if (!launches) return std::nullopt;
     return followed_by(std::move(*work), to_work(std::move(*launches)), sizes);
@@ -248,6 +253,16 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
   return std::make_shared<Tactic>(
       Tactic{std::move(name), family, std::move(algorithm),
              detached ? epilogue->packed() : std::vector<PackedConstant>(), bind});
+}
+
+Work Candidates::audited(Work library_work, const Bindings& sizes) const {
+  if (task_.overflow_limit == 0) return library_work;
+  const auto* attention = task_.step.as<plan::Attention>();
+  Work audit = to_work(codegen::audit(
+      {task_.step, task_.buffers, gpu_, task_.overflow_limit},
+      attention ? plan::PlainEpilogue{.output = attention->output} : plain_.value(), sizes));
+  std::ranges::move(audit.calls, std::back_inserter(library_work.calls));
+  return library_work;
 }
 
 // The sums go at the start of the workspace. The two parts run in turn, so they share the rest.

@@ -19,6 +19,7 @@ struct Tactic {
   std::string algorithm;  ///< A library's.
   std::vector<PackedConstant> packed;
   std::function<std::optional<Work>(const Bindings&)> bind;
+  const KernelTactic* kernels = nullptr;  ///< Null for a library's.
 
   /// What the timing cache keeps.
   std::string text() const { return algorithm.empty() ? name : name + ' ' + algorithm; }
@@ -90,6 +91,7 @@ class Candidates {
   std::optional<Request> request(const Bindings& sizes, bool detached) const;
   std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
                                                std::string algorithm) const;
+  Work audited(Work library_work, const Bindings& sizes) const;
   Work followed_by(Work product, Work epilogue, const Bindings& sizes) const;
   std::vector<Candidate> propose(Family family, const Bindings& sizes, bool detached,
                                  bool may_compile) const;

@@ -20,6 +20,9 @@ struct Task {
   Dims extents;
   /// Multiplications and additions for a product; elements for the rest.
   Size operations;
+  /// As Unit's, but 0 for a step that cannot overflow. It is no part of the signature, so an engine
+  /// keeps its tactics, and its bits, when the watch is turned on or off.
+  int overflow_limit = 0;
 
   /// Sizes whose extents are within the same powers of two share a tactic.
   std::string bucket(const Bindings& sizes) const;

@@ -1,6 +1,7 @@
 #include "backend/cuda/tuning/tuner.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <unordered_set>
 
 #include "backend/cuda/tuning/timer.h"
@@ -62,6 +63,16 @@ std::vector<Candidate> shortlist(const Candidates& candidates, const Bindings& s
                               operations < kFewestOperationsToSearch ? kCandidatesIfSmall : most);
 }
 
+/// For bench/fit_hopper_costs.py.
+void log_cost_inputs(const Tactic& tactic, const Trial& trial, const Bindings& sizes,
+                     const Monitor& monitor) {
+  if (!std::getenv("PLUMB_LOG_COST_INPUTS") || !tactic.kernels || !trial.failure.empty()) return;
+  std::string inputs;
+  for (const double input : tactic.kernels->cost_inputs(sizes)) inputs += fmt::format(" {}", input);
+  if (inputs.empty()) return;
+  log(monitor, LogLevel::Verbose, "cost inputs: {} {}{}", tactic.name, trial.microseconds, inputs);
+}
+
 /// The position of the winner.
 size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate> candidates,
               std::vector<Trial> trials, const Monitor& monitor) {
@@ -75,6 +86,7 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
     else
       log(monitor, is_library(tactic.family) ? LogLevel::Verbose : LogLevel::Warning,
           "{} ({}): {} is left out: {}", step, extents, tactic.name, trials[i].failure);
+    log_cost_inputs(tactic, trials[i], sizes, monitor);
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
   }
 
@@ -108,7 +120,8 @@ Tuner::Tuner(const Context& context, const Hardware& hardware, Weights& weights,
       libraries_(context) {}
 
 TunedTask& Tuner::enter(Task task) {
-  std::unique_ptr<TunedTask>& tuned = tasks_[task.signature];
+  std::unique_ptr<TunedTask>& tuned =
+      tasks_[fmt::format("{} {}", task.signature, task.overflow_limit)];
   if (!tuned) tuned = std::make_unique<TunedTask>(std::move(task), hardware_.gpu, libraries_);
   return *tuned;
 }

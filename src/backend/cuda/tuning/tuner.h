@@ -29,7 +29,8 @@ class Tuner {
   Tuner(const Context& context, const Hardware& hardware, Weights& weights,
         std::shared_ptr<Cache> cache);
 
-  /// The same one for tasks with the same signature. It lives as long as the tuner.
+  /// The same one for tasks with the same signature and overflow limit. It lives as long as the
+  /// tuner.
   TunedTask& enter(Task task);
 
   /// Sets each task's `current` for these sizes.

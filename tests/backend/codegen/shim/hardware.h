@@ -68,6 +68,9 @@ inline unsigned floats_to_bf16x2(float low, float high) {
 }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+inline unsigned greatest_of_three(unsigned a, unsigned b, unsigned c) {
+  return a > b ? (a > c ? a : c) : (b > c ? b : c);
+}
 inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0 * x : x; }
 inline float quick_exp2(float x) { return flushed(exp2f(x)); }
 inline float quick_reciprocal(float x) { return flushed(1 / x); }
