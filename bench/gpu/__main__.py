@@ -61,6 +61,8 @@ def _run(trials: list[Trial], options: argparse.Namespace) -> dict[str, Figures]
         ("rebuilt", options.jobs, lambda t: t.builder.call("rebuild")),
         ("timed Plumb", 1, lambda t: t.runner.call("measure", seconds, options.profile)),
     ]
+    if options.watch_cost:
+        stages.append(("timed the watch", 1, lambda t: t.runner.call("measure_watch", seconds)))
     if not options.alone:
         stages += [
             ("compiled the peer", everyone, lambda t: t.torch.call("compile")),
@@ -81,6 +83,9 @@ def _parse() -> tuple[list[Workload], argparse.Namespace]:
     parser.add_argument("workloads", nargs="*", help=f"globs of {names}; the first ten by default")
     parser.add_argument("--alone", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="print each kernel's time too")
+    parser.add_argument(
+        "--watch-cost", action="store_true", help="also time the overflow watch on against off"
+    )
     parser.add_argument("--seconds", type=float, default=1, help="to time each side for")
     parser.add_argument("--jobs", type=int, default=1, help="builds at once; they slow each other")
     parser.add_argument(

@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+import statistics
 import time
 
 import numpy as np
 from files import Files
 
 import plumb
+
+_TURNS = 5
 
 
 class _Cuda:
@@ -79,7 +82,25 @@ class PlumbSide:
             "profile": repr(result),
         }
 
-    def _timed_build(self, monitor: plumb.Monitor | None) -> tuple[float, plumb.Engine]:
+    def measure_watch(self, seconds: float) -> dict[str, float]:
+        """Time the engine with the overflow watch on and off, in turns, with the same tactics."""
+        inputs = dict(np.load(self._files.inputs))
+        engines = {
+            "watched_ms": plumb.load(self._files.engine, strict=True),
+            "unwatched_ms": self._timed_build(None, overflow="off")[1],
+        }
+        times: dict[str, list[float]] = {key: [] for key in engines}
+        for _ in range(_TURNS):
+            for key, engine in engines.items():
+                result = plumb.bench(engine, inputs, warm_up=50, duration=seconds / _TURNS)
+                times[key].append(result.latency_ms.median)
+        return {key: statistics.median(values) for key, values in times.items()}
+
+    def _timed_build(
+        self, monitor: plumb.Monitor | None, overflow: str = "recover"
+    ) -> tuple[float, plumb.Engine]:
         start = time.perf_counter()
-        engine = plumb.build(self._files.model, device="cuda", precision="fp16", monitor=monitor)
+        engine = plumb.build(
+            self._files.model, device="cuda", precision="fp16", overflow=overflow, monitor=monitor
+        )
         return time.perf_counter() - start, engine

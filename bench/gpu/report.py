@@ -11,6 +11,7 @@ _COLUMNS = [
     ("ms", "Plumb ms", ".3f"),
     ("peer_ms", "peer ms", ".3f"),
     ("ratio", "speed-up", ".2f"),
+    ("watch", "watch on / off", ".3f"),
     ("error", "error", ".1e"),
     ("peer_error", "peer's error", ".1e"),
     ("cold_s", "cold build s", ".1f"),
@@ -22,11 +23,19 @@ _COLUMNS = [
 ]
 
 
+# A ratio's key, its two figures, and how its geometric mean is given.
+_RATIOS = [
+    ("ratio", "peer_ms", "ms", "Geometric mean over {count}: {mean:.2f}x"),
+    ("watch", "watched_ms", "unwatched_ms", "Watch on / off, over {count}: {mean:.3f}"),
+]
+
+
+def _with_ratios(row: Figures) -> Figures:
+    return row | {key: row[a] / row[b] for key, a, b, _ in _RATIOS if a in row and b in row}
+
+
 def table(results: dict[str, Figures]) -> str:
-    rows = {
-        name: row | ({"ratio": row["peer_ms"] / row["ms"]} if {"ms", "peer_ms"} <= set(row) else {})
-        for name, row in results.items()
-    }
+    rows = {name: _with_ratios(row) for name, row in results.items()}
     columns = [column for column in _COLUMNS if any(column[0] in row for row in rows.values())]
     cells = [["workload", *(title for _, title, _ in columns)], ["---"] * (len(columns) + 1)]
     for name, row in rows.items():
@@ -36,9 +45,10 @@ def table(results: dict[str, Figures]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
 
-    ratios = [rows[name]["ratio"] for name in map(str, SUITE) if "ratio" in rows.get(name, {})]
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        lines += ["", f"Geometric mean over {len(ratios)} of the {len(SUITE)}: {mean:.2f}x"]
+    for key, _, _, summary in _RATIOS:
+        ratios = [rows[name][key] for name in map(str, SUITE) if key in rows.get(name, {})]
+        if ratios:
+            count = f"{len(ratios)} of the {len(SUITE)}"
+            lines += ["", summary.format(count=count, mean=statistics.geometric_mean(ratios))]
     lines += [f"{name} failed: {row['failure']}" for name, row in rows.items() if "failure" in row]
     return "\n".join(lines)
