@@ -5,6 +5,7 @@
 
 #include "backend/cuda/nvrtc.h"
 #include "core/parallel.h"
+#include "plan/half_range.h"
 #include "workbench.h"
 
 namespace plumb::backend::cuda {
@@ -68,7 +69,7 @@ struct Layer {
   Bindings sizes() const { return {c.queries, c.keys}; }
 
   KernelTactics tactics(const Gpu& gpu) const {
-    return attention::tactics({bench.segment.steps[0], bench.buffers, gpu});
+    return attention::tactics({bench.segment.steps[0], bench.buffers, gpu, plan::kHalfOverflow});
   }
 
   std::vector<double> exact() const {
@@ -148,6 +149,18 @@ const std::vector<Case> kCases = {
      .options = {0.7, true}},
 };
 
+constexpr std::array kAmpereAndHopper{Gpu{86, 82, 99 * 1024}, Gpu{}};
+using NamedLaunch = std::pair<std::string, KernelLaunch>;
+
+/// Of each tactic that can run the layer.
+std::vector<NamedLaunch> launches_of(const Layer& layer, const Gpu& gpu) {
+  std::vector<NamedLaunch> launches;
+  for (const auto& tactic : layer.tactics(gpu))
+    if (const auto bound = tactic->bind(layer.sizes()))
+      launches.emplace_back(tactic->name(), bound->kernels.at(0));
+  return launches;
+}
+
 class AttentionCase : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(, AttentionCase, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
@@ -155,14 +168,26 @@ INSTANTIATE_TEST_SUITE_P(, AttentionCase, testing::ValuesIn(kCases),
 TEST_P(AttentionCase, CompilesForAmpereAndHopperWithinTheirSharedMemory) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   const Layer layer(GetParam());
-  for (const Gpu& gpu : {Gpu{86, 82, 99 * 1024}, Gpu{}}) {
-    const KernelTactics tactics = layer.tactics(gpu);
-    std::optional<Launches> launches;
-    for (const auto& tactic : tactics)
-      if (auto bound = tactic->bind(layer.sizes())) launches = bound;
-    const KernelLaunch launch = launches.value().kernels.at(0);
-    EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
-    EXPECT_FALSE(compile(*launch.source, gpu.architecture).empty());
+  for (const Gpu& gpu : kAmpereAndHopper) {
+    const std::vector<NamedLaunch> launches = launches_of(layer, gpu);
+    ASSERT_FALSE(launches.empty());
+    for (const auto& [name, launch] : launches)
+      EXPECT_LE(launch.shared_bytes, gpu.shared_bytes) << name;
+    EXPECT_FALSE(compile(*launches.back().second.source, gpu.architecture).empty());
+  }
+}
+
+// Every tactic for every case would take minutes, so the cases take turns.
+TEST(Attention, EveryTacticCompilesForAmpereAndHopper) {
+  if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
+  for (const Gpu& gpu : kAmpereAndHopper) {
+    std::map<std::string, std::vector<std::shared_ptr<const Source>>> sources;
+    for (const Case& c : kCases)
+      for (const auto& [name, launch] : launches_of(Layer(c), gpu))
+        sources[name].push_back(launch.source);
+    size_t turn = 0;
+    for (const auto& [name, of_cases] : sources)
+      EXPECT_FALSE(compile(*of_cases[turn++ % of_cases.size()], gpu.architecture).empty()) << name;
   }
 }
 
