@@ -109,6 +109,10 @@ class Tactic final : public KernelTactic {
                 : std::numeric_limits<double>::infinity();
   }
 
+  std::vector<double> cost_inputs(const Bindings& sizes) const override {
+    return list_cost_inputs(instance_, schedule(instance_, sizes).value(), sizes);
+  }
+
  private:
   std::shared_ptr<const Family> family_;
   Instantiation instance_;

@@ -53,5 +53,8 @@ KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& sched
 
 double estimate_microseconds(const Instantiation& instance, const Schedule& schedule,
                              const Bindings& sizes);
+/// The members of the cost::CostInputs that the estimate is made from, in their order.
+std::vector<double> list_cost_inputs(const Instantiation& instance, const Schedule& schedule,
+                                     const Bindings& sizes);
 
 }  // namespace plumb::backend::cuda::hopper
