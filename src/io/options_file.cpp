@@ -53,7 +53,8 @@ void apply_option(const std::string& key, const OrderedJson& value, BuildOptions
     if (!value.is_boolean()) fail<FileError>(R"("fusion" must be true or false)");
     options.fusion = value.get<bool>();
   } else {
-    const std::vector<std::string> keys{"precision", "node_precisions", "disable", "fusion", "overflow"};
+    const std::vector<std::string> keys{"precision", "node_precisions", "disable", "fusion",
+                                        "overflow"};
     fail<FileError>("it has the key '{}', but only these are options: {}{}", key, join(keys, ", "),
                     suggestion(key, keys));
   }
@@ -89,7 +90,8 @@ void write_options(const std::string& path, const BuildOptions& options) {
   if (!pins.empty()) document["node_precisions"] = pins;
   if (!options.disable.empty()) document["disable"] = options.disable;
   if (!options.fusion) document["fusion"] = false;
-  if (options.overflow != OverflowPolicy::Recover) document["overflow"] = to_string(options.overflow);
+  if (options.overflow != OverflowPolicy::Recover)
+    document["overflow"] = to_string(options.overflow);
   try {
     write_text(path, document.dump(2) + '\n');
   } catch (const OrderedJson::exception&) {

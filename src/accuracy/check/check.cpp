@@ -98,7 +98,8 @@ CheckResult check(const Engine& engine, const CheckOptions& options, const Monit
   CheckTally tally(subject_name(engine.options()));
   std::vector<Shapes> left_out =
       for_each_case(engine, options, monitor, [&](const Tensors& inputs) {
-        const Run run = run_engine(engine, inputs, options.reference_model.has_value(), runtime::Overflows::Handled);
+        const Run run = run_engine(engine, inputs, options.reference_model.has_value(),
+                                   runtime::Overflows::Handled);
         tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
                   tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
         return true;

@@ -89,6 +89,13 @@ int Lowering::convert(int arg, DType to) {
   return kernel_.body[arg].type == to ? arg : add({I::Convert{to}, compute_type(to), {arg}});
 }
 
+/// A value too large for fp16 is left as it is, so that the overflow watch sees it if it is stored.
+int Lowering::round_within_range(int arg, DType to) {
+  const int rounded = convert(arg, to);
+  if (to != DType::F16) return rounded;
+  return apply(ScalarOp::Select, {apply(ScalarOp::IsInf, {rounded}), arg, rounded});
+}
+
 void Lowering::write(const Write& write) {
   const ir::Value& value = *write.value;
   const Dims coordinates = group_ >= 0 ? fusion_.of(value).coordinates : indices_over(value.dims());
@@ -126,7 +133,8 @@ int Lowering::element(const ir::Value& value, const Dims& coordinates, const Mas
     position = compute(node, coordinates, mask);
   }
   const auto& rounded_to = fusion_.evaluations[value.id].rounded_to;
-  if (rounded_to && (member || placement.group < 0)) position = convert(position, *rounded_to);
+  if (rounded_to && (member || placement.group < 0))
+    position = round_within_range(position, *rounded_to);
   known_.emplace(value.id, Known{coordinates, mask, position});
   return position;
 }

@@ -42,6 +42,7 @@ class Lowering {
 
   int element(const ir::Value& value, const Dims& coordinates, const Mask& mask);
   int apply(ir::ScalarOp op, std::vector<int> args, const Evaluation& how);
+  int round_within_range(int arg, DType to);
   int compute(const ir::Node& node, const Dims& coordinates, const Mask& mask);
   int constant(const ir::Value& value, const Dims& coordinates, const Mask& mask);
   int load(const ir::Value& value, const Dims& coordinates, const Mask& mask);

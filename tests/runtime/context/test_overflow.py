@@ -97,6 +97,17 @@ def test_a_norm_after_a_convolution_gets_its_input_whole(any_plan):
     assert "to_stream" in said.warnings[0]
 
 
+def test_values_that_are_compared_with_their_maximum_do_not_tie_at_infinity(any_plan):
+    model = parse(
+        """f (float[4, 16] x) => (float[4, 16] y) {
+            big = MatMul(x, up) top = ReduceMax<axes = [1]>(big)
+            is_top = Equal(big, top) y = Cast<to = 1>(is_top)
+        }""",
+        up=UP,
+    )
+    assert error(build(model, any_plan)[0], {"x": LARGE}) == 0
+
+
 @pytest.mark.parametrize("precision", ["fp16", "fp16x3"])
 def test_an_fp32_input_beyond_fp16_is_recovered_from(precision, any_plan):
     model = parse("f (float[64, 64] x) => (float[64, 64] y) { y = MatMul(x, w) }", w=normal(64, 64))
