@@ -5,7 +5,7 @@ asked for or an engine is built.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from plumb.tensorrt._types import (
     Weights,
     data_type,
 )
-
-if TYPE_CHECKING:
-    from plumb.tensorrt._network import INetworkDefinition
 
 IMPLICIT_BATCH = "implicit_batch"
 """The name of the leading dimension that such a network's inputs gain. Engine files keep it."""
@@ -41,10 +38,19 @@ _ONNX_CODES = {
 FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BF16)
 
 
+class Owner(Protocol):
+    """What tensors and layers need of the network that they belong to."""
+
+    _inputs: list["ITensor"]
+    _outputs: list["ITensor"]
+
+    @property
+    def num_layers(self) -> int: ...
+    def _infer(self, tensor: "ITensor") -> tuple[DataType, Dims]: ...
+
+
 class ITensor(Closed):
-    def __init__(
-        self, network: "INetworkDefinition", name: str, declared: TensorInfo | None = None
-    ) -> None:
+    def __init__(self, network: Owner, name: str, declared: TensorInfo | None = None) -> None:
         self._network = network
         self._parsed_name: str | None = None
         self._shape = Dims(declared.shape) if declared else None
@@ -231,9 +237,7 @@ class ILayer(Closed):
     _max_inputs = 0
     _defaults: ClassVar[dict[str, Any]] = {}
 
-    def __init__(
-        self, network: "INetworkDefinition", inputs: Sequence[ITensor], **settings: Any
-    ) -> None:
+    def __init__(self, network: Owner, inputs: Sequence[ITensor], **settings: Any) -> None:
         name = f"(Unnamed Layer* {network.num_layers}) [{self.type.name.title()}]"
         self._inputs: list[ITensor | None] = list(inputs)
         self._outputs = [
