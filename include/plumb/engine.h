@@ -39,6 +39,10 @@ class PLUMB_API Engine {
   /// The kernels, tactics, rewrites and memory at complete_shapes(shapes).
   Inspection inspect(const Shapes& shapes = {}) const;
 
+  /// Refits: gives a new engine with these weights, as plumb/edit.h's with_weights() takes them,
+  /// and the same options. It reuses this engine's GPU code and tactic choices.
+  Engine with_weights(const Tensors& weights, const Monitor& monitor = {}) const;
+
   /// Writes the engine file atomically. It needs no other file to run.
   void save(const std::string& path) const;
   std::string serialize() const;
@@ -72,5 +76,8 @@ PLUMB_API Engine deserialize(std::string bytes, const LoadOptions& options = {},
 
 /// Whether the file starts as an engine file does.
 PLUMB_API bool is_engine_file(const std::string& path);
+/// Whether the file exists and is something other than a timing cache of Plumb's, which build()
+/// would refuse as BuildOptions::timing_cache.
+PLUMB_API bool is_foreign_timing_cache(const std::string& path);
 
 }  // namespace plumb

@@ -9,6 +9,10 @@
 
 namespace plumb {
 
+namespace model {
+struct Graph;
+}
+
 /// Defines a model in code. Its operators and their attributes are ONNX's, and the result is a
 /// source graph like any other, so every accuracy tool applies to it.
 ///
@@ -30,6 +34,11 @@ class PLUMB_API Network {
     std::string op_type;
     std::vector<Value> inputs;
     std::vector<Value> outputs;
+  };
+
+  /// A branch of If, or the body of Loop or Scan, from end_subgraph().
+  struct Subgraph {
+    std::shared_ptr<const model::Graph> graph;
   };
 
   /// The operator set that added nodes follow.
@@ -58,6 +67,16 @@ class PLUMB_API Network {
   std::vector<Value> add_many(const std::string& op_type, const std::vector<Value>& inputs,
                               int output_count, const Attributes& attributes = {},
                               const std::string& name = "");
+
+  /// Until end_subgraph(), the inputs, nodes and outputs that are added belong to a subgraph. Its
+  /// nodes may read any earlier value of the graphs around it. Subgraphs can nest.
+  void begin_subgraph();
+  Subgraph end_subgraph();
+  /// Gives the node that was added last a subgraph as an attribute, such as Loop's "body".
+  void attach_subgraph(const std::string& attribute, const Subgraph& subgraph);
+
+  /// Gives an input of the network another name.
+  Value rename_input(const Value& input, const std::string& name);
 
   /// Makes the value an output, under its own name if `name` is empty.
   void output(const Value& value, const std::string& name = "");

@@ -21,6 +21,8 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 void bind_engine(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_network(nb::module_& module);
+void bind_edits(nb::module_& module);
+void bind_addresses(nb::module_& module);
 void bind_accuracy(nb::module_& module);
 void bind_quantize(nb::module_& module);
 

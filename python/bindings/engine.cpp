@@ -204,6 +204,7 @@ void bind_engine(nb::module_& module) {
   module.def("build_with_headroom", &build_for_inputs);
   module.def("load", &load_engine);
   module.def("is_engine_file", &is_engine_file);
+  module.def("is_foreign_timing_cache", &is_foreign_timing_cache);
   module.def("parse_shapes", &parse_shapes);
 }
 

@@ -43,6 +43,8 @@ NB_MODULE(_core, module) {
   bind_engine(module);
   bind_context(module);
   bind_network(module);
+  bind_edits(module);
+  bind_addresses(module);
   bind_accuracy(module);
   bind_quantize(module);
 }

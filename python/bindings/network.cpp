@@ -52,6 +52,7 @@ nb::list nodes(const Network& network) {
 }  // namespace
 
 void bind_network(nb::module_& module) {
+  nb::class_<Network::Subgraph>(module, "Subgraph");  // NOLINT(bugprone-unused-raii)
   nb::class_<Network>(module, "Network")
       .def(nb::init<>())
       .def(nb::init<const Model&>())
@@ -62,6 +63,11 @@ void bind_network(nb::module_& module) {
                           Name name) { return self.constant(copy_of(array, name), name).name; })
       .def("add", &add)
       .def("output", [](Network& self, Name value, Name name) { self.output({value}, name); })
+      .def("begin_subgraph", &Network::begin_subgraph)
+      .def("end_subgraph", &Network::end_subgraph)
+      .def("attach_subgraph", &Network::attach_subgraph)
+      .def("rename_input",
+           [](Network& self, Name old, Name name) { return self.rename_input({old}, name).name; })
       .def("clear_outputs", &Network::clear_outputs)
       .def("describe",
            [](const Network& self, Name value) { return describe({self.describe({value})}); })

@@ -109,6 +109,17 @@ class Engine:
         """Describe the kernels, tactics, rewrites and memory at `complete_shapes(shapes)`."""
         return Inspection._parse(self._core.inspect(to_shapes(shapes)))
 
+    def with_weights(
+        self, weights: Mapping[str, Any], *, monitor: Monitor | None = None
+    ) -> "Engine":
+        """Refit: return a new engine with these arrays in place of the weights of those names.
+
+        `engine.model.weights` lists the names, shapes and types. The new engine has this one's
+        options, and reuses its GPU code and tactic choices. This one stays as it is.
+        """
+        core = _core.refit(self._core, all_to_host(weights), monitor or Monitor())
+        return Engine(core, self._operators)
+
     def save(self, path: PathLike) -> None:
         """Write the engine file atomically. It needs no other file to run."""
         self._core.save(os.fspath(path))

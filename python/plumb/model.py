@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Protocol, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from plumb import _core
+from plumb._arrays import all_to_host
 from plumb.errors import UsageError
 from plumb.options import PathLike, Shape
 
@@ -93,6 +97,27 @@ class Model:
         return ModelProperties(
             producer, release, domain, description, graph, graph_description, version
         )
+
+    @property
+    def weights(self) -> dict[str, TensorInfo]:
+        """The initializers and the tensors of Constant nodes, by name."""
+        return {info.name: info for info in tensor_infos(_core.list_weights(self._core))}
+
+    def read_weight(self, name: str) -> NDArray[Any]:
+        """Return a copy of one weight."""
+        return _core.read_weight(self._core, name)
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Self:
+        """Return this model with copies of these arrays in place of its weights of those names."""
+        return type(self)(_core.with_weights(self._core, all_to_host(weights)))
+
+    def with_types(self, types: Mapping[str, Any]) -> Self:
+        """Return this model with other element types for the named inputs and outputs.
+
+        A type is a name such as "fp16", or NumPy's. A Cast node at the graph's edge converts.
+        """
+        names = {key: t if isinstance(t, str) else np.dtype(t).name for key, t in types.items()}
+        return type(self)(_core.with_types(self._core, names))
 
     def save(self, path: PathLike) -> None:
         """Write ONNX atomically; past 2 GB the weights go to `path`.data."""

@@ -1,7 +1,8 @@
 """Models defined in code."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -60,6 +61,12 @@ class Node(NamedTuple):
     outputs: list[str]
 
 
+class Subgraph:
+    """A branch of If, or the body of Loop or Scan, from `Network.subgraph`."""
+
+    _core: "_core.Subgraph | None" = None
+
+
 class Network:
     """Defines a model with ONNX's operators, as of opset 21. `plumb.build` takes it as it is.
 
@@ -97,10 +104,36 @@ class Network:
     ) -> list[Value]:
         """Add a node with several outputs."""
         names = ["" if value is None else self._name_of(value) for value in inputs]
-        typed = {key: _typed(key, value) for key, value in attributes.items() if value is not None}
-        return [
-            Value(self, out) for out in self._core.add(op_type, names, output_count, typed, name)
-        ]
+        typed, subgraphs = {}, {}
+        for key, value in attributes.items():
+            if isinstance(value, Subgraph):
+                if value._core is None:
+                    raise UsageError(f"the subgraph for {key!r} is used before its block has ended")
+                subgraphs[key] = value._core
+            elif value is not None:
+                typed[key] = _typed(key, value)
+        outputs = self._core.add(op_type, names, output_count, typed, name)
+        for key, subgraph in subgraphs.items():
+            self._core.attach_subgraph(key, subgraph)
+        return [Value(self, output) for output in outputs]
+
+    @contextlib.contextmanager
+    def subgraph(self) -> Iterator[Subgraph]:
+        """Collect the inputs, nodes and outputs added in the block, for an attribute of a node.
+
+        with net.subgraph() as doubled:
+            net.output(x * 2)
+        y = net.If(condition, then_branch=doubled, else_branch=...)
+        """
+        subgraph = Subgraph()
+        self._core.begin_subgraph()
+        try:
+            yield subgraph
+        finally:
+            subgraph._core = self._core.end_subgraph()
+
+    def rename_input(self, value: Value, name: str) -> Value:
+        return Value(self, self._core.rename_input(self._name_of(value), name))
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[:1].isupper():

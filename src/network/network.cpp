@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "import/import.h"
 #include "model/edit.h"
+#include "network/rename.h"
 
 namespace plumb {
 namespace {
@@ -61,11 +62,27 @@ std::vector<Network::Value> values_of(const std::vector<std::string>& names) {
   return values;
 }
 
+/// Removes and returns the items from `start` on.
+template <class T>
+std::vector<T> take_tail(std::vector<T>& items, size_t start) {
+  std::vector<T> tail(items.begin() + static_cast<ptrdiff_t>(start), items.end());
+  items.resize(start);
+  return tail;
+}
+
 }  // namespace
 
 struct Network::State {
+  /// An open subgraph's parts wait at the end of the main graph's, where describe() can see them.
+  struct SubgraphStart {
+    size_t nodes;
+    size_t inputs;
+    size_t outputs;
+  };
+
   model::Model model;
   std::set<std::string> tensors;
+  std::vector<SubgraphStart> open_subgraphs;
 
   /// Reserves `name`, or if that is empty one made from `stem`.
   std::string claim(const std::string& name, const std::string& stem) {
@@ -160,17 +177,64 @@ std::vector<Network::Value> Network::add_many(const std::string& op_type,
   return values_of(state_->model.graph.nodes.emplace_back(std::move(node)).outputs);
 }
 
+void Network::begin_subgraph() {
+  const model::Graph& graph = state_->model.graph;
+  state_->open_subgraphs.push_back({graph.nodes.size(), graph.inputs.size(), graph.outputs.size()});
+}
+
+Network::Subgraph Network::end_subgraph() {
+  if (state_->open_subgraphs.empty()) fail<UsageError>("no subgraph has been begun");
+  const State::SubgraphStart start = state_->open_subgraphs.back();
+  model::Graph& outer = state_->model.graph;
+  state_->open_subgraphs.pop_back();
+  auto graph = std::make_shared<model::Graph>();
+  graph->name = "subgraph";
+  graph->nodes = take_tail(outer.nodes, start.nodes);
+  graph->inputs = take_tail(outer.inputs, start.inputs);
+  graph->outputs = take_tail(outer.outputs, start.outputs);
+  return {std::move(graph)};
+}
+
+void Network::attach_subgraph(const std::string& attribute, const Subgraph& subgraph) {
+  std::vector<model::Node>& nodes = state_->model.graph.nodes;
+  if (nodes.empty() || !subgraph.graph) {
+    fail<UsageError>("'{}' needs a subgraph from end_subgraph(), and a node to take it", attribute);
+  }
+  nodes.back().attributes[attribute] = subgraph.graph;
+}
+
+Network::Value Network::rename_input(const Value& input, const std::string& name) {
+  model::Graph& graph = state_->model.graph;
+  const std::string old = input.name;
+  if (std::ranges::count(graph.inputs, old, &model::ValueInfo::name) == 0) {
+    fail<UsageError>("the network has no input named '{}'", old);
+  }
+  Value renamed{state_->claim(name, "input")};
+  state_->tensors.erase(old);
+  network::rename_in_nodes(graph, old, renamed.name);
+  for (auto* side : {&graph.inputs, &graph.outputs}) {
+    for (model::ValueInfo& value : *side) {
+      if (value.name == old) value.name = renamed.name;
+    }
+  }
+  return renamed;
+}
+
 void Network::output(const Value& value, const std::string& name) {
   state_->expect(value);
-  const Value named =
-      name.empty() || name == value.name ? value : add("Identity", {value}, {}, name);
+  // A subgraph's outputs go by position, so each needs a name of its own, made inside it.
+  const bool keeps_name = state_->open_subgraphs.empty() && (name.empty() || name == value.name);
+  const Value named = keeps_name ? value : add("Identity", {value}, {}, name);
   std::vector<model::ValueInfo>& outputs = state_->model.graph.outputs;
   if (std::ranges::find(outputs, named.name, &model::ValueInfo::name) == outputs.end()) {
     outputs.push_back({.name = named.name});
   }
 }
 
-void Network::clear_outputs() { state_->model.graph.outputs.clear(); }
+void Network::clear_outputs() {
+  const auto& open = state_->open_subgraphs;
+  state_->model.graph.outputs.resize(open.empty() ? 0 : open.back().outputs);
+}
 
 TensorInfo Network::describe(const Value& value) const {
   state_->expect(value);
@@ -198,6 +262,7 @@ void Network::validate() const {
 }
 
 Model Network::model() const {
+  if (!state_->open_subgraphs.empty()) fail<UsageError>("a subgraph has been begun but not ended");
   if (state_->model.graph.outputs.empty()) {
     fail<UsageError>("the network has no outputs; mark at least one");
   }

@@ -75,3 +75,28 @@ def test_mistakes_are_named(net):
     net.output(net.MatMul(x, x, name="square"))
     with pytest.raises(plumb.ModelError, match="'square'"):
         plumb.build(net)
+
+
+def test_a_loop_and_a_branch_are_defined_as_subgraphs(net):
+    x, trips = net.input("x", "fp32", [3]), net.input("trips", "int64", [])
+    with net.subgraph() as body:
+        trip, goes_on = net.input("trip", "int64", []), net.input("goes_on", "bool", [])
+        total = net.input("total", "fp32", [3])
+        with net.subgraph() as first:
+            net.output(total * 10)
+        with net.subgraph() as later:
+            net.output(total + x)
+        net.output(goes_on)
+        net.output(net.If(net.Equal(trip, 0), then_branch=first, else_branch=later))
+    net.output(net.Loop(trips, None, x, body=body), "y")
+    model = net.to_model()
+    assert [info.name for info in model.inputs] == ["x", "trips"]
+    onnx.checker.check_model(model.serialize())
+    got = plumb.build(model).run({"x": X[0], "trips": np.int64(3)})["y"]
+    np.testing.assert_array_equal(got, 12 * X[0])
+
+
+def test_an_input_can_be_renamed():
+    net = plumb.Network(dense())
+    net.rename_input(net["x"], "features")
+    np.testing.assert_array_equal(plumb.build(net).run({"features": X})["y"], dense_answer(X))

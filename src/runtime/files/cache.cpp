@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "plumb/doctor.h"
+#include "plumb/engine.h"
 #include "runtime/files/cache_pruning.h"
 #include "runtime/files/sections.h"
 
@@ -43,6 +44,11 @@ Entries read_if_sound(const std::string& path) {
   } catch (const FileError&) {
     return {};
   }
+}
+
+/// A file that was cut short inside its magic number is still ours.
+bool is_foreign(const Bytes& file) {
+  return !has_magic(file, kCacheFormat) && !kCacheFormat.magic.starts_with(file.text());
 }
 
 }  // namespace
@@ -114,7 +120,7 @@ void EngineCache::read_timing_cache(const std::string& path, const Monitor& moni
   if (!fs::exists(path, ignored)) return;
   const Bytes file = map_file(path);
   if (file.span.empty()) return;
-  if (!has_magic(file, kCacheFormat) && !kCacheFormat.magic.starts_with(file.text())) {
+  if (is_foreign(file)) {
     fail<FileError>("'{}' is not a Plumb timing cache; name a new file, and it will be made", path);
   }
   try {
@@ -137,3 +143,8 @@ void EngineCache::write_timing_cache(const std::string& path) const {
 }
 
 }  // namespace plumb::runtime
+
+bool plumb::is_foreign_timing_cache(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) && runtime::is_foreign(map_file(path));
+}
