@@ -34,6 +34,7 @@ struct BenchResult {
   /// The device's ceilings for this engine's precision; 0 if unknown.
   double peak_flops = 0;
   double peak_bytes_per_second = 0;
+  std::vector<double> times_ms;  ///< Of each measured call in turn, one stream after another.
 };
 
 /// Warm latency and throughput. On a GPU the clock is the device's.

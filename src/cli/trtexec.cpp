@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "cli/commands.h"
 #include "cli/target.h"
+#include "cli/trtexec_syntax.h"
+#include "plumb/edit.h"
 #include "plumb/error.h"
 #include "plumb/io.h"
 #include "plumb/report.h"
@@ -14,67 +16,22 @@
 namespace plumb::cli {
 namespace {
 
-/// Flags for what Plumb decides by itself, or does anyway. None of them bears on a result.
-constexpr std::array<std::string_view, 17> kWithoutEffect{"--memPoolSize",
-                                                          "--workspace",
-                                                          "--useCudaGraph",
-                                                          "--noCudaGraph",
-                                                          "--noTF32",
-                                                          "--stronglyTyped",
-                                                          "--explicitBatch",
-                                                          "--precisionConstraints",
-                                                          "--useSpinWait",
-                                                          "--avgRuns",
-                                                          "--avgTiming",
-                                                          "--builderOptimizationLevel",
-                                                          "--noDataTransfers",
-                                                          "--separateProfileRun",
-                                                          "--profilingVerbosity",
-                                                          "--versionCompatible",
-                                                          "--threads"};
-
-constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kAdvice{{
-    {"--int8",
-     "Plumb does not calibrate; 'plumb build --precision fp16 --tolerance T' finds a "
-     "fast mix of precisions within an error"},
-    {"--calib", "Plumb does not calibrate"},
-    {"--plugins", "write a custom operator, and give its library to 'plumb build --operators'"},
-    {"--staticPlugins",
-     "write a custom operator, and give its library to 'plumb build --operators'"},
-    {"--batch", "give the batch size in --shapes"},
-    {"--maxBatch", "give the batch size in --maxShapes"},
-    {"--inputIOFormats", "inputs keep their declared type, in row-major order"},
-    {"--outputIOFormats", "outputs keep their declared type, in row-major order"},
-    {"--useDLACore", "Plumb runs on NVIDIA GPUs and on CPUs only"},
-}};
-
-void judge_other_flag(const std::string& argument, Console& console) {
-  const std::string flag = argument.substr(0, argument.find('='));
-  if (std::ranges::find(kWithoutEffect, flag) != kWithoutEffect.end()) {
-    return console.log(LogLevel::Note, fmt::format("{} has no effect in Plumb", flag));
-  }
-  std::string_view advice = "see 'plumb trtexec --help' for those that it does";
-  for (const auto& [known, text] : kAdvice) {
-    if (known == flag) advice = text;
-  }
-  throw UsageError(fmt::format("plumb trtexec does not take {}: {}", flag, advice));
+/// The smallest time that `percent` of the calls did not exceed.
+double percentile_of(std::vector<double> times, double percent) {
+  std::ranges::sort(times);
+  const auto rank =
+      static_cast<size_t>(std::ceil(percent * static_cast<double>(times.size()) / 100));
+  return times[std::max<size_t>(rank, 1) - 1];
 }
 
-Shapes shapes_of(const std::string& text) { return text.empty() ? Shapes{} : parse_shapes(text); }
-
-/// "*:fp32" is the default wherever it stands, while for Plumb the last match wins.
-std::vector<NodePrecision> layer_precisions(const std::string& text) {
-  std::vector<NodePrecision> result;
-  for (size_t start = 0; start < text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    NodePrecision item = parse_node_precision(text.substr(start, end - start));
-    if (item.nodes.size() > 2 && item.nodes.starts_with('\'') && item.nodes.ends_with('\'')) {
-      item.nodes = item.nodes.substr(1, item.nodes.size() - 2);
-    }
-    result.insert(item.nodes == "*" ? result.begin() : result.end(), item);
-    start = end + 1;
+/// trtexec's format, less the times of the parts of a call, which Plumb does not take.
+std::string times_json(const std::vector<double>& times, bool with_transfers) {
+  std::string text = "[";
+  for (const double ms : times) {
+    const std::string compute = with_transfers ? "" : fmt::format("\"computeMs\": {}, ", ms);
+    text += fmt::format("{}\n  {{{}\"latencyMs\": {}}}", text.size() > 1 ? "," : "", compute, ms);
   }
-  return result;
+  return text + "\n]\n";
 }
 
 class Trtexec final : public Command {
@@ -94,6 +51,10 @@ class Trtexec final : public Command {
              {"--fp16,--best", &fp16_, "", "Store tensors in fp16"},
              {"--bf16", &bf16_, "", "Store tensors in bf16"},
              {"--layerPrecisions", &layer_precisions_, "NODE:TYPE,...", "Precisions by node"},
+             {"--layerOutputTypes", &layer_output_types_, "NODE:TYPE,...",
+              "The same, for nodes that --layerPrecisions leaves out"},
+             {"--inputIOFormats", &input_formats_, "fp16:chw,...", "The inputs' types"},
+             {"--outputIOFormats", &output_formats_, "fp16:chw,...", "The outputs' types"},
              {"--timingCacheFile", &timing_cache_, "FILE", "Read and extend tactic choices"},
              {"--device", &device_, "N", "A GPU's number, or one of Plumb's devices"},
              {"--skipInference,--buildOnly", &skip_inference_, "", "Stop after building"},
@@ -103,6 +64,9 @@ class Trtexec final : public Command {
              {"--iterations", &bench_.iterations, "N", "Measure at least this many calls"},
              {"--infStreams,--streams", &bench_.streams, "N", "Contexts running side by side"},
              {"--includeDataTransfers", &bench_.transfers, "", "Time host copies too"},
+             {"--percentile", &percentiles_, "P,...", "Print these percentiles of the latency"},
+             {"--exportTimes", &times_path_, "FILE", "Write each call's time as JSON"},
+             {"--dumpRefit", &dump_weights_, "", "Print the weights that a refit can replace"},
              {"--dumpOutput", &dump_output_, "", "Print the outputs"},
              {"--exportOutput", &output_path_, "FILE", "Write the outputs as JSON"},
              {"--dumpProfile", &bench_.profile, "", "Print each kernel's time"},
@@ -115,19 +79,20 @@ class Trtexec final : public Command {
   }
 
   Status run(Console& console) override {
-    for (const std::string& flag : other_flags_) judge_other_flag(flag, console);
+    for (const std::string& flag : other_flags_) trtexec::judge_other_flag(flag, console);
     if (onnx_.empty() == load_path_.empty()) {
       throw UsageError("give either --onnx=MODEL or --loadEngine=ENGINE");
     }
-    for (const std::string* path : {&save_path_, &output_path_, &profile_path_, &layers_path_}) {
+    for (const std::string* path :
+         {&save_path_, &output_path_, &profile_path_, &layers_path_, &times_path_}) {
       if (!path->empty()) check_output_path(*path, {{onnx_, load_path_}, {load_inputs_}});
     }
-    const Engine engine = onnx_.empty()
-                              ? load(load_path_, {.device = device()}, console.monitor())
-                              : build(Model::load(onnx_), build_options(), console.monitor());
+    const std::vector<double> percentages = trtexec::percentages(percentiles_);
+    const Engine engine = onnx_.empty() ? load_engine(console) : build_engine(console);
     if (!save_path_.empty()) engine.save(save_path_);
     show_layers(engine, console);
-    if (!skip_inference_) infer(engine, console);
+    if (dump_weights_) show_weights(engine, console);
+    if (!skip_inference_) infer(engine, percentages, console);
     // Scripts look for this line.
     if (!console.json) console.print("&&&& PASSED plumb trtexec");
     return Status::Success;
@@ -140,12 +105,50 @@ class Trtexec final : public Command {
     return is_number ? "cuda:" + device_ : device_;
   }
 
-  BuildOptions build_options() const {
-    BuildOptions options{.node_precisions = layer_precisions(layer_precisions_),
+  std::map<std::string, DType> io_types(const Model& model) const {
+    auto types = trtexec::io_types("--inputIOFormats", input_formats_, model.inputs());
+    types.merge(trtexec::io_types("--outputIOFormats", output_formats_, model.outputs()));
+    return types;
+  }
+
+  Engine load_engine(Console& console) const {
+    Engine engine = load(load_path_, {.device = device()}, console.monitor());
+    const auto types = io_types(engine.model());
+    for (const auto& side : {engine.model().inputs(), engine.model().outputs()}) {
+      for (const TensorInfo& info : side) {
+        if (!types.contains(info.name) || types.at(info.name) == info.dtype) continue;
+        throw UsageError(
+            fmt::format("'{}' is {} in the engine '{}'; to change that, build it again", info.name,
+                        to_string(info.dtype), load_path_));
+      }
+    }
+    return engine;
+  }
+
+  Engine build_engine(Console& console) const {
+    Model model = Model::load(onnx_);
+    if (const auto types = io_types(model); !types.empty()) model = with_types(model, types);
+    BuildOptions options = build_options(model.inputs());
+    if (is_foreign_timing_cache(timing_cache_)) {
+      console.log(LogLevel::Note,
+                  fmt::format("'{}' is not a Plumb timing cache, so it is neither read nor changed",
+                              timing_cache_));
+      options.timing_cache.clear();
+    }
+    return build(model, options, console.monitor());
+  }
+
+  BuildOptions build_options(const std::vector<TensorInfo>& inputs) const {
+    const auto shapes_of = [&](const std::string& text) {
+      return trtexec::input_shapes(text, inputs);
+    };
+    BuildOptions options{.node_precisions = trtexec::layer_precisions(layer_output_types_),
                          .min_shapes = shapes_of(min_shapes_),
                          .opt_shapes = shapes_of(opt_shapes_.empty() ? shapes_ : opt_shapes_),
                          .max_shapes = shapes_of(max_shapes_),
                          .timing_cache = timing_cache_};
+    std::ranges::copy(trtexec::layer_precisions(layer_precisions_),
+                      std::back_inserter(options.node_precisions));
     if (!device_.empty()) options.device = device();
     if (bf16_) options.precision = Precision::BF16;
     if (fp16_) options.precision = Precision::FP16;
@@ -154,14 +157,26 @@ class Trtexec final : public Command {
 
   void show_layers(const Engine& engine, Console& console) const {
     if (!dump_layers_ && layers_path_.empty()) return;
-    const Inspection inspection = engine.inspect(shapes_of(shapes_));
+    const Inspection inspection = engine.inspect(trtexec::input_shapes(shapes_, engine.inputs()));
     if (dump_layers_) console.report(inspection, engine.options());
     if (!layers_path_.empty()) write_text(layers_path_, to_json(inspection, engine.options()));
   }
 
+  static void show_weights(const Engine& engine, Console& console) {
+    for (const TensorInfo& weight : list_weights(engine.model())) {
+      show_line(fmt::format("{}: {} {}", weight.name, to_string(weight.dtype), shape_text(weight)),
+                console);
+    }
+  }
+
+  /// With --json, standard output holds JSON alone.
+  static void show_line(const std::string& line, Console& console) {
+    console.json ? console.say(line) : console.print(line);
+  }
+
   /// As in trtexec, inputs without a file get generated data.
   Tensors inputs_for(const Engine& engine) const {
-    Shapes shapes = shapes_of(shapes_);
+    Shapes shapes = trtexec::input_shapes(shapes_, engine.inputs());
     Tensors inputs;
     if (!load_inputs_.empty())
       inputs = read_inputs({load_inputs_}, engine.inputs(), shapes).front();
@@ -170,11 +185,17 @@ class Trtexec final : public Command {
     return inputs;
   }
 
-  void infer(const Engine& engine, Console& console) {
+  void infer(const Engine& engine, const std::vector<double>& percentages, Console& console) {
     const Tensors inputs = inputs_for(engine);
     bench_.profile |= !profile_path_.empty();
     const BenchResult result = bench(engine, inputs, bench_, console.monitor());
     console.report(result);
+    for (const double percent : percentages) {
+      const double ms = percentile_of(result.times_ms, percent);
+      show_line(fmt::format("percentile({:g}%) = {:.4g} ms", percent, ms), console);
+    }
+    if (!times_path_.empty())
+      write_text(times_path_, times_json(result.times_ms, bench_.transfers));
     if (!profile_path_.empty()) write_text(profile_path_, to_json(result));
     if (!dump_output_ && output_path_.empty()) return;
     const Tensors outputs = engine.run(inputs);
@@ -190,12 +211,17 @@ class Trtexec final : public Command {
   std::string max_shapes_;
   std::string shapes_;
   std::string layer_precisions_;
+  std::string layer_output_types_;
+  std::string input_formats_;
+  std::string output_formats_;
   std::string timing_cache_;
   std::string device_;
   std::string load_inputs_;
   std::string output_path_;
   std::string profile_path_;
   std::string layers_path_;
+  std::string times_path_;
+  std::string percentiles_;
   std::vector<std::string> other_flags_;
   BenchOptions bench_{.duration_s = 3};
   bool fp16_ = false;
@@ -203,6 +229,7 @@ class Trtexec final : public Command {
   bool skip_inference_ = false;
   bool dump_output_ = false;
   bool dump_layers_ = false;
+  bool dump_weights_ = false;
 };
 
 }  // namespace

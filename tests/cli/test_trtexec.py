@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from small_models import X, dense_answer
@@ -47,12 +48,51 @@ def test_inputs_without_a_file_are_generated(cli):
     assert "rows: (2x2)" in cli("trtexec", *flags).stdout
 
 
+def test_input_and_output_types_can_be_set(cli):
+    X.astype(np.float16).tofile("x.bin")
+    formats = ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw"]
+    flags = ["--saveEngine=e.trt", "--loadInputs=x:x.bin", "--dumpOutput", *formats, *QUICK]
+    assert "y: (2x2)\n0 23 41.5 0\n" in cli("trtexec", "--onnx=dense.onnx", *flags).stdout
+    described = json.loads(cli("inspect", "e.trt", "--json").stdout)
+    assert [info["dtype"] for info in described["inputs"] + described["outputs"]] == ["fp16"] * 2
+    cli("trtexec", "--loadEngine=e.trt", *formats, *QUICK)
+    refused = cli("trtexec", "--loadEngine=e.trt", "--inputIOFormats=fp32:chw", status=2)
+    assert "'x' is fp16 in the engine" in refused.stderr
+
+
+def test_a_star_in_shapes_stands_for_the_inputs_that_fit(cli):
+    flags = ["--onnx=lookup.onnx", "--shapes=*:5x2,i*:5", "--dumpOutput", *QUICK]
+    assert "rows: (5x2)" in cli("trtexec", *flags).stdout
+
+
+def test_percentiles_are_those_of_the_exported_times(cli):
+    flags = ["--onnx=dense.onnx", "--percentile=0,50,100", "--exportTimes=times.json", *QUICK]
+    shown = cli("trtexec", *flags).stdout
+    times = [call["latencyMs"] for call in json.loads(Path("times.json").read_text())]
+    for percent in (0, 50, 100):
+        expected = np.percentile(times, percent, method="inverted_cdf")
+        assert f"percentile({percent}%) = {expected:.4g} ms" in shown
+
+
+def test_a_foreign_timing_cache_is_noted_and_left_alone(cli):
+    Path("timing.cache").write_bytes(b"from another runtime")
+    flags = ["--timingCacheFile=timing.cache", "--tacticSources=+CUDNN", "--sparsity=enable"]
+    done = cli("trtexec", "--onnx=dense.onnx", "--skipInference", "--dumpRefit", *flags)
+    assert "not a Plumb timing cache" in done.stderr and "w: fp32 3x2" in done.stdout
+    assert Path("timing.cache").read_bytes() == b"from another runtime"
+
+
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("--onnx=dense.onnx --int8", "--tolerance"),
+        ("--onnx=dense.onnx --inputIOFormats=fp16:hwc8", "row-major"),
+        ("--onnx=dense.onnx --inputIOFormats=int8:chw", "needs a scale"),
+        ("--onnx=lookup.onnx --inputIOFormats=fp16:chw", "would round its int64 values"),
+        ("--onnx=dense.onnx --outputIOFormats=fp16:chw,fp16:chw", "2 entries for 1 tensors"),
+        ("--onnx=dense.onnx --shapes=*:2x4", "no input that matches '*'"),
+        ("--onnx=dense.onnx --percentile=101", "from 0 to 100"),
         ("--onnx=dense.onnx --maxBatch=8", "--maxShapes"),
-        ("--onnx=dense.onnx --sparsity=enable", "does not take --sparsity"),
+        ("--onnx=dense.onnx --sparsity=force", "does not take --sparsity"),
         ("--fp16", "--onnx=MODEL or --loadEngine"),
     ],
 )

@@ -168,7 +168,8 @@ BenchResult bench(const Engine& engine, const Tensors& inputs, const BenchOption
     all.insert(all.end(), times.begin(), times.end());
   }
   result.iterations = std::ssize(all);
-  result.latency_ms = summarize(std::move(all));
+  result.latency_ms = summarize(all);
+  result.times_ms = std::move(all);
   if (options.profile && !engine.state()->is_reference()) {
     result.kernels = profile_kernels(callers.front().context());
     std::vector<KernelInfo> kernels;
