@@ -43,6 +43,11 @@ def leading_array(inputs: Mapping[str, Any]) -> tuple[Framework | None, Any]:
     return leader
 
 
+def stream_handle_of(stream: Any) -> int:
+    """Take a CUDA stream's handle, or PyTorch's or CuPy's object for it."""
+    return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)) or 0)
+
+
 def _lend(name: str, array: Any) -> Any:
     framework = FRAMEWORK_OF[type(array)]
     return framework.lend(array) if framework else to_host(name, array)
@@ -91,8 +96,7 @@ class Context:
 
     def set_stream(self, stream: Any) -> None:
         """Queue later work on a CUDA stream: its handle, or PyTorch's or CuPy's object for it."""
-        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-        self._core.set_stream(int(handle or 0))
+        self._core.set_stream(stream_handle_of(stream))
 
     def set_seed(self, seed: int) -> None:
         """Start the draws of random operators again. A new context has the seed 0."""

@@ -35,7 +35,7 @@ class Script:
         return layer.get_output(layer.num_outputs - 1)
 
     def constant(self, tensor):
-        return self.add("constant", self.dims(*tensor.shape), tensor.numpy())
+        return self.add("constant", tensor.shape[self.implicit :], tensor.numpy())
 
     def dims(self, batch, *sizes):
         return sizes if self.implicit else (batch, *sizes)
@@ -82,6 +82,18 @@ def floor_divide_integers(s):
     return s.add("elementwise", whole, s.constant(torch.full((1, 1, 1, 1), 4).int()), E.FLOOR_DIV)
 
 
+def padded_by_slice(mode):
+    start, shape = (0, 0, -2, -1), (2, 4, 9, 8)
+    return lambda s: s.add(
+        "slice", s.x, s.dims(*start), s.dims(*shape), s.dims(1, 1, 1, 1), mode=trt.SampleMode[mode]
+    )
+
+
+def resize(size, **settings):
+    return lambda s: s.add("resize", s.x, shape=s.dims(2, 4, *size), **settings)
+
+
+LINEAR, COORDINATES = trt.InterpolationMode.LINEAR, trt.ResizeCoordinateTransformation
 CHANNELS = BIAS.view(1, 4, 1, 1)
 TOP_ROWS = X.amax((1, 3)).topk(2).indices
 CASES = {
@@ -208,6 +220,42 @@ CASES = {
         lambda s: s.add("slice", s.x, s.dims(0, 1, 0, 4), s.dims(2, 2, 3, 5), s.dims(1, 1, 2, -1)),
         X[:, 1:3, ::2].flip(3),
     ),
+    "slice with a stride of 0": (
+        lambda s: s.add("slice", s.x, s.dims(0, 1, 0, 0), s.dims(2, 3, 6, 5), s.dims(1, 0, 1, 1)),
+        X[:, [1, 1, 1]],
+    ),
+    "slice that fills": (padded_by_slice("FILL"), F.pad(X, (1, 2, 2, 1))),
+    "slice that clamps": (padded_by_slice("CLAMP"), F.pad(X, (1, 2, 2, 1), "replicate")),
+    "slice that reflects": (padded_by_slice("REFLECT"), F.pad(X, (1, 2, 2, 1), "reflect")),
+    "slice that wraps": (padded_by_slice("WRAP"), F.pad(X, (1, 2, 2, 1), "circular")),
+    "padding": (lambda s: s.add("padding_nd", s.x, (1, -1), (0, 2)), F.pad(X, (-1, 2, 1, 0))),
+    "nearest resize": (resize((9, 12)), F.interpolate(X, (9, 12))),
+    "resize by whole scales": (
+        lambda s: s.add("resize", s.x, scales=s.dims(1, 1, 2, 3)),
+        F.interpolate(X, scale_factor=(2, 3)),
+    ),
+    "resize by fractional scales": (
+        lambda s: s.add(
+            "resize",
+            s.x,
+            scales=s.dims(1, 1, 1.3, 1.5),
+            resize_mode=LINEAR,
+            coordinate_transformation=COORDINATES.HALF_PIXEL,
+        ),
+        F.interpolate(X, (7, 7), mode="bilinear"),
+    ),
+    "resize with aligned corners": (
+        resize((4, 9), resize_mode=LINEAR, coordinate_transformation=COORDINATES.ALIGN_CORNERS),
+        F.interpolate(X, (4, 9), mode="bilinear", align_corners=True),
+    ),
+    "parametric relu": (
+        lambda s: s.add("parametric_relu", s.x, s.constant(CHANNELS)),
+        F.prelu(X, BIAS),
+    ),
+    "lrn": (
+        lambda s: s.add("lrn", s.x, 3, 0.5, 0.75, 2),
+        F.local_response_norm(X, 3, 0.5, 0.75, 2),
+    ),
     "layer norm": (
         normalization(GAIN.view(1, 1, 1, 5), 3, epsilon=0.1),
         F.layer_norm(X, (5,), GAIN, -GAIN, 0.1),
@@ -228,6 +276,88 @@ def test_a_layer_computes_what_pytorch_does(case, implicit):
     script = Script(implicit)
     output = define(script)
     assert output.shape == expected.shape[implicit:]
+    torch.testing.assert_close(torch.from_numpy(script.run(output)), expected)
+
+
+def whole(s, *values):
+    return s.constant(torch.tensor(values, dtype=torch.int32).squeeze())
+
+
+def quantized(scale, **settings):
+    def define(s):
+        codes = s.add("quantize", s.x, s.constant(scale), **settings)
+        return s.add("dequantize", codes, s.constant(scale), **settings)
+
+    return define
+
+
+def last_rows(s):
+    """The slice is added before the layers that give its start."""
+    layer = s.network.add_slice(s.x, (), (2, 2, 3, 4), (1, 1, 1, 1))
+    layer.set_input(1, s.add("elementwise", s.add("shape", s.x), whole(s, 2, 2, 3, 4), E.SUB))
+    return layer.get_output(0)
+
+
+def linspace(s):
+    layer = s.network.add_fill((2, 3), trt.FillOperation.LINSPACE, trt.int32)
+    layer.set_input(1, whole(s, 5))
+    layer.set_input(2, whole(s, 10, 1))
+    return layer.get_output(0)
+
+
+GRID = torch.rand(2, 3, 3, 2, generator=GENERATOR) * 2.4 - 1.2
+ORDER = X.argsort(2).int()
+STEPS = torch.tensor([0.5, 0.25, 2**-7, 1])
+EXPLICIT_CASES = {
+    "slice from a tensor": (last_rows, X[:, -2:, -3:, -4:]),
+    "grid sample": (
+        lambda s: s.add("grid_sample", s.x, s.constant(GRID)),
+        F.grid_sample(X, GRID, align_corners=False),
+    ),
+    "einsum": (
+        lambda s: s.add("einsum", [s.x, s.constant(GAIN)], "abcd,d->cab"),
+        (X @ GAIN).movedim(2, 0),
+    ),
+    "scatter": (
+        lambda s: s.add("scatter", s.x, s.constant(ORDER), s.x, trt.ScatterMode.ELEMENT, axis=2),
+        X.scatter(2, ORDER.long(), X),
+    ),
+    "one hot": (
+        lambda s: s.add(
+            "one_hot", whole(s, 2, 0), s.constant(torch.tensor([0.0, 1])), whole(s, 3), -1
+        ),
+        F.one_hot(torch.tensor([2, 0]), 3).float(),
+    ),
+    "cumulative sum": (
+        lambda s: s.add("cumulative", s.x, whole(s, 3), trt.CumulativeOperation.SUM, False, True),
+        X.flip(3).cumsum(3).flip(3),
+    ),
+    "unsqueeze and squeeze": (
+        lambda s: s.add("squeeze", s.add("unsqueeze", s.x, whole(s, 0, 2, 5)), whole(s, 0, 5)),
+        X[:, None],
+    ),
+    "reverse sequence": (
+        lambda s: s.add("reverse_sequence", s.x, whole(s, 5, 1), batch_axis=0, sequence_axis=3),
+        torch.stack([X[0].flip(2), X[1]]),
+    ),
+    "linspace": (linspace, torch.tensor([[5, 6, 7], [15, 16, 17]], dtype=torch.int32)),
+    "quantize": (
+        quantized(ONE / 64),
+        torch.fake_quantize_per_tensor_affine(X, 1 / 64, 0, -128, 127),
+    ),
+    "quantize by channel": (
+        quantized(STEPS, axis=1),
+        torch.fake_quantize_per_channel_affine(X, STEPS, torch.zeros(4).int(), 1, -128, 127),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", EXPLICIT_CASES)
+def test_a_layer_of_later_releases_computes_what_pytorch_does(case):
+    define, expected = EXPLICIT_CASES[case]
+    script = Script(implicit=False)
+    output = define(script)
+    assert output.shape == expected.shape
     torch.testing.assert_close(torch.from_numpy(script.run(output)), expected)
 
 

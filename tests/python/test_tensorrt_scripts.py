@@ -10,6 +10,7 @@ from trt_helpers import (
     builder_on,
     empty,
     error,
+    parsed,
     run_by_name,
     run_implicit_batch,
     stream_of,
@@ -28,12 +29,6 @@ def rng():
 
 def wide(array):
     return torch.tensor(array, dtype=torch.float64)
-
-
-def parsed(builder, model):
-    network = builder.create_network(EXPLICIT_BATCH)
-    assert trt.OnnxParser(network, LOGGER).parse(model.SerializeToString())
-    return network
 
 
 def test_convolution_then_a_scale_layer_for_batch_norm(device, rng):
@@ -234,18 +229,63 @@ def test_a_forgotten_shape_or_address_is_named():
         context.execute_async_v3(0)
 
 
+def test_dims_weights_and_loggers_are_used_as_scripts_use_them():
+    with trt.Logger() as logger, trt.Builder(logger) as builder:
+        x = builder.create_network().add_input("x", trt.float32, trt.Dims3(-1, 2, 3))
+    dims = x.shape
+    dims[0] = 4
+    assert (dims, x.shape, (1,) + dims, dims + (1,)) == (
+        (4, 2, 3),
+        [-1, 2, 3],
+        (1, 4, 2, 3),
+        (4, 2, 3, 1),
+    )
+    assert np.zeros(dims).shape == torch.zeros(dims).shape == dims and str(dims) == "(4, 2, 3)"
+    size = trt.DimsHW(h=2, w=5)
+    size.h = 3
+    assert (size.h, size.w, trt.Dims4()) == (3, 5, (0, 0, 0, 0))
+    weights = trt.Weights(trt.float32, WEIGHTS.ctypes.data, 4)
+    assert (weights.dtype, weights.nbytes) == (trt.float32, 16)
+    np.testing.assert_array_equal(weights.numpy(), WEIGHTS.ravel()[:4])
+
+
+def test_a_parsed_networks_inputs_and_outputs_take_other_names_and_types(device):
+    builder = builder_on(device)
+    network = parsed(builder, dense())
+    network.get_input(0).name = "features"
+    network.get_input(0).dtype = network.get_output(0).dtype = trt.float16
+    engine = builder.build_engine(network, builder.create_builder_config())
+    (got,) = run_by_name(engine, {"features": X.astype(np.float16)}, device)
+    np.testing.assert_array_equal(got, dense_answer(X).astype(np.float16), strict=True)
+    network.get_output(0).dtype = trt.int8
+    with pytest.raises(trt.NotCovered, match="int8 with an implicit scale"):
+        network.to_model()
+
+
+def test_a_foreign_timing_cache_is_ignored_with_a_note(capsys):
+    builder = builder_on("cpu")
+    config = builder.create_builder_config()
+    config.set_timing_cache(config.create_timing_cache(b"from another runtime"), False)
+    engine = builder.build_engine(parsed(builder, dense()), config)
+    assert "timing cache is not Plumb's" in capsys.readouterr().err
+    np.testing.assert_array_equal(run_by_name(engine, {"x": X}, "cpu")[0], dense_answer(X))
+    builder.build_engine(parsed(builder, dense()), config)
+    assert capsys.readouterr().err == ""
+
+
+class Own(trt.IPluginV3, trt.IPluginV3OneCore):
+    """A script may define what it does not use."""
+
+
 @pytest.mark.parametrize(
     ("advice", "use"),
     [
-        ("tolerance", lambda builder: trt.BuilderFlag.INT8),
-        ("tolerance", lambda builder: trt.IInt8EntropyCalibrator2),
-        ("tolerance", lambda builder: setattr(builder, "int8_mode", True)),
-        (
-            "tolerance",
-            lambda builder: setattr(builder.create_builder_config(), "int8_calibrator", 1),
-        ),
-        ("custom operator", lambda builder: builder.create_network().add_plugin_v2),
-        ("any ONNX operator", lambda builder: builder.create_network().add_loop),
+        ("custom operator", lambda builder: builder.create_network().add_plugin_v3([], [], Own())),
+        ("custom operator", lambda builder: trt.get_plugin_registry().register_creator),
+        ("any ONNX operator", lambda builder: builder.create_network().add_moe),
+        (r"it takes \(input\)", lambda builder: builder.create_network().add_softmax(1, axis=2)),
+        ("file's bytes", lambda builder: trt.Runtime(LOGGER).deserialize_cuda_engine("a.trt")),
+        ("GPUs and on CPUs", lambda builder: setattr(trt.Runtime(LOGGER), "DLA_core", 0)),
         ("OnnxParser", lambda builder: trt.UffParser),
     ],
 )

@@ -15,6 +15,17 @@ def builder_on(device):
     return builder
 
 
+def parsed(builder, model):
+    network = builder.create_network(EXPLICIT_BATCH)
+    assert trt.OnnxParser(network, LOGGER).parse(model.SerializeToString())
+    return network
+
+
+def built(model, device):
+    builder = builder_on(device)
+    return builder.build_engine_with_config(parsed(builder, model), builder.create_builder_config())
+
+
 def empty(shape, dtype, device):
     return torch.from_numpy(np.zeros(tuple(shape), trt.nptype(dtype))).to(device)
 

@@ -1,125 +1,34 @@
-"""The builder and its settings."""
+"""The builder."""
 
+import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from plumb.commands import build
-from plumb.errors import UsageError
+import plumb
+from plumb import _core
+from plumb.errors import Cancelled
 from plumb.model import Model
-from plumb.options import BuildKeywords
-from plumb.tensorrt._coverage import Closed, NotCovered
+from plumb.tensorrt._calibration import Ranges, calibrated_ranges
+from plumb.tensorrt._config import IBuilderConfig, IOptimizationProfile, ITimingCache, Profile
+from plumb.tensorrt._coverage import Closed, only
+from plumb.tensorrt._engine import ICudaEngine
+from plumb.tensorrt._enums import Severity
 from plumb.tensorrt._logger import ILogger, LoggerMonitor
-from plumb.tensorrt._network import INetworkDefinition
-from plumb.tensorrt._runtime import ICudaEngine
-from plumb.tensorrt._types import BuilderFlag, Dims, IHostMemory, ProfilingVerbosity
-
-Profile = dict[str, list[Dims]]
-"""Each input's min, opt and max shape."""
-
-
-class IOptimizationProfile(Closed):
-    def __init__(self) -> None:
-        self._shapes: Profile = {}
-
-    def set_shape(
-        self, input: str, min: Sequence[int], opt: Sequence[int], max: Sequence[int]
-    ) -> None:
-        self._shapes[input] = [Dims(min), Dims(opt), Dims(max)]
-
-    def get_shape(self, input: str) -> list[Dims]:
-        return self._shapes.get(input, [])
-
-
-class ITimingCache(Closed):
-    """The bytes of one of Plumb's timing cache files."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def serialize(self) -> IHostMemory:
-        return IHostMemory(self._data)
-
-    def reset(self) -> bool:
-        self._data = b""
-        return True
-
-
-class IBuilderConfig(Closed):
-    """Limits on memory and on effort are kept but not used: none of them changes a result."""
-
-    def __init__(self) -> None:
-        self._profiles: list[IOptimizationProfile] = []
-        self._pool_limits: dict[Any, int] = {}
-        self._timing_cache: ITimingCache | None = None
-        self._declare(
-            flags=0,
-            max_workspace_size=0,
-            builder_optimization_level=3,
-            avg_timing_iterations=1,
-            min_timing_iterations=1,
-            max_aux_streams=0,
-            profiling_verbosity=ProfilingVerbosity.LAYER_NAMES_ONLY,
-        )
-
-    def set_flag(self, flag: Any) -> None:
-        self.flags |= 1 << int(flag)
-
-    def clear_flag(self, flag: Any) -> None:
-        self.flags &= ~(1 << int(flag))
-
-    def get_flag(self, flag: Any) -> bool:
-        return bool(self.flags >> int(flag) & 1)
-
-    def set_memory_pool_limit(self, pool: Any, pool_size: int) -> None:
-        self._pool_limits[pool] = pool_size
-
-    def get_memory_pool_limit(self, pool: Any) -> int:
-        return self._pool_limits.get(pool, 0)
-
-    def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
-        self._profiles.append(profile)
-        return len(self._profiles) - 1
-
-    @property
-    def num_optimization_profiles(self) -> int:
-        return len(self._profiles)
-
-    def create_timing_cache(self, serialized_timing_cache: Any) -> ITimingCache:
-        return ITimingCache(bytes(serialized_timing_cache))
-
-    def set_timing_cache(self, cache: ITimingCache, ignore_mismatch: bool) -> bool:
-        self._timing_cache = cache
-        return True
-
-    def get_timing_cache(self) -> ITimingCache | None:
-        return self._timing_cache
-
-    def _precision(self) -> str:
-        names = (name for name in ("FP16", "BF16", "TF32") if self.get_flag(BuilderFlag[name]))
-        return next(names, "declared").lower()
-
-    def _joint_profile(self) -> Profile:
-        """One engine serves every shape, so several profiles become the one that spans them."""
-        joint: Profile = {}
-        for profile in self._profiles:
-            for name, (low, best, high) in profile._shapes.items():
-                so_far = joint.setdefault(name, [low, best, high])
-                if not len(low) == len(high) == len(so_far[0]):
-                    raise UsageError(f"the profile shapes of {name!r} differ in rank")
-                so_far[0] = Dims(map(min, so_far[0], low))
-                so_far[2] = Dims(map(max, so_far[2], high))
-        return joint
+from plumb.tensorrt._network import INetworkDefinition, Source
+from plumb.tensorrt._plugins import IPluginRegistry
+from plumb.tensorrt._streams import IStreamWriter, write_all
+from plumb.tensorrt._types import DataType, Dims, IHostMemory
 
 
 class Builder(Closed):
     """`plumb_options` takes keywords of plumb.build, such as `fusion` and `device`."""
 
-    platform_has_fast_fp16 = True
-    platform_has_tf32 = True
-    platform_has_fast_int8 = False
-    num_DLA_cores = 0
+    platform_has_fast_fp16 = platform_has_tf32 = platform_has_fast_int8 = True
+    num_DLA_cores = max_DLA_batch_size = 0
+    gpu_allocator = only("gpu_allocator", None)
+    error_recorder = only("error_recorder", None)
 
     def __init__(self, logger: ILogger) -> None:
         self._max_batch_size = 1
@@ -128,8 +37,11 @@ class Builder(Closed):
             logger=logger,
             plumb_options={},
             fp16_mode=False,
+            int8_mode=False,
+            int8_calibrator=None,
             strict_type_constraints=False,
             max_workspace_size=0,
+            max_threads=1,
             debug_sync=False,
         )
 
@@ -142,15 +54,6 @@ class Builder(Closed):
         self._max_batch_size = size
         self._uses_implicit_batch = True
 
-    @property
-    def int8_mode(self) -> bool:
-        return False
-
-    @int8_mode.setter
-    def int8_mode(self, wanted: bool) -> None:
-        if wanted:
-            raise NotCovered("Builder.int8_mode")
-
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(self, flags)
 
@@ -160,42 +63,128 @@ class Builder(Closed):
     def create_optimization_profile(self) -> IOptimizationProfile:
         return IOptimizationProfile()
 
-    def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine:
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return IPluginRegistry()
+
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        try:
+            plumb.Network(network.to_model()).validate()
+        except (plumb.ModelError, plumb.UsageError) as error:
+            self.logger.log(Severity.ERROR, str(error))
+            return False
+        return True
+
+    def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine | None:
         self._uses_implicit_batch = True
         return self.build_engine(network, IBuilderConfig())
 
+    def build_engine(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> ICudaEngine | None:
+        engine = self.build_engine_with_config(network, config)
+        if engine is not None:
+            engine._note_old_call()
+        return engine
+
     def build_serialized_network(
         self, network: INetworkDefinition, config: IBuilderConfig
-    ) -> IHostMemory:
-        return self.build_engine(network, config).serialize()
+    ) -> IHostMemory | None:
+        engine = self.build_engine_with_config(network, config)
+        return None if engine is None else engine.serialize()
 
-    def build_engine(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
-        model, node_precisions = network._to_model()
+    def build_serialized_network_to_stream(
+        self, network: INetworkDefinition, config: IBuilderConfig, writer: IStreamWriter
+    ) -> bool:
+        plan = self.build_serialized_network(network, config)
+        return plan is not None and write_all(writer, plan)
+
+    def build_engine_with_config(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> ICudaEngine | None:
+        """Return None if the progress monitor cancels the build. A failure raises."""
+        config._refuse_uncovered_flags()
+        source = network._to_source()
+        options = self._options(network, config, source)
+        try:
+            with (
+                LoggerMonitor(self.logger, config.progress_monitor) as monitor,
+                self._timing_cache_file(config._timing_cache) as timings,
+            ):
+                model = self._quantized(network, config, source, options, monitor)
+                built = plumb.build(model, monitor=monitor, **(options | timings))
+        except Cancelled as cancelled:
+            self.logger.log(Severity.ERROR, str(cancelled))
+            return None
+        engine = ICudaEngine(built, self.logger)
+        engine.name = network.name
+        for tensor in (*network._inputs, *network._outputs):
+            # A script that writes trt.int64 itself has buffers of that width.
+            from_file = tensor._parsed_name and tensor._dtype == tensor._declared_dtype
+            if tensor._dtype == DataType.INT64 and not from_file:
+                engine.get_tensor_dtype(tensor.name)
+        return engine
+
+    def _options(
+        self, network: INetworkDefinition, config: IBuilderConfig, source: Source
+    ) -> dict[str, Any]:
         implicit = network.has_implicit_batch_dimension
-        profile = self._batch_profile(model) if implicit else config._joint_profile()
-        options: BuildKeywords = {
-            "precision": "fp16" if self.fp16_mode else config._precision(),
-            "node_precisions": node_precisions,
+        batches = (1, self.max_batch_size, self.max_batch_size)
+        profile = _batch_profile(source.model, *batches) if implicit else config._joint_profile()
+        precision = "fp16" if self.fp16_mode else config._first_flag("FP16", "BF16", "TF32")
+        return {
+            "precision": precision or "declared",
+            "node_precisions": source.node_precisions,
             "min_shapes": {name: shapes[0] for name, shapes in profile.items()},
             "opt_shapes": {name: shapes[1] for name, shapes in profile.items()},
             "max_shapes": {name: shapes[2] for name, shapes in profile.items()},
-        }
-        options.update(self.plumb_options)
-        monitor, cache = LoggerMonitor(self.logger), config._timing_cache
+        } | self.plumb_options
+
+    @contextlib.contextmanager
+    def _timing_cache_file(self, cache: ITimingCache | None) -> Iterator[dict[str, Any]]:
+        """Give the build option that reads and extends the cache."""
         if cache is None:
-            return ICudaEngine(build(model, monitor=monitor, **options))
+            yield {}
+            return
         with tempfile.TemporaryDirectory() as folder:
-            path = options["timing_cache"] = Path(folder, "timing.cache")
-            if cache._data:
-                path.write_bytes(cache._data)
-            engine = build(model, monitor=monitor, **options)
+            path = Path(folder, "timing.cache")
+            path.write_bytes(cache._data)
+            if _core.is_foreign_timing_cache(str(path)):
+                self.logger.log(Severity.WARNING, "the timing cache is not Plumb's; it is ignored")
+                path.unlink()
+            yield {"timing_cache": path}
             cache._data = path.read_bytes() if path.exists() else b""
-        return ICudaEngine(engine)
 
-    build_engine_with_config = build_engine
+    def _quantized(
+        self,
+        network: INetworkDefinition,
+        config: IBuilderConfig,
+        source: Source,
+        options: dict[str, Any],
+        monitor: LoggerMonitor,
+    ) -> Model:
+        """Return the model with the Q/DQ nodes that the INT8 or FP8 flag asks for, if any."""
+        precision = "int8" if self.int8_mode else config._first_flag("INT8", "FP8")
+        if precision is None or network.has_explicit_precision:
+            return source.model
+        settings: dict[str, Any] = {"precision": precision, "monitor": monitor}
+        settings |= {key: options[key] for key in ("device", "node_precisions") if key in options}
+        ranges: Ranges = {}
+        calibrator = config.int8_calibrator or self.int8_calibrator
+        if calibrator is not None:
+            shapes = options["opt_shapes"]
+            if network.has_implicit_batch_dimension:
+                profile = _batch_profile(source.model, calibrator.get_batch_size())
+                shapes = {name: only_shape for name, (only_shape,) in profile.items()}
+            elif config._calibration_profile is not None:
+                shapes = {name: s[1] for name, s in config._calibration_profile._shapes.items()}
+            ranges = calibrated_ranges(calibrator, source, shapes, **settings)
+        ranges |= {name: t.dynamic_range for name, t in source.tensors.items() if t.dynamic_range}
+        if not ranges:
+            cause = "there is no calibrator, dynamic range or Q/DQ layer"
+            self.logger.log(Severity.WARNING, f"nothing runs in {precision}, since {cause}")
+            return source.model
+        return plumb.quantize(source.model, ranges=ranges, **settings).model
 
-    def _batch_profile(self, model: Model) -> Profile:
-        batches = (1, self.max_batch_size, self.max_batch_size)
-        return {
-            info.name: [Dims(batch, *info.shape[1:]) for batch in batches] for info in model.inputs
-        }
+
+def _batch_profile(model: Model, *batches: int) -> Profile:
+    return {info.name: [Dims(batch, *info.shape[1:]) for batch in batches] for info in model.inputs}

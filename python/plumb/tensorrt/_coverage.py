@@ -1,21 +1,20 @@
 """What happens when a script reaches for a part of TensorRT that is not here."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from typing import Any
 
 from plumb.errors import UsageError
 
 _ADVICE = {
-    "int8|calib|dynamic_range|quantiz|fp8|int4": (
-        "Plumb does not calibrate or quantise. For speed within a bound on the error, use "
-        "plumb.build(model, precision='fp16', tolerance=..., inputs=...)"
-    ),
-    "plugin": "write a custom operator, and give its library as plumb.build(operators=...)",
-    "refit": "build the engine again from the new weights",
-    "profiler": "use plumb.bench(engine.plumb_engine, profile=True)",
-    "inspector": "use engine.plumb_engine.inspect()",
+    "dynamic_?quantiz": "use plumb.build(model, weights='int4'), or export Q/DQ nodes",
+    "plugin|creator": "write a custom operator, and give its library as plumb.build(operators=...)",
     "debug": "use engine.plumb_engine.run(inputs, taps=[...])",
     "tactic|algorithm": "use plumb.build(disable=..., timing_cache=...)",
+    "allocator": "Plumb allocates its own memory; only outputs take an allocator",
+    "recorder": "Plumb raises its errors, as plumb.Error",
     "dla": "Plumb runs on NVIDIA GPUs and on CPUs only",
     "uff|caffe": "export the model to ONNX, and read it with OnnxParser",
     "^add_|layer$": "plumb.Network takes any ONNX operator; or export the model to ONNX",
@@ -26,21 +25,61 @@ _GENERAL_ADVICE = "use plumb.build(...) and engine.run(...); docs/tensorrt.md li
 class NotCovered(UsageError):
     """A part of TensorRT that plumb.tensorrt lacks."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, advice: str = "") -> None:
         name = what.rpartition(".")[2].lower()
         matches = (text for pattern, text in _ADVICE.items() if re.search(pattern, name))
-        super().__init__(f"plumb.tensorrt does not cover {what}: {next(matches, _GENERAL_ADVICE)}")
+        advice = advice or next(matches, _GENERAL_ADVICE)
+        super().__init__(f"plumb.tensorrt does not cover {what}: {advice}")
 
 
 class MissingName(NotCovered, AttributeError):
     """The kind that `hasattr` takes for a missing attribute."""
 
 
-class Closed:
-    """An object that can be neither asked nor told what it does not know.
+class MissingOverload(NotCovered, TypeError):
+    """The kind for a known call with other arguments, for which TensorRT raises TypeError."""
 
-    So a setting that would have no effect is an error. Like TensorRT's, it works with `with`.
+
+def checks_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a method raise MissingOverload for arguments that do not fit its signature."""
+
+    @functools.wraps(method)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return method(*arguments, **keywords)
+        except TypeError:
+            signature = inspect.signature(method)
+            try:
+                signature.bind(*arguments, **keywords)
+            except TypeError as mismatch:
+                takes = ", ".join(list(signature.parameters)[1:])
+                what = f"{method.__qualname__} with these arguments"
+                raise MissingOverload(what, f"{mismatch}; it takes ({takes})") from None
+            raise
+
+    return checked
+
+
+class Scoped:
+    """Like TensorRT's objects, it works with `with`."""
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+class Closed(Scoped):
+    """An object that raises NotCovered for an attribute or an argument that it does not have.
+
+    So a script cannot set something that would silently have no effect.
     """
+
+    def __init_subclass__(cls) -> None:
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+                setattr(cls, name, checks_arguments(member))
 
     def __getattr__(self, name: str) -> Any:
         raise MissingName(f"{type(self).__name__}.{name}")
@@ -53,8 +92,37 @@ class Closed:
     def _declare(self, **settings: Any) -> None:
         vars(self).update(settings)
 
-    def __enter__(self) -> Any:
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        pass
+class Flags(Closed):
+    """An object with a bit for each member of an enumeration, in `flags`."""
+
+    def set_flag(self, flag: Any) -> None:
+        self.flags |= 1 << int(flag)
+
+    def clear_flag(self, flag: Any) -> None:
+        self.flags &= ~(1 << int(flag))
+
+    def get_flag(self, flag: Any) -> bool:
+        return bool(self.flags >> int(flag) & 1)
+
+
+def only(name: str, value: Any) -> Any:
+    """Make a setting that takes no value but its default."""
+
+    def refuse_others(self: Any, wanted: Any) -> None:
+        if wanted != value:
+            raise NotCovered(f"{type(self).__name__}.{name}")
+
+    return property(lambda self: value, refuse_others)
+
+
+@functools.cache
+def uncovered_class(name: str) -> type:
+    """Make a class that a script may subclass or name in annotations, but that nothing takes."""
+
+    def construct(self: Any, *arguments: Any, **keywords: Any) -> None:
+        if type(self) is made:
+            raise NotCovered(name)
+
+    made = type(name, (), {"__init__": construct})
+    return made

@@ -4,17 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from plumb.tensorrt._coverage import NotCovered
-from plumb.tensorrt._graph import FLOATS, ILayer, Operand, Translation
-from plumb.tensorrt._types import (
-    ActivationType,
-    DataType,
-    GatherMode,
-    LayerType,
-    MatrixOperation,
-    TopKOperation,
-    Weights,
-)
+from plumb.tensorrt._enums import ActivationType, LayerType, MatrixOperation
+from plumb.tensorrt._graph import ILayer
+from plumb.tensorrt._translation import Operand, Translation
+from plumb.tensorrt._types import FLOATS, DataType, Weights
 
 # Each activation's ONNX operator, and the attributes that its alpha and beta become.
 _ACTIVATIONS = {
@@ -131,7 +124,7 @@ class IShuffleLayer(ILayer):
         x = self._transposed(to, inputs[0], self.first_transpose)
         literal_zero = not self.zero_is_placeholder
         if len(inputs) > 1:
-            shape = to.cast(inputs[1], DataType.INT64)
+            shape = to.int64(inputs[1])
             x = Operand(to.node("Reshape", x, shape, allowzero=literal_zero), x.dtype)
         elif self.reshape_dims is not None:
             sizes = np.array([0] * to.batch_axes + list(self.reshape_dims), np.int64)
@@ -161,7 +154,7 @@ class IConstantLayer(ILayer):
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
         shape = [1] * to.batch_axes + list(self.shape)
-        return to.weights(self.weights, shape) or to.constant(
+        return to.weights(self.weights, shape, "CONSTANT") or to.constant(
             Weights(self.weights).numpy().reshape(shape)
         )
 
@@ -187,73 +180,6 @@ class ISoftMaxLayer(ILayer):
         return to.like("Softmax", inputs[0], axis=axis)
 
 
-class ITopKLayer(ILayer):
-    type = LayerType.TOPK
-    _output_count = 2
-
-    def _translate(self, to: Translation, *inputs: Any) -> tuple[Operand, ...]:
-        x, largest = inputs[0], self.op == TopKOperation.MAX
-        axis = to.one_axis(self.axes)
-        values, indices = to.node_with(2, "TopK", x, [self.k], axis=axis, largest=largest)
-        narrow = to.cast(Operand(indices, DataType.INT64, x.rank), DataType.INT32)
-        return Operand(values, x.dtype, x.rank), narrow
-
-
-class IGatherLayer(ILayer):
-    type = LayerType.GATHER
-    _defaults = {"axis": 0, "mode": GatherMode.DEFAULT, "num_elementwise_dims": 0}
-
-    def _translate(self, to: Translation, *inputs: Any) -> Operand:
-        x, indices = inputs
-        axis = self.axis + to.batch_axes
-        batch_dims = self.num_elementwise_dims + to.batch_axes
-        if self.mode == GatherMode.ELEMENT:
-            return to.like("GatherElements", x, indices, axis=axis)
-        if self.mode == GatherMode.ND:
-            wide = to.cast(indices, DataType.INT64)
-            return Operand(to.node("GatherND", x, wide, batch_dims=batch_dims), x.dtype)
-        rank = x.rank + indices.rank - 1 - batch_dims
-        if batch_dims == 0:
-            return Operand(to.node("Gather", x, indices, axis=axis), x.dtype, rank)
-        if batch_dims != 1:
-            raise NotCovered("a gather with more than one elementwise dimension")
-        return Operand(self._per_sample(to, x, indices, axis, rank), x.dtype, rank)
-
-    @staticmethod
-    def _per_sample(to: Translation, x: Operand, indices: Operand, axis: int, rank: int) -> Any:
-        """Gather from each sample with its own indices. Either may be the same for all."""
-        if indices.value.shape[0] == 1:
-            return to.node("Gather", x, to.node("Squeeze", indices, [0]), axis=axis)
-        order = [0, axis, *(other for other in range(1, x.rank) if other != axis)]
-        front = to.node("Transpose", x, perm=order)
-        if x.value.shape[0] == 1:
-            picked = to.node("Gather", to.node("Squeeze", front, [0]), indices, axis=0)
-        else:
-            wide = to.node("Unsqueeze", to.cast(indices, DataType.INT64), [-1])
-            picked = to.node("GatherND", front, wide, batch_dims=1)
-        after = indices.rank + axis - 1
-        back = [0, *range(indices.rank, after), *range(1, indices.rank), *range(after, rank)]
-        return to.node("Transpose", picked, perm=back)
-
-
-class ISliceLayer(ILayer):
-    type = LayerType.SLICE
-
-    def _translate(self, to: Translation, *inputs: Any) -> Operand:
-        starts, steps = np.array(self.start, np.int64), np.array(self.stride, np.int64)
-        ends = starts + steps * np.array(self.shape, np.int64)
-        sizes = np.array(inputs[0].value.shape[to.batch_axes :])
-        lasts = ends - steps
-        if (
-            (np.minimum(starts, lasts) < 0) | (sizes >= 0) & (np.maximum(starts, lasts) >= sizes)
-        ).any():
-            raise to.error(f"it reaches outside its input of shape {tuple(map(int, sizes))}")
-        # To ONNX, a negative end counts from the back.
-        ends[ends < 0] = np.iinfo(np.int64).min
-        axes = np.arange(len(starts)) + to.batch_axes
-        return to.like("Slice", inputs[0], starts, ends, axes, steps)
-
-
 class IShapeLayer(ILayer):
     type = LayerType.SHAPE
 
@@ -273,3 +199,39 @@ class ICastLayer(ILayer):
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
         return to.cast(inputs[0], self.to_type)
+
+
+class IParametricReLULayer(ILayer):
+    type = LayerType.PARAMETRIC_RELU
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        return to.like("PRelu", *to.promote(*inputs))
+
+
+class IEinsumLayer(ILayer):
+    type = LayerType.EINSUM
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        operands = to.promote(*inputs)
+        return Operand(to.node("Einsum", *operands, equation=self.equation), operands[0].dtype)
+
+
+class ICumulativeLayer(ILayer):
+    type = LayerType.CUMULATIVE
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        return to.like("CumSum", *inputs, exclusive=self.exclusive, reverse=self.reverse)
+
+
+class ISqueezeLayer(ILayer):
+    type = LayerType.SQUEEZE
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        return Operand(to.node("Squeeze", inputs[0], to.int64(inputs[1])), inputs[0].dtype)
+
+
+class IUnsqueezeLayer(ILayer):
+    type = LayerType.UNSQUEEZE
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        return Operand(to.node("Unsqueeze", inputs[0], to.int64(inputs[1])), inputs[0].dtype)

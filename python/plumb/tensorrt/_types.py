@@ -1,61 +1,63 @@
-"""Enumerations, dimensions and weights."""
+"""Element types, dimensions and weights."""
 
 import math
 from collections.abc import Iterable
-from enum import EnumType, IntEnum
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from plumb._arrays import numpy_name, to_host
-from plumb.tensorrt._coverage import MissingName, NotCovered
+from plumb._buffer import Buffer
+from plumb.errors import UsageError
+from plumb.tensorrt._coverage import Closed, MissingOverload, NotCovered, Scoped
+from plumb.tensorrt._enums import Enumeration
 
 
-class _EnumType(EnumType):
-    def __getattr__(cls, name: str) -> Any:
-        try:
-            return cls.__dict__["_member_map_"][name]
-        except KeyError:
-            raise MissingName(f"{cls.__name__}.{name}") from None
-
-
-class _Enum(IntEnum, metaclass=_EnumType):
-    def __str__(self) -> str:
-        return f"{type(self).__name__}.{self.name}"
-
-    def __format__(self, spec: str) -> str:
-        return format(str(self), spec)
-
-
-def _enum(name: str, members: str) -> Any:
-    return _Enum(name, members, start=0)  # type: ignore[call-arg, arg-type]
-
-
-class DataType(_Enum):
+class DataType(Enumeration):
     FLOAT = 0
     HALF = 1
     INT8 = 2
     INT32 = 3
     BOOL = 4
     UINT8 = 5
+    FP8 = 6
     BF16 = 7
     INT64 = 8
+    INT4 = 9
+    FP4 = 10
+    E8M0 = 11
 
     @property
-    def itemsize(self) -> int:
-        return 2 if self is DataType.BF16 else np.dtype(nptype(self)).itemsize
+    def itemsize(self) -> Any:
+        """In bytes, so 0.5 for the types of four bits."""
+        return _SIZES_WITHOUT_NUMPY.get(self) or np.dtype(nptype(self)).itemsize
 
 
-PLUMB_TYPES = {
-    DataType.FLOAT: "fp32",
-    DataType.HALF: "fp16",
-    DataType.BF16: "bf16",
-    DataType.INT8: "int8",
-    DataType.UINT8: "uint8",
-    DataType.INT32: "int32",
-    DataType.INT64: "int64",
-    DataType.BOOL: "bool",
+_SIZES_WITHOUT_NUMPY = {
+    DataType.BF16: 2,
+    DataType.FP8: 1,
+    DataType.E8M0: 1,
+    DataType.INT4: 0.5,
+    DataType.FP4: 0.5,
 }
+# Each type's name in Plumb, and its TensorProto.DataType.
+_TYPES = {
+    DataType.FLOAT: ("fp32", 1),
+    DataType.HALF: ("fp16", 10),
+    DataType.BF16: ("bf16", 16),
+    DataType.INT8: ("int8", 3),
+    DataType.UINT8: ("uint8", 2),
+    DataType.INT32: ("int32", 6),
+    DataType.INT64: ("int64", 7),
+    DataType.BOOL: ("bool", 9),
+    DataType.FP8: ("float8_e4m3fn", 17),
+    DataType.INT4: ("int4", 22),
+    DataType.FP4: ("float4_e2m1fn", 23),
+    DataType.E8M0: ("float8_e8m0fnu", 24),
+}
+PLUMB_TYPES = {dtype: name for dtype, (name, _) in _TYPES.items()}
+ONNX_CODES = {dtype: code for dtype, (_, code) in _TYPES.items()}
+FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BF16)
 
 
 def data_type(plumb_type: str) -> DataType:
@@ -66,65 +68,28 @@ def data_type(plumb_type: str) -> DataType:
     raise NotCovered(f"tensors of type {plumb_type}")
 
 
-def nptype(dtype: DataType) -> Any:
-    if dtype == DataType.BF16:
-        raise TypeError("NumPy has no type for DataType.BF16")
-    return np.dtype(numpy_name(PLUMB_TYPES[dtype])).type
+def nptype(trt_type: DataType) -> Any:
+    if trt_type in _SIZES_WITHOUT_NUMPY:
+        raise TypeError(f"NumPy has no type for {DataType(trt_type)}")
+    return np.dtype(numpy_name(PLUMB_TYPES[trt_type])).type
 
 
-BuilderFlag = _enum(
-    "BuilderFlag",
-    "FP16 BF16 TF32 STRICT_TYPES OBEY_PRECISION_CONSTRAINTS PREFER_PRECISION_CONSTRAINTS "
-    "GPU_FALLBACK DISABLE_TIMING_CACHE DIRECT_IO REJECT_EMPTY_ALGORITHMS VERSION_COMPATIBLE "
-    "SPARSE_WEIGHTS",
-)
-NetworkDefinitionCreationFlag = _enum(
-    "NetworkDefinitionCreationFlag", "EXPLICIT_BATCH STRONGLY_TYPED"
-)
-MemoryPoolType = _enum("MemoryPoolType", "WORKSPACE")
-ProfilingVerbosity = _enum("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
-TensorIOMode = _enum("TensorIOMode", "NONE INPUT OUTPUT")
-TensorLocation = _enum("TensorLocation", "DEVICE HOST")
-TensorFormat = _enum("TensorFormat", "LINEAR")
-ErrorCode = _enum("ErrorCode", "SUCCESS MODEL_DESERIALIZE_FAILED INVALID_GRAPH UNSUPPORTED_NODE")
-Severity = _enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
-
-ActivationType = _enum(
-    "ActivationType",
-    "RELU SIGMOID TANH LEAKY_RELU ELU SELU SOFTSIGN SOFTPLUS CLIP HARD_SIGMOID SCALED_TANH "
-    "THRESHOLDED_RELU GELU_ERF GELU_TANH",
-)
-ElementWiseOperation = _enum(
-    "ElementWiseOperation", "SUM PROD MAX MIN SUB DIV POW FLOOR_DIV AND OR XOR EQUAL GREATER LESS"
-)
-UnaryOperation = _enum(
-    "UnaryOperation",
-    "EXP LOG SQRT RECIP ABS NEG SIN COS TAN SINH COSH ASIN ACOS ATAN ASINH ACOSH ATANH CEIL FLOOR "
-    "ERF NOT SIGN ROUND ISINF ISNAN",
-)
-ScaleMode = _enum("ScaleMode", "UNIFORM CHANNEL ELEMENTWISE")
-PoolingType = _enum("PoolingType", "MAX AVERAGE")
-PaddingMode = _enum("PaddingMode", "EXPLICIT_ROUND_DOWN EXPLICIT_ROUND_UP SAME_UPPER SAME_LOWER")
-MatrixOperation = _enum("MatrixOperation", "NONE TRANSPOSE VECTOR")
-ReduceOperation = _enum("ReduceOperation", "SUM PROD MAX MIN AVG")
-TopKOperation = _enum("TopKOperation", "MAX MIN")
-GatherMode = _enum("GatherMode", "DEFAULT ELEMENT ND")
-LayerType = _enum(
-    "LayerType",
-    "CONVOLUTION DECONVOLUTION FULLY_CONNECTED ACTIVATION POOLING SCALE SOFTMAX CONCATENATION "
-    "ELEMENTWISE UNARY SHUFFLE REDUCE TOPK GATHER MATRIX_MULTIPLY CONSTANT IDENTITY CAST SLICE "
-    "SHAPE SELECT NORMALIZATION ONNX_NODE",
-)
-
-
-class Dims(tuple[int, ...]):
-    """A tuple that also equals a list of the same sizes."""
+class Dims(list[int]):
+    """Sizes that can be set one by one, and that otherwise act as a tuple."""
 
     MAX_DIMS = 8
+    _rank: ClassVar[int | None] = None
 
-    def __new__(cls, *sizes: Any) -> "Dims":
-        one_sequence = len(sizes) == 1 and isinstance(sizes[0], Iterable)
-        return super().__new__(cls, map(int, sizes[0] if one_sequence else sizes))
+    def __init__(self, *sizes: Any, **named: Any) -> None:
+        given = [*sizes, *(named[key] for key in sorted(named))]
+        if len(given) == 1 and isinstance(given[0], Iterable):
+            given = list(given[0])
+        super().__init__(map(int, given or [0] * (self._rank or 0)))
+        if self._rank not in (None, len(self)):
+            raise UsageError(f"{type(self).__name__} takes {self._rank} sizes, not {len(self)}")
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | tuple) and tuple(self) == tuple(other)
@@ -132,52 +97,110 @@ class Dims(tuple[int, ...]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    __hash__ = tuple.__hash__
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __add__(self, other: Any) -> Any:
+        return (*self, *other)
+
+    def __iadd__(self, other: Any) -> Any:
+        return self + other
+
+    def __radd__(self, other: Any) -> Any:
+        return other + ([*self] if isinstance(other, list) else (*self,))
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+def _size_at(index: int) -> Any:
+    return property(lambda self: self[index], lambda self, size: self.__setitem__(index, size))
+
+
+class Dims2(Dims):
+    _rank = 2
+
+
+class Dims3(Dims):
+    _rank = 3
+
+
+class Dims4(Dims):
+    _rank = 4
+
+
+class DimsHW(Dims2):
+    h, w = _size_at(0), _size_at(1)
 
 
 def volume(dims: Iterable[int]) -> int:
     return math.prod(dims)
 
 
-class Weights:
-    """A flat array, or none at all."""
+class Weights(Closed):
+    """`Weights(array)`, `Weights(type, ptr, count)`, or `Weights(type)` for none at all.
 
-    def __init__(self, a: Any = None) -> None:
+    The elements are read when they are used, from the host or from a GPU.
+    """
+
+    def __init__(self, a: Any = None, ptr: int = 0, count: int = 0, *, type: Any = None) -> None:
+        a = type if a is None else a
+        self._buffer: Buffer
         if isinstance(a, Weights):
-            a = a.numpy()
+            self._buffer = a._buffer
         elif a is None or isinstance(a, DataType):
-            a = np.empty(0, nptype(a or DataType.FLOAT))
-        array = to_host("weights", a).reshape(-1)
-        self._array: Any = array.astype(np.float32) if array.dtype == np.float64 else array
+            dtype = a or DataType.FLOAT
+            if dtype.itemsize < 1 or dtype in (DataType.FP8, DataType.E8M0):
+                raise NotCovered(f"weights of {dtype}", "quantise float weights with add_quantize")
+            if count < 0 or (count and not ptr):
+                raise UsageError(f"Weights cannot have {count} elements at the address {ptr}")
+            self._buffer = Buffer(int(ptr), PLUMB_TYPES[dtype], (int(count),))
+        elif ptr or count:
+            raise MissingOverload(
+                "Weights with these arguments", "give (array) or (type, ptr, count)"
+            )
+        else:
+            array = to_host("weights", a).reshape(-1)
+            array = array.astype(np.float32) if array.dtype == np.float64 else array
+            self._buffer = Buffer.of(array, "weights")
+
+    @classmethod
+    def _prototype(cls, dtype: DataType, count: int) -> "Weights":
+        """Return weights that have a type and a size, but no elements to read."""
+        weights = cls()
+        weights._buffer = Buffer(0, PLUMB_TYPES[dtype], (count,))
+        return weights
 
     def numpy(self) -> Any:
-        return self._array
+        """Return the elements as a flat array, in float32 if they are bf16."""
+        buffer = self._buffer
+        if buffer.owner is None and buffer.nbytes:
+            if not buffer.address:
+                raise UsageError("these weights are a prototype, which has no elements")
+            buffer = Buffer.at(buffer.address, buffer.dtype, buffer.shape)
+        return buffer.numpy()
 
     @property
     def dtype(self) -> DataType:
-        return data_type(self._array.dtype.name)
+        return data_type(self._buffer.dtype)
 
     @property
     def size(self) -> int:
-        return int(self._array.size)
+        return self._buffer.shape[0]
 
     @property
     def nbytes(self) -> int:
-        return int(self._array.nbytes)
+        return self._buffer.nbytes
 
     def __len__(self) -> int:
         return self.size
 
 
-class IHostMemory(bytes):
+class IHostMemory(bytes, Scoped):
     """Serialised bytes."""
+
+    dtype = DataType.INT8
 
     @property
     def nbytes(self) -> int:
         return len(self)
-
-    def __enter__(self) -> "IHostMemory":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass

@@ -4,25 +4,20 @@ import math
 from typing import Any
 
 from plumb.tensorrt._coverage import NotCovered
-from plumb.tensorrt._graph import ILayer, Operand, Translation
-from plumb.tensorrt._types import (
-    Dims,
-    LayerType,
-    PaddingMode,
-    PoolingType,
-    ScaleMode,
-    Weights,
-)
+from plumb.tensorrt._enums import LayerType, PaddingMode, PoolingType, ScaleMode
+from plumb.tensorrt._graph import ILayer
+from plumb.tensorrt._translation import Operand, Translation, padded
+from plumb.tensorrt._types import Dims, Weights
 
 
-def _alias(name: str) -> Any:
+def alias(name: str) -> Any:
     """Make the older name of a setting."""
     return property(lambda self: getattr(self, name), lambda self, v: setattr(self, name, Dims(v)))
 
 
 class _WindowLayer(ILayer):
-    stride = _alias("stride_nd")
-    padding = _alias("padding_nd")
+    stride = alias("stride_nd")
+    padding = alias("padding_nd")
 
     def __init__(self, network: Any, inputs: Any, window: Dims, **settings: Any) -> None:
         ones, zeros = Dims([1] * len(window)), Dims([0] * len(window))
@@ -51,8 +46,8 @@ class _WindowLayer(ILayer):
 
 class IConvolutionLayer(_WindowLayer):
     type = LayerType.CONVOLUTION
-    kernel_size = _alias("kernel_size_nd")
-    dilation = _alias("dilation_nd")
+    kernel_size = alias("kernel_size_nd")
+    dilation = alias("dilation_nd")
     _max_inputs = 3
     _op_type = "Conv"
 
@@ -60,13 +55,13 @@ class IConvolutionLayer(_WindowLayer):
         return [self.num_output_maps, -1, *self.kernel_size_nd]
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
-        x, kernel, bias = (*inputs, None, None)[:3]
+        x, kernel, bias = padded(inputs, 3)
         if self.padding_mode == PaddingMode.EXPLICIT_ROUND_UP:
             raise NotCovered("convolutions with PaddingMode.EXPLICIT_ROUND_UP")
-        kernel = kernel or to.weights(self.kernel, self._kernel_shape())
+        kernel = kernel or to.weights(self.kernel, self._kernel_shape(), "KERNEL")
         if kernel is None:
             raise to.error("it has no kernel weights")
-        bias = bias or to.weights(self.bias, [self.num_output_maps])
+        bias = bias or to.weights(self.bias, [self.num_output_maps], "BIAS")
         return to.like(
             self._op_type,
             *to.promote(x, kernel, bias),
@@ -88,7 +83,7 @@ class IPoolingLayer(_WindowLayer):
     """As in TensorRT, `type` is the kind of pooling here."""
 
     type = LayerType.POOLING
-    window_size = _alias("window_size_nd")
+    window_size = alias("window_size_nd")
     _defaults = {"average_count_excludes_padding": True}
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
@@ -102,15 +97,23 @@ class IPoolingLayer(_WindowLayer):
         return to.like("AveragePool", inputs[0], count_include_pad=included, **attributes)
 
 
+class ILRNLayer(ILayer):
+    type = LayerType.LRN
+
+    def _translate(self, to: Translation, *inputs: Any) -> Operand:
+        numbers = {"alpha": float(self.alpha), "beta": float(self.beta), "bias": float(self.k)}
+        return to.like("LRN", inputs[0], size=self.window_size, **numbers)
+
+
 class IFullyConnectedLayer(ILayer):
     type = LayerType.FULLY_CONNECTED
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
         count = self.num_output_channels
-        kernel = to.weights(self.kernel, [count, -1])
+        kernel = to.weights(self.kernel, [count, -1], "KERNEL")
         if kernel is None:
             raise to.error("it has no kernel weights")
-        x, kernel, bias = to.promote(inputs[0], kernel, to.weights(self.bias, [count]))
+        x, kernel, bias = to.promote(inputs[0], kernel, to.weights(self.bias, [count], "BIAS"))
         rows = to.node("Reshape", x, [0] * (x.rank - 3) + [-1])
         product = to.node("MatMul", rows, to.node("Transpose", kernel))
         if bias:
@@ -139,7 +142,8 @@ class IScaleLayer(ILayer):
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
         shape = self._weights_shape(to, inputs[0])
         power = None if (Weights(self.power).numpy() == 1).all() else self.power
-        weights = [to.weights(item, shape) for item in (self.scale, self.shift, power)]
+        by_role = {"SCALE": self.scale, "SHIFT": self.shift, "POWER": power}
+        weights = [to.weights(item, shape, role) for role, item in by_role.items()]
         result, *operands = to.promote(inputs[0], *weights)
         for op_type, operand in zip(("Mul", "Add", "Pow"), operands, strict=True):
             if operand:
@@ -151,7 +155,7 @@ class INormalizationLayer(ILayer):
     """Statistics are always in fp32 or wider, whatever `compute_precision` says."""
 
     type = LayerType.NORMALIZATION
-    _defaults = {"epsilon": 1e-5, "num_groups": 1, "compute_precision": None}
+    _defaults = {"epsilon": 1e-5, "num_groups": 1, "compute_precision": None, "is_v2": False}
 
     def _translate(self, to: Translation, *inputs: Any) -> Operand:
         x, scale, bias = to.promote(*inputs)
