@@ -23,6 +23,7 @@ void bind_context(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_edits(nb::module_& module);
 void bind_addresses(nb::module_& module);
+void bind_calibration_caches(nb::module_& module);
 void bind_accuracy(nb::module_& module);
 void bind_quantize(nb::module_& module);
 

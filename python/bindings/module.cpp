@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   bind_network(module);
   bind_edits(module);
   bind_addresses(module);
+  bind_calibration_caches(module);
   bind_accuracy(module);
   bind_quantize(module);
 }

@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/target.h"
 #include "cli/trtexec_syntax.h"
+#include "plumb/calibration_cache.h"
 #include "plumb/edit.h"
 #include "plumb/error.h"
 #include "plumb/io.h"
+#include "plumb/network.h"
 #include "plumb/report.h"
 
 namespace plumb::cli {
@@ -50,6 +53,9 @@ class Trtexec final : public Command {
              {"--shapes", &shapes_, "SHAPES", "The shapes to run at"},
              {"--fp16,--best", &fp16_, "", "Store tensors in fp16"},
              {"--bf16", &bf16_, "", "Store tensors in bf16"},
+             {"--int8", &int8_, "", "Quantise to int8, unless the model has Q/DQ nodes"},
+             {"--fp8", &fp8_, "", "The same for fp8"},
+             {"--calib", &calibration_path_, "FILE", "A calibration cache to take ranges from"},
              {"--layerPrecisions", &layer_precisions_, "NODE:TYPE,...", "Precisions by node"},
              {"--layerOutputTypes", &layer_output_types_, "NODE:TYPE,...",
               "The same, for nodes that --layerPrecisions leaves out"},
@@ -85,7 +91,8 @@ class Trtexec final : public Command {
     }
     for (const std::string* path :
          {&save_path_, &output_path_, &profile_path_, &layers_path_, &times_path_}) {
-      if (!path->empty()) check_output_path(*path, {{onnx_, load_path_}, {load_inputs_}});
+      if (!path->empty())
+        check_output_path(*path, {{onnx_, load_path_}, {load_inputs_, calibration_path_}});
     }
     const std::vector<double> percentages = trtexec::percentages(percentiles_);
     const Engine engine = onnx_.empty() ? load_engine(console) : build_engine(console);
@@ -135,7 +142,38 @@ class Trtexec final : public Command {
                               timing_cache_));
       options.timing_cache.clear();
     }
-    return build(model, options, console.monitor());
+    return build(quantized(model, options, console), options, console.monitor());
+  }
+
+  /// The model with the Q/DQ nodes that --int8, --fp8 or --layerPrecisions ask for, if any.
+  Model quantized(const Model& model, BuildOptions options, Console& console) const {
+    if (int8_ || fp8_) options.precision = int8_ ? Precision::INT8 : Precision::FP8;
+    const auto nodes = Network(model).nodes();
+    const bool has_qdq = std::ranges::count(nodes, "DequantizeLinear", &Network::Node::op_type) > 0;
+    if (!quantizes_activations(options) || has_qdq) return model;
+    QuantizeOptions settings;
+    InputStream inputs;
+    if (calibration_path_.empty()) {
+      inputs = calibration_inputs(model, options, console);
+    } else {
+      settings.ranges = read_calibration_cache(calibration_path_);
+    }
+    const Quantization result = quantize(model, options, settings, inputs, console.monitor());
+    console.say(to_text(result));
+    return result.model;
+  }
+
+  InputStream calibration_inputs(const Model& model, BuildOptions options, Console& console) const {
+    console.log(LogLevel::Warning,
+                fmt::format("without --calib, ranges come from {} alone, which serves for timing; "
+                            "to deploy, use 'plumb build --precision int8 --inputs SAMPLES'",
+                            load_inputs_.empty() ? "generated data" : "--loadInputs"));
+    options = {.device = "reference",
+               .min_shapes = options.min_shapes,
+               .opt_shapes = options.opt_shapes,
+               .max_shapes = options.max_shapes};
+    std::optional<Tensors> sample = inputs_for(build(model, options));
+    return {[sample]() mutable { return std::exchange(sample, std::nullopt); }, 1};
   }
 
   BuildOptions build_options(const std::vector<TensorInfo>& inputs) const {
@@ -214,6 +252,7 @@ class Trtexec final : public Command {
   std::string layer_output_types_;
   std::string input_formats_;
   std::string output_formats_;
+  std::string calibration_path_;
   std::string timing_cache_;
   std::string device_;
   std::string load_inputs_;
@@ -226,6 +265,8 @@ class Trtexec final : public Command {
   BenchOptions bench_{.duration_s = 3};
   bool fp16_ = false;
   bool bf16_ = false;
+  bool int8_ = false;
+  bool fp8_ = false;
   bool skip_inference_ = false;
   bool dump_output_ = false;
   bool dump_layers_ = false;

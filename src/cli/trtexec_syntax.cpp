@@ -28,7 +28,8 @@ constexpr const char* kWithoutEffect =
 constexpr std::pair<const char*, const char*> kAdvice[] = {
     {"plugins staticPlugins dynamicPlugins",
      "write a custom operator, and give its library to 'plumb build --operators'"},
-    {"int8 fp8 calib", "export the model with Q/DQ nodes"},
+    {"minShapesCalib optShapesCalib maxShapesCalib", "give the shapes of --loadInputs in --shapes"},
+    {"int4", "a model with int4 weights needs no flag; 'plumb build --weights int4' makes them"},
     {"batch", "give the batch size in --shapes"},
     {"maxBatch", "give the batch size in --maxShapes"},
     {"useDLACore layerDeviceTypes", "Plumb runs on NVIDIA GPUs and on CPUs only"},

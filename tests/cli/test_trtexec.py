@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import plumb
 from small_models import X, dense_answer
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -80,6 +81,34 @@ def test_a_foreign_timing_cache_is_noted_and_left_alone(cli):
     done = cli("trtexec", "--onnx=dense.onnx", "--skipInference", "--dumpRefit", *flags)
     assert "not a Plumb timing cache" in done.stderr and "w: fp32 3x2" in done.stdout
     assert Path("timing.cache").read_bytes() == b"from another runtime"
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_eight_bits_without_a_cache_calibrate_on_the_inputs_and_say_so(cli, precision):
+    X.tofile("x.bin")
+    flags = [f"--{precision}", "--loadInputs=x:x.bin", "--saveEngine=e.trt", "--skipInference"]
+    assert "--loadInputs alone" in cli("trtexec", "--onnx=dense.onnx", *flags).stderr
+    engine = plumb.load("e.trt")
+    assert "QuantizeLinear" in [node.op_type for node in plumb.Network(engine.model).nodes]
+    np.testing.assert_allclose(engine.run({"x": X})["y"], dense_answer(X), rtol=0.1)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_calibration_cache_gives_the_ranges(cli, newline):
+    """The cache's scale is 1/127, so inputs are clipped to about 1."""
+    lines = [
+        "TRT-8601-EntropyCalibration2",
+        "x: 3c010204",
+        "(Unnamed Layer* 1)_output: 3f800000",
+        "",
+    ]
+    Path("calib.cache").write_bytes(newline.join(lines).encode())
+    flags = ["--onnx=dense.onnx", "--int8", "--calib=calib.cache", "--skipInference"]
+    cli("trtexec", *flags, "--saveEngine=e.trt")
+    got = plumb.load("e.trt").run({"x": X})["y"]
+    np.testing.assert_allclose(got, dense_answer(X.clip(-1, 1)), atol=0.1)
+    Path("calib.cache").write_bytes(newline.join(lines[:2]).encode()[:-3])
+    assert "line 2 of 'calib.cache'" in cli("trtexec", *flags, status=2).stderr
 
 
 @pytest.mark.parametrize(

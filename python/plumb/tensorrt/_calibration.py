@@ -1,13 +1,13 @@
 """Calibrators and their caches, on Plumb's quantiser."""
 
-import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import plumb
+from plumb import _core
 from plumb._arrays import Arrays
 from plumb._buffer import Buffer
-from plumb.errors import FileError, InputError, UsageError
+from plumb.errors import InputError, UsageError
 from plumb.model import Model
 from plumb.options import Shape
 from plumb.tensorrt._enums import CalibrationAlgoType
@@ -15,8 +15,6 @@ from plumb.tensorrt._network import Source
 
 Ranges = dict[str, tuple[float, float]]
 
-# A cache holds each tensor's largest magnitude divided by this, the largest int8.
-_LARGEST_CODE = 127
 _ALGORITHM_NAMES = (
     "LegacyCalibration",
     "EntropyCalibration",
@@ -63,35 +61,6 @@ class IInt8MinMaxCalibrator(IInt8Calibrator):
     pass
 
 
-def write_cache(ranges: Ranges, algorithm: Any) -> bytes:
-    """TensorRT's format: a heading, then "name: scale" with the scale as a float's bits in hex."""
-    lines = [f"TRT-100000-{_ALGORITHM_NAMES[algorithm]}"]
-    for name, (low, high) in ranges.items():
-        scale = max(abs(low), abs(high)) / _LARGEST_CODE
-        lines.append(f"{name}: {struct.pack('>f', scale).hex()}")
-    return "\n".join([*lines, ""]).encode()
-
-
-def read_cache(cache: bytes) -> Ranges:
-    heading, *lines = cache.decode("utf-8-sig", errors="replace").splitlines()
-    if not heading.startswith("TRT-"):
-        raise FileError("the calibration cache does not begin with 'TRT-'; delete it to calibrate")
-    ranges = {}
-    for number, line in enumerate(lines, 2):
-        if not line.strip():
-            continue
-        name, _, bits = line.rpartition(": ")
-        try:
-            (scale,) = struct.unpack(">f", int(bits, 16).to_bytes(4))
-        except (ValueError, OverflowError):
-            raise FileError(
-                f"line {number} of the calibration cache is {line!r}, not 'name: 3c010a14'; "
-                "delete the cache to calibrate"
-            ) from None
-        ranges[name] = (-scale * _LARGEST_CODE, scale * _LARGEST_CODE)
-    return ranges
-
-
 def _batches(
     calibrator: IInt8Calibrator, model: Model, shapes: Mapping[str, Shape]
 ) -> Iterator[Arrays]:
@@ -125,7 +94,8 @@ def calibrated_ranges(
         batches = _batches(calibrator, source.model, shapes)
         found = plumb.quantize(source.model, batches, **options).ranges
         ranges = {script_names.get(name, name): limits for name, limits in found.items()}
-        cache = write_cache(ranges, calibrator.get_algorithm())
+        algorithm = _ALGORITHM_NAMES[calibrator.get_algorithm()]
+        cache = _core.format_calibration_cache(ranges, algorithm).encode()
         calibrator.write_calibration_cache(memoryview(cache))
-    cached = read_cache(cache)
+    cached = _core.parse_calibration_cache(cache.decode(errors="replace"))
     return cached | {name: cached[own] for name, own in script_names.items() if own in cached}
