@@ -40,10 +40,8 @@ void say_what_is_not_judged(const Engine& engine, const CheckOptions& options,
 }
 
 void warn_if_inconclusive(const Verdict& verdict, const Monitor& monitor) {
-  for (const auto& [name, doubt] : verdict.doubts) {
-    if (doubt.cause != InconclusiveCause::EmptyOutput)
-      log(monitor, LogLevel::Warning, "'{}' is inconclusive: {}", name, doubt.reason);
-  }
+  for (const auto& [name, doubt] : verdict.doubts)
+    log(monitor, LogLevel::Warning, "'{}' is inconclusive: {}", name, doubt.reason);
 }
 
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard) {

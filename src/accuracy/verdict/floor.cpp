@@ -74,15 +74,21 @@ bool is_half_model(const model::Model& model) {
     const auto weight = graph.initializers.find(name);
     return weight != graph.initializers.end() && is_half(weight->second.dtype());
   };
-  int64_t products = 0;
+  int64_t half_products = 0, other_products = 0;
   for (const model::Node* node : model::all_nodes(model)) {
     if (!is_product(*node)) continue;
-    if (std::ranges::any_of(node->inputs, is_half_weight)) return true;
     // A recurrent layer or attention is several products.
-    products += is_one_of(*node, {"Conv", "Gemm", "MatMul"}) ? 1 : kMostProductsBehindCasts + 1;
+    const int64_t count =
+        is_one_of(*node, {"Conv", "Gemm", "MatMul"}) ? 1 : kMostProductsBehindCasts;
+    if (std::ranges::any_of(node->inputs, is_half_weight)) {
+      ++half_products;
+    } else {
+      other_products += count;
+    }
   }
   const auto is_half_input = [](const model::ValueInfo& x) { return x.dtype && is_half(*x.dtype); };
-  return products <= kMostProductsBehindCasts && std::ranges::any_of(graph.inputs, is_half_input);
+  return (half_products > 0 || std::ranges::any_of(graph.inputs, is_half_input)) &&
+         other_products <= std::max(2 * half_products, kMostProductsBehindCasts);
 }
 
 /// Tensor cores truncate their sum after every 16 terms, so its error grows as n and not as √n.

@@ -128,7 +128,7 @@ double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*thi
 Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingModel rounding)
     : rounding_(std::move(rounding)),
       sensitive_(find_sensitive_values(
-          model, survey, rounding_.is_other_runtime ? Ranking::MayRound : Ranking::IsSensitive)) {
+          model, survey, rounding_.is_other_runtime ? Runtime::Other : Runtime::Plumb)) {
   for (const model::Node& node : model.graph.nodes) {
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
   }

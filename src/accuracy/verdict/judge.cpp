@@ -119,9 +119,9 @@ Judge::Weighing Judge::weigh_one(const std::string& tensor, const Tensor& got,
   const Tensor& exact = evaluation.exact().at(tensor);
   const Limits limits = standard_.limits_for(tensor, exact.dtype());
   const bool is_real = is_float(declared_type(tensor));
-  const Floor floor = is_real ? at_least_one_rounding(evaluation.spread(tensor).floor, exact,
-                                                      storage_of(tensor, got.dtype()).unit)
-                              : Floor();
+  const double unit = is_real ? storage_of(tensor, got.dtype()).unit : 0;
+  const Floor floor =
+      is_real ? at_least_one_rounding(evaluation.spread(tensor).floor, exact, unit) : Floor();
   Weighing weighing{assess(got, exact, limits, floor)};
   const Comparison& c = weighing.comparison;
   if (is_real && differs_finitely(c)) {
@@ -140,7 +140,7 @@ Judge::Weighing Judge::weigh_one(const std::string& tensor, const Tensor& got,
   }
   // An inner tensor that says nothing does no harm, so long as what is made from it is judged.
   if (c.passed && (standard_.outputs.contains(tensor) || !is_read(model_.graph, tensor))) {
-    if (auto doubt = doubt_about(c, limits)) weighing.doubt = std::move(doubt);
+    if (auto doubt = doubt_about(c, limits, unit)) weighing.doubt = std::move(doubt);
     if (!weighing.doubt) weighing.doubt = doubt_if_nothing_found(exact);
   } else {
     weighing.doubt.reset();
@@ -212,8 +212,7 @@ std::optional<Doubt> Judge::doubt_if_nothing_found(const Tensor& exact) const {
     if (!is_padding || std::ranges::count(values, values[0]) < exact.count()) return std::nullopt;
   }
   return Doubt{InconclusiveCause::EmptyOutput,
-               "the seeded data leaves it empty, so nothing was compared; give real inputs with "
-               "--inputs",
+               "it is empty on these inputs, so nothing was compared; give real ones with --inputs",
                true};
 }
 

@@ -13,11 +13,14 @@ namespace {
 constexpr int64_t kLongestShortProduct = 16;
 /// A comparison with a value this large asks whether something is masked, and no rounding moves it.
 constexpr double kLeastMaskFill = 1e30;
+/// Beside a mask or a bias this large, a half would keep few digits of a score.
+constexpr double kLargeBias = 64;
+constexpr int64_t kMostCoordinates = 4;
 
 class SensitivityAnalysis {
  public:
-  SensitivityAnalysis(const model::Model& model, const Survey& survey, Ranking ranking)
-      : graph_(model.graph), survey_(survey), ranking_(ranking), nodes_(model::all_nodes(model)) {
+  SensitivityAnalysis(const model::Model& model, const Survey& survey, Runtime runtime)
+      : graph_(model.graph), survey_(survey), runtime_(runtime), nodes_(model::all_nodes(model)) {
     for (std::string& name : tensors_from_inputs(graph_)) varying_.insert(std::move(name));
     for (const model::ValueInfo& input : graph_.inputs) plain_factors_.insert(input.name);
   }
@@ -34,8 +37,40 @@ class SensitivityAnalysis {
            (survey_.contains(name) || graph_.initializers.contains(name));
   }
 
+  /// A product with a one-hot matrix, or a weighted sum of the points that an input holds.
+  bool only_picks_or_mixes(const model::Node& node) const {
+    if (node.op_type != "MatMul" || node.inputs.size() != 2) return false;
+    const auto holds_flags = [&](const std::string& name) {
+      const model::Node* cast = producer_of(graph_, name);
+      return cast && cast->op_type == "Cast" && cast->has_input(0) &&
+             declared_type(graph_, survey_, cast->inputs[0]) == DType::Bool;
+    };
+    const auto points = std::ranges::find(graph_.inputs, node.inputs[1], &model::ValueInfo::name);
+    const int64_t width =
+        points != graph_.inputs.end() && points->shape && points->shape->size() > 1
+            ? points->shape->back().value
+            : -1;
+    const model::Node* weights = producer_of(graph_, node.inputs[0]);
+    const bool is_attention = weights && weights->op_type == "Softmax";
+    return std::ranges::any_of(node.inputs, holds_flags) ||
+           (width > 0 && width <= kMostCoordinates && !is_attention);
+  }
+
+  /// Whether the node is a softmax of scores to which a large mask or bias was added.
+  bool reads_masked_scores(const model::Node& node) const {
+    if (runtime_ != Runtime::Plumb || node.op_type != "Softmax" || !node.has_input(0)) return false;
+    const model::Node* sum = producer_of(graph_, node.inputs[0]);
+    const auto scores = survey_.find(node.inputs[0]);
+    if (!sum || !is_one_of(*sum, {"Add", "Sub"}) || scores == survey_.end()) return false;
+    const auto is_layer_bias = [&](const std::string& name) {
+      const Shape shape = shape_of(graph_, survey_, name);
+      return is_constant(name) && (shape.empty() || element_count(shape) == shape.back());
+    };
+    return scores->second.largest >= kLargeBias && std::ranges::none_of(sum->inputs, is_layer_bias);
+  }
+
   bool is_layer(const model::Node& node) const {
-    if (!is_product(node) || is_transform(node)) return false;
+    if (!is_product(node) || is_transform(node) || only_picks_or_mixes(node)) return false;
     // Without constant weights the length may differ from run to run, and counts as long.
     if (!is_one_of(node, {"Conv", "Gemm", "MatMul"}) || !node.has_input(1) ||
         !(is_constant(node.inputs[0]) || is_constant(node.inputs[1])))
@@ -59,7 +94,7 @@ class SensitivityAnalysis {
     }
     if (node.op_type == "Cast") return is_integer(cast_type(node));
     if (is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression"}))
-      return ranking_ == Ranking::IsSensitive;
+      return runtime_ == Runtime::Plumb;
     return is_one_of(node, {"Ceil", "Floor", "Round", "Sign", "Mod", "Sin", "Cos", "Tan"});
   }
 
@@ -94,7 +129,7 @@ class SensitivityAnalysis {
     if (is_comparison(node) && node.has_output(0) && is_step(node.outputs[0]))
       read_as_steps_.insert(node.outputs[0]);
     if (is_transform(node) && node.has_output(0)) found_.tensors.insert(node.outputs[0]);
-    if (is_jump(node) || passes_mark_on(node)) {
+    if (is_jump(node) || reads_masked_scores(node) || passes_mark_on(node)) {
       found_.tensors.insert(node.inputs.begin(), node.inputs.end());
     } else if (is_one_of(node, {"GridSample", "RoiAlign"}) && node.has_input(1)) {
       found_.tensors.insert(node.inputs[1]);
@@ -147,7 +182,7 @@ class SensitivityAnalysis {
 
   const model::Graph& graph_;
   const Survey& survey_;
-  const Ranking ranking_;
+  const Runtime runtime_;
   const std::vector<const model::Node*> nodes_;
   std::unordered_set<std::string> varying_;
   /// Inputs and flags, by which integers may be masked.
@@ -160,8 +195,8 @@ class SensitivityAnalysis {
 }  // namespace
 
 SensitiveValues find_sensitive_values(const model::Model& model, const Survey& survey,
-                                      Ranking ranking) {
-  return SensitivityAnalysis(model, survey, ranking).run();
+                                      Runtime runtime) {
+  return SensitivityAnalysis(model, survey, runtime).run();
 }
 
 }  // namespace plumb::accuracy

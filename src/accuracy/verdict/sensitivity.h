@@ -19,12 +19,12 @@ struct SensitiveValues {
   std::unordered_set<std::string> readers;
 };
 
-enum class Ranking : bool {
-  MayRound,     ///< Another runtime ranks the scores that it has stored in a narrow type.
-  IsSensitive,  ///< Plumb keeps them in their declared type.
+enum class Runtime : bool {
+  Plumb,
+  Other,  ///< May store the scores that it ranks or masks in a narrow type, as frameworks do.
 };
 
 SensitiveValues find_sensitive_values(const model::Model& model, const Survey& survey,
-                                      Ranking ranking);
+                                      Runtime runtime);
 
 }  // namespace plumb::accuracy

@@ -100,7 +100,7 @@ std::string describe(const FailedPart& part) {
                      part.error, part.floor);
 }
 
-std::optional<Doubt> doubt_about(const Comparison& c, const Limits& limits) {
+std::optional<Doubt> doubt_about(const Comparison& c, const Limits& limits, double unit) {
   const int64_t count = element_count(c.exact_shape);
   if (c.exact_nan_count > 0 && c.exact_nan_count + c.exact_inf_count == count) {
     return Doubt{
@@ -115,7 +115,9 @@ std::optional<Doubt> doubt_about(const Comparison& c, const Limits& limits) {
                     "'plumb explain' finds what to widen, or --tolerance accepts it",
                     c.error)};
   }
-  if (kMargin * std::min(c.floor, c.l2_floor) < 1) return std::nullopt;
+  // A result that is within a few roundings of the exact one needs no floor to vouch for it.
+  const bool is_plainly_right = c.error <= 2 * kMargin * unit;
+  if (is_plainly_right || kMargin * std::min(c.floor, c.l2_floor) < 1) return std::nullopt;
   return Doubt{
       InconclusiveCause::HighFloor,
       fmt::format("any result would meet its rounding floor of {:.2g}; its error is {:.2e}, "

@@ -32,8 +32,9 @@ struct Doubt {
   bool is_of_inputs = false;
 };
 
-/// The doubt, if any, about a tensor that kept to its limits or its floor.
-std::optional<Doubt> doubt_about(const Comparison& comparison, const Limits& limits);
+/// The doubt, if any, about a tensor that kept to its limits or its floor. `unit` is the relative
+/// error of one rounding of the tensor.
+std::optional<Doubt> doubt_about(const Comparison& comparison, const Limits& limits, double unit);
 
 enum class Inputs : bool { Given, Seeded };
 

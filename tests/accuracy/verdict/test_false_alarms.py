@@ -117,3 +117,15 @@ def test_the_mean_of_centred_values(precision, device):
     centred = net.add("Sub", "centred", "x", net.add("ReduceMean", "mean", "x", [1]))
     model = net.model(net.add("ReduceMean", "y", centred, [1]))
     assert_passes(model, {"x": noise(16, 300)}, device, precision)
+
+
+def test_a_large_bias_on_attention_scores_does_not_raise_the_floor(device):
+    net = Net(q=[4, 8, 32], k=[4, 32, 300], v=[4, 300, 32])
+    bias = np.arange(300) * np.array([8, 4, 2, 1.1])[:, None, None] * np.ones((8, 1))
+    scores = net.add("Mul", "scaled", net.add("MatMul", "dots", "q", "k"), 0.2)
+    weights = net.add("Softmax", "weights", net.add("Add", "biased", scores, bias))
+    report = plumb.check(
+        net.model(net.add("MatMul", "y", weights, "v")), precision="fp16", device=device
+    )
+    assert report.passed, report
+    assert report.outputs["y"].floor < 5e-3

@@ -73,11 +73,21 @@ def test_a_reference_of_nans_is_inconclusive():
 
 def test_a_floor_that_any_result_would_meet_is_inconclusive():
     model, feed = cancelling(2000), {"x": normal(64, 32)}
-    right = plumb.run(model, feed)
-    report = plumb.check(model, feed, against=right, precision="fp16")
+    near = {"y": plumb.run(model, feed)["y"] * 1.03}
+    report = plumb.check(model, feed, against=near, precision="fp16")
     assert (report.verdict, report.outputs["y"].inconclusive) == ("inconclusive", "high_floor")
     assert "--tolerance" in report.outputs["y"].verdict
-    assert plumb.check(model, feed, against=right, precision="fp16", tolerance=1e-2).passed
+    assert plumb.check(model, feed, against=near, precision="fp16", tolerance=0.05).passed
+
+
+def test_a_result_within_a_few_roundings_needs_no_floor():
+    model, feed = cancelling(2000), {"x": normal(64, 32)}
+    assert plumb.check(model, feed, against=plumb.run(model, feed), precision="fp16").passed
+
+
+def test_a_build_to_a_tolerance_warns_that_it_measured_nothing(caplog):
+    plumb.build(detector(), precision="fp16", tolerance=1e-3)
+    assert "nothing was compared" in caplog.text
 
 
 def test_a_large_error_that_the_precision_explains_is_inconclusive(device):
@@ -129,5 +139,7 @@ def test_of_several_runs_the_worst_verdict_counts(command):
     model, feed = cancelling(2000), {"x": normal(64, 32)}
     right = plumb.run(model, feed)
     flags = [model, "--inputs", feed, "--precision", "fp16", "--against", right]
+    flags += ["--against", {"y": right["y"] * 1.03}]
+    assert command("check", *flags, status=1)["verdict"] == "inconclusive"
     wrong = {"y": right["y"] * np.nan}
     assert command("check", *flags, "--against", wrong, status=1)["verdict"] == "failed"
