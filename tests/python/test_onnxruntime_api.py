@@ -187,6 +187,27 @@ def test_a_session_opens_an_engine_file(tmp_path):
         np.testing.assert_array_equal(session.run(None, {"x": X})[0], dense_answer(X))
 
 
+def test_an_overridden_initializer_lasts_for_one_run(sessions):
+    feeds = [FEED | {"t": np.float32([9])}, FEED]
+    for feed, shift in zip(feeds, (9, 0.5), strict=True):
+        values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+        (value,) = sessions[0].run_with_ort_values(["y"], values)
+        for got in (sessions[0].run(["y"], feed)[0], value.numpy()):
+            np.testing.assert_array_equal(got, FEED["x"] + shift)
+
+
+def test_the_seed_decides_the_draws_of_later_sessions():
+    model = small_models.parse("g (float[2, 3] x) => (float[2, 3] y) { y = RandomNormalLike(x) }")
+
+    def two_draws(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(model.SerializeToString(), providers=[CPU])
+        return [session.run(None, {"x": X})[0].tolist() for _ in range(2)]
+
+    first, other, again = map(two_draws, (0, 7, 0))
+    assert first == again and first[0] not in (first[1], *other)
+
+
 def test_run_async_calls_back_with_outputs_or_an_error():
     session, answers = ort.InferenceSession(DENSE, providers=[CPU]), queue.Queue()
     session.run_async(None, {"x": X}, lambda *answer: answers.put(answer), "mine")

@@ -33,7 +33,7 @@ from plumb.onnxruntime._options import (
     SessionOptions,
 )
 from plumb.onnxruntime._providers import get_all_providers, get_available_providers, get_device
-from plumb.onnxruntime._session import InferenceSession
+from plumb.onnxruntime._session import InferenceSession, set_seed
 from plumb.onnxruntime._value import OrtDevice, OrtValue
 
 __version__ = "1.30.0"

@@ -20,6 +20,7 @@ class Session(Protocol):
 
     plumb_engine: Engine
 
+    def _create_context(self) -> Context: ...
     def _input(self, name: str) -> TensorInfo: ...
     def _output(self, name: str) -> TensorInfo: ...
 
@@ -51,8 +52,7 @@ class IOBinding:
         # A GPU's number, or HOST, asks for new memory there in each run.
         self._outputs: dict[str, Buffer | int] = {}
         self._results: dict[str, Buffer] = {}
-        self._context: Context | None = None
-        self._context_key: object = None
+        self._context: tuple[Engine, Context] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -139,11 +139,13 @@ class IOBinding:
             self._results[name] = in_place[name] or self._copied(context, name, target, stream)
 
     def _context_for(self, engine: Engine) -> Context:
-        """A context remembers its inputs, so one that is no longer bound needs a new context."""
-        key = (engine, set(self._inputs))
-        if self._context is None or key != self._context_key:
-            self._context, self._context_key = engine.create_context(), key
-        return self._context
+        """A context remembers its inputs, and none may stand in for one that is not bound now."""
+        if missing := [info.name for info in engine.inputs if info.name not in self._inputs]:
+            raise InvalidArgument(f"the input {missing[0]!r} is missing; bind it")
+        if self._context is None or self._context[0] is not engine:
+            self._context = (engine, self._session._create_context())
+        self._context[1].use_default_inputs()
+        return self._context[1]
 
     def _bind_in_place(self, context: Context, info: TensorInfo, gpu: int) -> Buffer | None:
         """Return the memory that the run will write the output to, unless it is the context's."""

@@ -1,10 +1,11 @@
 """Inference sessions."""
 
+import itertools
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from plumb import _core
 from plumb._arrays import numpy_name
 from plumb._buffer import gpu_of
 from plumb.commands import build
+from plumb.context import Context
 from plumb.engine import Engine, load
 from plumb.errors import Error
 from plumb.model import Model, TensorInfo
@@ -26,9 +28,19 @@ from plumb.onnxruntime._value import OrtValue
 from plumb.options import PathLike
 
 Names = Sequence[str] | None
+Item = TypeVar("Item")
 
 _ENGINE_MAGIC = b"PLUMBENG"
 _LOAD_KEYWORDS = ("device", "threads", "operators", "monitor")
+
+
+_seed = 0
+
+
+def set_seed(seed: int, /) -> None:
+    """Seed the random operators of the sessions that are made from now on."""
+    global _seed
+    _seed = seed
 
 
 class InferenceSession:
@@ -70,6 +82,14 @@ class InferenceSession:
         self._inputs = {info.name: info for info in (*engine.inputs, *engine.model.optional_inputs)}
         self._outputs = {info.name: info for info in engine.outputs}
         self._idle_bindings: list[IOBinding] = []
+        self._idle_contexts: list[Context] = []
+        self._seeds = itertools.count(_seed << 32)
+
+    def _create_context(self) -> Context:
+        """Each context has a seed of its own, so that no two draw the same numbers."""
+        context = self.plumb_engine.create_context()
+        context.set_seed(next(self._seeds))
+        return context
 
     def _open(self, keywords: dict[str, Any]) -> Engine:
         path, data = self._model_path, self._model_bytes or b""
@@ -127,7 +147,10 @@ class InferenceSession:
         start_ns = time.time_ns()
         with translated_errors():
             inputs = {n: self._as_array(n, v) for n, v in input_feed.items() if v is not None}
-            outputs = self.plumb_engine.run(inputs)
+            idle = self._idle_contexts
+            context = _take(idle, self._create_context)
+            outputs = context.run(inputs)
+            idle.append(context)
         if self._profile:
             self._profile.add_run(start_ns, inputs)
         return [outputs[name] for name in names]
@@ -160,10 +183,7 @@ class InferenceSession:
     ) -> list[OrtValue]:
         """Use values on the session's device in place. The outputs are on the CPU."""
         names = self._begin_run(output_names, input_dict_ort_values, run_options)
-        try:
-            binding = self._idle_bindings.pop()
-        except IndexError:
-            binding = self.io_binding()
+        binding = _take(self._idle_bindings, self.io_binding)
         for name, value in input_dict_ort_values.items():
             binding.bind_ortvalue_input(name, value)
         for name in names:
@@ -233,6 +253,14 @@ class InferenceSession:
             "input", info, plumb_type(array.dtype) if array.dtype.kind in "biuf" else "string"
         )
         return array
+
+
+def _take(idle: list[Item], create: Callable[[], Item]) -> Item:
+    """Return an idle item or a new one. One `pop` is safe across threads."""
+    try:
+        return idle.pop()
+    except IndexError:
+        return create()
 
 
 def _check_not_terminated(run_options: RunOptions | None) -> None:
