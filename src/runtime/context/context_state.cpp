@@ -26,7 +26,7 @@ ContextState::~ContextState() {
   if (setup_.overflow == OverflowPolicy::Error) setup_.overflow = OverflowPolicy::Warn;
   try {
     synchronize();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // A device that has failed, or has met a bad index, has nothing left running.
   }
 }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/fail.h"
 #include "runtime/context/overflow_report.h"
 #include "runtime/context/planned_executor.h"
 
@@ -69,7 +70,14 @@ void PlannedExecutor::execute() {
   const bool recovers = setup_.overflow == OverflowPolicy::Recover;
   for (int round = 0; recovers && cure != Globs{"*"} && !last.to_cure().empty(); ++round) {
     cure = next_cure(last, round);
-    last = attempt(cure);
+    try {
+      last = attempt(cure);
+    } catch (const DeviceError& error) {
+      // A cure has weights of its own, for which there may be no room.
+      report_overflow(setup_.engine, setup_.overflow, CallKind::Waited, *first.variant,
+                      first.overflowed);
+      fail<DeviceError>("cannot recover from an overflow of fp16: {}", error.what());
+    }
   }
   if (!cure.empty() && !last.error) {
     ++counts_.recovered;
