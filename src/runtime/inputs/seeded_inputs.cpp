@@ -156,7 +156,7 @@ class InputSearch {
   /// In a context of its own, whose memory is freed at once.
   bool engine_runs(const Tensors& inputs) const {
     try {
-      engine_.create_context().run(inputs);
+      create_context(engine_, Overflows::Ignored).run(inputs);
       return true;
     } catch (const Error&) {
       return false;
