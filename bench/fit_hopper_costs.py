@@ -87,7 +87,7 @@ class Estimator:
             f"{assignments} for (int k = 0; k < count; ++k) out[k] = Model(in[k]).total(); }}"
         )
         library = folder / "estimator.so"
-        command = ["c++", "-std=c++20", "-O1", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+        command = ["c++", "-std=c++20", "-O1", "-shared", "-fPIC", "-xc++", "-", "-o", str(library)]
         subprocess.run(command, input=source, text=True, check=True)
         self._library = ctypes.CDLL(str(library))
 
@@ -126,7 +126,8 @@ def fit(estimator: Estimator, kernels: list[list[Timing]]) -> Floats:
 
 
 def quality(estimator: Estimator, constants: Floats, kernels: list[list[Timing]]) -> str:
-    errors, losses = [], []
+    errors: list[float] = []
+    losses = []
     for group in kernels:
         inputs, measured = as_arrays(group)
         estimated = estimator(constants, inputs)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import overflow_models
 import plumb
 from small_models import BIAS, WEIGHTS, X, dense, dense_answer, parse, saved
 
@@ -10,17 +11,17 @@ THIRDS = {"x": X / 3}
 def overflowing():
     """In fp16, the first product of LARGE passes 65,504, though the result does not."""
     return parse(
-        """g (float[2, 3] x) => (float[2, 2] y) {
+        """g (float[4, 16] x) => (float[4, 16] y) {
             turned = Neg(x)
             large = MatMul(turned, up)
             y = MatMul(large, down)
         }""",
-        up=WEIGHTS * 100,
-        down=np.float32([[0.01, 0.02], [0.03, -0.01]]),
+        up=overflow_models.UP,
+        down=overflow_models.DOWN,
     )
 
 
-LARGE = {"x": X * 100}
+LARGE = {"x": overflow_models.LARGE}
 
 
 def test_check_measures_the_error_that_numpy_does():

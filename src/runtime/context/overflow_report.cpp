@@ -46,7 +46,7 @@ void report_recovery(EngineState& engine, const Variant& variant, const WatchedS
           fmt::format("recovered {} {}", first.step->name, how_to_build(cure))))
     return;
   log(engine.monitor(), LogLevel::Warning,
-      "an overflow of fp16 in {} (a value beyond 65504) was recovered from: the call ran again "
+      "an overflow of fp16 (a value beyond 65504) in {} was recovered from: the call ran again "
       "with that part in fp32. Every such call will; to make the cure permanent, {}",
       describe_overflow(*engine.model().source(), variant, first), how_to_build(cure));
 }
@@ -62,7 +62,7 @@ void report_overflow(EngineState& engine, OverflowPolicy policy, CallKind call,
   if (!throws && !engine.is_first_warning("overflowed " + first.step->name)) return;
 
   const std::string message = fmt::format(
-      "an overflow of fp16 in {} (a value beyond 65504) may have spoilt the results of "
+      "an overflow of fp16 (a value beyond 65504) in {} may have spoilt the results of "
       "{} call; {}",
       describe_overflow(*engine.model().source(), variant, first),
       call == CallKind::Queued ? "a queued" : "this", advice(engine, variant, curable));

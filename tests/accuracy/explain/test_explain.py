@@ -33,6 +33,7 @@ def test_the_cause_is_named_and_the_printed_cure_works(
     assert report["first_fault"] == node
     cure = report["cure"]["flags"]
     assert set(cure[::2]) == {"--node-precision"}
+    flags += ["--overflow", "off"]
     command("check", *flags, status=1)
     assert (
         command("check", *flags, *cure)["outputs"]["after2_tanh"]["error"]
@@ -170,6 +171,7 @@ def test_reduce_cuts_out_an_overflow(command, device):
     report = command("reduce", with_trouble(overflowing), *flags, "-o", small)
     # Alone, 'huge' writes an fp32 output; it is its reader that cannot take the values.
     assert report["nodes"] == ["shrink"]
+    flags += ["--overflow", "off"]
     command("check", small, *flags, "--inputs", small.with_suffix(".inputs.npz"), status=1)
 
 

@@ -43,12 +43,13 @@ def fresh_error(command, *target):
 )
 def test_only_the_troubled_block_is_kept_wide(command, any_plan, trouble, needed):
     model = with_trouble(trouble)
-    assert fresh_error(command, model, "--device", any_plan, "--precision", "fp16") > 2e-2
+    plain = ["--device", any_plan, "--precision", "fp16", "--overflow", "off"]
+    assert fresh_error(command, model, *plain) > 2e-2
     engine, report = build(command, model, 5e-3, "--device", any_plan)
     assert report["met"]
     assert (report["search_inputs"], report["validation_inputs"]) == (2, 1)
     assert max(report["error"], report["validation_error"]) <= 5e-3
-    assert fresh_error(command, engine) <= 1.5 * 5e-3
+    assert fresh_error(command, engine, "--overflow", "error") <= 1.5 * 5e-3
     wide = {node for group in report["widened"] for node in group["nodes"]}
     assert needed <= wide
     assert not {"before0", "before1", "after1", "after2"} & wide
