@@ -59,7 +59,10 @@ void report_overflow(EngineState& engine, OverflowPolicy policy, CallKind call,
   });
   const WatchedStep& first = *(curable.empty() ? overflowed : curable).front();
   const bool throws = policy == OverflowPolicy::Error;
-  if (!throws && !engine.is_first_warning("overflowed " + first.step->name)) return;
+  // The flags of queued calls are read while they run, so one overflow may show at many steps.
+  const std::string subject =
+      call == CallKind::Queued && !curable.empty() ? "a queued call" : first.step->name;
+  if (!throws && !engine.is_first_warning("overflowed: " + subject)) return;
 
   const std::string message = fmt::format(
       "an overflow of fp16 (a value beyond 65504) in {} may have spoilt the results of "
