@@ -10,7 +10,7 @@ from plumb import _core
 from plumb.errors import DeviceError
 
 # Members of CUpointer_attribute and CUmemorytype.
-_MEMORY_TYPE, _DEVICE_ORDINAL = 2, 9
+_MEMORY_TYPE, _DEVICE_ORDINAL, _RANGE_START, _RANGE_SIZE = 2, 9, 11, 12
 _DEVICE_MEMORY = 2
 
 _gpu_count = functools.cache(_core.gpu_count)
@@ -73,12 +73,27 @@ def synchronize(gpu: int) -> None:
         _call("cuCtxSynchronize")
 
 
+def _pointer_attributes(address: int, *attributes: int) -> list[int]:
+    """Each is 0 for memory that CUDA does not know."""
+    count = len(attributes)
+    # Some values fill only the low half of their place.
+    values = [c_uint64() for _ in attributes]
+    if _gpu_count():
+        names, places = (c_int * count)(*attributes), (c_void_p * count)(*map(addressof, values))
+        _call("cuPointerGetAttributes", count, names, places, c_uint64(address))
+    return [value.value for value in values]
+
+
 def gpu_at(address: int) -> int | None:
     """Return the GPU whose memory has this address, or None for the host's."""
-    if _gpu_count() == 0:
-        return None
-    kind, gpu = c_int(), c_int()
-    attributes = (c_int * 2)(_MEMORY_TYPE, _DEVICE_ORDINAL)
-    places = (c_void_p * 2)(addressof(kind), addressof(gpu))
-    _call("cuPointerGetAttributes", 2, attributes, places, c_uint64(address))
-    return gpu.value if kind.value == _DEVICE_MEMORY else None
+    kind, gpu = _pointer_attributes(address, _MEMORY_TYPE, _DEVICE_ORDINAL)
+    return gpu if kind == _DEVICE_MEMORY else None
+
+
+def room_at(address: int) -> int | None:
+    """Return the bytes from a GPU's address to the end of its allocation, or None for the host's.
+
+    cuMemGetAddressRange would give too few where an allocation is mapped in several pieces.
+    """
+    kind, start, size = _pointer_attributes(address, _MEMORY_TYPE, _RANGE_START, _RANGE_SIZE)
+    return start + size - address if kind == _DEVICE_MEMORY and start else None

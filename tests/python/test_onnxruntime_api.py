@@ -299,3 +299,9 @@ print(session.plumb_engine.options.precision, session.run(None, {"x": [[1, 2, 3]
 """
     shown = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert shown == "fp16 [[0.0, 23.0]]\n"
+
+
+def test_provider_options_apply_where_no_provider_is_named():
+    options = [{"precision": "fp16", "device": "cpu"}]
+    session = ort.InferenceSession(dense().SerializeToString(), provider_options=options)
+    assert session.plumb_engine.options.precision == "fp16"

@@ -4,11 +4,20 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from trt_helpers import EXPLICIT_BATCH, builder_on, error, parsed, run_by_name, run_implicit_batch
+from trt_helpers import (
+    EXPLICIT_BATCH,
+    LOGGER,
+    builder_on,
+    error,
+    parsed,
+    run_by_name,
+    run_implicit_batch,
+)
 
 import plumb
 import plumb.tensorrt as trt
-from small_models import X, dense, dense_answer
+import small_models
+from small_models import WEIGHTS, X, dense, dense_answer
 
 RNG = np.random.default_rng(0)
 FIRST, SECOND = RNG.normal(0, 0.1, (2, 32, 32, 3, 3)).astype(np.float32)
@@ -141,3 +150,26 @@ def test_quantize_layers_round_to_narrow_types(dtype, expected):
     )
     engine = builder.build_engine(network, builder.create_builder_config())
     assert run_by_name(engine, {"x": np.float32([0.3, 19.5, -1000])}, "cpu")[0].tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_calibrator_may_give_tokens_of_either_width_and_end_with_stop_iteration(device, dtype):
+    class Tokens(trt.IInt8MinMaxCalibrator):
+        def get_batch(self, names):
+            self.memory = torch.tensor(next(batches), dtype=dtype, device=device)
+            return [self.memory.data_ptr()]
+
+    model = small_models.parse(
+        "g (int64[2] ids) => (float[2, 2] y) { x = Gather(table, ids) y = MatMul(x, w) }",
+        table=np.float32([[1, 0, 0], [0, 2, 0], [0, 0, 9], [0, 0, 900]]),
+        w=WEIGHTS,
+    )
+    builder, batches = builder_on(device), iter([[0, 1], [1, 2]])
+    config = builder.create_builder_config()
+    config.set_flag(trt.BuilderFlag.INT8)
+    config.int8_calibrator = Tokens()
+    engine = builder.build_engine(parsed(builder, model), config)
+    (got,) = run_by_name(engine, {"ids": np.int64([2, 1])}, device)
+    assert quantised_inputs(engine) == 1 and error(got, [[9], [2]] * WEIGHTS[[2, 1]]) < 0.02
+    with pytest.raises(trt.NotCovered, match="refitting 'w'.*build again"):
+        trt.Refitter(engine, LOGGER).set_named_weights("w", WEIGHTS)

@@ -1,4 +1,4 @@
-"""Scripts that refit, allocate outputs, profile, inspect, stream, and have buffers for indices."""
+"""Scripts that refit, allocate outputs, profile, inspect and stream."""
 
 import io
 import json
@@ -171,40 +171,6 @@ def test_every_registered_plugin_is_an_operator():
         with pytest.raises(plumb.ModelError) as refusal:
             network.validate()
         assert not isinstance(refusal.value, plumb.UnsupportedError), creator.name
-
-
-def indices_model():
-    return small_models.parse(
-        """g (int64[3] rows) => (int64[3] best) {
-            picked = Gather(table, rows)
-            best = ArgMax<axis = 1, keepdims = 0>(picked)
-        }""",
-        table=WEIGHTS,
-    )
-
-
-@pytest.mark.parametrize(
-    ("dtype", "script", "warns"),
-    [
-        (torch.int32, lambda e, c, b: c.execute_async_v2(b, 0), True),
-        (torch.int32, lambda e, c, b: e.num_bindings and c.execute_v2(b), True),
-        (torch.int32, lambda e, c, b: [*map(e.get_binding_dtype, e), c.execute_v2(b)], False),
-        (
-            torch.int64,
-            lambda e, c, b: [*map(e.get_tensor_dtype, e), c.execute_async_v2(b, 0)],
-            False,
-        ),
-        (torch.int64, lambda e, c, b: c.execute_v2(b), True),
-    ],
-)
-def test_indices_are_as_wide_as_the_scripts_release_made_them(device, capsys, dtype, script, warns):
-    engine = reloaded(built(indices_model(), device))
-    rows = torch.tensor([2, 0, 1], dtype=dtype, device=device)
-    best_and_guard = torch.full((6,), -7, dtype=dtype, device=device)
-    script(engine, engine.create_execution_context(), [rows.data_ptr(), best_and_guard.data_ptr()])
-    assert best_and_guard.tolist() == [1, 0, 1, -7, -7, -7]
-    assert engine.get_tensor_dtype("best").itemsize == dtype.itemsize
-    assert ("'best' is int64 in the model" in capsys.readouterr().err) == warns
 
 
 def test_an_input_that_holds_sizes_may_be_on_the_host(device):

@@ -292,3 +292,59 @@ class Own(trt.IPluginV3, trt.IPluginV3OneCore):
 def test_what_is_not_covered_names_the_plumb_way(advice, use):
     with pytest.raises(trt.NotCovered, match=advice):
         use(builder_on("cpu"))
+
+
+def test_released_numbers_and_keywords_keep_their_meaning():
+    builder = builder_on("cpu")
+    network, config = parsed(builder, dense()), builder.create_builder_config()
+    config.flags = 2
+    engine = builder.build_engine(network, config)
+    assert engine.plumb_engine.options.precision == "bf16"
+    assert (trt.BuilderFlag.SPARSE_WEIGHTS, trt.ErrorCode.UNSUPPORTED_NODE) == (11, 3)
+    assert (trt.LayerType.ACTIVATION, trt.LayerType.ONNX_NODE) == (3, 22)
+    assert trt.nptype(dtype=trt.float16) is trt.nptype(trt_type=trt.float16) is np.float16
+    context = engine.create_execution_context()
+    context.set_binding_shape(name="x", shape=trt.Dims4(5, 3))
+    assert context.get_binding_shape(binding=1) == (5, 2) and context.get_binding_shape(name=0) > (
+        4,
+        9,
+    )
+    assert trt.tensorrt.Dims([1]) * 2 == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("cause", "call"),
+    [
+        ("config is of type NoneType", lambda b, n, c: b.build_engine(n, None)),
+        (
+            "engine is of type IHostMemory",
+            lambda b, n, c: trt.Refitter(c.engine.serialize(), LOGGER),
+        ),
+        ("ndarray as an address", lambda b, n, c: c.set_tensor_address("x", X)),
+        ("model from str", lambda b, n, c: trt.OnnxParser(n, LOGGER).parse("model.onnx")),
+        ("engine from int", lambda b, n, c: trt.Runtime(LOGGER).deserialize_cuda_engine(3)),
+        ("NumPy has no such type", lambda b, n, c: trt.nptype(trt.bfloat16)),
+    ],
+)
+def test_an_argument_of_another_kind_is_named(cause, call):
+    builder = builder_on("cpu")
+    network = parsed(builder, dense())
+    engine = builder.build_engine(network, builder.create_builder_config())
+    with pytest.raises(trt.NotCovered, match=cause):
+        call(builder, network, engine.create_execution_context())
+
+
+@pytest.mark.parametrize("by_layer", [True, False])
+def test_int8_is_a_plain_cast_in_a_network_that_is_not_quantised(by_layer):
+    builder = builder_on("cpu")
+    network = builder.create_network(EXPLICIT_BATCH)
+    layer = network.add_identity(network.add_input("x", trt.float32, (2,)))
+    network.mark_output(output := layer.get_output(0))
+    if by_layer:
+        layer.set_output_type(0, trt.int8)
+    else:
+        output.dtype = trt.int8
+    assert output.dtype == trt.int8
+    engine = builder.build_engine(network, builder.create_builder_config())
+    (got,) = run_by_name(engine, {"x": np.float32([2.5, -7])}, "cpu")
+    np.testing.assert_array_equal(got, np.int8([2, -7]), strict=True)

@@ -104,10 +104,10 @@ def _parsed(value: Any) -> Any:
 def _pairs(providers: Providers, options: ProviderOptions) -> list[tuple[str, Mapping[Any, Any]]]:
     if isinstance(providers, str) or not isinstance(providers, Sequence):
         raise ValueError("'providers' must be a list of names or of (name, options) pairs")
-    if options is not None and len(options) != len(providers):
+    if options and len(options) != len(providers):
         raise ValueError("'provider_options' must have a dict for each of 'providers'")
     pairs: list[Any] = [(item, {}) if isinstance(item, str) else item for item in providers]
-    if options is not None:
+    if options:
         pairs = list(zip(providers, options, strict=True))
     for pair in pairs:
         if not (len(pair) == 2 and isinstance(pair[0], str) and isinstance(pair[1], Mapping)):
@@ -118,7 +118,7 @@ def _pairs(providers: Providers, options: ProviderOptions) -> list[tuple[str, Ma
 def choose_provider(providers: Providers, options: ProviderOptions) -> ProviderChoice:
     """Skip unavailable providers with a warning, and end at the CPU, as ONNX Runtime does."""
     if not providers:
-        return ProviderChoice(None, {})
+        return ProviderChoice(None, options[0] if options else {})
     for name, settings in _pairs(providers, options):
         # Asking for GPUs starts CUDA, which a process that forks later must not do needlessly.
         if name == CPU or name in (available := get_available_providers()):

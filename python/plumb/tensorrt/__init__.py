@@ -208,9 +208,13 @@ _UNCOVERED_CLASSES = [
 ]
 
 
+# TensorRT's package takes its names from a module of the same name, which scripts use too.
+tensorrt = sys.modules[f"{__name__}.tensorrt"] = sys.modules[__name__]
+
+
 def install() -> None:
     """Make every later `import tensorrt` in this process give this module."""
-    sys.modules["tensorrt"] = sys.modules[__name__]
+    sys.modules["tensorrt"] = sys.modules["tensorrt.tensorrt"] = tensorrt
 
 
 def __getattr__(name: str) -> Any:

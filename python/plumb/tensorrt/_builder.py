@@ -19,7 +19,7 @@ from plumb.tensorrt._logger import ILogger, LoggerMonitor
 from plumb.tensorrt._network import INetworkDefinition, Source
 from plumb.tensorrt._plugins import IPluginRegistry
 from plumb.tensorrt._streams import IStreamWriter, write_all
-from plumb.tensorrt._types import DataType, Dims, IHostMemory
+from plumb.tensorrt._types import Dims, IHostMemory
 
 
 class Builder(Closed):
@@ -78,14 +78,6 @@ class Builder(Closed):
         self._uses_implicit_batch = True
         return self.build_engine(network, IBuilderConfig())
 
-    def build_engine(
-        self, network: INetworkDefinition, config: IBuilderConfig
-    ) -> ICudaEngine | None:
-        engine = self.build_engine_with_config(network, config)
-        if engine is not None:
-            engine._note_old_call()
-        return engine
-
     def build_serialized_network(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> IHostMemory | None:
@@ -103,6 +95,7 @@ class Builder(Closed):
     ) -> ICudaEngine | None:
         """Return None if the progress monitor cancels the build. A failure raises."""
         config._refuse_uncovered_flags()
+        network._built_quantized = self._quantized_precision(config) is not None
         source = network._to_source()
         options = self._options(network, config, source)
         try:
@@ -117,12 +110,9 @@ class Builder(Closed):
             return None
         engine = ICudaEngine(built, self.logger)
         engine.name = network.name
-        for tensor in (*network._inputs, *network._outputs):
-            # A script that writes trt.int64 itself has buffers of that width.
-            from_file = tensor._parsed_name and tensor._dtype == tensor._declared_dtype
-            if tensor._dtype == DataType.INT64 and not from_file:
-                engine.get_tensor_dtype(tensor.name)
         return engine
+
+    build_engine = build_engine_with_config
 
     def _options(
         self, network: INetworkDefinition, config: IBuilderConfig, source: Source
@@ -154,6 +144,9 @@ class Builder(Closed):
             yield {"timing_cache": path}
             cache._data = path.read_bytes() if path.exists() else b""
 
+    def _quantized_precision(self, config: IBuilderConfig) -> str | None:
+        return "int8" if self.int8_mode else config._first_flag("INT8", "FP8")
+
     def _quantized(
         self,
         network: INetworkDefinition,
@@ -163,7 +156,7 @@ class Builder(Closed):
         monitor: LoggerMonitor,
     ) -> Model:
         """Return the model with the Q/DQ nodes that the INT8 or FP8 flag asks for, if any."""
-        precision = "int8" if self.int8_mode else config._first_flag("INT8", "FP8")
+        precision = self._quantized_precision(config)
         if precision is None or network.has_explicit_precision:
             return source.model
         settings: dict[str, Any] = {"precision": precision, "monitor": monitor}
@@ -177,7 +170,7 @@ class Builder(Closed):
                 shapes = {name: only_shape for name, (only_shape,) in profile.items()}
             elif config._calibration_profile is not None:
                 shapes = {name: s[1] for name, s in config._calibration_profile._shapes.items()}
-            ranges = calibrated_ranges(calibrator, source, shapes, **settings)
+            ranges = calibrated_ranges(calibrator, source, shapes, self.logger, **settings)
         ranges |= {name: t.dynamic_range for name, t in source.tensors.items() if t.dynamic_range}
         if not ranges:
             cause = "there is no calibrator, dynamic range or Q/DQ layer"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plumb.errors import UsageError
-from plumb.tensorrt._coverage import Closed, Flags, NotCovered, only
+from plumb.tensorrt._coverage import Closed, Flags, NotCovered, bytes_of, only
 from plumb.tensorrt._enums import (
     BuilderFlag,
     DeviceType,
@@ -144,7 +144,7 @@ class IBuilderConfig(Flags):
         return self._calibration_profile
 
     def create_timing_cache(self, serialized_timing_cache: Any) -> ITimingCache:
-        return ITimingCache(bytes(serialized_timing_cache))
+        return ITimingCache(bytes_of(serialized_timing_cache, "a timing cache"))
 
     def set_timing_cache(self, cache: ITimingCache, ignore_mismatch: bool) -> bool:
         self._timing_cache = cache

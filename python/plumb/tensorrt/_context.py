@@ -1,18 +1,19 @@
 """Running an engine on the caller's device pointers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from plumb import _cuda
 from plumb._buffer import HOST, Buffer, gpu_of
 from plumb.commands import bench
 from plumb.context import Context, stream_handle_of
 from plumb.engine import Engine
 from plumb.errors import DeviceError, InputError, UsageError
 from plumb.options import Shape
-from plumb.tensorrt._coverage import Closed, NotCovered, only
+from plumb.tensorrt._coverage import Closed, NotCovered, address_of, only, with_keyword
 from plumb.tensorrt._enums import ProfilingVerbosity
 from plumb.tensorrt._inspector import layer_name
 from plumb.tensorrt._io_tensors import Binding, IoTensors
@@ -67,6 +68,7 @@ class IExecutionContext(Closed):
         self._shape_values: dict[str, list[int]] = {}
         self._allocators: dict[str, IOutputAllocator] = {}
         self._found_shapes: dict[str, Shape] = {}
+        self._found_types: dict[str, str] = {}
         self._declare(engine=engine, name="", profiler=None, enqueue_emits_profile=True)
         self._declare(active_optimization_profile=0, debug_sync=False, device_memory=0)
         self._declare(persistent_cache_limit=0, nvtx_verbosity=ProfilingVerbosity.NONE)
@@ -96,7 +98,7 @@ class IExecutionContext(Closed):
         info = self._io.info(name)
         shape = self._shapes.get(info.name, self._found_shapes.get(info.name))
         if shape is None:
-            shape = info.shape if self.infer_shapes() else self._bound().output_shape(info.name)
+            shape = info.shape if self.infer_shapes() else self._output_shape(info.name)
         return Dims(shape[self._io.batch_axes :])
 
     def get_tensor_strides(self, name: Binding) -> Dims:
@@ -104,7 +106,8 @@ class IExecutionContext(Closed):
         return Dims([volume(shape[axis + 1 :]) for axis in range(len(shape))])
 
     def get_max_output_size(self, name: str) -> int:
-        shape = self._bound().output_shape(name)
+        self._require_shapes()
+        shape = self._output_shape(name)
         if -1 in shape:
             raise _needs_allocator(name)
         return volume(shape) * int(self.engine.get_tensor_dtype(name).itemsize)
@@ -118,7 +121,7 @@ class IExecutionContext(Closed):
         return not self.infer_shapes()
 
     def set_tensor_address(self, name: str, memory: Any) -> bool:
-        self._addresses[self._io.info(name).name] = int(memory or 0)
+        self._addresses[self._io.info(name).name] = address_of(memory)
         return True
 
     def get_tensor_address(self, name: str) -> int:
@@ -136,7 +139,6 @@ class IExecutionContext(Closed):
         return self._allocators.get(name)
 
     def execute_async_v3(self, stream_handle: Any) -> bool:
-        self._io.decide_the_rest(narrow=False)
         return self._run(stream_handle, wait=False)
 
     def execute_v2(self, bindings: Sequence[Any]) -> bool:
@@ -149,7 +151,7 @@ class IExecutionContext(Closed):
             return False
         self._bound().synchronize()
         inputs = {name: self._input_values(name) for name in self._shapes}
-        timed = bench(self._io.running, inputs, warm_up=0, duration=0, iterations=1, profile=True)
+        timed = bench(self._engine(), inputs, warm_up=0, duration=0, iterations=1, profile=True)
         times: Counter[str] = Counter()
         for kernel in timed.kernels:
             times[layer_name(kernel)] += kernel.ms
@@ -159,23 +161,15 @@ class IExecutionContext(Closed):
 
     # The public calls from here on were removed in release 10.
 
-    def set_binding_shape(self, binding: Binding, shape: Sequence[int]) -> bool:
-        self._io.uses_old_calls = True
-        return self.set_input_shape(binding, shape)
-
-    def get_binding_shape(self, binding: Binding) -> Dims:
-        self._io.uses_old_calls = True
-        return self.get_tensor_shape(binding)
-
+    set_binding_shape = with_keyword(set_input_shape, binding="name")
+    get_binding_shape = with_keyword(get_tensor_shape, binding="name")
     get_strides = get_tensor_strides
 
     def set_shape_input(self, binding: Binding, shape: Sequence[int]) -> bool:
-        self._io.uses_old_calls = True
         self._shape_values[self._io.info(binding).name] = list(shape)
         return True
 
     def execute_async_v2(self, bindings: Sequence[Any], stream_handle: Any) -> bool:
-        self._io.uses_old_calls = True
         self._take_bindings(bindings)
         return self._run(stream_handle, wait=False)
 
@@ -186,7 +180,6 @@ class IExecutionContext(Closed):
         return self.execute_async_v2(bindings, stream_handle)
 
     def execute(self, batch_size: int = 1, bindings: Sequence[Any] = ()) -> bool:
-        self._io.uses_old_calls = True
         self._set_batch(batch_size)
         return self.execute_v2(bindings)
 
@@ -205,17 +198,54 @@ class IExecutionContext(Closed):
             raise InputError(f"{len(bindings)} bindings are given, but the engine has {len(names)}")
         first = self.active_optimization_profile * len(names) % len(bindings)
         for name, address in zip(names, bindings[first:], strict=False):
-            self._addresses[name] = int(address or 0)
-        self._io.decide_the_rest(narrow=self._io.uses_old_calls)
+            self._addresses[name] = address_of(address)
 
-    def _run(self, stream_handle: Any, *, wait: bool) -> bool:
+    def _require_shapes(self) -> None:
         if unset := self.infer_shapes():
             raise InputError(f"input {unset[0]!r} has dynamic sizes; call set_input_shape first")
-        for name, shape in self._shapes.items():
-            if name not in self._shape_values:
-                self._address_of(name, shape)
-        stream = stream_handle_of(stream_handle)
+
+    def _output_shape(self, name: str) -> Shape:
+        # An input that holds sizes is read now. Other inputs may not have their buffers yet.
+        fixed = {info.name: info.shape for info in self._io.built.inputs if -1 not in info.shape}
+        self._examine_index_buffers({key: s for key, s in fixed.items() if len(s) <= 1})
+        return self._bound().output_shape(name)
+
+    def _examine_index_buffers(self, shapes: Mapping[str, Shape]) -> None:
+        """Find the type in each buffer for an int64 tensor, and refuse one that is too small."""
+        types = self._io.index_types
+        for name in self._io.int64_names:
+            address = self.get_tensor_address(name)
+            if not address or name not in shapes or not (count := volume(shapes[name])):
+                continue
+            room = None if self._gpu == HOST else _cuda.room_at(address)
+            if types.chosen is None and name not in self._found_types:
+                self._found_types[name] = types.of_buffer(name, address, count, room)
+            types.check_room(name, self._dtype(name), count, room)
+
+    def _dtype(self, name: str) -> str:
+        found = None if self._io.index_types.chosen else self._found_types.get(name)
+        return found or self._io.dtype(name)
+
+    def _engine(self) -> Engine:
+        """Return the engine whose types are those of this context's buffers."""
+        names = self._io.int64_names
+        return self._io.with_int32(tuple(name for name in names if self._dtype(name) == "int32"))
+
+    def _bound_for_run(self, stream: int) -> Context:
+        self._require_shapes()
+        given = {n: shape for n, shape in self._shapes.items() if n not in self._shape_values}
+        for name, shape in given.items():
+            self._address_of(name, shape)
+        self._examine_index_buffers(given)
         context = self._bound(stream)
+        outputs = set(self._io.int64_names) - self._shapes.keys() - self._allocators.keys()
+        shapes = {name: context.output_shape(name) for name in outputs}
+        self._examine_index_buffers({n: shape for n, shape in shapes.items() if -1 not in shape})
+        return context if context is self._current() else self._bound(stream)
+
+    def _run(self, stream_handle: Any, *, wait: bool) -> bool:
+        stream = stream_handle_of(stream_handle)
+        context = self._bound_for_run(stream)
         self._found_shapes.clear()
         late = [name for name in self._io.output_names if not self._bind_output(name, stream)]
         if wait or late:
@@ -232,7 +262,7 @@ class IExecutionContext(Closed):
 
     def _current(self) -> Context:
         """A refit, or an index's new width, gives another engine, which needs its own context."""
-        engine = self._io.running
+        engine = self._engine()
         if self._context is None or self._context[0] is not engine:
             self._context = (engine, engine.create_context())
         return self._context[1]
@@ -243,7 +273,7 @@ class IExecutionContext(Closed):
         if stream is not None:
             context.set_stream(stream)
         for name, shape in self._shapes.items():
-            address, dtype = self.get_tensor_address(name), self._io.dtype(name)
+            address, dtype = self.get_tensor_address(name), self._dtype(name)
             if name in self._shape_values or self._is_shape_tensor_on_host(name):
                 context.bind_input(name, self._input_values(name))
             else:
@@ -252,18 +282,18 @@ class IExecutionContext(Closed):
 
     def _is_shape_tensor_on_host(self, name: str) -> bool:
         """TensorRT reads an input that holds sizes from the host's memory."""
-        could_be = self._io.dtype(name).startswith("int") and len(self._shapes[name]) <= 1
+        could_be = self._dtype(name).startswith("int") and len(self._shapes[name]) <= 1
         if self._gpu == HOST or not (could_be and self.get_tensor_address(name)):
             return False
         return self._input_buffer(name).gpu == HOST
 
     def _input_buffer(self, name: str) -> Buffer:
-        return Buffer.at(self.get_tensor_address(name), self._io.dtype(name), self._shapes[name])
+        return Buffer.at(self.get_tensor_address(name), self._dtype(name), self._shapes[name])
 
     def _input_values(self, name: str) -> Any:
         if name not in self._shape_values:
             return self._input_buffer(name).numpy()
-        return np.array(self._shape_values[name], self._io.dtype(name)).reshape(self._shapes[name])
+        return np.array(self._shape_values[name], self._dtype(name)).reshape(self._shapes[name])
 
     def _address_of(self, name: str, shape: Sequence[int]) -> int:
         address = self.get_tensor_address(name)
@@ -274,7 +304,7 @@ class IExecutionContext(Closed):
     def _bind_output(self, name: str, stream: int) -> bool:
         """Return False if the output's size depends on data, so that it gets its memory later."""
         context = self._current()
-        wanted = Buffer(0, self._io.dtype(name), context.output_shape(name))
+        wanted = Buffer(0, self._dtype(name), context.output_shape(name))
         if -1 in wanted.shape:
             if name not in self._allocators:
                 raise _needs_allocator(name)
@@ -290,7 +320,9 @@ class IExecutionContext(Closed):
     def _allocate(self, name: str, wanted: Buffer, stream: int) -> int:
         allocator, size = self._allocators[name], wanted.nbytes
         given = self.get_tensor_address(name)
-        address = int(allocator.reallocate_output_async(name, given, size, _ALIGNMENT, stream) or 0)
+        address = address_of(
+            allocator.reallocate_output_async(name, given, size, _ALIGNMENT, stream)
+        )
         if size and not address:
             raise DeviceError(f"the allocator of {name!r} gave no memory for {size} bytes")
         allocator.notify_shape(name, Dims(wanted.shape[self._io.batch_axes :]))

@@ -1,7 +1,9 @@
 """What happens when a script reaches for a part of TensorRT that is not here."""
 
+import contextlib
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -41,23 +43,60 @@ class MissingOverload(NotCovered, TypeError):
 
 
 def checks_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a method raise MissingOverload for arguments that do not fit its signature."""
+    """Make a method raise MissingOverload where it fails on arguments that do not fit it."""
 
     @functools.wraps(method)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         try:
             return method(*arguments, **keywords)
-        except TypeError:
+        except (TypeError, AttributeError):
             signature = inspect.signature(method)
-            try:
-                signature.bind(*arguments, **keywords)
-            except TypeError as mismatch:
+            if mismatch := _mismatch(signature, arguments, keywords):
                 takes = ", ".join(list(signature.parameters)[1:])
                 what = f"{method.__qualname__} with these arguments"
                 raise MissingOverload(what, f"{mismatch}; it takes ({takes})") from None
             raise
 
     return checked
+
+
+def _mismatch(signature: inspect.Signature, arguments: Any, keywords: Any) -> str | None:
+    try:
+        bound = signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        return str(error)
+    for name, value in bound.arguments.items():
+        wanted = signature.parameters[name].annotation
+        if type(wanted) is type and issubclass(wanted, Closed) and not isinstance(value, wanted):
+            return f"{name} is of type {type(value).__name__}, not {wanted.__name__}"
+    return None
+
+
+def with_keyword(function: Callable[..., Any], **names: str) -> Callable[..., Any]:
+    """Let a function take TensorRT's keywords too, as in `binding="name"`."""
+
+    @functools.wraps(function)
+    def renamed(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **{names.get(key, key): v for key, v in keywords.items()})
+
+    return renamed
+
+
+def address_of(memory: Any) -> int:
+    """Take an integer, None, or an allocation that converts to its address, such as PyCUDA's."""
+    try:
+        return 0 if memory is None else int(memory)
+    except (TypeError, ValueError):
+        advice = "give an integer, such as tensor.data_ptr() or array.ctypes.data"
+        raise MissingOverload(f"{type(memory).__name__} as an address", advice) from None
+
+
+def bytes_of(data: Any, what: str) -> bytes:
+    # `bytes` would take a number as a length, and a path as its name.
+    if not isinstance(data, int | os.PathLike):
+        with contextlib.suppress(TypeError):
+            return bytes(data)
+    raise MissingOverload(f"{what} from {type(data).__name__}", "give the file's bytes")
 
 
 class Scoped:

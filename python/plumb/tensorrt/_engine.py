@@ -1,11 +1,11 @@
 """Engines, and the runtime that loads them."""
 
-import os
 from typing import Any
 
 from plumb.engine import Engine, load
+from plumb.errors import UsageError
 from plumb.tensorrt._context import IExecutionContext
-from plumb.tensorrt._coverage import Closed, Flags, MissingOverload, only
+from plumb.tensorrt._coverage import Closed, Flags, bytes_of, only, with_keyword
 from plumb.tensorrt._enums import (
     EngineCapability,
     HardwareCompatibilityLevel,
@@ -19,7 +19,7 @@ from plumb.tensorrt._io_tensors import Binding, IoTensors
 from plumb.tensorrt._logger import ILogger, Logger, LoggerMonitor
 from plumb.tensorrt._plugins import IPluginRegistry
 from plumb.tensorrt._streams import IStreamReader, IStreamReaderV2, read_all
-from plumb.tensorrt._types import DataType, Dims, IHostMemory, data_type
+from plumb.tensorrt._types import PLUMB_TYPES, DataType, Dims, IHostMemory, data_type
 
 
 class ISerializationConfig(Flags):
@@ -61,6 +61,18 @@ class ICudaEngine(Closed):
         return self._io.built
 
     @property
+    def plumb_index_type(self) -> DataType | None:
+        """The type of every int64 input and output, or None to go by each one's buffer."""
+        chosen = self._io.index_types.chosen
+        return data_type(chosen) if chosen else None
+
+    @plumb_index_type.setter
+    def plumb_index_type(self, dtype: DataType | None) -> None:
+        if dtype not in (None, DataType.INT32, DataType.INT64):
+            raise UsageError(f"plumb_index_type is {dtype}, not trt.int32, trt.int64 or None")
+        self._io.index_types.chosen = None if dtype is None else PLUMB_TYPES[dtype]
+
+    @property
     def has_implicit_batch_dimension(self) -> bool:
         return bool(self._io.batch_axes)
 
@@ -98,8 +110,7 @@ class ICudaEngine(Closed):
         return Dims(self._io.info(name).shape[self._io.batch_axes :])
 
     def get_tensor_dtype(self, name: Binding) -> DataType:
-        name = self._io.info(name).name
-        self._io.decide(name, narrow=False)
+        self._io.index_types.told.add(self._io.info(name).name)
         return data_type(self._io.dtype(name))
 
     def get_tensor_mode(self, name: str) -> Any:
@@ -114,7 +125,7 @@ class ICudaEngine(Closed):
         return TensorFormat.LINEAR
 
     def get_tensor_format_desc(self, name: Binding, profile_index: int = 0) -> str:
-        return f"Row major linear {self._io.dtype(self._io.info(name).name).upper()} format"
+        return f"Row major linear {self._io.dtype(name).upper()} format"
 
     def get_tensor_vectorized_dim(self, name: Binding, profile_index: int = 0) -> int:
         return -1
@@ -162,48 +173,33 @@ class ICudaEngine(Closed):
 
     # The calls from here on were removed in release 10.
 
-    def _note_old_call(self) -> None:
-        self._io.uses_old_calls = True
-
     @property
     def max_batch_size(self) -> int:
-        self._note_old_call()
         shapes = self.plumb_engine.options.max_shapes
         return shapes[self._io.names[0]][0] if self._io.batch_axes else 1
 
-    @property
-    def num_bindings(self) -> int:
-        self._note_old_call()
-        return len(self)
-
     def get_binding_index(self, name: Any) -> int:
-        self._note_old_call()
         return self._io.names.index(name) if name in self._io.names else -1
 
     def get_binding_name(self, index: int) -> str:
-        self._note_old_call()
         return self._io.info(index).name
 
-    def get_binding_shape(self, name: Binding) -> Dims:
-        self._note_old_call()
-        return self.get_tensor_shape(name)
-
     def get_binding_dtype(self, name: Binding) -> DataType:
-        self._note_old_call()
-        self._io.decide(self._io.info(name).name, narrow=True)
-        return self.get_tensor_dtype(name)
+        return data_type(self._io.dtype(name))
 
     def binding_is_input(self, name: Binding) -> bool:
-        self._note_old_call()
         return self._io.info(name).name in self._io.input_names
 
     def get_profile_shape(self, profile_index: int, binding: Binding) -> list[Dims]:
-        self._note_old_call()
         return self.get_tensor_profile_shape(binding, profile_index)
 
     def is_execution_binding(self, binding: Binding) -> bool:
         return True
 
+    num_bindings = num_io_tensors
+    get_binding_shape = with_keyword(get_tensor_shape, index="name")
+    get_binding_dtype = with_keyword(get_binding_dtype, index="name")
+    binding_is_input = with_keyword(binding_is_input, index="name")
     get_binding_format = get_tensor_format
     get_binding_format_desc = get_tensor_format_desc
     get_binding_vectorized_dim = get_tensor_vectorized_dim
@@ -233,8 +229,6 @@ class Runtime(Closed):
         """Load a Plumb engine from bytes or a stream reader. TensorRT's are refused with advice."""
         if isinstance(serialized_engine, IStreamReader | IStreamReaderV2):
             serialized_engine = read_all(serialized_engine)
-        if isinstance(serialized_engine, str | os.PathLike | int | None):
-            given = type(serialized_engine).__name__
-            raise MissingOverload(f"loading an engine from a {given}", "give the file's bytes")
-        engine = load(bytes(serialized_engine), monitor=LoggerMonitor(self.logger))
+        data = bytes_of(serialized_engine, "loading an engine")
+        engine = load(data, monitor=LoggerMonitor(self.logger))
         return ICudaEngine(engine, self.logger)

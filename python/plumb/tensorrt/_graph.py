@@ -47,7 +47,10 @@ class ITensor(Closed):
 
     @property
     def dtype(self) -> DataType:
-        return self._dtype if self._dtype is not None else self._network._infer(self)[0]
+        dtype, layer = self._dtype, self._layer
+        if dtype is None and layer is not None:
+            dtype = layer._output_types.get(layer._outputs.index(self))
+        return self._network._infer(self)[0] if dtype is None else dtype
 
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:

@@ -1,10 +1,10 @@
-"""What an engine and its contexts share: the plumb.Engine, and the width of its indices."""
+"""What an engine and its contexts share: the plumb.Engine, and its inputs and outputs."""
 
 from plumb import _core
 from plumb.engine import Engine
 from plumb.errors import InputError
 from plumb.model import TensorInfo
-from plumb.tensorrt._enums import Severity
+from plumb.tensorrt._index_types import IndexTypes
 from plumb.tensorrt._logger import ILogger, LoggerMonitor
 from plumb.tensorrt._translation import IMPLICIT_BATCH
 
@@ -13,13 +13,6 @@ Binding = int | str
 
 
 class IoTensors:
-    """An engine's inputs and outputs, as the script has them.
-
-    Before release 10, TensorRT made every int64 input and output int32, and scripts allocate four
-    bytes an element. So each int64 tensor gets its width once, when the script first asks for its
-    type or else when it first runs: 32 bits through the calls that release 10 removed, else 64.
-    """
-
     def __init__(self, engine: Engine, logger: ILogger) -> None:
         self.logger = logger
         self.infos = {info.name: info for info in (*engine.inputs, *engine.outputs)}
@@ -28,27 +21,22 @@ class IoTensors:
         self.output_names = [info.name for info in engine.outputs]
         declared = engine.model.inputs
         self.batch_axes = int(any(info.dim_names[:1] == (IMPLICIT_BATCH,) for info in declared))
-        self.uses_old_calls = False
-        self._undecided = [name for name, info in self.infos.items() if info.dtype == "int64"]
-        self._narrowed: dict[str, str] = {}
+        self.int64_names = [name for name, info in self.infos.items() if info.dtype == "int64"]
+        self.index_types = IndexTypes(logger, "set engine.plumb_index_type to the type it holds")
         self.set_engine(engine)
 
     def set_engine(self, engine: Engine) -> None:
         """Take the engine as built, or its refit."""
         self.built = engine
-        self._running: Engine | None = None
+        self._variants: dict[tuple[str, ...], Engine] = {(): engine}
 
-    @property
-    def running(self) -> Engine:
-        """The engine with the script's types."""
-        if self._running is None:
-            engine = self.built
-            if self._narrowed:
-                model = engine.model.with_types(self._narrowed)
-                core = _core.build(model._core, engine.options, LoggerMonitor(self.logger))
-                engine = Engine(core, engine._operators)
-            self._running = engine
-        return self._running
+    def with_int32(self, names: tuple[str, ...]) -> Engine:
+        """Return the engine in which these int64 tensors are int32."""
+        if names not in self._variants:
+            model = self.built.model.with_types(dict.fromkeys(names, "int32"))
+            core = _core.build(model._core, self.built.options, LoggerMonitor(self.logger))
+            self._variants[names] = Engine(core, self.built._operators)
+        return self._variants[names]
 
     def info(self, binding: Binding) -> TensorInfo:
         # Each further profile had its own run of indices.
@@ -57,23 +45,7 @@ class IoTensors:
             raise InputError(f"the engine has no tensor {name!r}; it has {', '.join(self.names)}")
         return self.infos[name]
 
-    def dtype(self, name: str) -> str:
-        return self._narrowed.get(name) or self.infos[name].dtype
-
-    def decide(self, name: str, *, narrow: bool) -> None:
-        """Fix an int64 tensor's width, unless that is already done."""
-        if name in self._undecided:
-            self._undecided.remove(name)
-            if narrow:
-                self._narrowed[name] = "int32"
-                self._running = None
-
-    def decide_the_rest(self, *, narrow: bool) -> None:
-        for name in list(self._undecided):
-            self.decide(name, narrow=narrow)
-            self.logger.log(
-                Severity.WARNING,
-                f"{name!r} is int64 in the model, and the script has not asked for its type, so "
-                f"its buffer is taken to hold {self.dtype(name)}; to choose, first call "
-                "get_tensor_dtype for int64 or get_binding_dtype for int32",
-            )
+    def dtype(self, binding: Binding) -> str:
+        """Return the type that the script is told."""
+        dtype = self.info(binding).dtype
+        return (self.index_types.chosen or dtype) if dtype == "int64" else dtype

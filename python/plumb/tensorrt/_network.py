@@ -77,6 +77,7 @@ class INetworkDefinition(LayerFactory):
         self._parsed: Model | None = None
         self._parsed_tensors: dict[str, ITensor] = {}
         self._named_weights: dict[str, Weights] = {}
+        self._built_quantized = False
         self._declare(name="Unnamed Network 0", builder=builder, flags=int(flags))
 
     def get_flag(self, flag: Any) -> bool:
@@ -99,6 +100,15 @@ class INetworkDefinition(LayerFactory):
     def has_explicit_precision(self) -> bool:
         return any(layer.type is LayerType.DEQUANTIZE for layer in self._layers)
 
+    def _is_quantized(self) -> bool:
+        """Tell whether int8 stands for floats with a scale, and not for whole numbers."""
+        made = (tensor for layer in self._layers for tensor in layer._outputs)
+        return (
+            self._built_quantized
+            or any(tensor.dynamic_range for tensor in (*self._inputs, *made))
+            or any(layer._precision == DataType.INT8 for layer in self._layers)
+        )
+
     def _begin_translation(self, *, shapes_only: bool) -> Translation:
         to = Translation(
             Network(self._parsed),
@@ -106,6 +116,8 @@ class INetworkDefinition(LayerFactory):
             reserved={t.name for t in (*self._inputs, *self._outputs)} | set(self._parsed_tensors),
             weight_names={w._buffer.address: name for name, w in self._named_weights.items()},
             shapes_only=shapes_only,
+            # Shapes are asked for before the flags are known, and floats suit every layer.
+            quantized=shapes_only or self._is_quantized(),
         )
         to.network.clear_outputs()
         for tensor in self._inputs:
@@ -141,8 +153,9 @@ class INetworkDefinition(LayerFactory):
         declared = {info.name: data_type(info.dtype) for info in (*model.inputs, *model.outputs)}
         types = {}
         for tensor in (*self._inputs, *self._outputs):
-            scaled = declared[tensor.name] in FLOATS or tensor.dynamic_range
-            if tensor._dtype == DataType.INT8 and scaled:
+            as_parsed = tensor.name == tensor._parsed_name or tensor.is_network_input
+            scaled = declared[tensor.name] in FLOATS and (as_parsed or self._is_quantized())
+            if tensor._dtype == DataType.INT8 and (scaled or tensor.dynamic_range):
                 advice = "keep it a float, or use add_quantize and add_dequantize at the edge"
                 raise NotCovered(f"int8 with an implicit scale, for {tensor.name!r}", advice)
             if tensor._dtype is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from plumb.errors import Error, FileError, ModelError, UnsupportedError
 from plumb.model import Model
 from plumb.network import Network
-from plumb.tensorrt._coverage import Closed, Flags
+from plumb.tensorrt._coverage import Closed, Flags, bytes_of
 from plumb.tensorrt._enums import ErrorCode, OnnxParserFlag, Severity
 from plumb.tensorrt._graph import ITensor
 from plumb.tensorrt._logger import ILogger
@@ -42,7 +42,7 @@ class ParserError(Closed):
 
 def parse_model(model: Any, path: str | None) -> Model:
     """Parse a model's bytes. Its external data is looked for beside `path`."""
-    return Model.parse(model, os.path.dirname(path or "") or ".")
+    return Model.parse(bytes_of(model, "parsing a model"), os.path.dirname(path or "") or ".")
 
 
 class ErrorList(Closed):

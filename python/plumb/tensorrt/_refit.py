@@ -7,14 +7,14 @@ from plumb._buffer import HOST, gpu_of
 from plumb.errors import FileError, InputError, ModelError
 from plumb.model import Model, TensorInfo
 from plumb.network import Network
-from plumb.tensorrt._coverage import Closed, only
+from plumb.tensorrt._coverage import Closed, NotCovered, only
 from plumb.tensorrt._engine import ICudaEngine
 from plumb.tensorrt._enums import TensorLocation, WeightsRole
 from plumb.tensorrt._logger import ILogger, LoggerMonitor
 from plumb.tensorrt._parser import ErrorList, parse_model
 from plumb.tensorrt._types import Weights, data_type, volume
 
-_REPORTED = (FileError, ModelError, InputError)
+_REPORTED = (FileError, ModelError, InputError, NotCovered)
 _ROLES_OF_INPUTS = {1: WeightsRole.KERNEL, 2: WeightsRole.BIAS}
 
 
@@ -42,7 +42,7 @@ def _weights_by_role(model: Model) -> dict[tuple[str, Any], str]:
 
 
 class Refitter(Closed):
-    """Any engine can be refitted, and any of its weights alone. Its contexts follow the refit."""
+    """It needs no flag, and any weights can be refitted alone. Contexts follow the refit."""
 
     error_recorder = only("error_recorder", None)
 
@@ -54,6 +54,9 @@ class Refitter(Closed):
         self._declare(logger=logger, weights_validation=True, max_threads=1)
 
     def _info(self, name: str) -> TensorInfo:
+        if name not in self._infos and f"{name}/codes" in self._infos:
+            advice = "build again, with the same calibration cache"
+            raise NotCovered(f"refitting {name!r}, which the INT8 or FP8 flag quantised", advice)
         if name not in self._infos:
             raise InputError(f"the engine has no weights {name!r}; get_all_weights lists them")
         return self._infos[name]

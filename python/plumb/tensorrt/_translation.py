@@ -66,11 +66,13 @@ class Translation:
         reserved: set[str],
         weight_names: Mapping[int, str],
         shapes_only: bool,
+        quantized: bool,
     ) -> None:
         """`weight_names` go by the weights' address. `shapes_only` is for asking, not building."""
         self.network = network
         self.batch_axes = int(implicit_batch)
         self.shapes_only = shapes_only
+        self._quantized = quantized
         self.operands: dict[ITensor, Operand] = {}
         self.nodes: dict[ILayer, list[str]] = {}
         self._taken = reserved
@@ -116,8 +118,8 @@ class Translation:
         results = layer._translate(self, *(item and self.operands[item] for item in needed))
         for index, result in enumerate(results if isinstance(results, tuple) else (results,)):
             wanted = layer._output_types.get(index)
-            # For a float tensor, int8 asks that it be quantised and not that it be truncated.
-            if wanted == DataType.INT8 and result.dtype in FLOATS:
+            # In a quantised network, int8 asks that a float be quantised and not truncated.
+            if wanted == DataType.INT8 and self._quantized and result.dtype in FLOATS:
                 wanted = None
             self.operands[layer._outputs[index]] = self.cast(result, wanted)
         self._layer = outer

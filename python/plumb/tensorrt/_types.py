@@ -9,7 +9,7 @@ import numpy as np
 from plumb._arrays import numpy_name, to_host
 from plumb._buffer import Buffer
 from plumb.errors import UsageError
-from plumb.tensorrt._coverage import Closed, MissingOverload, NotCovered, Scoped
+from plumb.tensorrt._coverage import Closed, MissingOverload, NotCovered, Scoped, with_keyword
 from plumb.tensorrt._enums import Enumeration
 
 
@@ -68,25 +68,26 @@ def data_type(plumb_type: str) -> DataType:
     raise NotCovered(f"tensors of type {plumb_type}")
 
 
-def nptype(trt_type: DataType) -> Any:
-    if trt_type in _SIZES_WITHOUT_NUMPY:
-        raise TypeError(f"NumPy has no type for {DataType(trt_type)}")
-    return np.dtype(numpy_name(PLUMB_TYPES[trt_type])).type
+def _nptype(dtype: DataType) -> Any:
+    if dtype in _SIZES_WITHOUT_NUMPY:
+        raise MissingOverload(f"nptype({DataType(dtype)})", "NumPy has no such type; use itemsize")
+    return np.dtype(numpy_name(PLUMB_TYPES[dtype])).type
+
+
+nptype = with_keyword(_nptype, trt_type="dtype")
 
 
 class Dims(list[int]):
     """Sizes that can be set one by one, and that otherwise act as a tuple."""
 
     MAX_DIMS = 8
-    _rank: ClassVar[int | None] = None
+    _default_rank: ClassVar[int] = 0
 
     def __init__(self, *sizes: Any, **named: Any) -> None:
         given = [*sizes, *(named[key] for key in sorted(named))]
         if len(given) == 1 and isinstance(given[0], Iterable):
             given = list(given[0])
-        super().__init__(map(int, given or [0] * (self._rank or 0)))
-        if self._rank not in (None, len(self)):
-            raise UsageError(f"{type(self).__name__} takes {self._rank} sizes, not {len(self)}")
+        super().__init__(map(int, given or [0] * self._default_rank))
 
     def __getitem__(self, index: Any) -> Any:
         return tuple(self)[index]
@@ -109,6 +110,23 @@ class Dims(list[int]):
     def __radd__(self, other: Any) -> Any:
         return other + ([*self] if isinstance(other, list) else (*self,))
 
+    def __mul__(self, times: Any) -> Any:
+        return tuple(self) * times
+
+    __rmul__ = __imul__ = __mul__
+
+    def __lt__(self, other: Any) -> bool:
+        return tuple(self) < tuple(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return tuple(self) > tuple(other)
+
+    def __le__(self, other: Any) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other
+
     def __repr__(self) -> str:
         return repr(tuple(self))
 
@@ -118,15 +136,15 @@ def _size_at(index: int) -> Any:
 
 
 class Dims2(Dims):
-    _rank = 2
+    _default_rank = 2
 
 
 class Dims3(Dims):
-    _rank = 3
+    _default_rank = 3
 
 
 class Dims4(Dims):
-    _rank = 4
+    _default_rank = 4
 
 
 class DimsHW(Dims2):
