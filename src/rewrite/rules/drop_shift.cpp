@@ -16,6 +16,8 @@ Match drop_shift(Node& root, const Site& site) {
   if (!norm || !norm->centred || !site.has_one_reader(root.inputs[0])) return {};
   const auto shift = shift_step(root.inputs[0]);
   if (!shift || !is_moderate(shift->amount)) return {};
+  const Dims dims = with_rank(to_dims(shift->amount.shape()), root.output()->rank());
+  if (product(permuted(dims, norm->axes)) != 1) return {};
   const Value* amount = shift->node->inputs[shift->node->inputs[0] == shift->x ? 1 : 0];
   const bool is_large = magnitude_bound(amount) > kLargestSmallShift;
   return replace_root({shift->node}, [&root, is_large, x = shift->x](Builder& b) {
