@@ -1,5 +1,6 @@
 #include "model/vendor_forms.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/fail.h"
@@ -13,6 +14,7 @@ struct Form {
   size_t outputs;
   /// Between spaces. "name=value" is known only with that value, which leaves a feature off.
   std::string attributes;
+  std::vector<size_t> refused_inputs;  ///< Among the first `inputs`.
 };
 
 const std::map<std::string, Form>& forms() {
@@ -29,6 +31,7 @@ const std::map<std::string, Form>& forms() {
          {6, 2, heads + " qkv_hidden_sizes do_rotary=0 past_present_share_buffer=0"}},
         {ms + "BiasAdd", {3, 1, ""}},
         {ms + "BiasGelu", {2, 1, ""}},
+        {ms + "BiasSoftmax", {2, 1, "axis is_inner_broadcast"}},
         {ms + "BiasSplitGelu", {2, 1, ""}},
         {ms + "EmbedLayerNormalization", {9, 3, "epsilon mask_index_type"}},
         {ms + "FastGelu", {2, 1, ""}},
@@ -42,13 +45,16 @@ const std::map<std::string, Form>& forms() {
         {ms + "GridSample", {2, 1, "align_corners mode padding_mode"}},
         {ms + "GroupNorm", {3, 1, group_norm}},
         {ms + "GroupQueryAttention",
-         {12, 3,
+         {16,
+          3,
           "num_heads kv_num_heads scale softcap causal local_window_size do_rotary "
           "rotary_interleaved smooth_softmax qk_norm_epsilon qk_output=0 sliding_window_cache=0 "
-          "k_quant_type=NONE v_quant_type=NONE kv_cache_bit_width=0"}},
+          "k_quant_type=NONE v_quant_type=NONE kv_cache_bit_width=0",
+          {12, 13}}},
         {ms + "MultiHeadAttention", {8, 3, heads}},
         {ms + "NhwcConv", {3, 1, conv}},
         {ms + "QuickGelu", {1, 1, "alpha"}},
+        {ms + "RelativePositionBias", {3, 1, "is_bidirectional max_distance"}},
         {ms + "RotaryEmbedding",
          {4, 1, "interleaved num_heads rotary_embedding_dim is_packed_batching=0 scale=1"}},
         {ms + "SkipGroupNorm", {5, 2, group_norm}},
@@ -112,8 +118,9 @@ std::vector<std::string> unknown_parts(const Node& node) {
     if (lists(name + ' ') || lists(setting + ' ')) continue;
     parts.push_back(lists(name + '=') ? setting : fmt::format("the attribute '{}'", name));
   }
-  for (size_t i = form.inputs; i < node.inputs.size(); ++i) {
-    if (node.has_input(i)) parts.push_back(fmt::format("input {}", i));
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const bool refused = i >= form.inputs || std::ranges::count(form.refused_inputs, i) > 0;
+    if (refused && node.has_input(i)) parts.push_back(fmt::format("input {}", i));
   }
   for (size_t i = form.outputs; i < node.outputs.size(); ++i) {
     if (node.has_output(i)) parts.push_back(fmt::format("output {}", i));

@@ -218,6 +218,10 @@ std::vector<Tensor> grouped_heads(const Call& call, const CacheLayout& layout) {
     parts = {slice(all, 1, 0, heads), slice(all, 1, heads, shared),
              slice(all, 1, heads + shared, shared)};
   }
+  for (int i = 0; i < 2 && (call.has(14) || call.has(15)); ++i) {
+    const Attributes epsilon{{"epsilon", call.node.get("qk_norm_epsilon", 1e-6F)}};
+    parts[i] = reals_from(call, "RMSNormalization", epsilon, {parts[i], call.real(14 + i)});
+  }
   if (!call.flag("do_rotary")) return parts;
   const int64_t queries = call.shape(0)[1];
   if (call.has(9)) require_shape(call.stored(9), part_of(call.shape(0), 0, 2), "position_ids");

@@ -99,6 +99,52 @@ void channels_last_conv(Call& call) {
   call.give(move_axis(convolve(call, x, w, call.optional_real(2)), 1, -1));
 }
 
+void bias_softmax(Call& call) {
+  const Shape& shape = call.shape(0);
+  const int64_t rows = element_count(part_of(shape, 0, call.axis(1)));
+  const int64_t length = element_count(part_of(shape, call.axis(1)));
+  if (rows * length == 0) return call.give(call.stored(0));
+  const int64_t own = call.stored(1).count() / length;
+  require(own > 0 && rows % own == 0, "the bias's rows do not divide the input's");
+  Ints sources = iota(0, rows);
+  const bool inner = call.int_attribute("is_inner_broadcast") != 0;
+  for (int64_t& row : sources) row = inner ? row / (rows / own) : row % own;
+  const Tensor sum = add(call.real(0).reshaped({rows, length}),
+                         take(call.real(1).reshaped({own, length}), 0, sources), call.threads);
+  call.give(reals_from(call, "Softmax", {}, {sum}).reshaped(shape));
+}
+
+/// T5's bucket: the number of edges that a distance has reached.
+int64_t bucket_of(int64_t distance, int64_t buckets, int64_t farthest) {
+  const int64_t exact = buckets / 2;
+  require(exact > 0 && farthest > exact, "max_distance does not suit the number of buckets");
+  if (distance < exact) return distance;
+  const double growth = static_cast<double>(farthest) / static_cast<double>(exact);
+  int64_t bucket = exact;
+  const auto next_edge = [&] {
+    const double share =
+        static_cast<double>(bucket + 1 - exact) / static_cast<double>(buckets - exact);
+    return static_cast<double>(exact) * std::pow(growth, share) * (1 - 1e-12);
+  };
+  while (bucket + 1 < buckets && static_cast<double>(distance) >= next_edge()) ++bucket;
+  return bucket;
+}
+
+void relative_position_bias(Call& call) {
+  require_rank(call.stored(0), 2, "the table");
+  const int64_t buckets = call.shape(0)[0], farthest = call.int_attribute("max_distance");
+  const Shape shape{1, call.shape(0)[1], call.integer(1), call.integer(2)};
+  Ints chosen;
+  for_each_index(part_of(shape, 2), [&](const Ints& at, int64_t) {
+    const int64_t behind = at[0] - at[1];
+    chosen.push_back(call.flag("is_bidirectional")
+                         ? bucket_of(std::abs(behind), buckets / 2, farthest) +
+                               (behind < 0 ? buckets / 2 : 0)
+                         : bucket_of(std::max<int64_t>(behind, 0), buckets, farthest));
+  });
+  call.give(take(call.stored(0).reshaped({shape[1], buckets}), 1, chosen).reshaped(shape));
+}
+
 Operator same_as(const std::string& op_type) {
   return [=](Call& call) {
     call.give(evaluate_as(call, op_type, call.node.attributes, call.inputs()).front());
@@ -112,6 +158,7 @@ Operators microsoft_layer_operators() {
           {"MemcpyToHost", same_as("Identity")},
           {"com.microsoft.BiasAdd", bias_add},
           {"com.microsoft.BiasGelu", biased_gelu("none")},
+          {"com.microsoft.BiasSoftmax", bias_softmax},
           {"com.microsoft.BiasSplitGelu", bias_split_gelu},
           {"com.microsoft.FastGelu", biased_gelu("tanh")},
           {"com.microsoft.FusedConv", fused_conv},
@@ -122,6 +169,7 @@ Operators microsoft_layer_operators() {
           {"com.microsoft.GridSample", same_as("GridSample")},
           {"com.microsoft.NhwcConv", channels_last_conv},
           {"com.microsoft.QuickGelu", quick_gelu},
+          {"com.microsoft.RelativePositionBias", relative_position_bias},
           {"com.microsoft.TransposeMatMul", fused_matmul},
           {"com.microsoft.Trilu", same_as("Trilu")}};
 }

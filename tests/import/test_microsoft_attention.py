@@ -150,6 +150,21 @@ def test_group_query_attention_takes_its_optional_parts(layout, extra, device):
     assert_as_onnx_runtime(device, GROUP_QUERY, arrays, "y k v", do_rotary=1, **HEADS, **attributes)
 
 
+def test_group_query_attention_normalises_each_head_before_it_rotates(device):
+    """ONNX Runtime has this only on a GPU, so it is given Q and K already normalised."""
+    arrays, gains = grouped(*LAYOUTS["second_prompt"], *rotary_tables(8)), floats(2, 16)
+    normal = list(arrays)
+    for k, gain in enumerate(gains):
+        heads = arrays[k].reshape(-1, 16)
+        unit = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + np.float32(0.5))
+        normal[k] = (unit * gain).reshape(arrays[k].shape)
+    attributes = HEADS | {"do_rotary": 1, "qk_norm_epsilon": 0.5}
+    expected = onnx_runtime(one_node(GROUP_QUERY, normal, "y k v", **attributes), feed_of(normal))
+    arrays += [*[None] * 5, *gains]
+    model = one_node(GROUP_QUERY, arrays, "y k v", **attributes)
+    assert_gives(model, feed_of(arrays), expected, device)
+
+
 def open_group_query():
     batch_and_tokens = [(k, 0) for k in range(6)] + [(0, 1), (1, 1), (2, 1), (3, 2), (4, 2)]
     return one_node(GROUP_QUERY, grouped(1, 6, [7]), "y k v", batch_and_tokens, **HEADS)
@@ -181,7 +196,7 @@ def test_attention_is_one_kernel_with_nothing_to_mask():
     [
         ([], "y k v", {"novelty": 1}, "with the attribute 'novelty'"),
         ([], "y k v", {"k_quant_type": "PER_TENSOR"}, "with k_quant_type=PER_TENSOR"),
-        ([None] * 7 + [floats(16)], "y k v", {}, "with input 14"),
+        ([None] * 5 + [floats(1)], "y k v", {}, "with input 12"),
         ([], "y k v scores", {}, "with output 3"),
     ],
 )

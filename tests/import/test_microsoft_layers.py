@@ -75,6 +75,11 @@ GROUP_NORM = """Transpose<perm = [0, 3, 1, 2]>(sum)
 PIXELS = [floats(2, 3, 5, 8), *NORM]
 GPU_ONLY = {
     "BiasAdd": ([X, floats(8), floats(2, 3, 8)], {}, "y = Sum(in0, in1, in2)"),
+    "BiasSoftmax": (
+        [floats(2, 3, 4, 5), floats(2, 1, 1, 5)],
+        {"axis": 3, "is_inner_broadcast": 1},
+        "s = Add(in0, in1) y = Softmax(s)",
+    ),
     "BiasSplitGelu": (
         [X, floats(8)],
         {},
@@ -112,6 +117,24 @@ def test_an_operator_made_for_a_gpu_gives_what_its_standard_form_does(name, devi
     inputs = ", ".join(f"float{list(array.shape)} {key}" for key, array in feed.items())
     expected = onnx_runtime(parse(f"({inputs}) => (float[] y) {{ {nodes} }}"), feed)
     assert_gives(one_node(f"com.microsoft.{name}", arrays, **attributes), feed, expected, device)
+
+
+@pytest.mark.parametrize(
+    ("bidirectional", "edges"),
+    [
+        (1, [*range(9), 12, 16, 23, 32, 46, 64, 91]),
+        (0, [*range(17), 19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99, 113]),
+    ],
+)
+def test_the_relative_position_bias_has_t5s_buckets(bidirectional, edges, device):
+    """`edges` has each bucket's first distance, for 32 buckets that reach to 128."""
+    table, behind = floats(32, 3), np.subtract.outer(np.arange(140), np.arange(140))
+    distance = np.abs(behind) if bidirectional else behind.clip(0)
+    buckets = np.searchsorted(edges, distance, "right") - 1 + 16 * bidirectional * (behind < 0)
+    arrays = [table.T.reshape(32, 3), np.array(140), np.array(140)]
+    attributes = {"is_bidirectional": bidirectional, "max_distance": 128}
+    model = one_node("com.microsoft.RelativePositionBias", arrays, **attributes)
+    assert_gives(model, feed_of(arrays), {"y": table.T[None][..., buckets]}, device)
 
 
 @pytest.mark.parametrize(

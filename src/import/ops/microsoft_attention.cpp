@@ -255,15 +255,37 @@ class GroupQuery {
       v = slice(q, 2, (count + shared) * depth, shared * depth);
       q = slice(q, 2, 0, count * depth);
     }
+    if (c_.optional(14) || c_.optional(15)) {
+      q = head_norm(q, count, c_.input(14));
+      k = head_norm(k, shared, c_.input(15));
+    }
     if (c_.flag("do_rotary")) {
-      const Exprs tables{with_rank(c_.input(7), 2, "cos_cache"), c_.input(8), positions()};
-      const int64_t turned = 2 * emitter_.fixed(tables[0].dim(1), "the width of cos_cache");
+      const Exprs tables = rotary_tables();
+      const int64_t turned = 2 * emitter_.fixed(tables[0].dim(-1), "the width of cos_cache");
       q = rotated(c_, q, count, turned, c_.flag("rotary_interleaved"), tables);
       k = rotated(c_, k, shared, turned, c_.flag("rotary_interleaved"), tables);
     }
     return {swap_heads(split_heads(q, count, "the query")),
             swap_heads(split_heads(k, shared, "the key")),
             swap_heads(split_heads(v, shared, "the value"))};
+  }
+
+  Expr head_norm(Expr x, int64_t heads, Expr gain) const {
+    const Attributes epsilon{{"epsilon", c_.node().get("qk_norm_epsilon", 1e-6F)}};
+    const Exprs inputs{split_heads(x, heads, "Q and K"), gain};
+    return join_heads(import_as(c_, "RMSNormalization", epsilon, inputs)[0].tensor);
+  }
+
+  /// The cosines and sines, and the positions to look up in them unless those are one range.
+  Exprs rotary_tables() const {
+    const Expr cos = with_rank(c_.input(7), 2, "cos_cache");
+    const Expr sin = conform(c_.input(8), cos.dims(), "sin_cache");
+    if (lengths_ || c_.optional(9)) return {cos, sin, positions()};
+    emitter_.require(at_least(cos.dim(0), keys_), "cos_cache must have a row for each position");
+    const auto own_rows = [&](Expr table) {
+      return unsqueeze(slice(table, 0, past_, queries_), 0);
+    };
+    return {own_rows(cos), own_rows(sin)};
   }
 
   /// [B or 1, S]. A prompt without a past counts on from the first of the given positions.
@@ -342,7 +364,7 @@ Operators microsoft_attention_operators() {
       {"com.microsoft.Attention", 1, projecting_attention,
        "do_rotary, past_present_share_buffer, a mask of rank 4"},
       {"com.microsoft.GroupQueryAttention", 1, group_query_attention,
-       "a quantised or window-sized cache, norms of Q and K, the scores as an output"},
+       "a quantised or window-sized cache, the scores as an output"},
       {"com.microsoft.MultiHeadAttention", 1, multi_head_attention,
        "past_sequence_length, cache_indirection, the scores as an output"},
       {"com.microsoft.RotaryEmbedding", 1, offset_rotary_embedding,
