@@ -29,6 +29,10 @@ PLUMB_API std::vector<Tensors> read_inputs(const std::vector<std::string>& sourc
                                            const std::vector<TensorInfo>& inputs,
                                            const Shapes& shapes = {});
 
+/// The same for a model's inputs, among which "a:a.npy" may also name an optional one.
+PLUMB_API std::vector<Tensors> read_inputs(const std::vector<std::string>& sources,
+                                           const Model& model, const Shapes& shapes = {});
+
 /// Sets of inputs that come one at a time.
 struct InputStream {
   std::function<std::optional<Tensors>()> next;  ///< Gives nothing after the last.

@@ -118,7 +118,7 @@ void bind_model(nb::module_& module) {
 void bind_files(nb::module_& module) {
   module.def("read_tensors", [](const std::string& path) { return to_numpy(read_tensors(path)); });
   module.def("read_inputs", [](const Strings& sources, const Model& model, const Shapes& shapes) {
-    return to_numpy(read_inputs(sources, model.inputs(), shapes));
+    return to_numpy(read_inputs(sources, model, shapes));
   });
   module.def("write_tensors", [](const std::string& path, const nb::list& sets, bool outputs) {
     (outputs ? write_outputs : write_inputs)(path, iterations_of(sets));

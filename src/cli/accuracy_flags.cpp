@@ -58,8 +58,8 @@ FilesRead AccuracyFlags::files_read() const {
   return read;
 }
 
-CheckOptions AccuracyFlags::check_options(const std::vector<TensorInfo>& inputs) const {
-  CheckOptions options{.inputs = inputs_.read(inputs),
+CheckOptions AccuracyFlags::check_options(const Model& model) const {
+  CheckOptions options{.inputs = inputs_.read(model),
                        .shapes = inputs_.shapes(),
                        .seed = inputs_.seed(),
                        .sweep = sweep_,
@@ -73,7 +73,7 @@ CheckOptions AccuracyFlags::check_options(const std::vector<TensorInfo>& inputs)
 
 AccuracyFlags::Saved AccuracyFlags::saved(Console& console) const {
   const auto [model, build_options] = target_.source(console);
-  Saved saved{model, build_options, {}, check_options(model.inputs())};
+  Saved saved{model, build_options, {}, check_options(model)};
   for (const std::string& path : against_) saved.runs.push_back({path, read_tensors(path)});
   const std::vector<Tensors>& first = saved.runs.front().iterations;
   const auto is_saved = [&](const TensorInfo& input) {

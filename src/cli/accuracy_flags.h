@@ -17,7 +17,7 @@ class AccuracyFlags {
   FilesRead files_read() const;
   bool has_saved_runs() const { return !against_.empty(); }
 
-  CheckOptions check_options(const std::vector<TensorInfo>& inputs) const;
+  CheckOptions check_options(const Model& model) const;
 
   struct Saved {
     Model model;

@@ -47,7 +47,7 @@ class Build final : public Command {
     const auto [model, options] = target_.source(console);
     if (quantizes_activations(options)) return build(model, options, console.monitor());
     const HeadroomResult result =
-        build_with_headroom(model, options, inputs_.read(model.inputs()), console.monitor());
+        build_with_headroom(model, options, inputs_.read(model), console.monitor());
     if (!result.uses_fp16) {
       console.log(LogLevel::Warning,
                   "without --tolerance, build does not use --inputs: nothing is stored in fp16");

@@ -29,7 +29,7 @@ class Check final : public Command {
       return check(saved.model, saved.build, saved.runs, saved.options, console.monitor());
     }
     const Engine engine = flags_.target().open(console);
-    return check(engine, flags_.check_options(engine.inputs()), console.monitor());
+    return check(engine, flags_.check_options(engine.model()), console.monitor());
   }
 
   AccuracyFlags flags_;

@@ -66,7 +66,7 @@ class Explain final : public Command {
                      console.monitor());
     }
     const Engine engine = flags_.target().open(console);
-    return explain(engine, {flags_.check_options(engine.inputs()), !no_cure_, bisect_},
+    return explain(engine, {flags_.check_options(engine.model()), !no_cure_, bisect_},
                    console.monitor());
   }
 

@@ -22,7 +22,7 @@ class Inspect final : public Command {
   Status run(Console& console) override {
     const Engine engine = target_.open(console, inputs_);
     Shapes shapes = inputs_.shapes();
-    for (const Tensors& iteration : inputs_.read(engine.inputs())) {
+    for (const Tensors& iteration : inputs_.read(engine.model())) {
       for (const auto& [name, tensor] : iteration) shapes.emplace(name, tensor.shape());
     }
     console.report(engine.inspect(shapes), engine.options());

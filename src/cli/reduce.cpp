@@ -58,7 +58,7 @@ class Reduce final : public Command {
       return reduce(saved.model, saved.build, saved.runs.front(), saved.options, console.monitor());
     }
     const auto [model, options] = flags_.target().source(console);
-    return reduce(model, options, flags_.check_options(model.inputs()), console.monitor());
+    return reduce(model, options, flags_.check_options(model), console.monitor());
   }
 
   AccuracyFlags flags_;

@@ -30,17 +30,17 @@ std::vector<Option> InputFlags::options() {
 
 Shapes InputFlags::shapes() const { return shapes_.empty() ? Shapes{} : parse_shapes(shapes_); }
 
-std::vector<Tensors> InputFlags::read(const std::vector<TensorInfo>& inputs) const {
-  return has_files() ? read_inputs(files_, inputs, shapes()) : std::vector<Tensors>{};
+std::vector<Tensors> InputFlags::read(const Model& model) const {
+  return has_files() ? read_inputs(files_, model, shapes()) : std::vector<Tensors>{};
 }
 
 std::vector<Tensors> InputFlags::read_or_sample(const Engine& engine) const {
-  if (has_files()) return read(engine.inputs());
+  if (has_files()) return read(engine.model());
   return {engine.sample_inputs(shapes(), seed())};
 }
 
 std::vector<Tensors> InputFlags::for_search(const Model& model, BuildOptions options) const {
-  if (has_files() || (shapes_.empty() && seed_ == 0)) return read(model.inputs());
+  if (has_files() || (shapes_.empty() && seed_ == 0)) return read(model);
   options.device = "reference";
   const Engine sampler = build(model, options);
   return {sampler.sample_inputs(shapes(), seed()), sampler.sample_inputs(shapes(), seed() + 1),

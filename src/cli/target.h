@@ -25,7 +25,7 @@ class InputFlags {
   uint64_t seed() const { return seed_; }
 
   /// The iterations of the --inputs files; none without the flag.
-  std::vector<Tensors> read(const std::vector<TensorInfo>& inputs) const;
+  std::vector<Tensors> read(const Model& model) const;
   /// The same, or without the flag one seeded set at --shapes.
   std::vector<Tensors> read_or_sample(const Engine& engine) const;
   /// The files' iterations, or seeded sets if --shapes or --seed says which.

@@ -73,15 +73,26 @@ std::vector<std::string> with_samples_listed(const std::vector<std::string>& sou
 
 class InputReader {
  public:
-  InputReader(const std::vector<TensorInfo>& inputs, const Shapes& shapes)
-      : inputs_(inputs), shapes_(shapes) {}
+  InputReader(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& optional,
+              const Shapes& shapes)
+      : inputs_(inputs), named_(inputs), shapes_(shapes) {
+    named_.insert(named_.end(), optional.begin(), optional.end());
+  }
 
+  std::vector<Tensors> read_all(const std::vector<std::string>& sources) {
+    for (const std::string& source : with_samples_listed(sources, inputs_.size())) read(source);
+    std::vector<Tensors> iterations = finish();
+    if (iterations.empty()) fail<UsageError>("no file of inputs is named");
+    return iterations;
+  }
+
+ private:
   void read(const std::string& source) {
     const bool is_folder = exists(source + "/.");
     if (!is_folder && (exists(source) || source.find(':') == std::string::npos))
       return read_file(source);
     // Its files are gathered first, since together they may be a further iteration.
-    InputReader group(inputs_, shapes_);
+    InputReader group(inputs_, {named_.begin() + std::ssize(inputs_), named_.end()}, shapes_);
     is_folder ? group.read_folder(source) : group.read_list(source);
     merge(source, group.finish());
   }
@@ -100,7 +111,6 @@ class InputReader {
     return std::move(iterations_);
   }
 
- private:
   void read_list(std::string_view rest) {
     while (!rest.empty()) {
       const TensorInfo& input = take_name(rest);
@@ -116,7 +126,7 @@ class InputReader {
     const TensorInfo* best = nullptr;
     size_t best_length = 0;
     std::vector<std::string> names;
-    for (const TensorInfo& input : inputs_) {
+    for (const TensorInfo& input : named_) {
       names.push_back(input.name);
       for (const char* quote : {"", "'", "\""}) {
         const std::string prefix = fmt::format("{0}{1}{0}:", quote, input.name);
@@ -198,6 +208,7 @@ class InputReader {
   }
 
   const std::vector<TensorInfo>& inputs_;
+  std::vector<TensorInfo> named_;  ///< Those, then the optional ones, which are only set by name.
   const Shapes& shapes_;
   std::vector<Tensors> iterations_;
   std::vector<std::pair<std::string, Tensor>> unnamed_;  ///< With their paths.
@@ -207,11 +218,12 @@ class InputReader {
 
 std::vector<Tensors> read_inputs(const std::vector<std::string>& sources,
                                  const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
-  InputReader reader(inputs, shapes);
-  for (const std::string& source : with_samples_listed(sources, inputs.size())) reader.read(source);
-  std::vector<Tensors> iterations = reader.finish();
-  if (iterations.empty()) fail<UsageError>("no file of inputs is named");
-  return iterations;
+  return InputReader(inputs, {}, shapes).read_all(sources);
+}
+
+std::vector<Tensors> read_inputs(const std::vector<std::string>& sources, const Model& model,
+                                 const Shapes& shapes) {
+  return InputReader(model.inputs(), model.optional_inputs(), shapes).read_all(sources);
 }
 
 InputStream stream_inputs(const std::vector<std::string>& sources,

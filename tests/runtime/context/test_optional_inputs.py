@@ -86,7 +86,7 @@ def test_the_accuracy_tools_judge_the_given_value(device):
 
 
 @pytest.mark.parametrize("command", ["run", "check", "inspect"])
-@pytest.mark.parametrize("files", ["in.npz"])
+@pytest.mark.parametrize("files", ["in.npz", "x:x.npy,b:b.npy"])
 def test_the_command_line_takes_optional_inputs(command, files, cli, tmp_path):
     np.savez(tmp_path / "in.npz", **FEEDS[1])
     np.save(tmp_path / "x.npy", X)
