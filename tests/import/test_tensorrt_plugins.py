@@ -1,7 +1,9 @@
 """TensorRT's plugin nodes, against their definitions in NumPy and ONNX's standard operators."""
 
 import numpy as np
+import onnx
 import pytest
+from import_graphs import parse
 from vendor_nodes import (
     RNG,
     assert_gives,
@@ -248,3 +250,32 @@ def test_deformable_attention_is_a_weighted_sum_of_grid_samples(any_plan):
         )
     arrays = [values, shapes, starts, places, weights]
     assert_plugin_gives({"y": total}, any_plan, "MultiscaleDeformableAttnPlugin_TRT", arrays)
+
+
+def detector(threshold):
+    """A head of two layers, whose many close scores fp16 puts in another order."""
+    model = parse(f"""(float[1, 600, 32] x) => (count, boxes, scores, classes) {{
+        raw = MatMul(x, box_weights)
+        centred = Sigmoid(raw)
+        logits = MatMul(x, class_weights)
+        count, boxes, scores, classes = com.example.EfficientNMS_TRT<
+            box_coding = 1, score_activation = 1, score_threshold = {threshold}>(centred, logits)
+    }}""")
+    weights = np.random.default_rng(0).normal(0, 0.1, (32, 24)).astype(np.float32)
+    for name, part in [("box_weights", weights[:, :4]), ("class_weights", weights[:, 4:])]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(part, name))
+    return model
+
+
+def test_check_excuses_detections_that_rounding_reorders_but_not_wrong_ones(any_plan):
+    engine = plumb.build(detector(0.5), device=any_plan, precision="fp16")
+    feed = engine.sample_inputs()
+    exact = plumb.build(detector(0.5), device="reference").run(feed)
+    assert not np.array_equal(engine.run(feed)["classes"], exact["classes"])
+    assert plumb.check(engine, feed).verdict == "passed"
+    stricter = plumb.build(detector(0.82), device=any_plan, precision="fp16")
+    assert plumb.check(stricter, feed, reference_model=detector(0.5)).verdict == "failed"
+
+
+def test_a_check_in_which_nothing_is_detected_is_inconclusive():
+    assert plumb.check(plumb.build(detector(0.9999), device="cpu")).verdict == "inconclusive"

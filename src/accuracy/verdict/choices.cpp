@@ -5,6 +5,7 @@
 #include <set>
 
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/floor.h"
 #include "accuracy/verdict/nodes.h"
 #include "reference/array.h"
 #include "reference/reference.h"
@@ -45,6 +46,9 @@ constexpr Chooser kChoosers[] = {
     {"Loop", Kind::Hidden},
     {"Bernoulli", Kind::Other},
     {"Multinomial", Kind::Other},
+    {"BatchedNMSDynamic_TRT", Kind::Other},
+    {"BatchedNMS_TRT", Kind::Other},
+    {"EfficientNMS_TRT", Kind::Other},
     {"DynamicQuantizeLinear", Kind::Other},
     {"Equal", Kind::Equality},
     {"Hardmax", Kind::Other},
@@ -202,7 +206,11 @@ FlipKind follows_from_own_operands(const Flip& flip, const std::vector<Operand>&
     all_known &= operand.got.defined() || !operand.slack.defined() ||
                  largest_magnitude(operand.slack, HUGE_VAL) == 0;
   }
-  if (compare(flip.got, replay(*flip.node, flip.tensor, operands, values)).error == 0)
+  // Detections are not only chosen: their boxes are decoded, and their scores activated.
+  constexpr double kRoundings = 8;
+  const bool is_computed = gives_detections(*flip.node) && is_float(flip.exact.dtype());
+  const double allowed = is_computed ? kRoundings * unit_roundoff(operands[0].declared) : 0;
+  if (compare(flip.got, replay(*flip.node, flip.tensor, operands, values)).error <= allowed)
     return FlipKind::Tie;
   return all_known ? FlipKind::Wrong : FlipKind::Unknown;
 }

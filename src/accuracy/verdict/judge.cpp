@@ -48,7 +48,8 @@ Judge::Judge(model::Model model, Tensors inputs, Standard standard,
   options.on_tensor = [&](const model::Node& node, const std::string& name, DType declared,
                           Tensor& value) {
     survey_[name] = facts_of(value, declared);
-    if (choice_made_by(node) == name && !merely_rounds(node)) choices[name] = value;
+    if (std::ranges::count(choices_made_by(node), name) > 0 && !merely_rounds(node))
+      choices[name] = value;
     if (watch) watch(name, value);
   };
   options.on_omitted = [&](const std::string& name, DType declared, const Shape& shape,
@@ -201,6 +202,8 @@ Judge::Storage Judge::storage_of(const std::string& tensor, DType stored) const 
 /// A detector that finds nothing gives an empty output, or one of a fixed size that is all padding.
 std::optional<Doubt> Judge::doubt_if_nothing_found(const Tensor& exact) const {
   const auto found_nothing = [&](const model::Node& node) {
+    if (gives_detections(node))
+      return node.has_output(0) && survey_.at(node.outputs[0]).largest == 0;
     return is_one_of(node, {"Compress", "NonMaxSuppression", "NonZero"}) && node.has_output(0) &&
            element_count(shape_of(model_.graph, survey_, node.outputs[0])) == 0;
   };

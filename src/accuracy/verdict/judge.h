@@ -65,7 +65,7 @@ class Judge {
   std::optional<Doubt> doubt_if_nothing_found(const Tensor& exact) const;
 
   // ties.cpp: subjects that chose otherwise than the reference.
-  std::string choice_made_by(const model::Node& node) const;
+  std::vector<std::string> choices_made_by(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
                              const Verdict& plain, Verdict& verdict) const;

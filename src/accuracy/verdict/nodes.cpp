@@ -88,6 +88,10 @@ bool is_resampling(const model::Node& node) {
                           "com.microsoft.GridSample"});
 }
 
+bool gives_detections(const model::Node& node) {
+  return is_one_of(node, {"BatchedNMSDynamic_TRT", "BatchedNMS_TRT", "EfficientNMS_TRT"});
+}
+
 bool keeps_elements(const model::Node& node) {
   return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"});
 }

@@ -33,6 +33,8 @@ bool has_flat_tail(const model::Node& node);
 bool is_comparison(const model::Node& node);
 /// Interpolates its first operand at coordinates that it computes.
 bool is_resampling(const model::Node& node);
+/// One of TensorRT's suppression plugins, whose outputs are a count and padded lists of detections.
+bool gives_detections(const model::Node& node);
 /// Gives its first operand's elements in their order, if perhaps in another type or shape.
 bool keeps_elements(const model::Node& node);
 

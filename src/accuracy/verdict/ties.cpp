@@ -41,7 +41,8 @@ Tensor like(const Tensor& got, const Tensor& exact) {
 bool is_swamped(const Flip& flip, const Evaluation& followed, double unit) {
   constexpr int64_t kManyFlips = 4;
   const int64_t flipped = compare(flip.got, flip.exact).unequal_count;
-  if (!flip.node->has_input(0) || merely_rounds(*flip.node) || flipped < kManyFlips ||
+  if (!flip.node->has_input(0) || merely_rounds(*flip.node) || gives_detections(*flip.node) ||
+      flipped < kManyFlips ||
       static_cast<double>(flipped) < kRuinousError * static_cast<double>(flip.exact.count()))
     return false;
   const std::string& operand = flip.node->inputs[0];
@@ -62,9 +63,13 @@ Tie tie_of(const Flip& flip) {
 
 }  // namespace
 
-std::string Judge::choice_made_by(const model::Node& node) const {
+std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
   if (node.inputs.empty() || !node.has_output(0)) return {};
-  return choice_of(node, declared_type(node.inputs[0]), declared_type(node.outputs[0]));
+  std::vector<std::string> choices = node.outputs;
+  if (!gives_detections(node))
+    choices = {choice_of(node, declared_type(node.inputs[0]), declared_type(node.outputs[0]))};
+  std::erase(choices, "");
+  return choices;
 }
 
 Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain) {
@@ -75,10 +80,11 @@ Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verd
   Choosers choosers, unseen;
   std::vector<std::string> wanted;
   for (const model::Node& node : model_.graph.nodes) {
-    const std::string choice = choice_made_by(node);
-    if (choice.empty() || !std::ranges::all_of(model::names_read(node), is_tensor)) continue;
-    choosers[choice] = &node;
-    if (!theirs.contains(choice)) wanted.push_back(choice);
+    for (const std::string& choice : choices_made_by(node)) {
+      if (!std::ranges::all_of(model::names_read(node), is_tensor)) continue;
+      choosers[choice] = &node;
+      if (!theirs.contains(choice)) wanted.push_back(choice);
+    }
   }
   theirs.merge(probe(wanted, Recomputed::Show));
   bool may_differ = false;
