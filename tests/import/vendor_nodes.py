@@ -64,7 +64,8 @@ def assert_gives(model, feed, expected, device):
     engine = plumb.build(model, device=device)
     assert_same(plumb.build(model, device="reference").run(feed), expected, "of the reference")
     assert_same(engine.run(feed), expected, f"on {device}")
-    assert plumb.check(engine, inputs=feed).passed
+    result = plumb.check(engine, feed)
+    assert result.passed, result
 
 
 def assert_as_onnx_runtime(device, operator, arrays, outputs="y", **attributes):
