@@ -44,6 +44,10 @@ int64_t terms_in_turn(const model::Node& node, const std::vector<Shape>& operand
   if (operands.empty()) return 0;
   if (is_product(node)) return summed_terms(node, operands);
   if (is_one_of(node, {"Mean", "Sum"})) return operands.size() > 2 ? std::ssize(operands) : 0;
+  if (is_one_of(node, {"RotaryEmbedding", "com.microsoft.RotaryEmbedding"})) return 2;
+  if (is_one_of(node, {"com.microsoft.BiasAdd"})) return 3;
+  if (is_one_of(node, {"MultiscaleDeformableAttnPlugin_TRT"}) && operands.back().size() == 5)
+    return 4 * operands.back()[3] * operands.back()[4];  // Pixels, levels and points.
   if (is_accumulating_scatter(node) && operands.size() > 2) return longest_reduction(operands[2]);
   if (is_one_of(node, {"AveragePool", "LpPool"}))
     return element_count(node.get<std::vector<int64_t>>("kernel_shape", {}));
@@ -61,8 +65,10 @@ int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands
   if (const int64_t count = terms_in_turn(node, operands, terms, is_other_runtime); count > 0)
     return bits_lost_in_sum(count, terms);
   // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.
-  if (is_resampling(node) && !operands[0].empty()) {
-    return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(operands[0].back())), 12);
+  if (is_resampling(node)) {
+    const Shape& image = operands.at(is_coordinate(node, node.inputs[0]) ? 1 : 0);
+    if (!image.empty())
+      return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(image.back())), 12);
   }
   return is_approximated(node) ? 2 : 0;
 }

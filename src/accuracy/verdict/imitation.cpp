@@ -163,10 +163,9 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
       rounding_.at(node, site.operands, stored,
                    sums_of_repeated_terms_.contains(node.label) ? Terms::Repeated : Terms::Varied);
   // What an interpolation loses is measured on its image; its coordinates are read as they are.
-  const bool is_coordinate =
-      is_resampling(node) && !site.is_result && site.tensor != node.inputs[0];
+  const bool is_read_as_is = !site.is_result && is_coordinate(node, site.tensor);
   const ElementRounding rounding{site.is_result ? bits.result : bits.operands,
-                                 is_coordinate ? kFloat64Bits : bits.inside,
+                                 is_read_as_is ? kFloat64Bits : bits.inside,
                                  only_adds_and_multiplies(node) || is_approximated(node)};
   const int held = float_format(values.dtype()).significand_bits;
   if (rounding.stored_bits >= held && rounding.inside_bits >= held) return values;

@@ -65,7 +65,7 @@ bool only_adds_and_multiplies(const model::Node& node) {
 }
 
 bool is_approximated(const model::Node& node) {
-  return node.custom || node.op_type.starts_with("RandomNormal") ||
+  return node.custom ||
          is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
          is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",
                           "Cos",      "Cosh",   "Det",   "Elu",   "Erf",     "Exp",       "Gelu",
@@ -85,7 +85,12 @@ bool is_comparison(const model::Node& node) {
 
 bool is_resampling(const model::Node& node) {
   return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample", "ROIAlign_TRT",
-                          "com.microsoft.GridSample"});
+                          "PyramidROIAlign_TRT", "com.microsoft.GridSample"});
+}
+
+bool is_coordinate(const model::Node& node, const std::string& operand) {
+  return is_resampling(node) &&
+         (operand == node.inputs[0]) == is_one_of(node, {"PyramidROIAlign_TRT"});
 }
 
 bool gives_detections(const model::Node& node) {

@@ -31,8 +31,10 @@ bool is_approximated(const model::Node& node);
 /// result nears zero.
 bool has_flat_tail(const model::Node& node);
 bool is_comparison(const model::Node& node);
-/// Interpolates its first operand at coordinates that it computes.
+/// Interpolates an image at coordinates that it computes.
 bool is_resampling(const model::Node& node);
+/// Whether the operand tells such a node where to sample, and is not an image.
+bool is_coordinate(const model::Node& node, const std::string& operand);
 /// One of TensorRT's suppression plugins, whose outputs are a count and padded lists of detections.
 bool gives_detections(const model::Node& node);
 /// Gives its first operand's elements in their order, if perhaps in another type or shape.
