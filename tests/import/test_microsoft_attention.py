@@ -11,9 +11,13 @@ from vendor_nodes import (
     int32,
     one_node,
     onnx_runtime,
+    reseed,
 )
 
 import plumb
+
+reseed()
+setup_function = reseed
 
 ATTENTION, MULTI_HEAD = "com.microsoft.Attention", "com.microsoft.MultiHeadAttention"
 GROUP_QUERY, ROTARY = "com.microsoft.GroupQueryAttention", "com.microsoft.RotaryEmbedding"

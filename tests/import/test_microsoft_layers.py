@@ -11,9 +11,13 @@ from vendor_nodes import (
     int32,
     one_node,
     onnx_runtime,
+    reseed,
 )
 
 import plumb
+
+reseed()
+setup_function = reseed
 
 X, IMAGE, FILTERS = floats(2, 3, 8), floats(2, 4, 6, 5), floats(6, 2, 3, 3) / 3
 CONV = {"group": 2, "pads": [1, 1, 1, 1]}

@@ -19,7 +19,9 @@ def drawn(node, device, x=None):
     x = normal(1) if x is None else x
     model = parse(f"(float{list(x.shape)} x) => (y) {{ y = {node} }}")
     assert_matches_reference(model, [{"x": x}] * 2, device)
-    return plumb.build(model, device=device).run({"x": x})["y"]
+    engine = plumb.build(model, device=device)
+    assert plumb.check(engine, {"x": x}).passed
+    return engine.run({"x": x})["y"]
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,13 @@ from vendor_nodes import (
     int32,
     one_node,
     onnx_runtime,
+    reseed,
 )
 
 import plumb
+
+reseed()
+setup_function = reseed
 
 DETECTIONS = "count boxes scores classes"
 

@@ -6,7 +6,13 @@ from onnx import helper
 
 import plumb
 
-RNG = np.random.default_rng(13)
+SEED = 13
+RNG = np.random.default_rng(SEED)
+
+
+def reseed():
+    """Keep a test's data from depending on which tests came before it."""
+    RNG.bit_generator.state = np.random.default_rng(SEED).bit_generator.state
 
 
 def floats(*shape):

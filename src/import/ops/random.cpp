@@ -18,25 +18,26 @@ Expr unit_uniform(const Call& c, const Dims& dims, DType type) {
   return fraction_of(random_bits(c, dims), 40, type);
 }
 
-Expr uniform_draws(const Call& c, const Dims& dims, DType type) {
+Expr uniform_draws(const Call& c, const Dims& dims) {
   const double low = c.real("low", 0);
-  return unit_uniform(c, dims, type) * (c.real("high", 1) - low) + low;
+  return unit_uniform(c, dims, DType::F64) * (c.real("high", 1) - low) + low;
 }
 
-/// The Box-Muller transform. The angle is centred on 0, where it rounds least.
-Expr normal_draws(const Call& c, const Dims& dims, DType type) {
+/// The Box-Muller transform.
+Expr normal_draws(const Call& c, const Dims& dims) {
   const Expr bits = random_bits(c, dims);
-  const Expr radius = sqrt(pointwise(ScalarOp::Log1p, {-fraction_of(bits, 40, type)}) * -2.0);
-  const Expr angle = (fraction_of(bits, 16, type) - 0.5) * (2 * std::numbers::pi);
+  const Expr radius = sqrt(pointwise(ScalarOp::Log1p, {-fraction_of(bits, 40, DType::F64)}) * -2.0);
+  const Expr angle = (fraction_of(bits, 16, DType::F64) - 0.5) * (2 * std::numbers::pi);
   return radius * pointwise(ScalarOp::Cos, {angle}) * c.real("scale", 1) + c.real("mean", 0);
 }
 
-using Distribution = Expr (*)(const Call&, const Dims&, DType);
+/// Gives float64, so that a draw near 0 is rounded as finely as any other.
+using Distribution = Expr (*)(const Call&, const Dims&);
 
 Operands drawn(const Call& c, Distribution distribution, const Dims& dims, DType usual) {
   const DType type = c.dtype("dtype", usual);
   if (!is_float(type)) fail<ModelError>("it can give only floats, not {}", to_string(type));
-  return {cast(distribution(c, dims, working_type(type)), type)};
+  return {cast(distribution(c, dims), type)};
 }
 
 template <Distribution distribution>

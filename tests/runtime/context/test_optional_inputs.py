@@ -81,8 +81,8 @@ def test_the_accuracy_tools_judge_the_given_value(device):
     engine = plumb.build(with_defaults(), device=device)
     assert plumb.check(engine, inputs=FEEDS).passed
     assert plumb.explain(engine, inputs=FEEDS[3]).first_fault is None
-    narrow = plumb.build(with_defaults(), device=device, precision="bf16")
-    assert not plumb.check(narrow, inputs=FEEDS[3], tolerance=1e-6).passed
+    for saved_y, right in [(answer(**FEEDS[3]), True), (dense_answer(X), False)]:
+        assert plumb.check(with_defaults(), FEEDS[3], against={"y": saved_y}).passed == right
 
 
 @pytest.mark.parametrize("command", ["run", "check", "inspect"])
