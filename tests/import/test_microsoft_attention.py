@@ -169,6 +169,16 @@ def test_group_query_attention_normalises_each_head_before_it_rotates(device):
     assert_gives(model, feed_of(arrays), expected, device)
 
 
+@pytest.mark.parametrize("layout", ["prompt", "padded_batch"])
+def test_check_allows_for_rotated_heads_that_are_stored_as_halves(layout, any_plan):
+    arrays = grouped(*LAYOUTS[layout], *rotary_tables(8))
+    arrays = [x.astype(np.float16) if x.dtype == np.float32 else x for x in arrays]
+    model = one_node(GROUP_QUERY, arrays, "y k v", do_rotary=1, **HEADS)
+    assert plumb.check(model, feed_of(arrays), device=any_plan).passed
+    other = one_node(GROUP_QUERY, arrays, "y k v", do_rotary=1, scale=0.26, **HEADS)
+    assert not plumb.check(other, feed_of(arrays), device=any_plan, reference_model=model).passed
+
+
 def open_group_query():
     batch_and_tokens = [(k, 0) for k in range(6)] + [(0, 1), (1, 1), (2, 1), (3, 2), (4, 2)]
     return one_node(GROUP_QUERY, grouped(1, 6, [7]), "y k v", batch_and_tokens, **HEADS)

@@ -73,6 +73,14 @@ int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands
   return is_approximated(node) ? 2 : 0;
 }
 
+/// Attention that projects, shifts or rotates its queries and keys, and stores those in between.
+bool stores_inner_operands(const model::Node& node) {
+  if (is_one_of(node, {"com.microsoft.GroupQueryAttention"}))
+    return node.get<int64_t>("do_rotary", 0) != 0 || node.has_input(14);
+  return is_one_of(node, {"com.microsoft.Attention"}) ||
+         (is_one_of(node, {"com.microsoft.MultiHeadAttention"}) && node.has_input(3));
+}
+
 /// Whether the model's author has already chosen which of its parts are halves.
 bool is_half_model(const model::Model& model) {
   const model::Graph& graph = model.graph;
@@ -149,6 +157,8 @@ NodeBits RoundingModel::at(const model::Node& node, const std::vector<Shape>& op
   NodeBits bits{bits_of(stored), bits_of(stored)};
   if (const int lost = bits_lost_inside(node, operands, terms, is_other_runtime); lost > 0)
     bits.inside = bits_of(stored == DType::F64 ? stored : DType::F32) - lost;
+  // To round the operands once more is as if they had one bit fewer.
+  if (stores_inner_operands(node)) bits.inside = std::min(bits.inside, bits_of(stored) - 1);
   if (stored != DType::F32 || !is_product(node)) return bits;
   const Precision precision = precision_of(node);
   if (precision == Precision::TF32) bits.operands = kTf32Bits;
