@@ -50,11 +50,11 @@ lint: $(VENV)/.requirements
 	$(BIN)/mypy
 	$(MAKE) tidy
 
-# Some sources include headers that the build generates.
+# The build generates some headers, and the units that hold each folder's sources.
 tidy: build
 	@scripts/install-packages $(CLANG_TIDY) $(CLANG_TIDY:clang-tidy-%=libomp-%-dev)
 	run-$(CLANG_TIDY) -p build -j $(JOBS) -quiet -hide-progress \
-	  -extra-arg=-Wno-unknown-warning-option '^$(CURDIR)/(src|python|tests|examples)/'
+	  -extra-arg=-Wno-unknown-warning-option '^$(CURDIR)/((src|python|tests|examples)/|build/.*/Unity/)'
 
 format: $(VENV)/.requirements
 	@scripts/install-packages $(CLANG_FORMAT)

@@ -10,6 +10,7 @@
 
 namespace plumb::backend::cuda::testing {
 
+using enum DType;
 using plan::BufferId;
 using plan::Instruction;
 using Op = ir::ScalarOp;

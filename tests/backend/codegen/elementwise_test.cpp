@@ -8,7 +8,6 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-using enum DType;
 KERNEL_SUITE(Elementwise);
 
 constexpr double kInf = INFINITY;

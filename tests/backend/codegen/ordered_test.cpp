@@ -5,7 +5,6 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-using enum DType;
 KERNEL_SUITE(Ordered);
 
 const Size kA = symbol(0), kB = symbol(1), kC = symbol(2);

@@ -5,7 +5,6 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-using enum DType;
 KERNEL_SUITE(Product);
 
 enum class Tail : uint8_t { Plain, Residual, Mean, Moments };

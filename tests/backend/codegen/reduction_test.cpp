@@ -5,7 +5,6 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-using enum DType;
 KERNEL_SUITE(Reduction);
 
 std::vector<int> kept_axes(const Case& c) {

@@ -5,7 +5,6 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-using enum DType;
 KERNEL_SUITE(OverflowWatch);
 
 /// Rounds 37 floats to fp16. The last is `last`, and lies in a vector that is not full.

@@ -8,7 +8,6 @@
 namespace plumb::backend::cuda {
 namespace {
 
-using enum DType;
 using ir::ScalarOp;
 
 /// (x + y) * (x - y), whose first two steps can run side by side.

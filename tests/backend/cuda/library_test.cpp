@@ -5,10 +5,9 @@
 namespace plumb::backend::cuda {
 namespace {
 
-using enum DType;
 using ir::ScalarOp;
 
-const std::vector<ProductCase> kCases = {
+const std::vector<ProductCase> kProductCases = {
     {.name = "matmul"},
     {.name = "matmul_half_bias", .bias = F16, .residual = true},
     {.name = "matmul_fp32_bias", .bias = F32},
@@ -53,7 +52,7 @@ class LibraryCase : public testing::TestWithParam<ProductCase> {
  protected:
   static double tolerance() { return GetParam().tf32 ? 2e-3 : rounding_error(GetParam().type); }
 };
-INSTANTIATE_TEST_SUITE_P(, LibraryCase, testing::ValuesIn(kCases),
+INSTANTIATE_TEST_SUITE_P(, LibraryCase, testing::ValuesIn(kProductCases),
                          testing::PrintToStringParamName());
 
 TEST_P(LibraryCase, ALibraryMatchesFloat64AndKeepsNans) {

@@ -4,6 +4,8 @@
 
 namespace plumb::backend::cuda {
 
+using enum DType;
+
 /// A convolution with a square window, or with no height a matrix product of `rows` rows.
 struct ProductCase {
   std::string name;
