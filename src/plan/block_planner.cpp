@@ -146,6 +146,7 @@ void BlockPlanner::lower(Item& item, rewrite::Journal& journal) {
   Lowering lowering(
       fusion_, item.group, [&](const ir::Value& value) { return storages_.for_load(value); },
       writes[0].value->dims());
+  lowering.match_statistics_to(writes, storages_.buffers());
   for (const Write& write : writes) {
     lowering.write(write);
     const std::string_view reason = precisions_.kept_wide(*write.value);

@@ -107,7 +107,7 @@ Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, 
 }
 
 Value* decompose(Builder& b, const ir::ConvTranspose& op, const Node& node) {
-  if (leads_to_nan_test(node)) return overlap_and_add(b, op, node);
+  if (may_have_nans_hidden(node)) return overlap_and_add(b, op, node);
   const ir::Window& window = op.window;
   ir::Window dense = plain_window(window.kernel);
   Shape first;

@@ -95,3 +95,17 @@ def test_the_exported_guard_turns_a_row_of_nan_into_zeros(device, precision, fee
     between = "w = Softmax(s) bad = IsNaN(w) p = Where(bad, zero, w)"
     y = attention(between, precision, device, feed, zero=np.float32(0))
     np.testing.assert_allclose(y, wanted, atol=5e-4)
+
+
+def test_a_nan_that_is_masked_after_a_convolution_spoils_only_its_own_windows(any_plan):
+    model = parse(
+        """f (float[1, 3, 64, 64] x, bool[62, 62] valid) => (float[] y) {
+            c = Conv(x, w) y = Where(valid, c, zero)
+        }""",
+        w=np.full((3, 3, 3, 3), 0.5, np.float32),
+        zero=np.float32(0),
+    )
+    x, valid = np.ones((1, 3, 64, 64), np.float32), np.ones((62, 62), bool)
+    x[..., 20, 20], valid[18:21, 18:21] = np.nan, False
+    y = plumb.run(model, {"x": x, "valid": valid}, device=any_plan)["y"]
+    np.testing.assert_array_equal(y[0, 0], 13.5 * valid)

@@ -90,8 +90,8 @@ TEST_F(Restructure, ABoundedGateMovesFromALargeImageToTheWeights) {
         {conv(op(Mul, {op(gate, {input({n, 8, 1, 1})}), x}), weights({filters, 8, 1, 1}))});
   };
   EXPECT_EQ(excited(Sigmoid, 3),
-            "transpose(reshape(matmul(reshape(transpose(x0)), transpose(mul(c, "
-            "reshape(sigmoid(x1)))))))");
+            "transpose(reshape(mul(matmul(reshape(transpose(x0)), transpose(mul(c, "
+            "reshape(sigmoid(x1))))), 0.000244141)))");
   EXPECT_EQ(excited(Sigmoid, 4), "conv(mul(sigmoid(x1), x0), c)");
   EXPECT_EQ(excited(Exp, 3), "conv(mul(exp(x1), x0), c)");
 }

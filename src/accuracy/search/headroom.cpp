@@ -23,9 +23,10 @@ Engine build_probe(const Model& model, BuildOptions options, const Monitor& moni
 }
 
 /// The wider cure that the first input with too little headroom needs; nothing if all have enough.
+/// `incurable` gets an input that has too little where no option can widen the tensor.
 std::optional<runtime::Globs> next_cure(const Engine& probe, const std::vector<Tensors>& inputs,
                                         const runtime::Globs& cure, int round,
-                                        const Monitor& monitor) {
+                                        const Tensors*& incurable, const Monitor& monitor) {
   runtime::ContextState context(*probe.state(), probe.state());
   for (size_t k = 0; k < inputs.size(); ++k) {
     report_progress(monitor, "measuring ranges", static_cast<int64_t>(k), std::ssize(inputs));
@@ -33,6 +34,7 @@ std::optional<runtime::Globs> next_cure(const Engine& probe, const std::vector<T
     const runtime::Attempt attempt = context.planned().attempt({});
     if (const runtime::WatchedSteps steps = attempt.to_cure(); !steps.empty())
       return runtime::widen(*probe.model().source(), *attempt.variant, steps, cure, round);
+    if (!attempt.overflowed.empty()) incurable = &inputs[k];
     if (attempt.error) std::rethrow_exception(attempt.error);
   }
   return std::nullopt;
@@ -52,11 +54,13 @@ HeadroomResult build_with_headroom(const Model& model, const BuildOptions& optio
   const Monitor quiet{.progress = monitor.progress, .cancelled = monitor.cancelled};
   runtime::Globs cure;
   bool uses_fp16 = false;
+  const Tensors* incurable = nullptr;
   for (int round = -kPatientRounds; round <= runtime::kLastWideningRound; ++round) {
     const Engine probe = build_probe(model, runtime::with_fp32(options, cure), quiet);
     uses_fp16 = uses_fp16 || may_use_fp16(probe);
     if (!uses_fp16) break;
-    std::optional<runtime::Globs> wider = next_cure(probe, inputs, cure, std::max(round, 0), quiet);
+    std::optional<runtime::Globs> wider =
+        next_cure(probe, inputs, cure, std::max(round, 0), incurable, quiet);
     if (!wider) break;
     cure = std::move(*wider);
   }
@@ -64,7 +68,10 @@ HeadroomResult build_with_headroom(const Model& model, const BuildOptions& optio
     log(monitor, LogLevel::Note, "on these inputs fp16 overflows, or nearly does; building with {}",
         runtime::flags_for_fp32(cure));
   }
-  return {build(model, runtime::with_fp32(options, cure), monitor), cure, uses_fp16};
+  Engine engine = build(model, runtime::with_fp32(options, cure), monitor);
+  // If that input really overflows, the run says so.
+  if (incurable) engine.run(*incurable);
+  return {std::move(engine), cure, uses_fp16};
 }
 
 }  // namespace plumb

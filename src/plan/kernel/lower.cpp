@@ -32,6 +32,13 @@ bool same(const Instruction& a, const Instruction& b) {
   return !literal || std::signbit(literal->real) == std::signbit(b.as<I::Literal>()->real);
 }
 
+bool has_variance_taken(const ir::Value& value) {
+  return std::ranges::any_of(value.users, [](const ir::Node* user) {
+    const auto* reduce = user->as<ir::Reduce>();
+    return reduce && reduce->kind == ir::ReduceKind::Variance;
+  });
+}
+
 /// Mirrors a position, which may lie up to `reach` outside, into [0, extent).
 Size reflect(const Size& position, const Size& extent, const Size& reach) {
   const Size period = 2 * extent - 2;
@@ -94,6 +101,22 @@ int Lowering::round_within_range(int arg, DType to) {
   const int rounded = convert(arg, to);
   if (to != DType::F16) return rounded;
   return apply(ScalarOp::Select, {apply(ScalarOp::IsInf, {rounded}), arg, rounded});
+}
+
+void Lowering::match_statistics_to(const std::vector<Write>& writes,
+                                   const std::vector<Buffer>& buffers) {
+  const auto normalises = [&](const Write& write) {
+    return fusion_.of(*write.value).follows_reduce && !fusion_.of(*write.value).per_row;
+  };
+  if (group_ < 0 || std::ranges::any_of(writes, normalises)) return;
+  std::map<const ir::Node*, DType> widest;
+  for (const Write& write : writes) {
+    const DType type = buffers[write.storage.buffer].dtype;
+    DType& known = widest.try_emplace(&producer_behind_views(*write.value), type).first->second;
+    if (!is_half(type)) known = type;
+  }
+  std::erase_if(widest, [](const auto& entry) { return !is_half(entry.second); });
+  stored_halves_ = std::move(widest);
 }
 
 void Lowering::write(const Write& write) {
@@ -196,7 +219,10 @@ int Lowering::reduce(const ir::Node& node, const Dims& coordinates, const Mask& 
   const ir::ReduceKind kind = node.as<ir::Reduce>()->kind;
   const ir::Value& result = *node.output();
   if (!reduces_nothing(node)) {
-    const int x = element(*node.inputs[0], fusion_.of(result).operand_coordinates, {});
+    int x = element(*node.inputs[0], fusion_.of(result).operand_coordinates, {});
+    const auto stored = stored_halves_.find(&producer_behind_views(*node.inputs[0]));
+    if (stored != stored_halves_.end() && has_variance_taken(*node.inputs[0]))
+      x = convert(x, stored->second);
     return add({I::Reduce{kind}, compute_type(result.dtype()), {x}});
   }
   if (ir::gives_positions(kind)) {

@@ -25,6 +25,9 @@ class Lowering {
   int convert(int arg, DType to);
   int add(Instruction instruction);
 
+  /// Where a later kernel normalises a value that this one stores as a half, the statistics must be
+  /// those of the stored value. Else a flat image would come out as its rounding error, magnified.
+  void match_statistics_to(const std::vector<Write>& writes, const std::vector<Buffer>& buffers);
   /// Stores all of a value: a member of the group, or one whose dims are the axes.
   void write(const Write& write);
 
@@ -63,6 +66,7 @@ class Lowering {
   std::multimap<int, Known> known_;  ///< By value id.
   std::vector<int> indirects_;       ///< Positions, by id - kFirstIndirectId.
   std::map<int, const ir::Node*> nodes_;
+  std::map<const ir::Node*, DType> stored_halves_;
 };
 
 }  // namespace plumb::plan

@@ -8,8 +8,8 @@
 namespace plumb::plan {
 namespace {
 
-/// An upcast around a projection or an attention has no more products than this.
-constexpr int kMostProductsInOneStretch = 4;
+/// With more fp32 products than this and few half ones, a model is an fp32 network.
+constexpr int kMostProductsInOneStretch = 16;
 
 bool is_transform_of_points(const ir::Node& node) {
   return node.is<ir::MatMul>() && !node.inputs[1]->constant() && rewrite::sums_few_terms(node);

@@ -82,7 +82,7 @@ Match block_outputs(Node& root, const Site& site) {
   const Shape& w = root.inputs[1]->constant()->shape();
   if (std::min(w[0], w[1]) >= alignment || all_are(1, conv->window.kernel)) return {};
   const auto block = best_block(root, alignment);
-  if (!block || leads_to_nan_test(root)) return {};
+  if (!block || may_have_nans_hidden(root)) return {};
   return replace_root(
       {}, [=, &root](Builder& b) { return build_outputs(b, root, *block); },
       fmt::format("{} pixels at a time", plumb::to_string(*block)));

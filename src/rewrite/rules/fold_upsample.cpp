@@ -120,7 +120,7 @@ Match fold_upsample(Node& root, const Site&) {
   if (!up || element_count(up->factors) < 2) return {};
   if (element_count(low_window(window, up->factors).kernel) >= element_count(window.kernel))
     return {};
-  if (leads_to_nan_test(root)) return {};
+  if (may_have_nans_hidden(root)) return {};
   if (mode == Mode::Reflect) {
     if (!reflects_edge_alone(window, up->factors)) return {};
     mode = Mode::Edge;

@@ -1,4 +1,8 @@
+#include <algorithm>
+#include <cmath>
+
 #include "rewrite/coordinates.h"
+#include "rewrite/ranges.h"
 #include "rewrite/rule.h"
 #include "rewrite/subpixel.h"
 
@@ -24,6 +28,14 @@ bool is_gate(const Value* g) {
   return false;
 }
 
+/// A power of two that lifts the weights towards the top of fp16's range, so that a nearly closed
+/// gate does not make them subnormal.
+double lift_for(const Value* weights) {
+  constexpr double kTop = 1 << 14, kLargestLift = 1 << 12;
+  return std::exp2(
+      std::floor(std::log2(std::clamp(kTop / magnitude_bound(weights), 1.0, kLargestLift))));
+}
+
 Value* build_weights(Builder& b, const Node& conv, Value* x, Value* gate) {
   const int rank = x->rank();
   const Size batch = x->dims()[0], channels = x->dims()[1], filters = conv.output()->dims()[1];
@@ -32,9 +44,12 @@ Value* build_weights(Builder& b, const Node& conv, Value* x, Value* gate) {
   channels_last.front() = 0;
   channels_last.push_back(1);
   Value* pixels = b.reshape(b.transpose(x, channels_last), {batch, product(spatial), channels});
-  Value* w = b.apply(Mul, {add_folded(b, ir::Reshape{{filters, channels}}, {conv.inputs[1]}),
+  const double lift = lift_for(conv.inputs[1]);
+  Value* lifted = add_folded(b, ir::Elementwise{Mul}, {conv.inputs[1], b.scalar(x->dtype(), lift)});
+  Value* w = b.apply(Mul, {add_folded(b, ir::Reshape{{filters, channels}}, {lifted}),
                            b.reshape(gate, {batch, 1, channels})});
-  Value* y = b.add(ir::MatMul{}, {pixels, swap_last_axes(b, w)});
+  Value* y = b.apply(
+      Mul, {b.add(ir::MatMul{}, {pixels, swap_last_axes(b, w)}), b.scalar(x->dtype(), 1 / lift)});
   return b.transpose(b.reshape(y, joined(joined({batch}, spatial), {filters})),
                      inverse(channels_last));
 }

@@ -33,7 +33,7 @@ Match space_to_depth(Node& root, const Site& site) {
       packed * element_count(kernel) > alignment * element_count(window.kernel))
     return {};
 
-  if (leads_to_nan_test(root)) return {};
+  if (may_have_nans_hidden(root)) return {};
 
   const auto build = [=, &root](Builder& b) {
     Dims extents = part(root.output()->dims(), 2, root.output()->rank());

@@ -96,17 +96,31 @@ Sensitivity demand_of(const Node& node, ScalarOp op) {
   }
 }
 
+bool may_follow_a_product(const Node& node) {
+  constexpr size_t kMostVisited = 64;
+  std::vector<const Node*> visited{&node};
+  for (size_t k = 0; k < visited.size(); ++k) {
+    if (is_matrix_work(*visited[k]) || k == kMostVisited) return true;
+    for (const Value* input : visited[k]->inputs) visited.push_back(input->producer);
+  }
+  return false;
+}
+
 /// Any other operator that makes a position, an integer or a truth value out of floats jumps.
 Sensitivity demand_of(const Node& node) {
   if (const auto* apply = node.as<ir::Elementwise>()) return demand_of(node, apply->op);
-  // Landing on the next of a few hundred codes costs no more than quantising does anyway.
-  if (node.is<ir::Quantize>() && bit_size(node.output()->dtype()) <= 8) return Sensitivity::None;
+  // A layer's rounding moves values between neighbouring codes anyway, at no more cost than
+  // quantising has.
+  if (node.is<ir::Quantize>() && bit_size(node.output()->dtype()) <= 8 &&
+      may_follow_a_product(node))
+    return Sensitivity::None;
   const auto is_discrete = [](const Value* result) { return !is_float(result->dtype()); };
   return node.regions.empty() && std::ranges::any_of(node.outputs, is_discrete) ? Sensitivity::Jump
                                                                                 : Sensitivity::None;
 }
 
 Value* base_of_square(const Value* value) {
+  if (const auto guard = shift_step(value)) value = guard->x;
   const bool square = (applied(ScalarOp::Mul, value) && operand(value, 0) == operand(value, 1)) ||
                       (applied(ScalarOp::Pow, value) && value_if(operand(value, 1), {}) == 2);
   return square ? operand(value) : nullptr;
@@ -136,6 +150,19 @@ void find_transforms(Value* part, std::vector<Demand>& demands, int depth = kFor
   }
 }
 
+/// x, if the value is |x| or x², perhaps scaled, guarded or under a root.
+Value* base_of_magnitude(const Value* value, int depth = kFormulaDepth) {
+  if (Value* base = applied(ScalarOp::Abs, value) ? operand(value) : base_of_square(value))
+    return base;
+  const Node& node = *value->producer;
+  const auto varies = [](const Value* x) { return !x->constant(); };
+  const bool continues = node.is<ir::Elementwise>() || is_view(node);
+  if (depth == 0 || !continues || hides_underflow(node) ||
+      std::ranges::count_if(node.inputs, varies) != 1)
+    return nullptr;
+  return base_of_magnitude(*std::ranges::find_if(node.inputs, varies), depth - 1);
+}
+
 /// Long filters that take one signal apart, or put one together: an STFT or its inverse.
 bool is_filter_bank(const Node& node) {
   const auto* analysis = node.as<ir::Conv>();
@@ -155,6 +182,9 @@ void add_demands(const Node& node, std::vector<Demand>& demands) {
     for (Value* input : node.inputs) demands.push_back({input, mark});
   }
   for (Value* part : parts_of_power(node)) find_transforms(part, demands);
+  if (applied(ScalarOp::Log, node.output())) {
+    if (Value* base = base_of_magnitude(node.inputs[0])) find_transforms(base, demands);
+  }
   if (is_filter_bank(node)) demands.push_back({node.output(), Sensitivity::Transform});
 }
 

@@ -12,6 +12,9 @@ namespace {
 /// Transforms of points, small filters and expectations over a few bins sum no more than this.
 constexpr int64_t kLongestShortSum = 16;
 constexpr int64_t kMostCoordinates = 4;
+/// A spline spreads a few control points over many more.
+constexpr int64_t kMostControlPoints = 64;
+constexpr int64_t kLeastGrowth = 8;
 /// Constants are read to see whether they hold whole numbers. Larger ones are taken for weights.
 constexpr int64_t kLargestExaminedConstant = int64_t{1} << 24;
 
@@ -74,11 +77,17 @@ bool sums_few_terms(const Node& node) {
 }
 
 bool mixes_points(const Node& node) {
-  if (!node.is<ir::MatMul>() || node.output()->dims().back().bounds().hi > kMostCoordinates)
-    return false;
-  const Value* right = node.inputs[1];
-  while (is_view(*right->producer)) right = operand(right);
-  return !right->constant();
+  if (!node.is<ir::MatMul>()) return false;
+  const auto is_data = [](const Value* x) {
+    while (is_view(*x->producer)) x = operand(x);
+    return !x->constant();
+  };
+  const auto most = [](const Value* x, int axis) { return x->dims().end()[axis].bounds().hi; };
+  const Value *left = node.inputs[0], *right = node.inputs[1];
+  if (most(right, -1) <= kMostCoordinates) return is_data(right);
+  // With the points on the left, only the sizes tell this from a layer at a small batch.
+  return most(left, -2) <= kMostCoordinates && most(left, -1) <= kMostControlPoints &&
+         most(right, -1) >= kLeastGrowth * most(left, -1) && is_data(left);
 }
 
 bool is_layer(const Node& node) {

@@ -38,7 +38,7 @@ bool sums_few_terms(const Node& node);
 /// whole numbers, which picks or counts, are ordinary arithmetic.
 bool is_layer(const Node& node);
 
-/// A product whose right operand is not weights, but at most four columns of data.
+/// A product of a matrix with a list of points, each of at most four coordinates.
 bool mixes_points(const Node& node);
 
 /// Whether each element of the node's result is an element of an operand.

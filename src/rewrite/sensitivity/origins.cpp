@@ -162,7 +162,8 @@ class Origins {
       origin = std::max(origin, scales && needs_digits(of(x)) ? Origin::Constant : of(x));
     }
     if (!needs_digits(origin) || is_one_of(op, {Select, Min, Max})) return origin;
-    if (has_operand(node, Origin::Activation)) return Origin::Activation;
+    // A position plus a layer's offset has the digits of both, but a product may round it.
+    if (has_operand(node, Origin::Activation)) return shifts ? Origin::Input : Origin::Activation;
     if (is_one_of(op, {Sin, Cos, Tanh, Sigmoid, Erf, Sign, Log, Log1p})) return Origin::Input;
     if (has_operand(node, Origin::Input)) {
       if (shifts) return no_longer_whole(origin);

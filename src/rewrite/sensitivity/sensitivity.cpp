@@ -42,6 +42,23 @@ void mark_by_use(const Flow& flow) {
   }
 }
 
+/// Whether `test` holds of a node that is computed from this one. It is also given all such nodes.
+template <class Test>
+bool any_follower(const Node& node, bool past_products, const Test& test) {
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> pending{&node}; !pending.empty();) {
+    const Node* next = pending.back();
+    pending.pop_back();
+    for (const Value* value : next->outputs) {
+      for (const Node* user : value->users) {
+        const bool follows = !user->outputs.empty() && (past_products || !is_matrix_work(*user));
+        if (follows && seen.insert(user).second) pending.push_back(user);
+      }
+    }
+  }
+  return std::ranges::any_of(seen, [&](const Node* reader) { return test(*reader, seen); });
+}
+
 }  // namespace
 
 void mark_sensitive_values(ir::Graph& graph) {
@@ -62,20 +79,19 @@ void raise_sensitivity(ir::Node& node, Sensitivity mark) {
   }
 }
 
-bool leads_to_nan_test(const ir::Node& node) {
-  std::unordered_set<const Node*> seen{&node};
-  for (std::vector<const Node*> pending{&node}; !pending.empty();) {
-    const Node* next = pending.back();
-    pending.pop_back();
-    for (const Value* value : next->outputs) {
-      // PyTorch guards every attention's softmax so, against rows that are wholly masked.
-      const bool tests = applied(ScalarOp::IsNan, value) || applied(ScalarOp::IsInf, value);
-      if (tests && !made_by<ir::Softmax>(operand(value))) return true;
-      for (const Node* user : value->users)
-        if (seen.insert(user).second) pending.push_back(user);
-    }
-  }
-  return false;
+bool may_have_nans_hidden(const ir::Node& node) {
+  // PyTorch guards every attention's softmax with an IsNaN, against rows that are wholly masked.
+  const auto tests = [](const Node& reader, const auto&) {
+    const Value* result = reader.output();
+    return (applied(ScalarOp::IsNan, result) || applied(ScalarOp::IsInf, result)) &&
+           !made_by<ir::Softmax>(operand(result));
+  };
+  // A condition that is made from the values themselves belongs to an activation.
+  const auto masks = [](const Node& reader, const std::unordered_set<const Node*>& seen) {
+    return applied(ScalarOp::Select, reader.output()) && !seen.contains(reader.inputs[0]->producer);
+  };
+  return any_follower(node, /*past_products=*/true, tests) ||
+         any_follower(node, /*past_products=*/false, masks);
 }
 
 std::string_view describe(Sensitivity mark) {

@@ -26,9 +26,9 @@ inline bool protects_type_alone(ir::Sensitivity mark) {
   return mark == ir::Sensitivity::Data || mark == ir::Sensitivity::Logarithm;
 }
 
-/// Whether the model looks for NaN or Inf in something that is made from the node's result. Such a
-/// node may not be given extra weights of 0, which would spread a NaN.
-bool leads_to_nan_test(const ir::Node& node);
+/// Whether the model masks the node's result, or looks for NaN or Inf in what is made from it. Such
+/// a node may not be given extra weights of 0, which would spread a NaN.
+bool may_have_nans_hidden(const ir::Node& node);
 
 /// "on its way to a sine or a cosine".
 std::string_view describe(ir::Sensitivity mark);

@@ -42,9 +42,7 @@ bool has_new_infinity(const Tensor& given, const Tensor& halves) {
 
 void report_recovery(EngineState& engine, const Variant& variant, const WatchedStep& first,
                      const Globs& cure) {
-  if (!engine.is_first_warning(
-          fmt::format("recovered {} {}", first.step->name, how_to_build(cure))))
-    return;
+  if (!engine.is_first_warning("recovered")) return;
   log(engine.monitor(), LogLevel::Warning,
       "an overflow of fp16 (a value beyond 65504) in {} was recovered from: the call ran again "
       "with that part in fp32. Every such call will; to make the cure permanent, {}",

@@ -67,12 +67,12 @@ def test_an_integer_mask_does_not_widen_the_layers_that_it_gates():
 
 
 def test_a_deep_fp32_network_that_takes_halves_is_still_narrowed():
-    layers = " ".join(f"p{k} = MatMul(a{k}, w) a{k + 1} = Tanh(p{k})" for k in range(6))
+    layers = " ".join(f"p{k} = MatMul(a{k}, w) a{k + 1} = Tanh(p{k})" for k in range(20))
     inspection = inspected(
-        f"a0 = Cast<to = 1>(x) {layers} y = Cast<to = 10>(a6)",
+        f"a0 = Cast<to = 1>(x) {layers} y = Cast<to = 10>(a20)",
         "(float16[8, 32] x) => (float16[] y)",
     )
-    assert product_precisions(inspection) == ["fp16"] * 6
+    assert product_precisions(inspection) == ["fp16"] * 20
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
@@ -195,3 +195,65 @@ def test_a_factor_moves_into_attention_only_where_the_unscaled_operand_provably_
     rules = {rewrite.rule for rewrite in inspected(attention_of(query)).rewrites}
     assert "raise-attention" in rules
     assert ("attention-scale" in rules) == moved
+
+
+def test_a_spline_with_its_points_on_the_left_is_no_layer(any_plan):
+    basis = RANDOM.normal(size=(23, 400)).astype(np.float32)
+    signature = "(float[2, 23] points) => (float[] y)"
+    model = model_of(signature, "g = MatMul(points, basis) y = Sin(g)", basis=basis)
+    points = RANDOM.normal(0, 50, (2, 23)).astype(np.float32)
+    y = plumb.run(model, {"points": points}, device=any_plan, precision="fp16")["y"]
+    np.testing.assert_allclose(y, np.sin(np.float64(points) @ basis), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "magnitude",
+    [
+        "a = Abs(p) m = Add(a, tiny)",
+        "q = MatMul(x, u) a = Mul(p, p) b = Mul(q, q) c = Add(a, tiny) m = Add(c, b)",
+    ],
+)
+def test_a_product_whose_magnitude_is_taken_to_a_logarithm_is_a_transform(magnitude):
+    body = f"p = MatMul(x, w) {magnitude} y = Log(m)"
+    model = model_of("(float[8, 32] x) => (float[] y)", body, tiny=np.float32(1e-5))
+    inspection = plumb.build(model, device="cpu:gpu-plan", precision="fp16").inspect()
+    assert set(product_precisions(inspection)) == {"fp32"}
+
+
+def test_arithmetic_on_an_input_is_quantised_as_written(any_plan):
+    a, b, step = np.float32(0.7), np.float32(1 / 0.7), np.float32(1)
+    model = model_of(
+        "(float[N] x) => (uint8[] y)",
+        "p = Mul(x, a) q = Mul(p, b) y = QuantizeLinear(q, step)",
+        a=a,
+        b=b,
+        step=step,
+    )
+    x = np.arange(255, dtype=np.float32) + 0.5
+    y = plumb.run(model, {"x": x}, device=any_plan)["y"]
+    np.testing.assert_array_equal(y, np.rint(x * a * b))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_flat_image_is_normalised_to_zero(any_plan, precision):
+    model = model_of(
+        "(float[1, 32, 200, 200] x) => (float[] y)",
+        "c = Conv(x, filters) y = InstanceNormalization(c, gain, shift)",
+        filters=CONSTANTS["w"][..., None, None],
+        shift=np.zeros(32, np.float32),
+    )
+    feed = {"x": np.ones((1, 32, 200, 200), np.float32)}
+    assert np.abs(plumb.run(model, feed, device=any_plan, precision=precision)["y"]).max() < 1e-3
+
+
+def test_a_nearly_closed_gate_loses_no_weights(any_plan):
+    model = model_of(
+        "(float[1, 32, 16, 16] x, float[1, 32, 1, 1] g) => (float[] y)",
+        "s = Sigmoid(g) gated = Mul(x, s) y = Conv(gated, filters)",
+        filters=CONSTANTS["w"][..., None, None],
+    )
+    x = RANDOM.normal(0, 1000, (1, 32, 16, 16)).astype(np.float32)
+    feed = {"x": x, "g": np.full((1, 32, 1, 1), -11, np.float32)}
+    y = plumb.run(model, feed, device=any_plan, precision="fp16")["y"]
+    wanted = np.einsum("oc,nchw->nohw", CONSTANTS["w"], np.float64(x)) / (1 + np.exp(11))
+    np.testing.assert_allclose(y, wanted, atol=2e-3 * np.abs(wanted).max())
