@@ -5,7 +5,7 @@ import pytest
 
 import plumb
 from overflow_models import LARGE, SMALL, UP, error, products_in_fp32, residual_stream, up_and_down
-from small_models import saved
+from small_models import parse, saved
 
 STRICT = {"precision": "fp16", "overflow": "error"}
 
@@ -33,6 +33,14 @@ def test_a_residual_stream_is_widened_and_its_products_are_not():
     engine = plumb.build(residual_stream(12, grows_at=5), inputs=inputs, device="cpu", **STRICT)
     assert error(engine, inputs) < 5e-3
     assert products_in_fp32(engine) == 0
+
+
+def test_an_output_that_is_declared_too_narrow_is_reported_by_the_build():
+    model = parse(
+        "f (float16[N, 16] x) => (float16[] y) { y = MatMul(x, up) }", up=UP.astype(np.float16)
+    )
+    with pytest.raises(plumb.InputError, match="declares"):
+        plumb.build(model, inputs={"x": LARGE.astype(np.float16)}, device="cpu", **STRICT)
 
 
 def test_inputs_are_refused_where_nothing_is_in_fp16():
