@@ -61,7 +61,7 @@ def voice(device):
 def test_a_piper_voice_without_noise_is_onnx_runtimes(voice):
     path, engine, feed = voice
     expected = run_session(onnxruntime.InferenceSession(path), feed(0))["output"]
-    assert zoo.error(engine.run(feed(0))["output"], expected) <= 1e-3
+    assert zoo.error(engine.run(feed(0))["output"], expected) <= 1e-4
     assert plumb.check(engine, feed(0)).passed
 
 
