@@ -5,7 +5,7 @@
 namespace plumb::backend::cuda::testing {
 namespace {
 
-DType computed(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
+DType computed(DType dtype) { return is_half(dtype) ? DType::F32 : holding_type(dtype); }
 
 Size count_over(const Dims& extents, const std::vector<int>& axes) {
   Size count = axes.empty() ? product(extents) : 1;

@@ -94,6 +94,40 @@ TEST_P(Elementwise, ConversionsRoundOnceSaturateAndWrap) {
   check(cases);
 }
 
+TEST_P(Elementwise, NarrowTypesAreConvertedAndStoredAsOnTheCpu) {
+  // Every multiple of 1/64 of a power of two, of both signs, so every tie of every narrow float.
+  const Fill special = cycle({0, -0.0, kInf, -kInf, NAN, 1e30, 0x1p-127, 0x1.8p-127});
+  const Fill values = [=](int64_t n) {
+    return n < 8 ? special(n) : std::ldexp((n % 2 ? -1 : 1) * (32 + n / 2 % 32), n / 64 - 26);
+  };
+  std::vector<Case> cases;
+  for (const TypeTraits& narrow : kTypeTraits) {
+    if (!is_narrow(narrow.type)) continue;
+    Case& c = cases.emplace_back(std::string(narrow.name), Dims{64 * 40 + 3});
+    const int converted = c.convert(narrow.type, c.dense_input(F32, {}, values));
+    c.store(narrow.type, converted);
+    c.store(F64, c.convert(F64, converted));
+    c.store(F64, c.convert(F64, c.convert(narrow.type, c.dense_input(I32, {}, uniform(-40, 40)))));
+    c.store(F64, c.convert(F64, c.dense_input(narrow.type, {}, values)));
+    c.tolerance = 0;
+  }
+  check(cases);
+}
+
+TEST_P(Elementwise, AQuotientThatBecomesACodeIsRoundedAsADivisionIs) {
+  const Fill scales = cycle({6, 0.1F, 0.0213F, 1.9999999F, -7, 0x1.8p-140, 0x1.4p120, 0, kInf});
+  constexpr int64_t kLevels = 501;
+  Case c("codes at and beside midpoints", {3, kLevels, 9});
+  const int scale = c.dense_input(F32, {2}, scales);
+  const int x = c.dense_input(F32, {}, [=](int64_t n) {
+    const auto midpoint = static_cast<float>((n / 9 % kLevels - 250) * 0.5 * scales(n));
+    const int64_t side = n / (9 * kLevels);
+    return side == 0 ? midpoint : std::nextafter(midpoint, side == 1 ? INFINITY : -INFINITY);
+  });
+  c.store(I8, c.convert(I8, c.apply(Op::Round, {c.apply(Op::Div, {x, scale})})));
+  check({c});
+}
+
 Case biased(const char* name, DType type, const Dims& axes, std::vector<Bindings> sizes) {
   Case c(name, axes);
   c.store(type, c.apply(Op::Add, {c.dense_input(type), c.dense_input(F32, {1})}));

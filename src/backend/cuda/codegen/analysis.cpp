@@ -78,6 +78,23 @@ std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Paramete
   return tolerant;
 }
 
+bool only_becomes_codes(const plan::Kernel& kernel, int position) {
+  using enum ir::ScalarOp;
+  for (int n = position + 1; n < kernel.body.size(); ++n) {
+    const Instruction& reader = kernel.body[n];
+    if (std::ranges::count(reader.args, position) == 0) continue;
+    const auto* convert = reader.as<Instruction::Convert>();
+    if (convert &&
+        (is_narrow(convert->to) || (is_integer(convert->to) && bit_size(convert->to) <= 16)))
+      continue;
+    const auto* apply = reader.as<Instruction::Apply>();
+    const bool passes =
+        apply && (apply->op == Round || apply->op == Add || apply->op == Min || apply->op == Max);
+    if (!passes || !only_becomes_codes(kernel, n)) return false;
+  }
+  return true;
+}
+
 int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& parameters) {
   int width = 1;
   for (const MemoryAccess& access : accesses_of(kernel)) {

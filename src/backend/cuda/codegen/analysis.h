@@ -28,6 +28,10 @@ std::vector<int> direct_loads(const plan::Kernel& kernel, const std::vector<int>
 /// all that follows from it is continuous, and is stored as a half or is a statistic of such.
 std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Parameters& parameters);
 
+/// Whether the instruction's value is only rounded, shifted and clamped, and then converted to a
+/// narrow type or to an integer of at most 16 bits.
+bool only_becomes_codes(const plan::Kernel& kernel, int position);
+
 /// The number of lanes, at most 8, that gives the narrowest contiguous access 16 bytes. If there
 /// is no contiguous access, 1.
 int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& parameters);

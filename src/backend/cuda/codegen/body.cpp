@@ -170,7 +170,10 @@ std::string Body::apply_code(Code& code, int n) {
   operands.reserve(instruction.args.size());
   for (const int arg : instruction.args) operands.push_back(lane(code, arg));
   std::string_view form = "op";
-  if (as_written) {
+  if (op == ir::ScalarOp::Div && instruction.type == DType::F32 &&
+      only_becomes_codes(*kernel_, n)) {
+    form = "quantizing";
+  } else if (as_written) {
     if (op == ir::ScalarOp::Mul) form = "lone";
   } else if (rough_[n] && instruction.type == DType::F32 && has_rough_form(op)) {
     form = "rough";

@@ -140,6 +140,20 @@ DEVICE T op_select(bool condition, T a, T b) {
 DEVICE float lone_mul(float a, float b) { return __fmul_rn(a, b); }
 DEVICE double lone_mul(double a, double b) { return __dmul_rn(a, b); }
 
+// a / b, for a quotient that becomes a code of at most 16 bits. It is correctly rounded wherever a
+// code can tell. The division operator has a branch to a routine for extreme operands, and with one
+// for each accumulator of an epilogue, ptxas takes ten times as long.
+DEVICE float quantizing_div(float a, float b) {
+  const float shift = fabsf(b) < 0x1p-60f ? 0x1p64f : fabsf(b) > 0x1p60f ? 0x1p-64f : 1.0f;
+  const float x = a * shift, divisor = b * shift;
+  const float first = quick_reciprocal(divisor);
+  const float reciprocal = fmaf(fmaf(-divisor, first, 1.0f), first, first);
+  const float near = x * reciprocal;
+  const float nearest = fmaf(fmaf(-near, divisor, x), reciprocal, near);
+  // The corrections make NaN of infinities, and lose the sign of a zero.
+  return fabsf(nearest) > 0 ? nearest : x * first;
+}
+
 DEVICE float rough_div(float a, float b) { return quick_divide(a, b); }
 DEVICE float rough_rsqrt(float x) { return rsqrtf(x); }
 DEVICE float rough_exp(float x) { return quick_exp2(x * 1.44269504f); }

@@ -79,7 +79,8 @@ struct SubByte {
   template <class From>
   static DEVICE SubByte from(From x) {
     if constexpr (kFloat<From>) {
-      return {Byte(x != x ? 0 : x < kLowest ? kLowest : x > kLowest + kMask ? kLowest + kMask : x)};
+      const int inside = int(fmin(fmax(x, From(kLowest)), From(kLowest + kMask)));
+      return {Byte(x != x ? 0 : inside)};
     } else {
       return {Byte(int((u32(x) - u32(kLowest)) & kMask) + kLowest)};
     }

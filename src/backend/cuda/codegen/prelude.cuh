@@ -95,9 +95,12 @@ DEVICE To convert(From x) {
   } else if constexpr (kHalf<To>) {
     return convert<To>(sticky_float(double(x)));
   } else if constexpr (kFloat<From> && !kFloat<To> && !kSame<To, bool>) {
-    if (x != x) return 0;
-    if (x >= From(highest<To>())) return highest<To>();
-    return x <= From(lowest<To>()) ? lowest<To>() : To(x);
+    // Without branches: ptxas takes a minute over an unrolled epilogue that has hundreds.
+    constexpr bool kHoldsHighest = sizeof(To) < sizeof(From);
+    constexpr From kBelowOne = sizeof(From) == 4 ? 0x1.fffffep-1 : 0x1.fffffffffffffp-1;
+    const From top = From(highest<To>()) * (kHoldsHighest ? 1 : kBelowOne);
+    const To inside = To(fmin(fmax(x, From(lowest<To>())), top));
+    return x != x ? To(0) : !kHoldsHighest && x > top ? highest<To>() : inside;
   } else {
     return To(x);
   }
