@@ -62,6 +62,13 @@ const std::map<std::string, Form>& forms() {
         {ms + "SkipSimplifiedLayerNormalization", {4, 4, "epsilon"}},
         {ms + "TransposeMatMul", {2, 1, "alpha transA transB"}},
         {ms + "Trilu", {2, 1, "upper"}},
+        {ms + "DynamicQuantizeMatMul", {5, 1, ""}},
+        {ms + "GatherBlockQuantized", {4, 1, "bits block_size gather_axis quantize_axis"}},
+        {ms + "MatMulIntegerToFloat", {7, 1, ""}},
+        {ms + "MatMulNBits", {6, 1, "K N accuracy_level bits block_size weight_prepacked"}},
+        {ms + "QAttention", {9, 2, heads + " do_rotary=0 past_present_share_buffer=0"}},
+        {ms + "QEmbedLayerNormalization", {18, 2, "epsilon"}},
+        {ms + "QGemm", {9, 1, "alpha transA transB"}},
         {"SimplifiedLayerNormalization", {2, 2, "axis epsilon stash_type"}},
 
         {"BatchedNMSDynamic_TRT", {2, 4, batched_nms}},

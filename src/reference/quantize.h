@@ -12,6 +12,7 @@ Tensor centred(const Call& call, int codes, int zero_point, int64_t axis);
 /// The same, times its scale.
 Tensor dequantized(const Call& call, int codes, int scale, int zero_point, int64_t axis);
 /// The codes of type `type` for x. The quotient is taken in `precision`, where a tie is a tie.
+/// Codes of type F64 are not rounded, which shows how near each came to a midpoint.
 Tensor quantized(const Tensor& x, const Tensor& scale, const Tensor& zero, DType type,
                  DType precision, int threads, bool saturate = true);
 

@@ -21,10 +21,17 @@ model::Node float_node(const Call& call, std::string domain, std::string op_type
   return node;
 }
 
-Values evaluate_node(const model::Node& node, Values operands, int threads) {
+Values evaluate_node(model::Node node, Values operands, int threads) {
+  node.inputs.resize(operands.size());
+  const Operator* evaluate = find_operator(node);
+  ensure(evaluate != nullptr, "a quantised operator has a float form");
   Call inner(node, std::move(operands), threads, {});
-  (*find_operator(node))(inner);
+  (*evaluate)(inner);
   return inner.take_results();
+}
+
+void give_results_of(Call& call, const model::Node& node, const Values& operands) {
+  for (Value& result : evaluate_node(node, operands, call.threads)) call.give(std::move(result));
 }
 
 // ---- Operators on codes. Each operand is followed by its scale and zero point.
@@ -133,8 +140,27 @@ void dynamic_quantize_lstm(Call& call) {
   };
   Values operands{call.value(0), weights(1, 8), weights(2, 10)};
   for (int k = 3; k < 8; ++k) operands.push_back(input_or_nothing(call, k));
-  for (Value& result : evaluate_node(float_node(call, "", "LSTM", 13), operands, call.threads))
-    call.give(std::move(result));
+  give_results_of(call, float_node(call, "", "LSTM", 13), operands);
+}
+
+void quantized_attention(Call& call) {
+  const Values operands{make_value(dequantized(call, 0, 3, 6, -1), call.type(2)),
+                        make_value(dequantized(call, 1, 4, 7, -1), call.type(2)), call.value(2),
+                        input_or_nothing(call, 5), input_or_nothing(call, 8)};
+  give_results_of(call, float_node(call, "com.microsoft", "Attention", 1), operands);
+}
+
+void quantized_embed_layer_norm(Call& call) {
+  constexpr int kFirstTable = 2, kMask = 7, kFirstScale = 8, kFirstZeroPoint = 13;
+  Values operands{call.value(0), input_or_nothing(call, 1)};
+  for (int k = 0; kFirstTable + k < kMask; ++k) {
+    operands.push_back(
+        call.has(kFirstTable + k)
+            ? as_float(dequantized(call, kFirstTable + k, kFirstScale + k, kFirstZeroPoint + k, -1))
+            : Value());
+  }
+  operands.push_back(input_or_nothing(call, kMask));
+  give_results_of(call, float_node(call, "com.microsoft", "EmbedLayerNormalization", 1), operands);
 }
 
 // ---- Codes that are packed into bytes, the first in the lowest bits
@@ -246,6 +272,8 @@ Operators microsoft_quantize_operators() {
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
+      {"com.microsoft.QAttention", quantized_attention},
+      {"com.microsoft.QEmbedLayerNormalization", quantized_embed_layer_norm},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear_binary},
       {"com.microsoft.QLinearAveragePool", qlinear_unary},

@@ -81,6 +81,21 @@ def nibbles(*shape):
     return RNG.integers(-8, 8, shape).astype(ml_dtypes.int4)
 
 
+def attention(**attributes):
+    constants = encodings(a=0.02) | {"w": codes(8, 24), "sw": scales(24) / 9, "zw": codes(24)}
+    constants |= {"bias": normal(24), "lengths": np.int32([5, 3])}
+    one = node("ms.QAttention", "a w bias sa sw lengths za zw", num_heads=2, **attributes)
+    return one, {"a": codes(2, 5, 8)}, constants
+
+
+def embedding():
+    tables = {"w": codes(11, 8), "p": codes(6, 8), "t": codes(2, 8), "g": codes(8), "b": codes(8)}
+    constants = tables | encodings(w=0.02, p=0.01, t=0.03, g=0.01, b=0.004)
+    inputs = "ids kinds w p t g b - sw sp st sg sb zw zp zt zg zb"
+    feed = {name: RNG.integers(0, n, (2, 5), np.int32) for name, n in [("ids", 11), ("kinds", 2)]}
+    return node("ms.QEmbedLayerNormalization", inputs, "y lengths", epsilon=1e-5), feed, constants
+
+
 UNARY, BINARY = "a sa za sy zy", "a sa za b sb zb sy zy"
 IMAGE = [(2, 3, 7, 6)]
 CASES = {
@@ -125,6 +140,9 @@ CASES = {
         codes(20, 24), (20, 3), codes(20, 2), block_size=16
     ),
     "gather_bytes": block_gather(codes(20, 32), (20, 2), block_size=16, bits=8),
+    "attention": attention(),
+    "causal_attention": attention(unidirectional=1, scale=0.3),
+    "embedding": embedding(),
 }
 
 

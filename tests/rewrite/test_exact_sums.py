@@ -96,6 +96,39 @@ def test_a_scale_may_vary_along_either_axis_of_either_operand(axis, any_plan):
     assert distance(got, expected) < 3e-7
 
 
+@pytest.mark.parametrize("fusion", [True, False])
+def test_sums_are_not_stored_as_halves_before_they_are_scaled(fusion, any_plan):
+    feed, constants = {"a": large(4, 200)}, {"b": large(200, 8), "s": f32(2**-10)}
+    nodes = [
+        node("MatMulInteger", "a b", "sums"),
+        node("Cast", "sums", "floats", to=1),
+        node("Mul", "floats s"),
+    ]
+    model = model_of(nodes, feed, constants)
+    engine = plumb.build(model, device=any_plan, precision="fp16", fusion=fusion, overflow="error")
+    assert (
+        distance(engine.run(feed)["y"], feed["a"].astype(np.int64) @ constants["b"] / 1024) < 1e-3
+    )
+
+
+def test_operators_on_codes_give_the_same_codes_at_every_precision(any_plan):
+    feed = {"a": RNG.integers(0, 256, (300, 32)).astype(np.uint8)}
+    constants = {"w": RNG.integers(0, 256, (32, 32)).astype(np.uint8), "z": np.uint8(128)}
+    constants |= {"s": f32(0.0213), "sy": f32(0.31), "sz": f32(0.437)}
+    nodes = [
+        node("QLinearMatMul", "a s z w s z sy z", "b"),
+        node("QLinearMatMul", "b sy z w s z sy z", "c"),
+        node("ms.QLinearAdd", "b sy z c sy z sz z"),
+    ]
+    model = model_of(nodes, feed, constants)
+    results = [
+        plumb.run(model, feed, device=any_plan, precision=p) for p in ("fp32", "fp16", "bf16")
+    ]
+    assert len(np.unique(results[0]["y"])) > 100
+    for result in results[1:]:
+        np.testing.assert_array_equal(result["y"], results[0]["y"])
+
+
 def test_the_gpu_multiplies_codes_as_halves_whatever_the_precision():
     model = model_of([node("MatMulInteger", "a b")], {"a": large(64, 64)}, {"b": large(64, 64)})
     kernels = plumb.inspect(model, device="cpu:gpu-plan", precision="fp32").kernels

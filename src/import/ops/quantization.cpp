@@ -53,7 +53,7 @@ Operands conv_integer(const Call& c) {
 Operands qlinear_matmul(const Call& c) {
   const Expr a = dequantized(c, c.input(0), 1, 2, -2);
   const Expr y = numpy_matmul(a, dequantized(c, c.input(3), 4, 5, -1));
-  return {quantize(y, encoding_along(y, -2, c.input(6), c.input(7)))};
+  return {requantize(y, encoding_along(y, -2, c.input(6), c.input(7)))};
 }
 
 Operands qlinear_conv(const Call& c) { return {quantized_convolution(c, c.input(0))}; }
@@ -82,6 +82,11 @@ Expr quantize(Expr x, const Encoding& encoding, DType type, bool saturate) {
                          with_parameters(cast(x, DType::F32), encoding, type));
 }
 
+Expr requantize(Expr y, const Encoding& encoding, DType type) {
+  y.value()->sensitivity = ir::Sensitivity::Jump;
+  return quantize(y, encoding, type);
+}
+
 Expr dequantize(Expr codes, const Encoding& encoding, DType type) {
   return codes.emitter().add(ir::Dequantize{encoding.scale ? type : DType::I32, encoding.blocks},
                              with_parameters(codes, encoding, codes.dtype()));
@@ -108,7 +113,7 @@ Expr quantized_convolution(const Call& c, Expr x) {
     const Expr scale = reshape(cast(c.input(1), DType::F32), {}) * cast(c.input(4), DType::F32);
     y = add_bias(y, dequantize(bias, encoding_along(bias, 0, scale, {})));
   }
-  return quantize(y, encoding_along(y, 1, c.input(6), c.input(7)));
+  return requantize(y, encoding_along(y, 1, c.input(6), c.input(7)));
 }
 
 Operands quantize_linear(const Call& c) {

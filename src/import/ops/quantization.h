@@ -18,6 +18,9 @@ Encoding encoding_along(Expr x, int64_t axis, Expr scale, Expr zero_point);
 
 /// `type` is that of the codes unless the encoding has a zero point.
 Expr quantize(Expr x, const Encoding& encoding, DType type = DType::U8, bool saturate = true);
+/// The same, for the result of an operator from codes to codes. That is computed in fp32 under
+/// every precision, since the model has no float tensor there for a precision to narrow.
+Expr requantize(Expr y, const Encoding& encoding, DType type = DType::U8);
 /// `type` is that of the result unless the encoding has no scale, which makes it I32.
 Expr dequantize(Expr codes, const Encoding& encoding, DType type = DType::F32);
 /// The uint8 encoding that covers all of x, and 0.

@@ -25,7 +25,7 @@ Expr operand_at(const Call& c, int first) {
 }
 
 Expr result_at(const Call& c, int scale, Expr y, DType type) {
-  return quantize(y, encoding_along(y, -1, c.input(scale), c.optional(scale + 1)), type);
+  return requantize(y, encoding_along(y, -1, c.input(scale), c.optional(scale + 1)), type);
 }
 
 Expr to_channels_first(const Call& c, Expr x) {
@@ -126,6 +126,26 @@ Operands dynamic_quantize_lstm(const Call& c) {
   Exprs operands{c.input(0), weights(1, 8), weights(2, 10)};
   for (size_t k = 3; k < 8; ++k) operands.push_back(c.optional(k));
   return import_float_form(c, "", "LSTM", 13, operands);
+}
+
+Operands quantized_attention(const Call& c) {
+  const auto operand = [&](int codes, int scale, int zero_point) {
+    const Expr x = c.input(codes);
+    return dequantize(x, encoding_along(x, -1, c.input(scale), c.optional(zero_point)),
+                      c.input(2).dtype());
+  };
+  return import_float_form(
+      c, "com.microsoft", "Attention", 1,
+      {operand(0, 3, 6), operand(1, 4, 7), c.input(2), c.optional(5), c.optional(8)});
+}
+
+/// Inputs 2 to 6 are the three tables, the gain and the shift. Scales and zero points follow.
+Operands quantized_embed_layer_norm(const Call& c) {
+  Exprs operands{c.input(0), c.optional(1)};
+  for (int k = 2; k < 7; ++k)
+    operands.push_back(c.optional(k) ? dequantized(c, c.input(k), k + 6, k + 11, -1) : Expr());
+  operands.push_back(c.optional(7));
+  return import_float_form(c, "com.microsoft", "EmbedLayerNormalization", 1, operands);
 }
 
 // ---- Codes that are packed into bytes, the first in the lowest bits
@@ -244,6 +264,8 @@ Operators microsoft_quantization_operators() {
       {"com.microsoft.GatherBlockQuantized", 1, gather_block_quantized},
       {"com.microsoft.MatMulIntegerToFloat", 1, matmul_integer_to_float},
       {"com.microsoft.MatMulNBits", 1, matmul_n_bits, "weights that are prepacked for one kernel"},
+      {"com.microsoft.QAttention", 1, quantized_attention},
+      {"com.microsoft.QEmbedLayerNormalization", 1, quantized_embed_layer_norm},
       {"com.microsoft.QGemm", 1, qgemm},
       {"com.microsoft.QLinearAdd", 1, qlinear_binary<ScalarOp::Add>},
       {"com.microsoft.QLinearAveragePool", 1, qlinear_unary},

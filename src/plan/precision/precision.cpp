@@ -27,12 +27,6 @@ DType type_in(Precision mode, DType declared) {
   }
 }
 
-std::optional<DType> fixed_operands(const ir::Node& node) {
-  if (const auto* conv = node.as<ir::Conv>()) return conv->operands;
-  const auto* product = node.as<ir::MatMul>();
-  return product ? product->operands : std::nullopt;
-}
-
 /// Whether the value is only a stage in the work of one source operator, as a norm's mean is.
 bool is_inner(const ir::Graph& graph, const ir::Value& value) {
   if (!value.names.empty() || graph.is_result(&value)) return false;

@@ -31,7 +31,7 @@ Risk constant_risk(const ir::Constant& constant, bool narrow_range) {
   if (!narrow_range && constant.count() > ir::Constant::kSmall) return Risk::None;
   const Tensor exact = constant.exact();
   if (exact.dtype() == DType::F16) return Risk::None;
-  const Tensor wide = exact.dtype() == DType::BF16 ? exact.to(DType::F32) : exact;
+  const Tensor wide = exact.dtype() == DType::F64 ? exact : exact.to(DType::F32);
   const double largest = wide.dtype() == DType::F64 ? largest_finite(wide.values<double>())
                                                     : largest_finite(wide.values<float>());
   evict(exact.owner(), exact.data(), exact.byte_count());

@@ -5,6 +5,7 @@
 
 #include "rewrite/affine.h"
 #include "rewrite/coordinates.h"
+#include "rewrite/quantized.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -181,6 +182,10 @@ void add_demands(const Node& node, std::vector<Demand>& demands) {
   if (const Sensitivity mark = demand_of(node); mark != Sensitivity::None) {
     for (Value* input : node.inputs) demands.push_back({input, mark});
   }
+  // Sums of codes are far beyond fp16's range until they have been scaled.
+  if (node.is<ir::Cast>() && !is_float(node.inputs[0]->dtype()) &&
+      as_quantized_product(*node.inputs[0]->producer))
+    demands.push_back({node.output(), Sensitivity::LayerResult});
   for (Value* part : parts_of_power(node)) find_transforms(part, demands);
   if (applied(ScalarOp::Log, node.output())) {
     if (Value* base = base_of_magnitude(node.inputs[0])) find_transforms(base, demands);
