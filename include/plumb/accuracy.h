@@ -167,6 +167,7 @@ enum class Cause : uint8_t {
   SmallVariance,  ///< Beside the mean, or beside epsilon.
   FlippedChoice,
   WrongKernel,
+  Quantization,  ///< The kernels are right, and the quantised model differs from its original.
 };
 /// "rounding", "small_variance" and so on.
 PLUMB_API std::string_view to_string(Cause cause);

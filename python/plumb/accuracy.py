@@ -13,7 +13,7 @@ from plumb import _core
 from plumb._arrays import Arrays
 from plumb.commands import Target, to_engine, to_source
 from plumb.errors import UsageError
-from plumb.files import InputsLike, Iterations, read_tensors, to_iterations
+from plumb.files import InputsLike, Iterations, read_tensors, rereadable, to_iterations
 from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, Shape, ShapesLike, to_shapes
@@ -96,11 +96,15 @@ def _saved_runs(against: Any, model: Model) -> dict[str, list[Arrays]]:
 
 
 def _subject(
-    target: Target, against: Against, monitor: Monitor | None, options: Mapping[str, Any]
+    target: Target,
+    inputs: InputsLike,
+    against: Against,
+    monitor: Monitor | None,
+    options: Mapping[str, Any],
 ) -> tuple[Model, tuple[Any, ...]]:
     """Return the source graph, and what to judge: an engine, or saved runs of that graph."""
     if against is None:
-        engine = to_engine(target, monitor, options)
+        engine = to_engine(target, monitor, options, inputs)
         return engine.model, (engine._core,)
     model, settings = to_source(target, monitor, options)
     return model, (model._core, settings, _saved_runs(against, model))
@@ -132,7 +136,8 @@ def check(
             tool has changed.
     """
     judging, options = _split(keywords)
-    model, subject = _subject(target, against, monitor, options)
+    inputs = rereadable(inputs)
+    model, subject = _subject(target, inputs, against, monitor, options)
     request = _request(model, inputs, judging)
     return CheckResult._parse(_core.check(request, monitor or Monitor(), *subject))
 
@@ -161,7 +166,8 @@ def explain(
             "find_cure=False"
         )
     judging, options = _split(keywords)
-    model, subject = _subject(target, against, monitor, options)
+    inputs = rereadable(inputs)
+    model, subject = _subject(target, inputs, against, monitor, options)
     request = _request(model, inputs, judging)
     request.find_cure, request.bisect = bool(find_cure), bool(bisect)
     rendered, page, cure = _core.explain(request, monitor or Monitor(), *subject)
@@ -183,7 +189,8 @@ def reduce(
 ) -> Reduction:
     """Shrink a model that fails to a small one that fails in the same way."""
     judging, options = _split(keywords)
-    model, settings = to_source(target, monitor, options)
+    inputs = rereadable(inputs)
+    model, settings = to_source(target, monitor, options, inputs)
     runs = {} if against is None else _saved_runs(against, model)
     if len(runs) > 1:
         raise UsageError("reduce takes the tensors of one runtime at a time")

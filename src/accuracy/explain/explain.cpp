@@ -4,6 +4,7 @@
 #include "accuracy/check/check.h"
 #include "accuracy/explain/contribution.h"
 #include "accuracy/explain/cure.h"
+#include "accuracy/explain/quantization.h"
 #include "accuracy/explain/ranges.h"
 #include "core/fail.h"
 
@@ -42,15 +43,21 @@ Explanation summarize(std::string subject, const Model& model, const Trace& trac
 
 Explanation explain(const Engine& engine, const ExplainOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(engine.model(), options);
+  const bool quantized = is_quantized_beside_original(engine.model(), options);
+  if (quantized) {
+    Explanation of_kernels = explain(engine, against_own_graph(options), monitor);
+    if (of_kernels.first_fault) return of_kernels;
+  }
   say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
-  Trace trace(truth, first_failing(engine, options, truth, standard), standard,
+  const Run run = first_failing(engine, options, truth, standard);
+  Trace trace(truth, quantized ? layer_by_layer(run, truth) : run, standard,
               standard.without_limits());
   measure_contributions(trace, kContributionBudget);
-  const Finding finding = find_fault(trace);
+  const Finding finding = quantized ? find_quantization_cost(trace) : find_fault(trace);
   Explanation result = summarize(subject_name(engine.options()), engine.model(), trace, finding,
                                  options.inputs.empty() ? Inputs::Seeded : Inputs::Given);
-  if (!finding.is_fault) return result;
+  if (!finding.is_fault || quantized) return result;
 
   CureSearch cures(engine, options, trace, finding);
   if (options.bisect) {
@@ -67,6 +74,11 @@ Explanation explain(const Model& model, const BuildOptions& build,
                     const Monitor& monitor) {
   if (options.bisect) fail<UsageError>("saved tensors have no rewrites or tactics to bisect");
   const model::Model& truth = true_model(model, options);
+  const bool quantized = is_quantized_beside_original(model, options);
+  if (quantized) {
+    Explanation of_kernels = explain(model, build, runs, against_own_graph(options), monitor);
+    if (of_kernels.first_fault) return of_kernels;
+  }
   const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   std::vector<Explanation> results;
   for (const SavedRun& saved : runs) {
@@ -75,7 +87,8 @@ Explanation explain(const Model& model, const BuildOptions& build,
         first_failing(cases.size(), [&](size_t i) { return cases[i]; }, truth, standard);
     Trace trace(truth, run, standard, standard.without_limits());
     measure_contributions(trace, kContributionBudget);
-    results.push_back(summarize(saved.name, model, trace, find_fault(trace), Inputs::Given));
+    const Finding finding = quantized ? find_quantization_cost(trace) : find_fault(trace);
+    results.push_back(summarize(saved.name, model, trace, finding, Inputs::Given));
   }
   return with_others(std::move(results));
 }
@@ -88,6 +101,7 @@ std::string_view to_string(Cause cause) {
     case Cause::Cancellation: return "cancellation";
     case Cause::SmallVariance: return "small_variance";
     case Cause::FlippedChoice: return "flipped_choice";
+    case Cause::Quantization: return "quantization";
     case Cause::WrongKernel: break;
   }
   return "wrong_kernel";

@@ -7,6 +7,7 @@
 #include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/floor.h"
 #include "accuracy/verdict/nodes.h"
+#include "accuracy/verdict/requantizing.h"
 #include "reference/array.h"
 #include "reference/reference.h"
 
@@ -244,6 +245,7 @@ bool differs_as_draws_do(const Flip& flip, const ChoiceChanges& changes) {
 }  // namespace
 
 std::string choice_of(const model::Node& node, DType operand, DType result) {
+  if (requantizes(node)) return node.outputs.at(0);
   const Chooser* chooser = chooser_of(node);
   if (!chooser) return {};
   const bool hidden = chooser->kind == Kind::Hidden;
@@ -257,11 +259,14 @@ std::string choice_of(const model::Node& node, DType operand, DType result) {
 
 bool merely_rounds(const model::Node& node) {
   return is_one_of(node, {"DynamicQuantizeLinear", "QuantizeLinear", "ThresholdedRelu"}) ||
+         is_one_of(node, {"com.microsoft.QuantizeLinear"}) || requantizes(node) ||
          (node.op_type == "Cast" && is_float(cast_type(node)));
 }
 
 FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
                     const ChoiceChanges& changes) {
+  if (requantizes(*flip.node))
+    return differs_only_at_midpoints(flip, operands) ? FlipKind::Tie : FlipKind::Wrong;
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
   bool is_tie = false;

@@ -23,9 +23,10 @@ bool is_product(const model::Node& node) {
   return is_one_of(node, {"Conv", "ConvTranspose", "DeformConv", "MatMul", "Gemm", "Einsum",
                           "Attention", "LinearAttention", "RNN", "GRU", "LSTM", "DFT", "STFT",
                           "ModulatedDeformConv2d"}) ||
-         is_microsoft(node,
-                      {"Attention", "FusedConv", "FusedGemm", "FusedMatMul", "GemmFastGelu",
-                       "GroupQueryAttention", "MultiHeadAttention", "NhwcConv", "TransposeMatMul"});
+         is_microsoft(node, {"Attention", "FusedConv", "FusedGemm", "FusedMatMul", "GemmFastGelu",
+                             "GroupQueryAttention", "MultiHeadAttention", "NhwcConv",
+                             "TransposeMatMul", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul",
+                             "MatMulIntegerToFloat", "MatMulNBits", "QAttention"});
 }
 
 bool is_transform(const model::Node& node) { return is_one_of(node, {"DFT", "STFT"}); }
@@ -34,8 +35,9 @@ bool is_norm(const model::Node& node) {
   return is_one_of(node, {"BatchNormalization", "GroupNormalization", "InstanceNormalization",
                           "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization",
                           "GroupNormalizationPlugin", "InstanceNormalization_TRT"}) ||
-         is_microsoft(node, {"EmbedLayerNormalization", "GroupNorm", "SkipGroupNorm",
-                             "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"});
+         is_microsoft(
+             node, {"EmbedLayerNormalization", "QEmbedLayerNormalization", "GroupNorm",
+                    "SkipGroupNorm", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"});
 }
 
 bool is_reduction(const model::Node& node) {
@@ -114,7 +116,8 @@ int64_t summed_terms(const model::Node& node, const std::vector<Shape>& operands
     return element_count(weight) / std::max<int64_t>(filters, 1);
   }
   if (is_one_of(node, {"MatMul", "Gemm"}) ||
-      is_microsoft(node, {"FusedGemm", "FusedMatMul", "GemmFastGelu", "TransposeMatMul"})) {
+      is_microsoft(node, {"FusedGemm", "FusedMatMul", "GemmFastGelu", "TransposeMatMul",
+                          "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits"})) {
     const Shape& a = operands[0];
     if (node.get<int64_t>("transA", 0) == 0 || a.size() < 2) return a.back();
     return node.get<int64_t>("transBatchA", 0) != 0 ? a.front() : a[a.size() - 2];
