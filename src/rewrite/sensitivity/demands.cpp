@@ -203,13 +203,4 @@ bool hides_underflow(const Node& node) {
   return (apply->op == Add || apply->op == Max) && std::ranges::any_of(node.inputs, is_guard);
 }
 
-bool adds_up_bands(const Node& product) {
-  return std::ranges::any_of(product.inputs, [](const Value* x) {
-    while (is_view(*x->producer)) x = operand(x);
-    if (!x->constant()) return false;
-    const Tensor weights = x->constant()->read(DType::F32);
-    return std::ranges::none_of(weights.values<float>(), [](float w) { return w < 0; });
-  });
-}
-
 }  // namespace plumb::rewrite

@@ -15,8 +15,5 @@ void add_demands(const Node& node, std::vector<Demand>& demands);
 
 /// Whether the node's result is not small just because an operand is, as in exp(x) or x + 1.
 bool hides_underflow(const Node& node);
-/// A product with weights that are never negative, as a mel filter bank has. A small result is then
-/// made of small terms alone.
-bool adds_up_bands(const Node& product);
 
 }  // namespace plumb::rewrite

@@ -30,6 +30,15 @@ bool holds_counts(const Value* operand) {
   return largest_whole_number(operand).has_value();
 }
 
+/// Weights that are never negative, as those of an interpolation or a mel filter bank.
+bool holds_shares(const Value* operand) {
+  while (is_view(*operand->producer)) operand = operand->producer->inputs[0];
+  const Constant* constant = operand->constant();
+  if (!constant || constant->count() > kLargestExaminedConstant) return false;
+  const Tensor weights = constant->read(DType::F32);
+  return std::ranges::none_of(weights.values<float>(), [](float weight) { return weight < 0; });
+}
+
 }  // namespace
 
 void Flow::add(ir::Graph& graph) {
@@ -93,7 +102,8 @@ bool mixes_points(const Node& node) {
 bool is_layer(const Node& node) {
   if (!is_matrix_work(node)) return false;
   return node.is<ir::Attention>() || (!sums_few_terms(node) && !mixes_points(node) &&
-                                      std::ranges::none_of(node.inputs, holds_counts));
+                                      std::ranges::none_of(node.inputs, holds_counts) &&
+                                      std::ranges::none_of(node.inputs, holds_shares));
 }
 
 bool moves_elements(const Node& node) {

@@ -35,7 +35,7 @@ bool sums_few_terms(const Node& node);
 
 /// Whether the node is a network's layer: matrix work whose long sums of learned weights no two
 /// runtimes round alike. A short product, one that mixes a list of points, and one with a matrix of
-/// whole numbers, which picks or counts, are ordinary arithmetic.
+/// whole numbers, or of shares, which picks, counts or averages, are ordinary arithmetic.
 bool is_layer(const Node& node);
 
 /// A product of a matrix with a list of points, each of at most four coordinates.

@@ -33,8 +33,7 @@ void mark_by_use(const Flow& flow) {
     demands.pop_back();
     if (!is_float(value->dtype()) || mark <= value->sensitivity) continue;
     const Node& node = *value->producer;
-    const bool stops = mark != Sensitivity::Transform && is_layer(node) &&
-                       !(mark == Sensitivity::Logarithm && adds_up_bands(node));
+    const bool stops = mark != Sensitivity::Transform && is_layer(node);
     value->sensitivity = std::max(value->sensitivity, stops ? Sensitivity::LayerResult : mark);
     if (stops || (mark == Sensitivity::Logarithm && hides_underflow(node))) continue;
     for (Value* source : flow.sources_of(value))
