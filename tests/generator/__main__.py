@@ -6,43 +6,59 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 from generator import shrink
-from generator.trial import Outcome, Setting, try_seed
+from generator.graphs import MOTIFS
+from generator.settings import Setting
+from generator.trial import Outcome, Request, record_seed, try_seed
 from generator.worker import Worker
 
 
-@dataclass
-class Tally:
-    tried: int = 0
-    failed: int = 0
-    refused: int = 0
-    rules: Counter[str] = field(default_factory=Counter)
+def _outcome_of(seed: int, request: Request, worker: Worker, other: Worker | None) -> Outcome:
+    crash = Outcome([(Setting({}), "crashed or hung")])
+    recorded = other.call(record_seed, seed, request) if other else None
+    if other and not recorded:
+        return crash
+    if outcome := worker.call(try_seed, seed, request, recorded):
+        return outcome
+    # Some empty tensors crash ONNX Runtime.
+    print(f"seed {seed} crashed; trying it without ONNX Runtime", flush=True)
+    return worker.call(try_seed, seed, replace(request, with_peer=False), recorded) or crash
 
 
-def _work_through(seeds: Iterator[int], flags: argparse.Namespace) -> Tally:
-    tally, start = Tally(), time.monotonic()
-    with Worker() as worker:
+def _work_through(seeds: Iterator[int], flags: argparse.Namespace) -> list[Outcome]:
+    outcomes, start = [], time.monotonic()
+    request = Request(tuple(flags.devices), tuple(flags.motifs))
+    with Worker() as worker, Worker(flags.other_build) as other:
         while time.monotonic() - start < flags.seconds and (seed := next(seeds, None)) is not None:
-            outcome = worker.call(try_seed, seed, tuple(flags.devices))
-            if not outcome:
-                # Some empty tensors crash ONNX Runtime.
-                print(f"seed {seed} crashed; trying it without ONNX Runtime", flush=True)
-                outcome = worker.call(try_seed, seed, tuple(flags.devices), False)
-            outcome = outcome or Outcome([(Setting({}), "crashed or hung")])
-            tally.tried += 1
-            tally.rules.update(outcome.rules.keys())
-            tally.refused += outcome.peer_refused
+            outcome = _outcome_of(seed, request, worker, other if flags.other_build else None)
+            outcomes.append(outcome)
             if not outcome.failures:
                 continue
-            tally.failed += 1
             setting, why = outcome.failures[0]
             print(f"seed {seed}, first of {len(outcome.failures)}: {why}; {setting}", flush=True)
-            if flags.save and not worker.call(shrink.save_reduced, seed, setting, flags.save):
-                shrink.save_whole(seed, tuple(flags.devices), flags.save)
-    return tally
+            if flags.save and not worker.call(
+                shrink.save_reduced, seed, request, setting, flags.save
+            ):
+                shrink.save_whole(seed, request, flags.save)
+    return outcomes
+
+
+def _summarize(outcomes: list[Outcome]) -> None:
+    print("Models in which each rule fired:")
+    for rule, count in Counter(rule for o in outcomes for rule in o.rules).most_common():
+        print(f"{count:8} {rule}")
+    failed = [outcome for outcome in outcomes if outcome.failures]
+    print("Models with each hazard, and those of them that failed:")
+    for hazard, count in Counter(name for o in outcomes for name in o.hazards).most_common():
+        print(f"{count:8} {sum(hazard in o.hazards for o in failed):6} {hazard}")
+    print(
+        f"{len(failed)} of {len(outcomes)} models failed."
+        f" {sum(o.inconclusive for o in outcomes)} of {sum(o.runs for o in outcomes)} checks were"
+        f" inconclusive. ONNX Runtime could not run {sum(o.peer_refused for o in outcomes)} models."
+    )
 
 
 def main() -> int:
@@ -51,21 +67,21 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     parser.add_argument("--jobs", type=int, default=1, help="models at once")
-    parser.add_argument("--devices", nargs="+", default=["cpu", "cpu:gpu-plan"])
+    parser.add_argument("--devices", nargs="+", default=Request.devices)
     parser.add_argument("--save", type=Path, help="a folder for a test of each failure")
+    names = sorted(motif.__name__ for motif in MOTIFS)
+    parser.add_argument("--motifs", nargs="+", default=[], choices=names, help="use only these")
+    parser.add_argument(
+        "--other-build", type=Path, help="judge the results of the Python package in this folder"
+    )
     flags = parser.parse_args()
 
     seeds = iter(range(flags.first, flags.first + flags.count))
     with ThreadPoolExecutor(flags.jobs) as pool:
-        tallies = list(pool.map(lambda _: _work_through(seeds, flags), range(flags.jobs)))
-    print("Models in which each rule fired:")
-    for rule, count in sum((tally.rules for tally in tallies), Counter[str]()).most_common():
-        print(f"{count:8} {rule}")
-    tried, failed, refused = (
-        sum(getattr(tally, name) for tally in tallies) for name in ("tried", "failed", "refused")
-    )
-    print(f"{failed} of {tried} models failed. ONNX Runtime could not run {refused}.")
-    return int(failed > 0)
+        shares = pool.map(lambda _: _work_through(seeds, flags), range(flags.jobs))
+        outcomes = [outcome for share in shares for outcome in share]
+    _summarize(outcomes)
+    return int(any(outcome.failures for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Elementwise work and reductions: what fuses, what is raised, and what only looks like it.
 
-A motif takes a draft and gives its result. Values stay near 1, and whatever jumps (comparing,
-sorting, truncating) reads exact tensors alone, so that rounding cannot explain a large error.
+A motif takes a draft and gives its result. Values stay near 1. Whatever jumps here (comparing,
+sorting, truncating) reads exact tensors alone; jumps.py has the jumps that rounding can flip.
 """
 
 import math

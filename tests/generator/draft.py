@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -100,8 +101,6 @@ def loose_info(x: Tensor) -> onnx.ValueInfoProto:
 
 
 class Draft:
-    """The same seed makes the same choices whatever the float type is."""
-
     def __init__(self, seed: int, dtype: type) -> None:
         self.random = random.Random(seed)
         self._values = np.random.default_rng(seed)
@@ -110,6 +109,9 @@ class Draft:
         self.pool: list[Tensor] = []
         """The float tensors that later motifs may read."""
         self.feeds: list[dict[str, np.ndarray]] = [{} for _ in range(FEEDS)]
+        self.as_written: list[Tensor] = []
+        self.all_ones: list[Tensor] = []
+        self.precise: list[Tensor] = []
         self._inputs: list[Tensor] = []
         self._constants: list[onnx.TensorProto] = []
         self._weights: dict[tuple[int, ...], Tensor] = {}
@@ -202,7 +204,8 @@ class Draft:
     def weights(self, shape: Shape, fan_in: int = 1) -> Tensor:
         extents = tuple(Dim.of(extent).static or 1 for extent in shape)
         require(math.prod(extents) <= LARGEST_TENSOR)
-        if extents not in self._weights or self.chance(0.8):
+        known = self._weights.get(extents)
+        if not known or known.dtype != self.float or self.chance(0.8):
             self._weights[extents] = self.constant(self._normal(extents, fan_in**-0.5))
         return self._weights[extents]
 
@@ -296,6 +299,38 @@ class Draft:
         """Keep later motifs from reading x, which may hold infinities or be of no use."""
         if self.pool and self.pool[-1].name == x.name:
             self.pool.pop()
+        return x
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Makes every tensor of a block private."""
+        first = len(self.pool)
+        try:
+            yield
+        finally:
+            del self.pool[first:]
+
+    @contextmanager
+    def computing_in(self, dtype: type) -> Iterator[None]:
+        usual, self.float = self.float, np.dtype(dtype)
+        try:
+            yield
+        finally:
+            self.float = usual
+
+    def promise_as_written(self, x: Tensor) -> Tensor:
+        """In every precision, x must equal what fp32 gives when it is rounded at each step."""
+        self.as_written.append(x)
+        return x
+
+    def promise_all_ones(self, x: Tensor) -> Tensor:
+        """x says whether something was found, which it must be however values are rounded."""
+        self.all_ones.append(x)
+        return x
+
+    def promise_precise(self, x: Tensor) -> Tensor:
+        """x must be within a few roundings of exact, since what it magnifies has to stay wide."""
+        self.precise.append(x)
         return x
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:

@@ -1,15 +1,19 @@
 """Whole models from motifs."""
 
 import contextlib
+import random
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from generator import arithmetic, layers, movement
+from generator import arithmetic, jumps, layers, movement, ranges
 from generator.draft import Draft, Tensor, Unfit
 
-MOTIFS = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS
+HAZARDS = jumps.MOTIFS | ranges.MOTIFS
+"""The motifs whose answer an optimiser or a narrow type is apt to change."""
+MOTIFS = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS | HAZARDS
+FLOAT_TYPES = {np.float32: 16, np.float16: 3, np.float64: 1}
 
 
 @dataclass
@@ -18,6 +22,12 @@ class Case:
     feeds: list[dict[str, np.ndarray]]
     inner: list[str]
     """Float tensors that may be tapped."""
+    dtype: type
+    hazards: frozenset[str]
+    as_written: list[str]
+    all_ones: list[str]
+    precise: list[str]
+    """The outputs of which a motif has promised each: see Draft."""
 
 
 def _read_by(node: onnx.NodeProto) -> set[str]:
@@ -40,21 +50,42 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
     return needed
 
 
-def generate(seed: int, dtype: type = np.float32) -> Case:
-    g = Draft(seed, dtype)
+def _add_motifs(g: Draft, only: tuple[str, ...]) -> tuple[list[Tensor], frozenset[str]]:
+    """Gives each one's result, and the names of the hazards among them."""
     # Leaving most motifs out of a model makes the rest meet each other more often.
     share = g.pick(1, 0.5, 0.2)
-    motifs = {m: weight for m, weight in MOTIFS.items() if g.chance(share)} | {arithmetic.binary: 8}
+    motifs = {
+        motif: weight
+        for motif, weight in MOTIFS.items()
+        if (motif.__name__ in only if only else g.chance(share))
+    }
+    # One that fits any draft.
+    motifs[arithmetic.binary] = 0.1 if only else 8
     results: list[Tensor] = []
-    wanted = g.pick(1, 2, 3, 4, 6, 8, 12, 20)
+    hazards = set()
+    wanted = g.pick(1, 2) if only else g.pick(1, 2, 3, 4, 6, 8, 12, 20)
     while len(results) < wanted:
+        [motif] = g.random.choices(list(motifs), list(motifs.values()))
         with contextlib.suppress(Unfit):
-            results.append(g.random.choices(list(motifs), list(motifs.values()))[0](g))
+            results.append(motif(g))
+            if motif in HAZARDS:
+                hazards.add(motif.__name__)
+    return results, frozenset(hazards)
+
+
+def generate(seed: int, only: tuple[str, ...] = ()) -> Case:
+    """`only` names the motifs to use, if not all."""
+    [dtype] = random.Random(f"type {seed}").choices(list(FLOAT_TYPES), list(FLOAT_TYPES.values()))
+    g = Draft(seed, dtype)
+    results, hazards = _add_motifs(g, only)
     read = set().union(*map(_read_by, g.nodes))
     outputs = [x for x in results if x.name not in read or x is results[-1]]
     computed = [x for x in g.pool if x.name.startswith("t")]
     outputs += g.random.sample(computed, min(len(computed), g.pick(0, 0, 1, 2)))
+    outputs += g.as_written + g.all_ones + g.precise
     model = g.model(list({x.name: x for x in outputs}.values()))
     needed = _prune(model.graph)
     feeds = [{name: x for name, x in feed.items() if name in needed} for feed in g.feeds]
-    return Case(model, feeds, [x.name for x in computed if x.name in needed])
+    inner = [x.name for x in computed if x.name in needed]
+    promised = ([x.name for x in tensors] for tensors in (g.as_written, g.all_ones, g.precise))
+    return Case(model, feeds, inner, dtype, hazards, *promised)

@@ -6,7 +6,8 @@ import numpy as np
 
 import plumb
 from generator.graphs import generate
-from generator.trial import Setting
+from generator.settings import Setting
+from generator.trial import Request
 
 _REDUCED = """from pathlib import Path
 
@@ -19,11 +20,11 @@ def test_seed_{seed}():
     assert report.passed, report
 """
 
-_WHOLE = """from generator.trial import try_seed
+_WHOLE = """from generator.trial import Request, try_seed
 
 
 def test_seed_{seed}():
-    assert try_seed({seed}, {devices!r}).failures == []
+    assert try_seed({seed}, {request!r}).failures == []
 """
 
 
@@ -32,11 +33,11 @@ def _write_test(seed: int, text: str, folder: Path) -> None:
     (folder / f"test_seed_{seed}.py").write_text(text)
 
 
-def save_reduced(seed: int, setting: Setting, folder: Path) -> bool:
-    """False if `reduce` does not see the failure, as with one of a tap or of the reference."""
+def save_reduced(seed: int, request: Request, setting: Setting, folder: Path) -> bool:
+    """False if `reduce` does not see the failure, as with one of a tap or of a promise."""
     if not setting.options:
         return False
-    case = generate(seed, setting.dtype)
+    case = generate(seed, request.motifs)
     try:
         reduction = plumb.reduce(case.model, case.feeds, **setting.options)
     except plumb.Error:
@@ -54,5 +55,5 @@ def save_reduced(seed: int, setting: Setting, folder: Path) -> bool:
     return True
 
 
-def save_whole(seed: int, devices: tuple[str, ...], folder: Path) -> None:
-    _write_test(seed, _WHOLE.format(seed=seed, devices=devices), folder)
+def save_whole(seed: int, request: Request, folder: Path) -> None:
+    _write_test(seed, _WHOLE.format(seed=seed, request=request), folder)

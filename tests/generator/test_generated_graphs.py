@@ -8,20 +8,23 @@ import onnx
 import pytest
 
 from generator import shrink, trial
-from generator.graphs import generate
+from generator.graphs import HAZARDS, generate
+from generator.settings import Setting
 
-CPU_PLANS = ("cpu", "cpu:gpu-plan")
 MANUAL = Path(__file__).parents[2] / "docs" / "rewrites.md"
 
 
-def run_seeds(seeds, devices):
-    outcomes = {seed: trial.Trial(seed).run(devices) for seed in seeds}
+def run_seeds(seeds, **request):
+    outcomes = {seed: trial.try_seed(seed, trial.Request(**request)) for seed in seeds}
     assert {seed: o.failures for seed, o in outcomes.items() if o.failures} == {}
-    return sum((outcome.rules for outcome in outcomes.values()), Counter())
+    return list(outcomes.values())
 
 
 def test_generated_models_match_the_reference_and_fire_every_rule():
-    fired = run_seeds(range(400), CPU_PLANS)
+    outcomes = run_seeds(range(600))
+    assert sum(o.inconclusive for o in outcomes) < 0.1 * sum(o.runs for o in outcomes)
+    assert {name for o in outcomes for name in o.hazards} == {m.__name__ for m in HAZARDS}
+    fired = sum((outcome.rules for outcome in outcomes), Counter())
     documented = re.findall(r"^\| `([a-z-]+)` \| (?:yes|no) \|", MANUAL.read_text(), re.MULTILINE)
     assert documented
     assert [rule for rule in documented if not fired[rule]] == []
@@ -30,7 +33,7 @@ def test_generated_models_match_the_reference_and_fire_every_rule():
 @pytest.mark.gpu
 @pytest.mark.parametrize("first", range(0, 48, 4))
 def test_generated_models_match_the_reference_on_the_gpu(first):
-    run_seeds(range(first, first + 4), ("cuda",))
+    run_seeds(range(first, first + 4), devices=("cuda",))
 
 
 def test_models_are_valid_and_depend_on_the_seed_alone():
@@ -40,27 +43,46 @@ def test_models_are_valid_and_depend_on_the_seed_alone():
         assert model == generate(seed).model
 
 
-def test_a_small_fault_in_one_element_is_found(monkeypatch):
-    honest = trial._run
+def failures_once_spoiled(seed, motif, spoil):
+    """Of the fp32 run and the half one. `spoil` changes the first feed's results in place."""
+    request = trial.Request(motifs=(motif,))
+    recorded = trial.record_seed(seed, request)
+    assert trial.try_seed(seed, request, recorded).failures == []
+    for results in recorded:
+        spoil(results[0], generate(seed, request.motifs))
+    return [why for _, why in trial.try_seed(seed, request, recorded).failures]
 
-    def faulty(case, taps=(), **options):
-        results, engine = honest(case, taps, **options)
-        if options == {"device": "cpu"}:
-            output = next(iter(results[0].values()))
-            output.flat[0] += 1e-3 * max(1, np.abs(output).max())
-        return results, engine
 
-    monkeypatch.setattr(trial, "_run", faulty)
-    for seed in range(3):
-        failures = trial.Trial(seed).run(CPU_PLANS).failures
-        assert trial.Setting({"device": "cpu"}) in [setting for setting, _ in failures]
+def test_a_small_fault_in_one_element_is_found():
+    def spoil(results, _):
+        output = next(iter(results.values()))
+        output.flat[0] += 1e-3 * np.abs(output).max()
+
+    assert len(failures_once_spoiled(0, "linear", spoil)) >= 1
+
+
+def test_an_output_that_is_zeroed_is_found_in_a_half_type_too():
+    def spoil(results, _):
+        min(results.values(), key=lambda x: np.abs(x).max())[...] = 0
+
+    assert len(failures_once_spoiled(0, "softmax", spoil)) == 2
+
+
+def test_a_value_on_the_wrong_side_of_an_edge_is_found():
+    def spoil(results, case):
+        # The bucket of distance 64, as float64 arithmetic gives it.
+        results[case.as_written[0]][64] -= 1
+
+    assert len(failures_once_spoiled(0, "position_buckets", spoil)) == 2
 
 
 def test_a_failure_becomes_a_small_test_that_fails(tmp_path):
     seed = next(seed for seed in range(30) if len(generate(seed).model.graph.node) > 20)
     options = {"device": "cpu", "precision": "bf16"}
-    assert not shrink.save_reduced(seed, trial.Setting(options), tmp_path)
-    assert shrink.save_reduced(seed, trial.Setting(options | {"tolerance": 1e-6}), tmp_path)
+    assert not shrink.save_reduced(seed, trial.Request(), Setting(options), tmp_path)
+    assert shrink.save_reduced(
+        seed, trial.Request(), Setting(options | {"tolerance": 1e-6}), tmp_path
+    )
     assert len(onnx.load(tmp_path / f"seed_{seed}.onnx").graph.node) <= 3
     written = runpy.run_path(str(tmp_path / f"test_seed_{seed}.py"))
     with pytest.raises(AssertionError, match="over the tolerance"):

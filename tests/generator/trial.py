@@ -1,74 +1,55 @@
-"""Runs one seed's model every way, and compares each with the float64 reference."""
+"""Runs one seed's model, and judges the results by `check` and by what its motifs promise."""
 
-import random
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import numpy_helper
 
 import plumb
 from generator.graphs import Case, generate
+from generator.settings import Setting, draw_settings
 
 Results = list[dict[str, np.ndarray]]
+"""The tensors of each feed."""
 
-# Errors are relative to an output's largest magnitude, or to 1 if that is less. The floors suit
-# well-conditioned graphs. For the others, ONNX Runtime's own error shows how much rounding grows.
-FLOOR = {"fp32": 2e-5, "fp16x3": 1e-4, "bf16x3": 6e-4, "fp16": 2e-2, "bf16": 1.6e-1}
-UNIT = {"fp32": 2.0**-24, "fp16x3": 2.0**-19, "bf16x3": 2.0**-16, "fp16": 2.0**-11, "bf16": 2.0**-8}
-MARGIN = 30
-PEER_TOLERANCE = 2e-3
+# A precise tensor is a few roundings away from exact ones. fp32 itself costs a sampling coordinate
+# or an angle up to 1e-3.
+PRECISE_TOLERANCE = {"bf16": 8 * 2.0**-8}
+USUAL_PRECISE_TOLERANCE = 8 * 2.0**-11
+# A model without promises is run in ONNX Runtime only at these seeds, as a test of the reference.
+PEER_PERIOD = 4
 
 
 @dataclass(frozen=True)
-class Setting:
-    options: dict[str, Any]
-    dtype: type = np.float32
-    taps: tuple[str, ...] = ()
-
-    def precision(self) -> str:
-        asked = [self.options.get("precision"), *self.options.get("node_precisions", {}).values()]
-        asked.append("fp16" if self.dtype is np.float16 else "fp32")
-        return max(filter(None, asked), key=UNIT.__getitem__)
+class Request:
+    devices: tuple[str, ...] = ("cpu", "cpu:gpu-plan")
+    motifs: tuple[str, ...] = ()
+    """If any, the models are made of these alone."""
+    with_peer: bool = True
 
 
 @dataclass
 class Outcome:
     failures: list[tuple[Setting, str]] = field(default_factory=list)
     rules: Counter[str] = field(default_factory=Counter)
+    hazards: frozenset[str] = frozenset()
+    runs: int = 0
+    inconclusive: int = 0
     peer_refused: bool = False
 
 
-def error_of(got: np.ndarray, exact: np.ndarray) -> float:
-    if got.shape != exact.shape:
-        return np.inf
-    got = got.astype(np.float64)
-    same = (got == exact) | (np.isnan(got) & np.isnan(exact))
-    scale = np.abs(exact[np.isfinite(exact)]).max(initial=1)
-    return float(
-        np.nan_to_num(np.abs(got[~same] - exact[~same]), nan=np.inf).max(initial=0) / scale
-    )
+def _build(case: Case, setting: Setting) -> plumb.Engine:
+    return plumb.build(case.model, **{"threads": 1, **setting.options})
 
 
-def _worst(got: Results, exact: Results) -> tuple[float, str]:
-    """`got` may lack the last feeds."""
-    return max(
-        (error_of(run[name], wanted[name]), f"{name} of feed {k}")
-        for k, (run, wanted) in enumerate(zip(got, exact, strict=False))
-        for name in run
-    )
-
-
-def _run(case: Case, taps: tuple[str, ...] = (), **options: Any) -> tuple[Results, plumb.Engine]:
-    engine = plumb.build(case.model, **{"threads": 1, **options})
-    return [engine.run(feed, taps=taps) for feed in case.feeds], engine
+def _run(engine: plumb.Engine, case: Case, setting: Setting) -> Results:
+    return [engine.run(feed, taps=setting.taps) for feed in case.feeds]
 
 
 def _peer(case: Case) -> Results | None:
+    """ONNX Runtime, unoptimised, so that it computes the model as written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -83,105 +64,109 @@ def _peer(case: Case) -> Results | None:
         return None
 
 
-def _profile(case: Case) -> dict[str, dict[str, list[int]]]:
-    shapes = {
-        name: np.array([feed[name].shape for feed in case.feeds], int) for name in case.feeds[0]
-    }
-    return {
-        "min_shapes": {name: rows.min(0).tolist() for name, rows in shapes.items()},
-        "max_shapes": {name: rows.max(0).tolist() for name, rows in shapes.items()},
-    }
-
-
-def _fits_fp16(case: Case) -> bool:
-    """A node that is made fp16 by name is obeyed even where a mask then becomes infinite."""
-    constants = map(numpy_helper.to_array, case.model.graph.initializer)
-    return not any(
-        np.any(np.isfinite(x) & (np.abs(x) > 65504)) for x in constants if x.dtype.kind == "f"
-    )
-
-
-def _settings(seed: int, case: Case, devices: tuple[str, ...]) -> Iterator[Setting]:
-    choose = random.Random(seed)
-    for device in devices:
-        yield Setting({"device": device})
-    labels = [node.name for node in case.model.graph.node]
-    some = choose.sample(labels, min(len(labels), 2))
-    yield Setting(
-        {"device": choose.choice(devices), **choose.choice([{"fusion": False}, {"disable": ["*"]}])}
-    )
-    yield Setting(
-        {"device": choose.choice(devices), "precision": choose.choice(["fp16", "fp16", "bf16"])}
-    )
-    device = {"device": choose.choice(devices)}
-    yield choose.choice(
-        [
-            Setting({**device, "disable": some}),
-            Setting(
-                {
-                    **device,
-                    "node_precisions": dict.fromkeys(some, "fp16" if _fits_fp16(case) else "fp32"),
-                }
-            ),
-            Setting(device, taps=tuple(choose.sample(case.inner, min(len(case.inner), 3)))),
-            Setting({**device, **_profile(case)}),
-            Setting({**device, "threads": 2}),
-            Setting({"device": devices[-1], "precision": choose.choice(["fp16x3", "bf16x3"])}),
-            Setting(device, np.float16),
-            Setting(device, np.float64),
-        ]
-    )
+def _first_failure(report: plumb.CheckResult) -> str:
+    return next((case.failure for case in report.cases if case.failure), str(report))
 
 
 class Trial:
     """One seed's model."""
 
-    def __init__(self, seed: int, with_peer: bool = True) -> None:
-        self.seed, self.with_peer = seed, with_peer
-        self.case = generate(seed)
-        self.outcome = Outcome()
-        self._exact: Results = []
-        self._noise = 0.0
+    def __init__(self, seed: int, request: Request) -> None:
+        self.case = generate(seed, request.motifs)
+        self.settings = draw_settings(seed, self.case, request.devices)
+        self.outcome = Outcome(hazards=self.case.hazards)
+        # It computes half models in fp32, and lacks many kernels of doubles.
+        self._asks_peer = request.with_peer and self.case.dtype is np.float32
+        self._tests_reference = seed % PEER_PERIOD == 0
+        self._as_written: Results = []
 
-    def run(self, devices: tuple[str, ...]) -> Outcome:
-        if self._consult_references():
-            for setting in _settings(self.seed, self.case, devices):
-                try:
-                    self._compare(setting)
-                except plumb.Error as error:
-                    self.outcome.failures.append((setting, f"{type(error).__name__}: {error}"))
+    def run(self, recorded: list[Results | str] | None = None) -> Outcome:
+        """Judges what `record` gave for another build, if that is given, in place of this build."""
+        if self._asks_peer and (self.case.as_written or self._tests_reference):
+            self._consult_peer()
+        for k, setting in enumerate(self.settings):
+            try:
+                why = self._judge_saved(setting, recorded[k]) if recorded else self._judge(setting)
+            except plumb.Error as error:
+                why = f"{type(error).__name__}: {error}"
+            if why:
+                self.outcome.failures.append((setting, why))
         return self.outcome
 
-    def _consult_references(self) -> bool:
-        reference = Setting({"device": "reference"})
-        try:
-            self._exact = _run(self.case, **reference.options)[0]
-        except plumb.Error as error:
-            self.outcome.failures.append((reference, f"{type(error).__name__}: {error}"))
-            return False
-        peer = _peer(self.case) if self.with_peer else None
-        self.outcome.peer_refused = not peer
-        noise, where = _worst(peer, self._exact) if peer else (0.0, "")
-        if noise > PEER_TOLERANCE:
-            self.outcome.failures.append((reference, f"ONNX Runtime is {noise:.2g} off in {where}"))
-        else:
-            self._noise = noise
-        return True
+    def record(self) -> list[Results | str]:
+        """Each setting's results, or its error. It needs nothing that an older build lacks."""
+        recorded: list[Results | str] = []
+        for setting in self.settings:
+            try:
+                recorded.append(_run(_build(self.case, setting), self.case, setting))
+            except plumb.Error as error:
+                recorded.append(f"{type(error).__name__}: {error}")
+        return recorded
 
-    def _compare(self, setting: Setting) -> None:
-        case, exact = self.case, self._exact
-        if setting.dtype is not np.float32 or setting.taps:
-            case = generate(self.seed, setting.dtype)
-            exact = _run(case, setting.taps, device="reference")[0]
-        got, engine = _run(case, setting.taps, **setting.options)
-        shapes = {name: x.shape for name, x in case.feeds[0].items()}
+    def _consult_peer(self) -> None:
+        self._as_written = _peer(self.case) or []
+        self.outcome.peer_refused = not self._as_written
+        if not self._as_written or not self._tests_reference:
+            return
+        # This looks for a misread specification, and not at another runtime's last digits.
+        feeds = self.case.feeds[: len(self._as_written)]
+        report = plumb.check(
+            self.case.model, feeds, against=self._as_written, atol=2e-3, rtol=2e-3, threads=1
+        )
+        if report.verdict == "failed":
+            why = f"ONNX Runtime differs from the reference: {_first_failure(report)}"
+            self.outcome.failures.append((Setting({}), why))
+
+    def _judge(self, setting: Setting) -> str:
+        engine = _build(self.case, setting)
+        shapes = {name: x.shape for name, x in self.case.feeds[0].items()}
         self.outcome.rules.update(rewrite.rule for rewrite in engine.inspect(shapes).rewrites)
-        precision = setting.precision()
-        allowed = max(FLOOR[precision], MARGIN * self._noise * UNIT[precision] / UNIT["fp32"])
-        error, where = _worst(got, exact)
-        if error > allowed:
-            self.outcome.failures.append((setting, f"error {error:.2g} > {allowed:.2g} in {where}"))
+        if setting.taps:
+            return self._judge_saved(setting, _run(engine, self.case, setting))
+        why = self._count(plumb.check(engine, self.case.feeds, tolerance=self._limits(setting)))
+        if why or not (self.case.as_written or self.case.all_ones):
+            return why
+        return self._broken_promise(setting, _run(engine, self.case, setting))
+
+    def _judge_saved(self, setting: Setting, results: Results | str) -> str:
+        if isinstance(results, str):
+            return results
+        report = plumb.check(
+            self.case.model,
+            self.case.feeds,
+            against=results,
+            tolerance=self._limits(setting),
+            threads=1,
+            **{k: v for k, v in setting.options.items() if k in ("precision", "node_precisions")},
+        )
+        return self._count(report) or self._broken_promise(setting, results)
+
+    def _limits(self, setting: Setting) -> dict[str, float]:
+        limit = PRECISE_TOLERANCE.get(setting.options.get("precision", ""), USUAL_PRECISE_TOLERANCE)
+        return dict.fromkeys([] if setting.narrows_by_name else self.case.precise, limit)
+
+    def _count(self, report: plumb.CheckResult) -> str:
+        self.outcome.runs += 1
+        self.outcome.inconclusive += report.verdict == "inconclusive"
+        return _first_failure(report) if report.verdict == "failed" else ""
+
+    def _broken_promise(self, setting: Setting, results: Results) -> str:
+        """`check` would excuse a value on the wrong side of an edge as a tie, so this does not."""
+        if setting.narrows_by_name:
+            return ""
+        for name in self.case.all_ones:
+            if not all(got[name].all() for got in results):
+                return f"'{name}' shows a row in which no element equals one that was selected"
+        for k, (got, written) in enumerate(zip(results, self._as_written, strict=False)):
+            for name in self.case.as_written:
+                if not np.array_equal(got[name], written[name]):
+                    return f"'{name}' of feed {k} is not what the model gives as it is written"
+        return ""
 
 
-def try_seed(seed: int, devices: tuple[str, ...], with_peer: bool = True) -> Outcome:
-    return Trial(seed, with_peer).run(devices)
+def try_seed(seed: int, request: Request, recorded: list[Results | str] | None = None) -> Outcome:
+    return Trial(seed, request).run(recorded)
+
+
+def record_seed(seed: int, request: Request) -> list[Results | str]:
+    return Trial(seed, request).record()

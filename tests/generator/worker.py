@@ -3,9 +3,11 @@
 import logging
 import multiprocessing
 import signal
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from typing import Any
 
 TIME_LIMIT_S = 120
@@ -20,8 +22,15 @@ def _with_time_limit(function: Callable[..., Any], *arguments: Any) -> Any:
         signal.alarm(0)
 
 
+def _import_first_from(folder: Path | None) -> None:
+    if folder:
+        sys.path.insert(0, str(folder))
+
+
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, package_folder: Path | None = None) -> None:
+        """The process imports `plumb` from that folder, if one is given."""
+        self._package_folder = package_folder
         self._pool: ProcessPoolExecutor | None = None
 
     def __enter__(self) -> "Worker":
@@ -33,7 +42,9 @@ class Worker:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Gives None if the process dies."""
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), _import_first_from, (self._package_folder,)
+        )
         try:
             return self._pool.submit(_with_time_limit, function, *arguments).result()
         except BrokenProcessPool:
