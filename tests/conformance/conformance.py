@@ -1,6 +1,7 @@
-"""Run ONNX's node conformance cases: conformance.py [--device D] [--jobs N] [GLOB...]
+"""Run ONNX's node conformance cases: conformance.py [--device D]... [--update] [GLOB...]
 
 The exit status is 1 if a case is neither passed, refused by name, nor listed in faulty_cases.py.
+--update records the results in not_passing.json, to which the tests hold each case.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from fnmatch import fnmatch
 import faulty_cases
 import node_cases
 import numpy as np
+import pinned
 
 sys.path.insert(0, str(node_cases.BUILD / "python"))
 import plumb
@@ -133,25 +135,42 @@ def unexplained(verdicts) -> dict[str, Verdict]:
     return {k: v for k, v in verdicts.items() if v[0] not in ("passed", "refused", "faulty")}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("globs", nargs="*", default=["*"])
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--jobs", type=int, default=cores())
-    parser.add_argument("--no-fusion", action="store_true")
-    parser.add_argument("--dynamic", action="store_true", help="leave every input size open")
-    args = parser.parse_intermixed_args()
-    cases = [c for c in node_cases.load().values() if any(fnmatch(c.name, g) for g in args.globs)]
-    if args.dynamic:
-        cases = map(node_cases.with_dynamic_sizes, cases)
-    verdicts = run(cases, args.device, args.jobs, fusion=not args.no_fusion)
+def kinds_of(verdicts) -> dict[str, str]:
+    return {name: kind for name, (kind, _) in verdicts.items()}
+
+
+def show(verdicts, device) -> None:
     for name, (kind, detail) in verdicts.items():
         if kind != "passed":
             print(f"{kind:8}{name}: {detail[:240]}")
-    counts = Counter(kind for kind, _ in verdicts.values())
+    counts = Counter(kinds_of(verdicts).values())
     share = counts["passed"] / max(len(verdicts), 1)
-    print(f"{args.device}: {dict(counts)}; {share:.1%} of {len(verdicts)} pass")
-    return int(bool(unexplained(verdicts)) or not verdicts)
+    print(f"{device}: {dict(counts)}; {share:.1%} of {len(verdicts)} pass")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("globs", nargs="*", default=["*"])
+    parser.add_argument("--device", action="append", help="cpu; with --update, the reference too")
+    parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--no-fusion", action="store_true")
+    parser.add_argument("--dynamic", action="store_true", help="leave every input size open")
+    parser.add_argument("--update", action="store_true", help="record which cases do not pass")
+    args = parser.parse_intermixed_args()
+    if args.update and (args.globs != ["*"] or args.dynamic or args.no_fusion):
+        parser.error("--update records a plain run of all the cases")
+    cases = [c for c in node_cases.load().values() if any(fnmatch(c.name, g) for g in args.globs)]
+    if args.dynamic:
+        cases = list(map(node_cases.with_dynamic_sizes, cases))
+    failed = not cases
+    for device in args.device or (["cpu", "reference"] if args.update else ["cpu"]):
+        verdicts = run(cases, device, args.jobs, fusion=not args.no_fusion)
+        show(verdicts, device)
+        if unexplained(verdicts):
+            failed = True
+        elif args.update:
+            pinned.update(kinds_of(verdicts), device)
+    return int(failed)
 
 
 if __name__ == "__main__":

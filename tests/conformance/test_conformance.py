@@ -1,5 +1,6 @@
 import node_cases
 import numpy as np
+import pinned
 import pytest
 
 import conformance
@@ -14,11 +15,23 @@ import conformance
         pytest.param("cuda", marks=pytest.mark.gpu),
     ],
 )
-def test_node_cases_pass_and_none_is_wrong_in_silence(target):
+def test_each_node_case_fares_as_recorded_and_none_is_wrong_in_silence(target):
     verdicts = conformance.run(node_cases.load().values(), target, conformance.cores())
-    assert len(verdicts) > 1500
     assert conformance.unexplained(verdicts) == {}
-    assert sum(kind == "passed" for kind, _ in verdicts.values()) >= 0.97 * len(verdicts)
+    changes = pinned.changes(conformance.kinds_of(verdicts), target)
+    assert changes == [], "if these are meant, run tests/conformance/conformance.py --update"
+
+
+def test_one_case_that_changes_or_is_not_run_is_noticed(tmp_path):
+    record, kinds = tmp_path / "record.json", {"add": "passed", "tfidf": "refused"}
+    pinned.update(kinds, "cpu", record)
+    assert pinned.changes(kinds, "cuda", record) == []
+    swapped = {"add": "refused", "tfidf": "passed"}
+    assert pinned.changes(swapped, "cuda", record) == [
+        "add: was passed, is refused",
+        "tfidf: was refused, is passed",
+    ]
+    assert pinned.changes({"tfidf": "refused"}, "cpu", record) == ["there were 2 cases, and are 1"]
 
 
 @pytest.mark.slow
