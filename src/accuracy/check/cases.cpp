@@ -24,6 +24,7 @@ constexpr double kSecondsBetweenNotes = 5;
 double growth(const Shapes& from, const Shapes& to) {
   double most = kFixedShare;
   for (const auto& [name, shape] : to) {
+    if (!from.contains(name)) continue;
     const auto before = static_cast<double>(std::max<int64_t>(element_count(from.at(name)), 1));
     most = std::max(most, static_cast<double>(element_count(shape)) / before);
   }

@@ -119,7 +119,7 @@ std::vector<FreeSize> swept_sizes(const Engine& engine, const Shapes& typical) {
   for (FreeSize& size : sizes) {
     if (options.max_shapes.empty() || size.max >= kMaxExtent)
       size.max = std::min(size.max, 2 * size.typical + 3);
-    if (options.min_shapes.empty())
+    if (options.min_shapes.empty() && !size.is_cache_length)
       size.min = std::min(std::max<int64_t>(size.min, 1), size.typical);
   }
   return sizes;

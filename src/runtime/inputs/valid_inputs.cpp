@@ -231,8 +231,13 @@ std::vector<FreeSize> free_sizes(const Engine& engine, const Shapes& typical) {
   std::vector<FreeSize> sizes;
   if (const import::Signature* signature = engine.state()->signature()) {
     const Bindings values = sizes_near(*signature, typical);
-    for (const Atom* symbol : shape_symbols(*signature))
-      sizes.push_back({symbol->name, symbol->bounds.lo, values[symbol->id], symbol->bounds.hi});
+    const auto axes =
+        find_decoder_axes(engine.inputs(), find_input_roles(*engine.model().source()));
+    const Atom* cache = axes ? symbol_at(*signature, axes->cache) : nullptr;
+    for (const Atom* symbol : shape_symbols(*signature)) {
+      sizes.push_back({symbol->name, symbol->bounds.lo, values[symbol->id], symbol->bounds.hi,
+                       cache && cache->id == symbol->id});
+    }
   }
   return sizes;
 }

@@ -40,7 +40,8 @@ struct FreeSize {
   std::string name;
   int64_t min = 0;  ///< The profile's, or what the model allows.
   int64_t typical = 0;
-  int64_t max = 0;  ///< kMaxExtent if nothing limits it.
+  int64_t max = 0;               ///< kMaxExtent if nothing limits it.
+  bool is_cache_length = false;  ///< The model appends to it, so it starts at 0.
 };
 /// The typical values are those of the shapes, if any are given.
 std::vector<FreeSize> free_sizes(const Engine& engine, const Shapes& typical = {});

@@ -106,6 +106,7 @@ def test_a_decoders_mask_and_positions_agree_with_its_cache(target):
 def test_the_sweep_keeps_a_mask_as_long_as_the_cache_and_the_new_tokens():
     cases = plumb.check(decoder(), device="cpu").cases
     assert len(cases) > 5
+    assert any(case["shapes"]["cache"][1] == 0 for case in cases)
     for shapes in (case["shapes"] for case in cases):
         assert shapes["mask"][1] == shapes["cache"][1] + shapes["ids"][1]
 
