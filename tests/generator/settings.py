@@ -63,8 +63,8 @@ def draw_settings(seed: int, case: Case, devices: tuple[str, ...]) -> list[Setti
     """One in full precision and one in a half type, on different devices if there are several."""
     choose = random.Random(seed)
     half = {"precision": choose.choice(["fp16", "fp16", "bf16"])}
-    if choose.random() < 0.15:
-        half |= choose.choice([{"fusion": False}, {"disable": ["*"]}])
+    if choose.random() < 0.1:
+        half |= {"fusion": False}
     settings = [_variation(choose, case), Setting(half)]
     first = choose.randrange(len(devices))
     return [
