@@ -26,7 +26,9 @@ std::optional<Tap> Program::tap(const std::string& name, bool statistics_only) c
   for (const ir::Node& node : graph_->nodes()) {
     for (const ir::Value* value : node.outputs) {
       if (std::ranges::find(value->names, name) != value->names.end()) {
-        return planner_->tap(*value, statistics_only);
+        std::optional<Tap> tap = planner_->tap(*value, statistics_only);
+        if (tap) tap->declared = value->dtype();
+        return tap;
       }
     }
   }

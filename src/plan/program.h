@@ -62,7 +62,8 @@ struct Tap {
   Segment segment;
   std::optional<Position> after;  ///< If absent, it runs when the block has ended.
   Port output;
-  bool stored = false;  ///< The engine's own steps store the tensor.
+  bool stored = false;          ///< The engine's own steps store the tensor.
+  DType declared = DType::F32;  ///< The tensor's type in the model, which `output` may not have.
 };
 
 /// The F64 elements of a statistics tap's output. All but the first three are of finite elements.

@@ -153,8 +153,9 @@ Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
   Tensors ingredients;
   std::vector<model::ValueInfo> declared;
   for (const std::string& ingredient : recipe.ingredients) {
-    const Tensor tensor = resources_.download(sides_.at({ingredient, false})->output);
-    declared.push_back(model::declare(ingredient, tensor.dtype(), tensor.shape()));
+    const Side& side = *sides_.at({ingredient, false});
+    const Tensor tensor = resources_.download(side.output);
+    declared.push_back(model::declare(ingredient, side.tap.declared, tensor.shape()));
     ingredients[ingredient] = tensor;
   }
   DType type = DType::F32;

@@ -118,3 +118,19 @@ def test_statistics_of_a_large_fp16_tensor_keep_their_digits(any_plan):
     a = np.abs(x[np.isfinite(x)]).astype(np.float64)
     expected = [x.size, 256, 0, a.min(), a.max(), a.mean(), np.sqrt((a**2).mean())]
     np.testing.assert_allclose(context.tap_statistics("a"), expected, rtol=1e-6)
+
+
+def test_a_half_models_tensor_is_recomputed_from_one_that_is_kept_wide(any_plan):
+    model = parse(
+        """f (int64[3] steps) => (float16[3] y) {
+            real = Cast <to = 10> (steps)
+            wave = Sin(real)
+            doubled = Mul(wave, two)
+            y = Mul(doubled, three)
+        }""",
+        two=np.float16(2),
+        three=np.float16(3),
+    )
+    engine = plumb.build(model, device=any_plan, precision="fp32")
+    found = engine.run({"steps": np.arange(3)}, taps=["doubled"])["doubled"]
+    np.testing.assert_allclose(found, 2 * np.sin(np.arange(3)), rtol=1e-3)
