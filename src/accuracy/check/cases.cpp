@@ -35,6 +35,10 @@ bool asks_for_sweep(const CheckOptions& options) {
   return options.sweep || (options.inputs.empty() && options.shapes.empty());
 }
 
+const Model& original_of(const Engine& engine, const CheckOptions& options) {
+  return options.reference_model ? *options.reference_model : engine.model();
+}
+
 class CaseRunner {
  public:
   CaseRunner(const Engine& engine, const CheckOptions& options, const Monitor& monitor,
@@ -43,8 +47,9 @@ class CaseRunner {
         options_(options),
         monitor_(monitor),
         visit_(visit),
-        settings_(options.inputs.empty() || options.sweep ? runtime::count_switch_settings(engine)
-                                                          : 1) {}
+        settings_(options.inputs.empty() || options.sweep
+                      ? runtime::count_switch_settings(engine, original_of(engine, options))
+                      : 1) {}
 
   std::vector<Shapes> run() {
     const bool seeded = options_.inputs.empty();
@@ -119,7 +124,10 @@ class CaseRunner {
 
   void check_each_setting(const Shapes& shapes) {
     for (size_t setting = 0; setting < settings_; ++setting)
-      check([&] { return runtime::seeded_inputs(engine_, shapes, options_.seed, setting); });
+      check([&] {
+        return runtime::seeded_inputs(engine_, original_of(engine_, options_), shapes,
+                                      options_.seed, setting);
+      });
   }
 
   /// Checks and removes each point that is expected to take at most this share of the time left.
@@ -139,7 +147,8 @@ class CaseRunner {
     const std::optional<Shapes> shapes = nearest_valid_shapes(engine_, sizes_, point);
     if (!shapes || was_checked(*shapes)) return std::nullopt;
     try {
-      return runtime::seeded_inputs(engine_, *shapes, options_.seed, timings_.size());
+      return runtime::seeded_inputs(engine_, original_of(engine_, options_), *shapes, options_.seed,
+                                    timings_.size());
     } catch (const InputError&) {
       refused_.push_back(*shapes);
       return std::nullopt;
@@ -179,8 +188,9 @@ std::vector<Shapes> for_each_case(const Engine& engine, const CheckOptions& opti
 bool has_one_case(const Engine& engine, const CheckOptions& options) {
   if (options.sweep || (asks_for_sweep(options) && !runtime::free_sizes(engine).empty()))
     return false;
-  return (options.inputs.empty() ? runtime::count_switch_settings(engine)
-                                 : options.inputs.size()) == 1;
+  return (options.inputs.empty()
+              ? runtime::count_switch_settings(engine, original_of(engine, options))
+              : options.inputs.size()) == 1;
 }
 
 }  // namespace plumb::accuracy

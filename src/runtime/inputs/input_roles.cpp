@@ -323,4 +323,20 @@ std::vector<InputRole> find_input_roles(const model::Model& model) {
   return roles;
 }
 
+std::vector<InputRole> find_input_roles(const model::Model& model, const model::Model& original) {
+  std::vector<InputRole> roles = find_input_roles(model);
+  if (&original == &model) return roles;
+  const std::vector<InputRole> theirs = find_input_roles(original);
+  const std::vector<model::ValueInfo>& inputs = original.graph.inputs;
+  for (size_t k = 0; k < roles.size(); ++k) {
+    const auto same =
+        std::ranges::find(inputs, model.graph.inputs[k].name, &model::ValueInfo::name);
+    if (roles[k].role != Role::Data || same == inputs.end()) continue;
+    const int cache_axis = roles[k].cache_axis;
+    roles[k] = theirs[same - inputs.begin()];
+    roles[k].cache_axis = cache_axis;
+  }
+  return roles;
+}
+
 }  // namespace plumb::runtime

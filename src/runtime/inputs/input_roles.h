@@ -33,4 +33,8 @@ struct InputRole {
 /// are guesses: only running the model shows whether it takes the values.
 std::vector<InputRole> find_input_roles(const model::Model& model);
 
+/// The same, but an input in which the model sees plain data takes the role that it has in the
+/// model's original. A converter that drops a mask leaves no sign that the input was one.
+std::vector<InputRole> find_input_roles(const model::Model& model, const model::Model& original);
+
 }  // namespace plumb::runtime

@@ -58,11 +58,11 @@ int64_t sequence_extent(const std::vector<TensorInfo>& inputs, const Shapes& sha
 
 class InputSearch {
  public:
-  InputSearch(const Engine& engine, uint64_t seed)
+  InputSearch(const Engine& engine, const Model& original, uint64_t seed)
       : engine_(engine),
         source_(*engine.model().source()),
         signature_(engine.state()->signature()),
-        roles_(find_input_roles(source_)),
+        roles_(find_input_roles(source_, *original.source())),
         seed_(seed) {}
 
   Tensors find(const Shapes& given, size_t first_setting) {
@@ -212,22 +212,23 @@ class InputSearch {
 
 }  // namespace
 
-size_t count_switch_settings(const Engine& engine) {
-  return count_settings(find_input_roles(*engine.model().source()));
+size_t count_switch_settings(const Engine& engine, const Model& original) {
+  return count_settings(find_input_roles(*engine.model().source(), *original.source()));
 }
 
-Tensors seeded_inputs(const Engine& engine, const Shapes& shapes, uint64_t seed, size_t setting) {
-  return InputSearch(engine, seed).find(shapes, setting);
+Tensors seeded_inputs(const Engine& engine, const Model& original, const Shapes& shapes,
+                      uint64_t seed, size_t setting) {
+  return InputSearch(engine, original, seed).find(shapes, setting);
 }
 
 Tensors untried_inputs(const Engine& engine, const Shapes& shapes) {
-  return InputSearch(engine, 0).make({shapes});
+  return InputSearch(engine, engine.model(), 0).make({shapes});
 }
 
 }  // namespace runtime
 
 Tensors Engine::sample_inputs(const Shapes& shapes, uint64_t seed) const {
-  return runtime::seeded_inputs(*this, shapes, seed, 0);
+  return runtime::seeded_inputs(*this, model(), shapes, seed, 0);
 }
 
 }  // namespace plumb

@@ -17,12 +17,15 @@ def seeded(model, shapes=None, target="cpu"):
 
 
 def pooling(name, masked=True):
-    mean = "ReduceSum(kept, one)" if masked else "ReduceSum(x, one)"
+    kept = (
+        f"weights = Cast <to = 1> ({name}) kept = Mul(x, weights)"
+        if masked
+        else "kept = Identity(x)"
+    )
     return parse(
         f"""pool (float[B, T] x, int64[B, T] {name}) => (float[B, 1] y) {{
-            weights = Cast <to = 1> ({name})
-            kept = Mul(x, weights)
-            y = {mean}
+            {kept}
+            y = ReduceSum(kept, one)
         }}""",
         one=np.array([1]),
     )
