@@ -24,6 +24,7 @@ def _with_time_limit(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _import_first_from(folder: Path | None) -> None:
     if folder:
+        assert "plumb" not in sys.modules, "the main module has already imported another build"
         sys.path.insert(0, str(folder))
 
 
