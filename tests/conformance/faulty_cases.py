@@ -6,6 +6,7 @@ be nearer to them than the expected values wherever it misses those.
 
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 
@@ -53,6 +54,10 @@ def unpool(feed):
     return {"y": y}
 
 
+def wrapping_cast(feed, dtype):
+    return {"output": feed["input"].astype(np.int64).astype(dtype).astype(np.float64)}
+
+
 FRACTION = "it divides by a fractional length, where align_corners takes the resized one"
 TIE = ("an exact tie, -127.5, goes the other way if the scale is rounded", dynamic_quantization)
 FFT_NOISE = ("it expects a float32 FFT's noise of 1.9e-7 where the result is 0", inverse_dft)
@@ -71,4 +76,13 @@ FAULTY = {
     "attention_4d_fp16": (STEPWISE, attention),
     "attention_4d_causal_fp16": (STEPWISE, partial(attention, causal=True)),
     "attention_4d_causal_fp16_expanded": (STEPWISE, partial(attention, causal=True)),
+}
+FAULTY |= {
+    form.format(f"{source}_to_{target}"): (
+        "it expects 0 of a float that is out of range, which the specification leaves undefined",
+        partial(wrapping_cast, dtype=getattr(ml_dtypes, target.lower())),
+    )
+    for form in ("cast_{}", "castlike_{}", "castlike_{}_expanded")
+    for source in ("FLOAT", "FLOAT16")
+    for target in ("INT2", "INT4", "UINT2", "UINT4")
 }
