@@ -165,13 +165,14 @@ def _selection(g: Draft, y: Tensor, axis: int) -> tuple[Tensor, str]:
 
 def equals_its_selection(g: Draft) -> Tensor:
     """However a row is rounded, one of its elements equals its maximum."""
-    if g.chance(0.4):  # Rows so long that their maximum is a kernel of its own.
-        x = g.input(g.pick([2, 20_000], [1, 2, 9, 33]))
+    # In a long row, the maximum is a kernel of its own, and what is compared with it is not stored.
+    is_long = g.chance(0.7 if g.float.itemsize == 2 else 0.2)
+    if is_long:
+        x = g.input(g.pick([2, 20_000], [2, 20_000], [1, 2, 9, 33]))
     else:
         x = g.operand(lambda y: y.rank and all(dim.least for dim in y.shape), [3, g.pick(9, 70)])
     y = g.apply("Div", x, 0.7)
-    if g.chance(0.5):
-        y = g.pick(activate, rescale)(g, y)
+    y = g.private(y) if is_long else g.pick(activate, rescale)(g, y)
     with g.hidden():
         if y.rank in (3, 4) and g.chance(0.5):
             axes = list(range(2, y.rank))
@@ -182,7 +183,7 @@ def equals_its_selection(g: Draft) -> Tensor:
             chosen, test = _selection(g, y, axes[0])
         hits = g.apply(test, y, chosen)
         found = g.promise_all_ones(g.reduce("ReduceMax", g.cast(hits, np.int32), axes))
-    if g.chance(0.5):
+    if not is_long and g.chance(0.5):
         return g.apply("Where", hits, y, 0.0)
     return g.apply("Mul", x if x.rank == y.rank else y, g.cast(found, g.float))
 

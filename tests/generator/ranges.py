@@ -58,8 +58,16 @@ def sums_over_tokens(g: Draft) -> Tensor:
     with g.hidden():
         q, k, v = (g.apply("Add", g.apply("Abs", g.input([1, 300, 4])), 8.0) for _ in range(3))
         keys = g.transpose(k, [0, 2, 1])
-        total = g.matmul(q, g.reduce("ReduceSum", keys, [2]))
-        mean = g.apply("Div", g.matmul(q, g.matmul(keys, v)), total)
+        if g.chance(0.5):
+            top, total = (
+                g.matmul(q, g.matmul(keys, v)),
+                g.matmul(q, g.reduce("ReduceSum", keys, [2])),
+            )
+        else:  # A column of ones beside the values gives the total in the same products.
+            inputs = [v, g.integers([0, 0, 0, 0, 0, 1]), g.constant(1.0)]
+            both = g.matmul(q, g.matmul(keys, g.move("Pad", inputs, v.resized(2, 5))))
+            top, total = g.slice(both, 2, 0, 4), g.slice(both, 2, 4, 5)
+        mean = g.apply("Div", top, total)
     return g.apply("Div", mean, 8.0)
 
 
