@@ -168,7 +168,8 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
                                  is_read_as_is ? kFloat64Bits : bits.inside,
                                  only_adds_and_multiplies(node) || is_approximated(node)};
   const int held = float_format(values.dtype()).significand_bits;
-  if (rounding.stored_bits >= held && rounding.inside_bits >= held) return values;
+  const bool moves_inside = rounding.inside_bits <= std::min(held, kFloat64Bits - 1);
+  if (rounding.stored_bits >= held && !moves_inside) return values;
 
   Tensor result = values.dtype() == DType::F64 ? values.clone() : values.to(DType::F64);
   if (draw.number == 0) {
