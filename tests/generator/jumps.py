@@ -168,7 +168,7 @@ def equals_its_selection(g: Draft) -> Tensor:
     # In a long row, the maximum is a kernel of its own, and what is compared with it is not stored.
     is_long = g.chance(0.7 if g.float.itemsize == 2 else 0.2)
     if is_long:
-        x = g.input(g.pick([2, 20_000], [2, 20_000], [1, 2, 9, 33]))
+        x = g.input(g.pick([1, 40_000], [1, 40_000], [1, 2, 9, 33]))
     else:
         x = g.operand(lambda y: y.rank and all(dim.least for dim in y.shape), [3, g.pick(9, 70)])
     y = g.apply("Div", x, 0.7)
