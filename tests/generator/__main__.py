@@ -57,7 +57,8 @@ def _summarize(outcomes: list[Outcome]) -> None:
     print(
         f"{len(failed)} of {len(outcomes)} models failed."
         f" {sum(o.inconclusive for o in outcomes)} of {sum(o.runs for o in outcomes)} checks were"
-        f" inconclusive. ONNX Runtime could not run {sum(o.peer_refused for o in outcomes)} models."
+        f" inconclusive, and {sum(o.underflows for o in outcomes)} rightly reported an underflow."
+        f" ONNX Runtime could not run {sum(o.peer_refused for o in outcomes)} models."
     )
 
 

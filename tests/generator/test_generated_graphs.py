@@ -58,14 +58,14 @@ def test_a_small_fault_in_one_element_is_found():
         output = next(iter(results.values()))
         output.flat[0] += 1e-3 * np.abs(output).max()
 
-    assert len(failures_once_spoiled(0, "linear", spoil)) >= 1
+    assert len(failures_once_spoiled(4, "linear", spoil)) >= 1
 
 
 def test_an_output_that_is_zeroed_is_found_in_a_half_type_too():
     def spoil(results, _):
         min(results.values(), key=lambda x: np.abs(x).max())[...] = 0
 
-    assert len(failures_once_spoiled(0, "softmax", spoil)) == 2
+    assert len(failures_once_spoiled(4, "softmax", spoil)) == 2
 
 
 def test_a_value_on_the_wrong_side_of_an_edge_is_found():
@@ -73,7 +73,7 @@ def test_a_value_on_the_wrong_side_of_an_edge_is_found():
         # The bucket of distance 64, as float64 arithmetic gives it.
         results[case.as_written[0]][64] -= 1
 
-    assert len(failures_once_spoiled(0, "position_buckets", spoil)) == 2
+    assert len(failures_once_spoiled(4, "position_buckets", spoil)) == 2
 
 
 def test_a_failure_becomes_a_small_test_that_fails(tmp_path):

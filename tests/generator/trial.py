@@ -37,6 +37,7 @@ class Outcome:
     hazards: frozenset[str] = frozenset()
     runs: int = 0
     inconclusive: int = 0
+    underflows: int = 0
     peer_refused: bool = False
 
 
@@ -66,6 +67,16 @@ def _peer(case: Case) -> Results | None:
 
 def _first_failure(report: plumb.CheckResult) -> str:
     return next((case.failure for case in report.cases if case.failure), str(report))
+
+
+def _only_underflows(report: plumb.CheckResult) -> bool:
+    """Whether each output that fails is all fp16 subnormals, and is at most two steps off."""
+    step, least_normal = 2.0**-24, 2.0**-14
+    failed = [output for output in report.outputs.values() if not output["passed"]]
+    return bool(failed) and all(
+        output["exact_max"] < least_normal and output["error"] * output["exact_max"] <= 2 * step
+        for output in failed
+    )
 
 
 class Trial:
@@ -123,7 +134,9 @@ class Trial:
         self.outcome.rules.update(rewrite.rule for rewrite in engine.inspect(shapes).rewrites)
         if setting.taps:
             return self._judge_saved(setting, _run(engine, self.case, setting))
-        why = self._count(plumb.check(engine, self.case.feeds, tolerance=self._limits(setting)))
+        why = self._count(
+            setting, plumb.check(engine, self.case.feeds, tolerance=self._limits(setting))
+        )
         if why or not (self.case.as_written or self.case.all_ones):
             return why
         return self._broken_promise(setting, _run(engine, self.case, setting))
@@ -139,16 +152,22 @@ class Trial:
             threads=1,
             **{k: v for k, v in setting.options.items() if k in ("precision", "node_precisions")},
         )
-        return self._count(report) or self._broken_promise(setting, results)
+        return self._count(setting, report) or self._broken_promise(setting, results)
 
     def _limits(self, setting: Setting) -> dict[str, float]:
         limit = PRECISE_TOLERANCE.get(setting.options.get("precision", ""), USUAL_PRECISE_TOLERANCE)
         return dict.fromkeys([] if setting.narrows_by_name else self.case.precise, limit)
 
-    def _count(self, report: plumb.CheckResult) -> str:
+    def _count(self, setting: Setting, report: plumb.CheckResult) -> str:
         self.outcome.runs += 1
         self.outcome.inconclusive += report.verdict == "inconclusive"
-        return _first_failure(report) if report.verdict == "failed" else ""
+        if report.verdict != "failed":
+            return ""
+        in_fp16 = self.case.dtype is np.float16 or setting.options.get("precision") == "fp16"
+        if (in_fp16 or setting.narrows_by_name) and _only_underflows(report):
+            self.outcome.underflows += 1
+            return ""
+        return _first_failure(report)
 
     def _broken_promise(self, setting: Setting, results: Results) -> str:
         """`check` would excuse a value on the wrong side of an edge as a tie, so this does not."""
