@@ -1,5 +1,6 @@
 """The zoo's exports, which are made on first use and kept in $PLUMB_TEST_ZOO or build/zoo."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -36,10 +37,14 @@ EXPORTERS = ("script", "dynamo", "fixed")
 
 def ensure_exported(labels):
     """In one child process, since importing PyTorch takes longer than most exports."""
-    missing = [label for label in labels if not (FOLDER / label).exists()]
-    if missing:
-        script = Path(__file__).with_name("zoo_export.py")
-        subprocess.run([sys.executable, script, FOLDER, *missing], check=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with (FOLDER / ".lock").open("w") as lock:
+        # Tests that run in parallel take turns, and the later ones find the exports made.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        missing = [label for label in labels if not (FOLDER / label).exists()]
+        if missing:
+            script = Path(__file__).with_name("zoo_export.py")
+            subprocess.run([sys.executable, script, FOLDER, *missing], check=True)
 
 
 def model_path(label):
