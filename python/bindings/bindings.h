@@ -18,6 +18,7 @@ namespace nb = nanobind;
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+void bind_interrupts(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_network(nb::module_& module);

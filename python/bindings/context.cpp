@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "arrays.h"
+#include "interrupts.h"
 #include "plumb/error.h"
 
 namespace plumb::python {
@@ -26,19 +27,22 @@ class BoundContext {
   /// Returns work(context), without the GIL. Two threads at once get an error, not a crash.
   template <class Work>
   auto use(Work work) {
-    if (busy_.test_and_set()) {
-      throw UsageError("another thread is using this context; create one for each thread");
-    }
-    const auto clear = [](std::atomic_flag* flag) { flag->clear(); };
-    const std::unique_ptr<std::atomic_flag, decltype(clear)> guard(&busy_, clear);
+    const auto claimed = claim();
     const nb::gil_scoped_release release;
     return work(context_);
+  }
+
+  /// As use(), for work that runs the model and so may have to be cancelled.
+  template <class Work>
+  auto use_to_run(Work work) {
+    const auto claimed = claim();
+    return run_cancellable([&] { return work(context_); });
   }
 
   nb::dict run(const nb::dict& arrays) {
     const Tensors inputs = tensors_of(arrays);
     return_lent_outputs();
-    return to_numpy(use([&](Context& context) { return context.run(inputs); }));
+    return to_numpy(use_to_run([&](Context& context) { return context.run(inputs); }));
   }
 
   /// Uses the array in place where it can, and copies it to the device otherwise.
@@ -96,7 +100,7 @@ class BoundContext {
         bind_output(name, arrays[i]);
       }
     }
-    use(std::mem_fn(wait || gpu_ < 0 ? &Context::execute : &Context::enqueue));
+    use_to_run(std::mem_fn(wait || gpu_ < 0 ? &Context::execute : &Context::enqueue));
   }
 
   /// The results of a run are the caller's: nothing that follows may write to them.
@@ -122,6 +126,15 @@ class BoundContext {
   }
 
  private:
+  using Claim = std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag*)>;
+
+  Claim claim() {
+    if (busy_.test_and_set()) {
+      throw UsageError("another thread is using this context; create one for each thread");
+    }
+    return {&busy_, [](std::atomic_flag* flag) { flag->clear(); }};
+  }
+
   static std::optional<DType> type_of(const std::vector<TensorInfo>& tensors,
                                       const std::string& name) {
     for (const TensorInfo& info : tensors) {
@@ -193,10 +206,12 @@ void bind_context(nb::module_& module) {
            [](Self& self, uint64_t seed) {
              self.use([&](Context& context) { context.set_seed(seed); });
            })
-      .def("enqueue",
-           [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::enqueue)); })
-      .def("execute",
-           [](Self& self) { self.return_lent_outputs().use(std::mem_fn(&Context::execute)); })
+      .def(
+          "enqueue",
+          [](Self& self) { self.return_lent_outputs().use_to_run(std::mem_fn(&Context::enqueue)); })
+      .def(
+          "execute",
+          [](Self& self) { self.return_lent_outputs().use_to_run(std::mem_fn(&Context::execute)); })
       .def("overflow_counts",
            [](Self& self) {
              const OverflowCounts counts = self.use(std::mem_fn(&Context::overflow_counts));

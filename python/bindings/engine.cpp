@@ -61,12 +61,7 @@ nb::tuple build_for_inputs(const Model& model, nb::handle options, const nb::lis
 
 nb::dict run_engine(const Engine& engine, const nb::dict& arrays) {
   const Tensors inputs = tensors_of(arrays);
-  Tensors outputs;
-  {
-    const nb::gil_scoped_release release;
-    outputs = engine.run(inputs);
-  }
-  return to_numpy(outputs);
+  return to_numpy(run_cancellable([&] { return engine.run(inputs); }));
 }
 
 Rendered bench_engine(const Engine& engine, const nb::dict& arrays, double warm_up_ms,
@@ -190,14 +185,13 @@ void bind_engine(nb::module_& module) {
       .def("complete_shapes", &Engine::complete_shapes)
       .def("sample_inputs",
            [](const Engine& engine, const Shapes& shapes, uint64_t seed) {
-             return to_numpy(engine.sample_inputs(shapes, seed));
+             return to_numpy(run_cancellable([&] { return engine.sample_inputs(shapes, seed); }));
            })
-      .def(
-          "inspect",
-          [](const Engine& engine, const Shapes& shapes) {
-            return render(engine.inspect(shapes), engine.options());
-          },
-          WithoutGil())
+      .def("inspect",
+           [](const Engine& engine, const Shapes& shapes) {
+             return run_cancellable(
+                 [&] { return render(engine.inspect(shapes), engine.options()); });
+           })
       .def("save", &Engine::save, WithoutGil())
       .def("serialize", &serialized<Engine>);
   module.def("build", &build_engine);

@@ -40,6 +40,7 @@ NB_MODULE(_core, module) {
   module.def("version", &plumb::version);
   module.def("gpu_count", &plumb::gpu_count, WithoutGil());
   module.def("doctor", [] { return render(plumb::survey()); }, WithoutGil());
+  bind_interrupts(module);
   bind_engine(module);
   bind_context(module);
   bind_network(module);

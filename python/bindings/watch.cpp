@@ -1,14 +1,11 @@
 #include "watch.h"
 
 #include <atomic>
-#include <chrono>
 #include <utility>
 
 namespace plumb::python {
 
 struct Watch::State {
-  using Clock = std::chrono::steady_clock;
-
   explicit State(nb::handle monitor) : monitor(monitor.inc_ref()) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -35,22 +32,11 @@ struct Watch::State {
     }
   }
 
-  bool cancelled() {
-    if (!running) return false;
-    // Taking the GIL from a busy thread costs milliseconds, so signals are looked at only so often.
-    if (Clock::now() >= next_look) {
-      with_gil([] {
-        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      });
-      next_look = Clock::now() + std::chrono::milliseconds(50);
-    }
-    return pending != nullptr;
-  }
+  bool cancelled() const { return running && pending != nullptr; }
 
   nb::handle monitor;
   std::atomic<bool> running = true;
   std::exception_ptr pending;
-  Clock::time_point next_look;
 };
 
 Watch::Watch(nb::handle monitor) : state_(std::make_shared<State>(monitor)) {

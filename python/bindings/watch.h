@@ -1,12 +1,11 @@
 #pragma once
 
-#include "bindings.h"
-#include "plumb/error.h"
+#include "interrupts.h"
 
 namespace plumb::python {
 
-/// Runs long work without the GIL, reporting to a plumb.Monitor. Ctrl-C, or an exception in one of
-/// the monitor's functions, cancels the work and is raised in its place.
+/// Runs long work as run_cancellable does, reporting to a plumb.Monitor. An exception in one of
+/// the monitor's functions cancels the work and is raised in its place.
 class Watch {
  public:
   explicit Watch(nb::handle monitor);
@@ -18,10 +17,7 @@ class Watch {
   template <class Work>
   auto run(Work work) {
     try {
-      auto result = [&] {
-        const nb::gil_scoped_release release;
-        return work(monitor_);
-      }();
+      auto result = run_cancellable([&] { return work(monitor_); });
       raise_pending();
       return result;
     } catch (const Cancelled&) {

@@ -7,6 +7,7 @@ print(plumb.check(engine))
 
 from plumb import _core
 from plumb.accuracy import check, explain, reduce
+from plumb.cancel import cancel_when, deadline
 from plumb.commands import bench, build, doctor, gpu_count, inspect, run
 from plumb.context import Context, OverflowCounts, TapStatistics
 from plumb.engine import Engine, load
@@ -72,7 +73,9 @@ __all__ = [
     "Value",
     "bench",
     "build",
+    "cancel_when",
     "check",
+    "deadline",
     "doctor",
     "explain",
     "gpu_count",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ _Arrays = dict[str, NDArray[Any]]
 _Shapes = Mapping[str, Sequence[int]]
 _Infos = list[tuple[str, str, list[int], list[str]]]
 _Rendered = tuple[str, str]
+
+cancel_limits: ContextVar[tuple[float, Callable[[], bool] | None] | None]
 
 class Model:
     @staticmethod

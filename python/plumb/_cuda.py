@@ -84,6 +84,15 @@ def _pointer_attributes(address: int, *attributes: int) -> list[int]:
     return [value.value for value in values]
 
 
+def wait_for_stream(gpu: int, stream: int) -> None:
+    """Wait for the work queued on `stream`. One that is being captured has none."""
+    capturing = c_int()
+    with _on(gpu):
+        _call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
+        if not capturing.value:
+            _call("cuStreamSynchronize", c_void_p(stream))
+
+
 def gpu_at(address: int) -> int | None:
     """Return the GPU whose memory has this address, or None for the host's."""
     kind, gpu = _pointer_attributes(address, _MEMORY_TYPE, _DEVICE_ORDINAL)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from plumb import _core
+from plumb import _core, _cuda
 from plumb._arrays import FRAMEWORK_OF, Framework, all_to_host, named, to_host
+from plumb._buffer import HOST, gpu_of
 from plumb.errors import InputError
 from plumb.model import tensor_infos
 from plumb.options import Shape
@@ -62,7 +63,9 @@ class Context:
     def __init__(self, engine: _core.Engine) -> None:
         self._core = _core.Context(engine)
         self._outputs = {info.name: info.dtype for info in tensor_infos(engine.outputs())}
-        self._on_gpu = engine.options()["device"].startswith("cuda")
+        self._gpu = gpu_of(engine.options()["device"])
+        self._on_gpu = self._gpu != HOST
+        self._stream: int | None = None  # None is the context's own.
         self._views: dict[str, Any] = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +79,7 @@ class Context:
     def _run_as(
         self, framework: Framework, like: Any, stream: int, inputs: Mapping[str, Any]
     ) -> dict[str, Any]:
-        core = self._core
+        core, self._stream = self._core, stream
         shapes = core.begin({name: _lend(name, array) for name, array in inputs.items()}, stream)
         if self._views:
             self._forget_own_views(inputs)
@@ -96,16 +99,31 @@ class Context:
 
     def set_stream(self, stream: Any) -> None:
         """Queue later work on a CUDA stream: its handle, or PyTorch's or CuPy's object for it."""
-        self._core.set_stream(stream_handle_of(stream))
+        self._stream = stream_handle_of(stream)
+        self._core.set_stream(self._stream)
 
     def set_seed(self, seed: int) -> None:
         """Start the draws of random operators again. A new context has the seed 0."""
         self._core.set_seed(seed % 2**64)
 
     def bind_input(self, name: str, array: Any) -> None:
-        """Use an array on the engine's device in place, or copy one from the host."""
+        """Use an array on the engine's device in place, or copy one from the host.
+
+        If the array's library is working on another stream than this context, this waits for it.
+        """
         self._core.bind_input(name, _lend(name, array))
+        self._wait_for_producer(array)
         self._forget_own_views({name: array})
+
+    def _wait_for_producer(self, array: Any) -> None:
+        framework = FRAMEWORK_OF[type(array)]
+        if not (self._on_gpu and framework and framework.on_gpu(array)) or self._is_own_view(array):
+            return
+        if (stream := framework.stream(array)) != self._stream:
+            _cuda.wait_for_stream(self._gpu, stream)
+
+    def _is_own_view(self, array: Any) -> bool:
+        return any(array is view for view in self._views.values())
 
     def use_default_inputs(self) -> None:
         """Return the model's optional inputs to their default values, after binding some."""
@@ -114,7 +132,7 @@ class Context:
     def _forget_own_views(self, inputs: Mapping[str, Any]) -> None:
         """A view keeps this context alive, so holding on to one would keep both for ever."""
         for name, array in inputs.items():
-            if any(array is view for view in self._views.values()):
+            if self._is_own_view(array):
                 self._core.forget_input(name)
 
     def bind_output(self, name: str, array: Any) -> None:
@@ -125,6 +143,7 @@ class Context:
         if not getattr(getattr(array, "flags", None), "writeable", True):
             raise InputError(f"the array for {name!r} is read-only")
         self._core.bind_output(name, array)
+        self._wait_for_producer(array)
 
     def bind_input_address(self, name: str, address: int, dtype: str, shape: Sequence[int]) -> None:
         """Use dense row-major elements on the engine's device, which the caller keeps alive."""

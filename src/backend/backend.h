@@ -37,6 +37,11 @@ class Queue {
   virtual void set_stream(void* stream) = 0;
   /// The CUDA stream in use, with its context made current, for code that is not ours.
   virtual void* stream() { return nullptr; }
+  /// Ends a call that leaves work queued. The caller may then destroy its stream.
+  virtual void end_call() {}
+  /// Waits for the work up to the last end_call() and returns to the queue's own stream, without
+  /// touching the caller's.
+  virtual void leave_stream() {}
 
   /// `host` may be reused on return, unless it is from Device::allocate_host.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
@@ -137,7 +142,7 @@ class Device {
   virtual std::unique_ptr<Queue> create_queue() = 0;
 
   /// Compiles units together, in parallel. `typical` are the sizes to tune for. A constant that
-  /// several units or calls share (by ir::Constant::identity and type) is placed once.
+  /// several units or calls share is placed once, and freed with the last Executable that reads it.
   virtual std::vector<std::unique_ptr<Executable>> compile(std::span<const Unit> units,
                                                            const Bindings& typical,
                                                            const Monitor& monitor) = 0;

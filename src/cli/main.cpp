@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "plumb/cancel.h"
 #include "plumb/doctor.h"
 #include "plumb/error.h"
 
@@ -40,10 +41,12 @@ CLI::Option* bind(CLI::App& app, const Option& option, T* variable) {
   }
 }
 
-CLI::App* add_command(CLI::App& program, Description description, Console& console) {
+CLI::App* add_command(CLI::App& program, Description description, Console& console,
+                      std::optional<double>& deadline) {
   description.add({
       {"--json", &console.json, "", "Print the result as one JSON object"},
       {"-v,--verbose", &console.verbose, "", "List each rewrite, fusion and tactic's time"},
+      {"--deadline", &deadline, "SECONDS", "Give up, with status 2, after this long"},
   });
   CLI::App* app = program.add_subcommand(description.name, description.summary);
   for (const Option& option : description.options) {
@@ -88,10 +91,11 @@ Status dispatch(int argc, char** argv, Console& console) {
   program.set_version_flag("--version", "plumb " + version());
   program.require_subcommand(0, 1);
   const auto commands = all_commands();
+  std::optional<double> seconds;
   std::vector<CLI::App*> apps;
   apps.reserve(commands.size());
   for (const auto& command : commands) {
-    apps.push_back(add_command(program, command->describe(), console));
+    apps.push_back(add_command(program, command->describe(), console, seconds));
   }
   program.footer(kFooter);
 
@@ -106,6 +110,8 @@ Status dispatch(int argc, char** argv, Console& console) {
     const std::string name = chosen.empty() ? "" : " " + chosen.front()->get_name();
     throw UsageError(std::string(error.what()) + "; see 'plumb" + name + " --help'");
   }
+  std::optional<Deadline> deadline;
+  if (seconds) deadline.emplace(std::chrono::duration<double>(*seconds));
   for (size_t i = 0; i < commands.size(); ++i) {
     if (apps[i]->parsed()) return commands[i]->run(console);
   }

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/mapping.h"
 
 namespace plumb {
 namespace {
@@ -35,12 +36,6 @@ class Descriptor {
 
  private:
   int fd_;
-};
-
-/// The deleter of a mapping, by which evict() tells one from other memory.
-struct Unmap {
-  size_t bytes;
-  void operator()(void* start) const { ::munmap(start, bytes); }
 };
 
 Bytes read_all(int fd, const std::string& path) {
@@ -150,14 +145,9 @@ class Draft {
   Descriptor file_;
 };
 
-}  // namespace
+enum class Changes : bool { Ignored, Watched };
 
-Bytes Bytes::adopt(std::string bytes) {
-  auto held = std::make_shared<const std::string>(std::move(bytes));
-  return {std::as_bytes(std::span(*held)), held};
-}
-
-Bytes map_file(const std::string& path) {
+Bytes map_or_read(const std::string& path, Changes changes) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status = {};
   if (file.get() < 0 || ::fstat(file.get(), &status) != 0) fail_file("read", path);
@@ -165,9 +155,21 @@ Bytes map_file(const std::string& path) {
   const auto bytes = static_cast<size_t>(status.st_size);
   void* start = ::mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) return read_all(file.get(), path);
-  return {{static_cast<const std::byte*>(start), bytes},
-          std::shared_ptr<const void>(start, Unmap{bytes})};
+  const std::span mapping(static_cast<const std::byte*>(start), bytes);
+  Unmap unmap{bytes, changes == Changes::Watched ? watch_file(path, status, mapping) : nullptr};
+  return {mapping, std::shared_ptr<const void>(start, std::move(unmap))};
 }
+
+}  // namespace
+
+Bytes Bytes::adopt(std::string bytes) {
+  auto held = std::make_shared<const std::string>(std::move(bytes));
+  return {std::as_bytes(std::span(*held)), held};
+}
+
+Bytes map_file(const std::string& path) { return map_or_read(path, Changes::Ignored); }
+
+Bytes map_weights(const std::string& path) { return map_or_read(path, Changes::Watched); }
 
 void evict(const std::shared_ptr<const void>& owner, const void* data, size_t bytes) {
   const auto* mapping = std::get_deleter<Unmap>(owner);

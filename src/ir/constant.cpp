@@ -4,7 +4,7 @@
 
 #include "core/align.h"
 #include "core/fail.h"
-#include "core/file.h"
+#include "core/mapping.h"
 
 namespace plumb::ir {
 
@@ -49,7 +49,10 @@ int64_t Constant::count() const { return state_->count; }
 int Constant::steps() const { return state_->steps; }
 
 Tensor Constant::exact() const {
-  if (!is_deferred()) return aligned(state_->values);
+  if (!is_deferred()) {
+    require_unchanged(state_->values.owner());
+    return aligned(state_->values);
+  }
   Tensor values = state_->compute();
   ensure(values.shape() == shape() && can_hold(values.dtype(), dtype()),
          "a recipe gives the type that it declares");

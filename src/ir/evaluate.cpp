@@ -76,8 +76,13 @@ Constant fold(const Op& op, const std::vector<Constant>& operands) {
   }
   const Type type = infer(op, types).at(0);
   Shape shape = evaluate(type.dims, {});
-  const bool shares_elements = std::holds_alternative<Reshape>(op) && steps == 1;
-  if (shares_elements || element_count(shape) <= Constant::kSmall || checks_indices(op) ||
+  if (std::holds_alternative<Reshape>(op) && steps == 1) {
+    Tensor view = run_recipe(op, operands, type);
+    // A weight that its file leaves unaligned is copied to be read, and that copy must not be kept.
+    const bool is_copy = view.owner().use_count() == 1;
+    if (!is_copy || view.count() <= Constant::kSmall) return {type.dtype, std::move(view)};
+  }
+  if (element_count(shape) <= Constant::kSmall || checks_indices(op) ||
       steps > kMaxSteps + std::ssize(operands) * 4)
     return {type.dtype, run_recipe(op, operands, type)};
   return Constant::deferred(

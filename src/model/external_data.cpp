@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/fail.h"
+#include "core/mapping.h"
 
 namespace plumb::model {
 namespace {
@@ -59,7 +60,7 @@ Bytes open(const std::string& folder, const std::string& model_path, const std::
   if (!fs::is_regular_file(real, error)) {
     fail<FileError>("the external data '{}' is not a regular file", path.string());
   }
-  return map_file(real.string());
+  return map_weights(real.string());
 }
 
 }  // namespace

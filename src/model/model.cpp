@@ -1,7 +1,9 @@
 #include "plumb/model.h"
 
 #include "core/fail.h"
+#include "core/mapping.h"
 #include "model/external_data.h"
+#include "model/mapped_files.h"
 #include "model/serialize.h"
 
 namespace plumb {
@@ -63,6 +65,7 @@ void save_with_external_data(const model::Model& model, const std::string& path)
     model::write_graph(
         model, [&](std::string_view bytes) { proto += bytes; }, place,
         data_path.substr(data_path.rfind('/') + 1));
+    model::MappedFiles(model).require_unchanged();
   });
   write_atomically(path, [&](const Sink& sink) { sink(proto); });
 }
@@ -72,8 +75,10 @@ void save_with_external_data(const model::Model& model, const std::string& path)
 Model Model::load(const std::string& path) {
   const size_t slash = path.rfind('/');
   const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
-  return Model(std::make_shared<const model::Model>(
-      model::read_model(map_file(path), model::files_beside(folder, path), path)));
+  const Bytes file = map_weights(path);
+  return Model(std::make_shared<const model::Model>(model::MappedFiles(file.owner).read([&] {
+    return model::read_model(file, model::files_beside(folder, path), path);
+  })));
 }
 
 Model Model::parse(std::string bytes, const std::string& folder) {
@@ -84,7 +89,9 @@ Model Model::parse(std::string bytes, const std::string& folder) {
 void Model::save(const std::string& path) const {
   refuse_lost_tensors(source_->graph);
   if (inline_size(*source_) > kLargestProto) return save_with_external_data(*source_, path);
-  write_atomically(path, [&](const Sink& sink) { model::write_graph(*source_, sink, {}); });
+  write_atomically(path, [&](const Sink& sink) {
+    model::MappedFiles(*source_).read([&] { model::write_graph(*source_, sink, {}); });
+  });
 }
 
 std::string Model::serialize() const {
@@ -97,6 +104,7 @@ std::string Model::serialize() const {
   std::string bytes;
   bytes.reserve(size);
   model::write_graph(*source_, [&](std::string_view piece) { bytes += piece; }, {});
+  model::MappedFiles(*source_).require_unchanged();
   return bytes;
 }
 

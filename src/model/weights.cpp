@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/mapping.h"
 #include "core/text.h"
 #include "model/graph.h"
 #include "plumb/edit.h"
@@ -104,7 +105,10 @@ std::vector<TensorInfo> list_weights(const Model& model) {
 }
 
 Tensor read_weight(const Model& model, const std::string& name) {
-  return find_weight(collect_weights(model.source()->graph), name).clone();
+  const Tensor weight = find_weight(collect_weights(model.source()->graph), name);
+  Tensor copy = weight.clone();
+  require_unchanged(weight.owner());
+  return copy;
 }
 
 Model with_weights(const Model& model, const Tensors& weights) {

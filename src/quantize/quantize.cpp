@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/edit.h"
+#include "model/mapped_files.h"
 #include "model/quantized.h"
 #include "quantize/activations.h"
 #include "quantize/bias.h"
@@ -292,7 +293,8 @@ Quantization quantize(const Model& model, const BuildOptions& build, const Quant
   });
   if (layers.empty()) refuse_model(skipped);
 
-  Quantization result = Rewriter(source, options, calibration, build.threads).run(layers, monitor);
+  Quantization result = model::MappedFiles(source).read(
+      [&] { return Rewriter(source, options, calibration, build.threads).run(layers, monitor); });
   result.skipped = std::move(skipped);
   result.output_errors = measure_loss(result.model, calibration, build, monitor);
   return result;

@@ -3,8 +3,10 @@
 
 #include "core/align.h"
 #include "core/log.h"
+#include "core/mapping.h"
 #include "core/text.h"
 #include "model/edit.h"
+#include "model/mapped_files.h"
 #include "model/random.h"
 #include "reference/operators.h"
 #include "reference/reference.h"
@@ -276,12 +278,13 @@ Tensors evaluate(const model::Model& model, const Tensors& inputs, const Options
   for (const model::ValueInfo& input : model.graph.inputs) {
     arguments.push_back(bind_input(input, inputs));
   }
-  const Values results = Evaluator(model, options).run(model.graph, std::move(arguments), nullptr);
+  const Values results = model::MappedFiles(model).read(
+      [&] { return Evaluator(model, options).run(model.graph, std::move(arguments), nullptr); });
   Tensors outputs;
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;
     if (!results[i].tensor.defined()) fail<UnsupportedError>("output '{}' is not a tensor", name);
-    outputs[name] = results[i].widened();
+    outputs[name] = detached_from_file(results[i].widened());
   }
   return outputs;
 }

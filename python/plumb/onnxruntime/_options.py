@@ -112,7 +112,7 @@ class SessionOptions:
 
 @dataclass(slots=True, eq=False)
 class RunOptions:
-    """`terminate` stops runs that have not yet begun. The other fields have no effect."""
+    """`terminate` stops the runs that use these options. The other fields have no effect."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False

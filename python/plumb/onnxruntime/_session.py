@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from plumb import _core
 from plumb._arrays import numpy_name
 from plumb._buffer import gpu_of
+from plumb.cancel import cancel_when
 from plumb.commands import build
 from plumb.context import Context
 from plumb.engine import Engine, load
@@ -145,7 +147,7 @@ class InferenceSession:
         """Return the named outputs, or all of them, as NumPy arrays."""
         names = self._begin_run(output_names, input_feed, run_options)
         start_ns = time.time_ns()
-        with translated_errors():
+        with translated_errors(), _until_terminated(run_options):
             inputs = {n: self._as_array(n, v) for n, v in input_feed.items() if v is not None}
             idle = self._idle_contexts
             context = _take(idle, self._create_context)
@@ -188,7 +190,7 @@ class InferenceSession:
             binding.bind_ortvalue_input(name, value)
         for name in names:
             binding.bind_output(name)
-        self.run_with_iobinding(binding)
+        self.run_with_iobinding(binding, run_options)
         outputs = [OrtValue(binding._results[name]) for name in names]
         binding.clear_binding_inputs()
         binding.clear_binding_outputs()
@@ -206,7 +208,7 @@ class InferenceSession:
             raise ValueError("this IOBinding belongs to another session")
         _check_not_terminated(run_options)
         start_ns = time.time_ns()
-        with translated_errors():
+        with translated_errors(), _until_terminated(run_options):
             iobinding._run(self._provider.stream)
         if self._profile:
             self._profile.add_run(start_ns, {n: OrtValue(b) for n, b in iobinding._inputs.items()})
@@ -261,6 +263,10 @@ def _take(idle: list[Item], create: Callable[[], Item]) -> Item:
         return idle.pop()
     except IndexError:
         return create()
+
+
+def _until_terminated(run_options: RunOptions | None) -> AbstractContextManager[None]:
+    return nullcontext() if run_options is None else cancel_when(lambda: run_options.terminate)
 
 
 def _check_not_terminated(run_options: RunOptions | None) -> None:

@@ -1,6 +1,6 @@
 find_package(hwy REQUIRED)
 
-plumb_layer(cpu HOT RECURSE USES plan LINKS hwy::hwy OpenMP::OpenMP_CXX)
+plumb_layer(cpu HOT RECURSE USES plan LINKS hwy::hwy)
 
 # Every target is compiled separately, and those left out add nothing to float arithmetic.
 target_compile_definitions(plumb_cpu PRIVATE

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/parallel.h"
 #include "plan/half_range.h"
+#include "plumb/cancel.h"
 
 namespace plumb::backend {
 namespace cpu {
@@ -91,6 +92,7 @@ class CpuLaunch final : public Launch {
                 .threads = threads_,
                 .index_fault = &fault};
     for (int step = first; step < last; ++step) {
+      CancelWhen::poll();
       const int id = segment_.steps[step].id;
       frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};
       tasks_[step]->run(frame);
@@ -122,8 +124,10 @@ class CpuLaunch final : public Launch {
 class CpuExecutable final : public Executable {
  public:
   /// One step after another, so that only one weight is ever in memory twice.
-  CpuExecutable(const Unit& unit, const Resources& resources, const Monitor& monitor)
-      : segment_(*unit.segment), threads_(resources.threads) {
+  CpuExecutable(const Unit& unit, std::shared_ptr<Weights> weights, int threads,
+                const Monitor& monitor)
+      : segment_(*unit.segment), weights_(std::move(weights)), threads_(threads) {
+    const Resources resources{*unit.buffers, *weights_, threads};
     for (const plan::Step& step : segment_.steps) {
       poll(monitor);
       const bool is_safe = plan::buffers_that_may_overflow(step, *unit.buffers).empty();
@@ -140,6 +144,7 @@ class CpuExecutable final : public Executable {
 
  private:
   const plan::Segment& segment_;
+  std::shared_ptr<Weights> weights_;
   int threads_;
   Routines routines_;
   std::vector<int> overflow_limits_;  ///< By step.
@@ -161,10 +166,11 @@ class CpuDevice final : public Device {
   std::vector<std::unique_ptr<Executable>> compile(std::span<const Unit> units, const Bindings&,
                                                    const Monitor& monitor) override {
     std::vector<std::unique_ptr<Executable>> executables;
-    for (const Unit& unit : units) {
-      const Resources resources{*unit.buffers, weights_, threads_};
-      executables.push_back(std::make_unique<CpuExecutable>(unit, resources, monitor));
-    }
+    executables.reserve(units.size());
+    weights_.forget_unused();
+    const auto weights = std::make_shared<Weights>(weights_);
+    for (const Unit& unit : units)
+      executables.push_back(std::make_unique<CpuExecutable>(unit, weights, threads_, monitor));
     return executables;
   }
 
@@ -173,7 +179,7 @@ class CpuDevice final : public Device {
 
  private:
   int threads_;
-  Weights weights_;
+  WeightPool weights_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "backend/cpu/task.h"
 
-#include <omp.h>
+#include "core/team.h"
 
 namespace plumb::backend::cpu {
 
@@ -22,9 +22,7 @@ void Frame::spread(int64_t count, double cost, const void* state,
   for (int thread = 0; thread < threads; ++thread) {
     cursor(thread).store(first_job(thread), std::memory_order_relaxed);
   }
-#pragma omp parallel num_threads(threads)
-  {
-    const int self = omp_get_thread_num();
+  run_team(threads, [&](int self) {
     for (int step = 0; step < threads; ++step) {
       const int owner = (self + step) % threads;
       const int64_t end = first_job(owner + 1);
@@ -33,7 +31,7 @@ void Frame::spread(int64_t count, double cost, const void* state,
         if (i < end) job(state, i, scratch(self));
       }
     }
-  }
+  });
 }
 
 }  // namespace plumb::backend::cpu

@@ -2,17 +2,37 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 
 #include "backend/cpu/task.h"
+#include "core/fork.h"
 #include "plan/step.h"
 
 namespace plumb::backend::cpu {
 
-/// An engine's constants, each held once in every form that a step reads it in.
+/// Lets an engine's variants share equal weights. It compares values, because each variant folds
+/// its constants anew. Safe across threads.
+class WeightPool {
+ public:
+  /// Equal values in this form that someone still holds, or else these.
+  std::shared_ptr<const Tensor> share(Tensor values, const std::string& form);
+  void forget_unused();
+  /// Of the weights that someone holds.
+  uint64_t bytes() const;
+
+ private:
+  /// The form, the size in bytes, and a digest of the first and last bytes.
+  using Key = std::tuple<std::string, size_t, std::string>;
+
+  mutable ForkSafeMutex mutex_;
+  std::multimap<Key, std::weak_ptr<const Tensor>> entries_;
+};
+
+/// The constants of the units that are compiled together, in every form that a step reads them in.
+/// None stays in a mapped file, so a run does not depend on what becomes of that.
 class Weights {
  public:
-  /// As given. Mapped weights stay mapped, so rows of a table that no run reads cost no memory.
+  explicit Weights(WeightPool& pool) : pool_(pool) {}
+
   const void* plain(const plan::Buffer& buffer);
 
   /// What `arrange` makes of the values; `form` names the arrangement. The values as given do not
@@ -20,17 +40,14 @@ class Weights {
   const void* arranged(const plan::Buffer& buffer, const std::string& form,
                        const std::function<Tensor(const Tensor&)>& arrange);
 
-  uint64_t bytes() const { return bytes_; }
-
  private:
   struct Entry {
     ir::Constant source;  ///< Keeps its identity from being reused.
-    Tensor values;
+    std::shared_ptr<const Tensor> values;
   };
 
-  std::mutex mutex_;
+  WeightPool& pool_;
   std::map<std::tuple<const void*, DType, std::string>, Entry> entries_;
-  std::atomic<uint64_t> bytes_ = 0;
 };
 
 /// What compiling a step draws on.

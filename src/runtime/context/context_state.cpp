@@ -25,6 +25,7 @@ ContextState::~ContextState() {
   // This is the last chance to tell of a queued call's overflow, and no place to throw.
   if (setup_.overflow == OverflowPolicy::Error) setup_.overflow = OverflowPolicy::Warn;
   try {
+    resources_.queue().leave_stream();
     synchronize();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // A device that has failed, or has met a bad index, has nothing left running.
@@ -38,6 +39,22 @@ Tensors ContextState::run(const Tensors& inputs) {
   lend_inputs(inputs);
   execute();
   return fetch_outputs();
+}
+
+void ContextState::set_input(const std::string& name, const Tensor& tensor) {
+  setup_.inputs.set(name, tensor);
+  resources_.queue().end_call();
+}
+
+void ContextState::enqueue() {
+  setup_.draws.begin_call();
+  try {
+    executor_->enqueue();
+  } catch (...) {
+    resources_.queue().end_call();  // Part of the run may be queued.
+    throw;
+  }
+  resources_.queue().end_call();
 }
 
 void ContextState::require_run(const std::string& name) const {

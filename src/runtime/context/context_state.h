@@ -15,7 +15,7 @@ class ContextState {
   /// Sets all inputs. On the host they are read in place, until forget_inputs().
   void lend_inputs(const Tensors& inputs) { setup_.inputs.lend(inputs); }
   void forget_inputs() { setup_.inputs.forget(); }
-  void set_input(const std::string& name, const Tensor& tensor) { setup_.inputs.set(name, tensor); }
+  void set_input(const std::string& name, const Tensor& tensor);
   void bind_input(const std::string& name, const DeviceTensor& tensor) {
     setup_.inputs.bind(name, tensor);
   }
@@ -25,10 +25,7 @@ class ContextState {
   void use_default_inputs() { setup_.inputs.forget_optional(); }
   void set_seed(uint64_t seed) { setup_.draws = {.seed = seed}; }
 
-  void enqueue() {
-    setup_.draws.begin_call();
-    executor_->enqueue();
-  }
+  void enqueue();
   void execute() {
     setup_.draws.begin_call();
     executor_->execute();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plumb/cancel.h"
 
 namespace plumb::runtime {
 namespace {
@@ -54,6 +55,7 @@ bool Execution::owns(const void* data, size_t bytes) const {
 }
 
 void Execution::run_block(Frame& frame, std::span<const Interruption> interruptions) {
+  CancelWhen::poll();  // A loop comes here in every iteration.
   for (int stage = 0; stage < std::ssize(frame.block->stages); ++stage) {
     const auto later = std::ranges::find_if(
         interruptions, [&](const Interruption& i) { return i.after.stage != stage; });

@@ -33,6 +33,11 @@ Attempt PlannedExecutor::attempt(const Globs& cure) {
     // An infinity can turn into an index out of range or an impossible size.
     result.error = std::current_exception();
     setup_.resources.queue().synchronize();
+  } catch (const Cancelled&) {
+    // What the abandoned run has met must not be blamed on the next.
+    setup_.resources.queue().synchronize();
+    for (VariantState& state : variants_) state.execution.overflows().take();
+    throw;
   }
   has_queued_ = false;
   if (variants_.empty()) return result;

@@ -2,6 +2,8 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "core/mapping.h"
+#include "model/mapped_files.h"
 #include "model/quantized.h"
 #include "plumb/doctor.h"
 #include "runtime/context/context_state.h"
@@ -13,8 +15,11 @@ namespace {
 void write_engine(const runtime::EngineState& state, const Sink& sink) {
   const runtime::EngineRecord record{state.options(), version(), state.device().name(),
                                      state.device().fingerprint()};
-  runtime::write_engine_file(sink, record, *state.model().source(),
-                             [&](const Sink& section) { state.cache().write_own(section); });
+  const model::Model& source = *state.model().source();
+  model::MappedFiles(source).read([&] {
+    runtime::write_engine_file(sink, record, source,
+                               [&](const Sink& section) { state.cache().write_own(section); });
+  });
 }
 
 /// Why the file's compiled part does not fit this release and device; empty if it does.
@@ -93,13 +98,16 @@ Engine build(const Model& model, const BuildOptions& options, const Monitor& mon
 }
 
 Engine load(const std::string& path, const LoadOptions& options, const Monitor& monitor) {
-  return open(map_file(path), path, options, monitor);
+  const Bytes file = map_weights(path);
+  return model::MappedFiles(file.owner).read([&] { return open(file, path, options, monitor); });
 }
 
 Engine deserialize(std::string bytes, const LoadOptions& options, const Monitor& monitor) {
   return open(Bytes::adopt(std::move(bytes)), "<memory>", options, monitor);
 }
 
-bool is_engine_file(const std::string& path) { return runtime::starts_as_engine(map_file(path)); }
+bool is_engine_file(const std::string& path) {
+  return runtime::starts_as_engine(map_weights(path));
+}
 
 }  // namespace plumb

@@ -1,10 +1,13 @@
 #include "runtime/engine/engine_state.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <charconv>
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "model/mapped_files.h"
 #include "plan/half_range.h"
 #include "reference/reference.h"
 #include "runtime/context/context_state.h"
@@ -69,8 +72,10 @@ void EngineState::compile(const Monitor& monitor) {
     reference::check_supported(source);
   } else {
     try {
-      primary_ = compile_variant(source, import_for(source, options_, nullptr, monitor), options_,
-                                 target_, *device_, overflow_limit_, monitor);
+      primary_ = model::MappedFiles(source).read([&] {
+        return compile_variant(source, import_for(source, options_, nullptr, monitor), options_,
+                               target_, *device_, overflow_limit_, monitor);
+      });
       signature_ = primary_->signature;
       index_limits_ = primary_->index_limits;
     } catch (const import::NeedsExample& cause) {
@@ -102,6 +107,8 @@ const import::Signature* EngineState::signature() {
         import::Module module = import_for(*model_.source(), options_, nullptr, {});
         index_limits_ = find_index_limits(*module.graph);
         signature_ = std::move(module.signature);
+      } catch (const Cancelled&) {
+        throw;
       } catch (const Error& cause) {
         log(monitor_, LogLevel::Verbose, "the inputs' sizes are as declared: {}", cause.what());
       }
@@ -128,9 +135,13 @@ std::shared_ptr<const Variant> EngineState::variant_for(const import::Example& e
   const std::scoped_lock compiling(compiling_);
   if (auto variant = find_variant(example, sizes, cure)) return variant;
 
-  const std::shared_ptr<const Variant> variant = compile_for(example, cure);
+  const std::shared_ptr<const Variant> variant =
+      model::MappedFiles(*model_.source()).read([&] { return compile_for(example, cure); });
   ensure(bind_inputs(variant->signature, example, sizes), "a signature accepts its own example");
   keep(variant);
+  // The variant's small objects lie scattered in the heap that its weights were packed in, and
+  // would keep that resident.
+  ::malloc_trim(0);
   return variant;
 }
 
@@ -157,10 +168,14 @@ std::shared_ptr<Variant> EngineState::compile_for(const import::Example& example
 void EngineState::keep(std::shared_ptr<const Variant> variant) {
   const bool is_cure = !variant->cure.empty();
   const auto is_alike = [&](const auto& other) { return other->cure.empty() != is_cure; };
+  std::shared_ptr<const Variant> dropped;  // Freed once the lock is released.
   const std::scoped_lock lock(mutex_);
   if (std::ranges::count_if(later_variants_, is_alike) ==
-      (is_cure ? kMostCures : kMostLaterVariants))
-    later_variants_.erase(std::ranges::find_if(later_variants_, is_alike));
+      (is_cure ? kMostCures : kMostLaterVariants)) {
+    const auto oldest = std::ranges::find_if(later_variants_, is_alike);
+    dropped = std::move(*oldest);
+    later_variants_.erase(oldest);
+  }
   later_variants_.push_back(std::move(variant));
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "core/fork.h"
 #include "plumb/engine.h"
 #include "runtime/engine/variant.h"
 #include "runtime/files/cache.h"
@@ -77,8 +78,8 @@ class EngineState {
   Dims index_limits_;
   std::shared_ptr<const Variant> primary_;
 
-  std::mutex compiling_;  ///< Held for long, so never taken by a call whose variant exists.
-  std::mutex mutex_;
+  WorkLock compiling_;  ///< Held for long, so never taken by a call whose variant exists.
+  ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<const Variant>> later_variants_;
   std::vector<std::unique_ptr<ContextState>> idle_contexts_;
   std::atomic<uint64_t> pooled_contexts_ = 0;

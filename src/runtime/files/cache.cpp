@@ -106,8 +106,10 @@ void EngineCache::store(Kind kind, std::string_view key, std::string value) {
 }
 
 void EngineCache::write_own(const Sink& sink) const {
-  const std::scoped_lock lock(mutex_);
-  write_entries(sink, own_);
+  std::unique_lock lock(mutex_);
+  const Entries entries = own_;
+  lock.unlock();  // The sink may be slow.
+  write_entries(sink, entries);
 }
 
 void EngineCache::read_own(const Bytes& bytes, std::string_view origin) {

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "core/file.h"
+#include "core/fork.h"
 
 namespace plumb::runtime {
 
@@ -40,7 +41,7 @@ class EngineCache : public backend::Cache {
   std::string folder_ = cache_folder();
   std::string scope_;
   std::once_flag pruned_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   Entries own_;
   Entries timings_;
 };

@@ -158,6 +158,8 @@ class InputSearch {
     try {
       create_context(engine_, Overflows::Ignored).run(inputs);
       return true;
+    } catch (const Cancelled&) {
+      throw;
     } catch (const Error&) {
       return false;
     }

@@ -1,17 +1,52 @@
 #include "backend/cuda/device/driver.h"
 
 #include "core/fail.h"
+#include "core/fork.h"
 
 namespace plumb::backend::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 80;
 
+constexpr std::string_view kForked =
+    "CUDA does not work in a process that was forked after its parent had used CUDA; load GPU "
+    "engines only after the fork, or start workers with the 'spawn' method";
+
+/// After one of these, CUDA fails every call of the process with the same error.
+bool is_sticky(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED: return true;
+    default: return false;
+  }
+}
+
 std::string reason(const Driver& api, CUresult result) {
   const char* text = nullptr;
   api.cuGetErrorString(result, &text);
-  return fmt::format("{} (CUDA error {})", text != nullptr ? text : "unknown error",
-                     static_cast<int>(result));
+  std::string message = fmt::format("{} (CUDA error {})", text != nullptr ? text : "unknown error",
+                                    static_cast<int>(result));
+  if (is_sticky(result)) {
+    message +=
+        "; the fault may be an earlier call's or another library's, and the GPU cannot be used "
+        "again until the process is restarted";
+  }
+  // Another library may have started CUDA in the parent.
+  if (result == CUDA_ERROR_NOT_INITIALIZED && fork_generation() > 0)
+    message += fmt::format("; {}", kForked);
+  return message;
+}
+
+void refuse_forked_process() {
+  if (is_forked_since_start()) fail<DeviceError>("{}", kForked);
 }
 
 /// Dense fp16 operations per multiprocessor and clock, with fp32 sums; 0 if unknown.
@@ -28,7 +63,7 @@ int tensor_rate(int architecture) {
 
 }  // namespace
 
-Driver::Driver() {
+Driver::Driver() : generation(fork_generation()) {
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS)
     fail<DeviceError>("cannot start CUDA: {}; --device cpu needs no GPU", reason(*this, result));
 }
@@ -44,11 +79,14 @@ std::string driver_version() {
   return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
 }
 
+bool is_forked_since_start() { return driver().generation != fork_generation(); }
+
 void check(CUresult result, std::string_view action) {
   if (result != CUDA_SUCCESS) fail<DeviceError>("cannot {}: {}", action, reason(driver(), result));
 }
 
 Hardware::Hardware(int ordinal) {
+  refuse_forked_process();
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "count the GPUs");
   if (ordinal < 0 || ordinal >= count)
@@ -100,6 +138,11 @@ Context::Context(const Hardware& hardware) {
   check(driver().cuDevicePrimaryCtxRetain(&handle_, hardware.device), "start a CUDA context");
 }
 
+ContextScope Context::enter() const {
+  refuse_forked_process();
+  return ContextScope(handle_);
+}
+
 Memory Context::allocate(size_t bytes) const {
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1));
@@ -129,10 +172,16 @@ Owned<CUstream> Context::create_stream() const {
   return own(stream, driver().cuStreamDestroy);
 }
 
-Owned<CUevent> Context::create_event() const {
+Owned<CUevent> Context::create_event(unsigned flags) const {
   CUevent event = nullptr;
-  check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create a CUDA event");
+  check(driver().cuEventCreate(&event, flags), "create a CUDA event");
   return own(event, driver().cuEventDestroy);
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status{};
+  check(driver().cuStreamIsCapturing(stream, &status), "use the CUDA stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void synchronize(CUstream stream) {

@@ -52,6 +52,7 @@ struct Driver {
   PLUMB_IMPORT(cuEventCreate);
   PLUMB_IMPORT(cuEventDestroy);
   PLUMB_IMPORT(cuEventRecord);
+  PLUMB_IMPORT(cuEventSynchronize);
   PLUMB_IMPORT(cuEventElapsedTime);
 
   PLUMB_IMPORT(cuModuleLoadData);
@@ -77,6 +78,8 @@ struct Driver {
   PLUMB_IMPORT(cuGraphExecDestroy);
   PLUMB_IMPORT(cuGraphLaunch);
 
+  int generation;  ///< The fork_generation() that started it.
+
   Driver();
 };
 
@@ -85,6 +88,9 @@ const Driver& driver();
 
 /// "CUDA 13.0".
 std::string driver_version();
+
+/// Whether this process was forked after the driver had started, and so cannot use it.
+bool is_forked_since_start();
 
 /// Throws DeviceError: "cannot <action>: <reason>".
 void check(CUresult result, std::string_view action);
@@ -136,13 +142,16 @@ class Context {
  public:
   explicit Context(const Hardware& hardware);
 
-  /// Every other member, and every driver call, needs this to be in force.
-  [[nodiscard]] ContextScope enter() const { return ContextScope(handle_); }
+  /// Every other member, and every driver call, needs this to be in force. Throws DeviceError in a
+  /// forked child.
+  [[nodiscard]] ContextScope enter() const;
   CUcontext handle() const { return handle_; }
 
   template <class T, class Destroy>
   std::shared_ptr<T> own(T* object, Destroy destroy) const {
     return std::shared_ptr<T>(object, [context = handle_, destroy](T* doomed) {
+      // In a forked child the handle is the parent's.
+      if (is_forked_since_start()) return;
       const ContextScope scope(context);
       destroy(doomed);
     });
@@ -152,12 +161,13 @@ class Context {
   Memory allocate_pinned(size_t bytes) const;
   /// One that does not synchronise with the legacy stream.
   Owned<CUstream> create_stream() const;
-  Owned<CUevent> create_event() const;
+  Owned<CUevent> create_event(unsigned flags = CU_EVENT_DEFAULT) const;
 
  private:
   CUcontext handle_ = nullptr;
 };
 
+bool is_capturing(CUstream stream);
 void synchronize(CUstream stream);
 void fill_bytes(void* device, uint8_t value, size_t bytes, CUstream stream);
 void upload(void* device, const void* host, size_t bytes, CUstream stream);

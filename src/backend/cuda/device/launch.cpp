@@ -23,12 +23,6 @@ struct TraceRange {
   ~TraceRange() { nvtxRangePop(); }
 };
 
-bool is_capturing(CUstream stream) {
-  CUstreamCaptureStatus status{};
-  check(driver().cuStreamIsCapturing(stream, &status), "use the CUDA stream");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 bool reports_faults(const Work& work) {
   return std::ranges::any_of(pointers_in(work), [](const Pointer& pointer) {
     return pointer.space == Pointer::Space::Fault;

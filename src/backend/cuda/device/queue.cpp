@@ -57,6 +57,21 @@ void* StreamQueue::stream() {
   return stream_;
 }
 
+void StreamQueue::end_call() {
+  if (stream_ == own_stream_.get()) return;
+  const ContextScope scope = context_.enter();
+  // Captured work runs when the caller launches its graph, which is then the caller's to wait for.
+  if (is_capturing(stream_)) return;
+  if (!last_call_) last_call_ = context_.create_event(CU_EVENT_DISABLE_TIMING);
+  check(driver().cuEventRecord(last_call_.get(), stream_), "record a CUDA event");
+}
+
+void StreamQueue::leave_stream() {
+  const ContextScope scope = context_.enter();
+  stream_ = own_stream_.get();
+  if (last_call_) check(driver().cuEventSynchronize(last_call_.get()), "finish the GPU's work");
+}
+
 void StreamQueue::upload(void* device, const void* host, size_t bytes) {
   if (bytes == 0) return;
   const ContextScope scope = context_.enter();

@@ -25,6 +25,8 @@ class StreamQueue final : public Queue {
 
   void set_stream(void* stream) override;
   void* stream() override;
+  void end_call() override;
+  void leave_stream() override;
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
@@ -47,6 +49,7 @@ class StreamQueue final : public Queue {
   const PinnedMemory& pinned_;
   Owned<CUstream> own_stream_;
   CUstream stream_;
+  Owned<CUevent> last_call_;  ///< Follows the work that was left on a caller's stream.
   Memory counters_;
   size_t counter_bytes_ = 0;
   Memory fault_;

@@ -2,8 +2,9 @@
 
 #include <set>
 
-#include "core/file.h"
+#include "core/digest.h"
 #include "core/log.h"
+#include "core/mapping.h"
 #include "core/parallel.h"
 
 namespace plumb::backend::cuda {
@@ -49,9 +50,15 @@ std::vector<std::shared_ptr<const Weight>> Weights::place(std::span<const Reques
   for (size_t first = 0, last = 0; first < missing.size(); first = last) {
     for (size_t bytes = 0; last < missing.size() && bytes < kBatchBytes; ++last)
       bytes += source_bytes(missing[last]);
-    for (auto& weight : upload_together(std::span(missing).subspan(first, last - first)))
+    for (auto& weight : place_together(std::span(missing).subspan(first, last - first)))
       held.push_back(std::move(weight));
     report_progress(monitor, "placing weights", static_cast<int64_t>(last), std::ssize(missing));
+  }
+
+  if (!missing.empty()) {
+    const auto is_freed = [](const auto& entry) { return entry.second.expired(); };
+    std::erase_if(placed_, is_freed);
+    std::erase_if(by_content_, is_freed);
   }
 
   std::vector<std::shared_ptr<const Weight>> weights;
@@ -60,10 +67,41 @@ std::vector<std::shared_ptr<const Weight>> Weights::place(std::span<const Reques
   return weights;
 }
 
-std::vector<std::shared_ptr<const Weight>> Weights::upload_together(
+std::vector<std::shared_ptr<const Weight>> Weights::place_together(
     std::span<const Request> requests) {
   std::vector<Tensor> values(requests.size());
-  parallel_jobs(std::ssize(requests), [&](int64_t i) { values[i] = read(requests[i]); });
+  std::vector<std::string> digests(requests.size());
+  parallel_jobs(std::ssize(requests), [&](int64_t i) {
+    values[i] = read(requests[i]);
+    digests[i] = digest({static_cast<const char*>(values[i].data()), values[i].byte_count()});
+  });
+  std::vector<std::shared_ptr<const Weight>> equals(requests.size());
+  std::vector<Tensor> new_values;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    equals[i] = by_content_[digests[i]].lock();
+    if (equals[i])
+      evict(values[i].owner(), values[i].data(), values[i].byte_count());
+    else
+      new_values.push_back(values[i]);
+  }
+  const std::vector<Memory> uploaded = upload_together(new_values);
+  for (const Tensor& tensor : values) require_unchanged(tensor.owner());
+
+  std::vector<std::shared_ptr<const Weight>> weights;
+  auto next = uploaded.begin();
+  for (size_t i = 0; i < requests.size(); ++i) {
+    // It holds the equal weight, and not only its memory, so that a later variant finds that too.
+    Memory memory = equals[i] ? Memory(equals[i], equals[i]->memory.get()) : *next++;
+    weights.push_back(std::make_shared<Weight>(
+        Weight{std::move(memory), values[i].byte_count(), requests[i].buffer->constant}));
+    placed_[key_of(requests[i])] = weights.back();
+    if (!equals[i]) by_content_[digests[i]] = weights.back();
+  }
+  return weights;
+}
+
+std::vector<Memory> Weights::upload_together(std::span<const Tensor> values) {
+  if (values.empty()) return {};
   std::vector<size_t> offsets = {0};
   for (const Tensor& tensor : values)
     offsets.push_back(offsets.back() + padded(tensor.byte_count()));
@@ -76,7 +114,7 @@ std::vector<std::shared_ptr<const Weight>> Weights::upload_together(
                          memory.reset();
                        });
   if (!stream_) stream_ = context_.create_stream();
-  parallel_jobs(std::ssize(requests), [&](int64_t i) {
+  parallel_jobs(std::ssize(values), [&](int64_t i) {
     const ContextScope scope = context_.enter();
     const Tensor& tensor = values[i];
     upload(advance(memory.get(), offsets[i]), tensor.data(), tensor.byte_count(), stream_.get());
@@ -84,14 +122,11 @@ std::vector<std::shared_ptr<const Weight>> Weights::upload_together(
   });
   synchronize(stream_.get());
 
-  std::vector<std::shared_ptr<const Weight>> weights;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    weights.push_back(
-        std::make_shared<Weight>(Weight{Memory(counted, advance(memory.get(), offsets[i])),
-                                        values[i].byte_count(), requests[i].buffer->constant}));
-    placed_[key_of(requests[i])] = weights.back();
-  }
-  return weights;
+  std::vector<Memory> parts;
+  parts.reserve(values.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    parts.emplace_back(counted, advance(memory.get(), offsets[i]));
+  return parts;
 }
 
 }  // namespace plumb::backend::cuda

@@ -37,11 +37,15 @@ class Weights {
  private:
   using Key = std::tuple<const void*, DType, std::string>;
   static Key key_of(const Request& request);
-  std::vector<std::shared_ptr<const Weight>> upload_together(std::span<const Request> requests);
+  std::vector<std::shared_ptr<const Weight>> place_together(std::span<const Request> requests);
+  /// Into one allocation.
+  std::vector<Memory> upload_together(std::span<const Tensor> values);
 
   Context context_;
   Owned<CUstream> stream_;
   std::map<Key, std::weak_ptr<const Weight>> placed_;
+  /// By a digest of the bytes, because each variant of a model folds its constants anew.
+  std::map<std::string, std::weak_ptr<const Weight>> by_content_;
   std::shared_ptr<std::atomic<uint64_t>> bytes_ = std::make_shared<std::atomic<uint64_t>>(0);
 };
 
