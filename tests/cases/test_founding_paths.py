@@ -1,4 +1,4 @@
-"""The paths from symptom to cause in docs/accuracy.md, with NumPy playing the faulty runtime."""
+"""The paths from symptom to cause in docs/explain.md, with NumPy playing the faulty runtime."""
 
 import founding_cases
 import numpy as np

@@ -39,6 +39,7 @@ constexpr Chooser kChoosers[] = {
     {"GreaterOrEqual", Kind::Staircase},
     {"Less", Kind::Staircase},
     {"LessOrEqual", Kind::Staircase},
+    {"Mod", Kind::Staircase},
     {"QuantizeLinear", Kind::Staircase},
     {"Round", Kind::Staircase},
     {"Sign", Kind::Staircase},
@@ -61,6 +62,13 @@ constexpr Chooser kChoosers[] = {
 const Chooser* chooser_of(const model::Node& node) {
   const auto* found = std::ranges::find(kChoosers, node.op_type, &Chooser::op_type);
   return found != std::end(kChoosers) && node.has_output(found->output) ? found : nullptr;
+}
+
+bool is_piecewise(const model::Node& node) { return is_one_of(node, {"Mod", "ThresholdedRelu"}); }
+
+/// Whether a jump lies between two results of such a node, none of whose results is over `span`.
+bool is_other_branch(const model::Node& node, double a, double b, double span) {
+  return node.op_type == "Mod" ? std::abs(a - b) > span / 2 : (a == 0) != (b == 0);
 }
 
 /// The choice that the node makes on these values of its operands.
@@ -146,10 +154,20 @@ bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
                above = shifted(kTouch);
   const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
   const bool rounds = merely_rounds(*flip.node);
+  const double reach = 2 * largest_magnitude(operands[0].slack, HUGE_VAL);
+  const double span =
+      std::max(largest_magnitude(exact, HUGE_VAL), largest_magnitude(got, HUGE_VAL));
   FlipCount count;
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
     if (same_value(at(got), at(exact))) continue;
+    if (is_piecewise(*flip.node)) {
+      // It must be on a branch that the slack reaches, give or take the rounding of the result.
+      const double gap = std::min(std::abs(at(got) - at(low)), std::abs(at(got) - at(high)));
+      if (!(gap <= reach + std::abs(at(got)) * unit_roundoff(DType::BF16))) return false;
+      if (!is_other_branch(*flip.node, at(low), at(high), span)) return false;
+      continue;
+    }
     const auto [least, most] = std::minmax({at(low), at(exact), at(high)});
     if (!(at(got) >= least && at(got) <= most)) return false;
     count.add(!rounds && at(below) != at(above), changes, i);
@@ -258,9 +276,25 @@ std::string choice_of(const model::Node& node, DType operand, DType result) {
 }
 
 bool merely_rounds(const model::Node& node) {
-  return is_one_of(node, {"DynamicQuantizeLinear", "QuantizeLinear", "ThresholdedRelu"}) ||
+  return is_one_of(node, {"DynamicQuantizeLinear", "QuantizeLinear"}) ||
          is_one_of(node, {"com.microsoft.QuantizeLinear"}) || requantizes(node) ||
          (node.op_type == "Cast" && is_float(cast_type(node)));
+}
+
+bool picks_elements(const model::Node& node) {
+  return !merely_rounds(node) && chooser_of(node)->kind != Kind::Staircase;
+}
+
+Tensor with_choices_of(const Tensor& other, const model::Node& node, const Tensor& own) {
+  if (!is_piecewise(node) || other.shape() != own.shape()) return other;
+  const Tensor theirs = other.to(DType::F64);
+  Tensor result = own.to(DType::F64).clone();
+  const double span =
+      std::max(largest_magnitude(theirs, HUGE_VAL), largest_magnitude(result, HUGE_VAL));
+  std::ranges::transform(
+      result.values<double>(), theirs.values<double>(), result.values<double>().begin(),
+      [&](double x, double y) { return is_other_branch(node, x, y, span) ? y : x; });
+  return result;
 }
 
 FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,

@@ -16,6 +16,13 @@ std::string choice_of(const model::Node& node, DType operand, DType result);
 /// small, and so part of the floor.
 bool merely_rounds(const model::Node& node);
 
+/// Whether the node's choice is of positions, as a ranking's is, and not of a step in a value.
+bool picks_elements(const model::Node& node);
+
+/// The node's result `own`, changed to make the choices that `other` made. Mod and ThresholdedRelu
+/// choose only a branch for each element, so `own` keeps its values where the branch is the same.
+Tensor with_choices_of(const Tensor& other, const model::Node& node, const Tensor& own);
+
 /// A choice in which the subject and the reference differ.
 struct Flip {
   const model::Node* node = nullptr;

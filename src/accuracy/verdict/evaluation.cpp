@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "accuracy/verdict/choices.h"
 #include "accuracy/verdict/compare.h"
 #include "plumb/error.h"
 
@@ -101,10 +102,10 @@ void Evaluation::evaluate(const Draw& draw, const Watch& watch) {
   options.rounding = [&](const reference::RoundingSite& site, const Tensor& values) {
     return imitation_->round(site, values, draw);
   };
-  options.on_tensor = [&](const model::Node&, const std::string& name, DType, Tensor& value) {
+  options.on_tensor = [&](const model::Node& node, const std::string& name, DType, Tensor& value) {
     if (const auto choice = choices_.find(name); choice != choices_.end()) {
-      note_changes(changes_.at(name), value, baselines_.at(name));
-      value = choice->second;
+      note_changes(changes_.at(name), value, with_choices_of(baselines_.at(name), node, value));
+      value = with_choices_of(choice->second, node, value);
     }
     if (watch) watch(name, value);
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "plumb/options.h"
@@ -41,9 +42,13 @@ class RoundingModel {
               Terms terms) const;
   /// A node that runs in a half type has its operands stored so, whatever gives them.
   bool narrows_any_to(DType half) const;
+  /// Whether this is an fp32 input of the whole model, on which a fused engine computes in fp32.
+  bool keeps_arithmetic_on(const std::string& input) const {
+    return !is_other_runtime && wide_inputs_.contains(input);
+  }
 
   /// Another runtime may add a reduction's terms one after another, where Plumb adds in a tree, and
-  /// may narrow the scores that it ranks and the fp32 stretches of a half model.
+  /// may narrow scores that it ranks or masks, and the fp32 stretches of a half model.
   bool is_other_runtime = false;
 
  private:
@@ -52,6 +57,7 @@ class RoundingModel {
   Precision precision_;
   bool is_half_model_;
   std::map<std::string, Precision> by_label_;
+  std::set<std::string> wide_inputs_;
 };
 
 /// The largest relative error of one rounding to the type.

@@ -101,6 +101,17 @@ void add_absolute_noise(std::span<double> values, double width, uint64_t seed) {
   }
 }
 
+int inside_bits_at(const reference::RoundingSite& site, const NodeBits& bits, const Draw& draw) {
+  if (site.is_result || site.tensor == site.node.inputs[0]) return bits.inside;
+  // What an interpolation loses is measured on its image; its coordinates are read as they are.
+  if (is_coordinate(site.node, site.tensor)) return kFloat64Bits;
+  // Weights that a half holds exactly are rounded anew if a scale is folded into them, and a
+  // product that is split rounds its partial sums. Either gives its smallest results an absolute
+  // error.
+  return draw.is_coarse && is_product(site.node) ? std::min(bits.inside, bits.operands)
+                                                 : bits.inside;
+}
+
 bool repeats_values(const Tensor& sample) {
   if (!sample.defined()) return false;
   std::vector<float> values;
@@ -126,9 +137,7 @@ bool adds_repeated_terms(const model::Graph& graph, const Survey& survey, const 
 double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*this), 1.0); }
 
 Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingModel rounding)
-    : rounding_(std::move(rounding)),
-      sensitive_(find_sensitive_values(
-          model, survey, rounding_.is_other_runtime ? Runtime::Other : Runtime::Plumb)) {
+    : rounding_(std::move(rounding)), sensitive_(find_sensitive_values(model, survey, rounding_)) {
   for (const model::Node& node : model.graph.nodes) {
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
   }
@@ -162,10 +171,8 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   const NodeBits bits =
       rounding_.at(node, site.operands, stored,
                    sums_of_repeated_terms_.contains(node.label) ? Terms::Repeated : Terms::Varied);
-  // What an interpolation loses is measured on its image; its coordinates are read as they are.
-  const bool is_read_as_is = !site.is_result && is_coordinate(node, site.tensor);
   const ElementRounding rounding{site.is_result ? bits.result : bits.operands,
-                                 is_read_as_is ? kFloat64Bits : bits.inside,
+                                 inside_bits_at(site, bits, draw),
                                  only_adds_and_multiplies(node) || is_approximated(node)};
   const int held = float_format(values.dtype()).significand_bits;
   const bool moves_inside = rounding.inside_bits <= std::min(held, kFloat64Bits - 1);

@@ -13,10 +13,12 @@
 namespace plumb::accuracy {
 namespace {
 
-/// After two draws, more cannot excuse an error of this many times what is allowed.
+/// After two draws, more cannot excuse a tensor whose error is this many times what is allowed.
 constexpr double kHopeless = 256;
 /// An error this large under a tolerance may be that of exact values which cancel to zero.
 constexpr double kErrorBesideZero = 1e4;
+/// After each number of coarse draws, the excess of a part that chance gives once in a billion.
+constexpr double kSureExcess[kMostPartDraws] = {HUGE_VAL, 4096, 64, 12, 4, 2, 1.5};
 constexpr int kMostLostDraws = 6;
 
 /// Whether the two can be compared element by element, and differ.
@@ -165,7 +167,7 @@ void Judge::weigh_parts(const std::string& tensor, const Tensor& got, const Eval
   c.failed_part = findings.failed;
   if (findings.failed) {
     const int draws = evaluation.coarse_draws();
-    if (c.passed && draws < kMostPartDraws && (draws < 2 || findings.excess < kHopeless))
+    if (c.passed && draws < kMostPartDraws && findings.excess < kSureExcess[draws])
       weighing.need = Need::CoarseDraw;
     c.verdict = c.passed ? describe(*findings.failed)
                          : fmt::format("{}; {}", c.verdict, describe(*findings.failed));

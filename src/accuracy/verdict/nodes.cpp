@@ -77,8 +77,8 @@ bool is_approximated(const model::Node& node) {
 
 bool has_flat_tail(const model::Node& node) {
   return is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
-         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "LSTM", "Mish", "Selu",
-                          "Sigmoid", "Sin", "Softplus", "SwiGLU", "Swish", "Tanh"});
+         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish",
+                          "Selu", "Sigmoid", "Sin", "Softplus", "SwiGLU", "Swish", "Tanh"});
 }
 
 bool is_comparison(const model::Node& node) {

@@ -19,8 +19,9 @@ constexpr int64_t kMostCoordinates = 4;
 
 class SensitivityAnalysis {
  public:
-  SensitivityAnalysis(const model::Model& model, const Survey& survey, Runtime runtime)
-      : graph_(model.graph), survey_(survey), runtime_(runtime), nodes_(model::all_nodes(model)) {
+  SensitivityAnalysis(const model::Model& model, const Survey& survey,
+                      const RoundingModel& rounding)
+      : graph_(model.graph), survey_(survey), rounding_(rounding), nodes_(model::all_nodes(model)) {
     for (std::string& name : tensors_from_inputs(graph_)) varying_.insert(std::move(name));
     for (const model::ValueInfo& input : graph_.inputs) plain_factors_.insert(input.name);
   }
@@ -28,6 +29,7 @@ class SensitivityAnalysis {
   SensitiveValues run() {
     for (const model::Node* node : std::views::reverse(nodes_)) mark_operands(*node);
     for (const model::Node& node : graph_.nodes) mark_integers(node);
+    mark_arithmetic_on_inputs();
     return std::move(found_);
   }
 
@@ -58,7 +60,7 @@ class SensitivityAnalysis {
 
   /// Whether the node is a softmax of scores to which a large mask or bias was added.
   bool reads_masked_scores(const model::Node& node) const {
-    if (runtime_ != Runtime::Plumb || node.op_type != "Softmax" || !node.has_input(0)) return false;
+    if (rounding_.is_other_runtime || node.op_type != "Softmax" || !node.has_input(0)) return false;
     const model::Node* sum = producer_of(graph_, node.inputs[0]);
     const auto scores = survey_.find(node.inputs[0]);
     if (!sum || !is_one_of(*sum, {"Add", "Sub"}) || scores == survey_.end()) return false;
@@ -94,7 +96,7 @@ class SensitivityAnalysis {
     }
     if (node.op_type == "Cast") return is_integer(cast_type(node));
     if (is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression"}))
-      return runtime_ == Runtime::Plumb;
+      return !rounding_.is_other_runtime;
     return is_one_of(node, {"Ceil", "Floor", "Round", "Sign", "Mod", "Sin", "Cos", "Tan"});
   }
 
@@ -180,9 +182,56 @@ class SensitivityAnalysis {
     }
   }
 
+  /// Plumb leaves plain arithmetic on the inputs, before any layer, as it is declared.
+  void mark_arithmetic_on_inputs() {
+    std::unordered_set<std::string> data;
+    for (const model::ValueInfo& input : graph_.inputs) {
+      if (rounding_.keeps_arithmetic_on(input.name)) data.insert(input.name);
+    }
+    const auto is_data = [&](const std::string& name) { return data.contains(name); };
+    const auto is_plain = [&](const std::string& name) {
+      return is_data(name) || is_constant(name) || !is_float(declared_type(graph_, survey_, name));
+    };
+    const bool moves_points = may_transform_points();
+    for (const model::Node& node : graph_.nodes) {
+      if (!node.has_output(0) || std::ranges::none_of(node.inputs, is_data) ||
+          !std::ranges::all_of(node.inputs, is_plain))
+        continue;
+      const bool transforms_points =
+          moves_points && node.op_type == "MatMul" && std::ranges::all_of(node.inputs, is_data) &&
+          summed_terms(node, {shape_of(graph_, survey_, node.inputs[0]),
+                              shape_of(graph_, survey_, node.inputs[1])}) <= kMostCoordinates;
+      const bool mixes_points = only_picks_or_mixes(node) && is_data(node.inputs[1]);
+      if (!transforms_points && !mixes_points && !keeps_elements(node) &&
+          !is_one_of(node, {"Abs", "Add", "Concat", "CumSum", "Div", "Expand", "Gather", "Mul",
+                            "Neg", "Pad", "Slice", "Split", "Sub", "Transpose"}))
+        continue;
+      for (const std::string& name : node.outputs) {
+        if (declared_type(graph_, survey_, name) == DType::F32) data.insert(name);
+      }
+      if (!is_data(node.outputs[0])) continue;
+      found_.tensors.insert(node.inputs.begin(), node.inputs.end());
+      found_.tensors.insert(node.outputs.begin(), node.outputs.end());
+      found_.readers.insert(node.label);
+    }
+  }
+
+  /// A short product is surely no layer only if no run makes it longer and it is no part of
+  /// attention.
+  bool may_transform_points() const {
+    const auto is_fixed = [](const model::ValueInfo& input) {
+      return input.shape && std::ranges::all_of(
+                                *input.shape, [](const model::Dim& dim) { return dim.value >= 0; });
+    };
+    return std::ranges::all_of(graph_.inputs, is_fixed) &&
+           std::ranges::none_of(graph_.nodes, [](const model::Node& node) {
+             return is_one_of(node, {"Exp", "NonZero", "Softmax"});
+           });
+  }
+
   const model::Graph& graph_;
   const Survey& survey_;
-  const Runtime runtime_;
+  const RoundingModel& rounding_;
   const std::vector<const model::Node*> nodes_;
   std::unordered_set<std::string> varying_;
   /// Inputs and flags, by which integers may be masked.
@@ -195,8 +244,8 @@ class SensitivityAnalysis {
 }  // namespace
 
 SensitiveValues find_sensitive_values(const model::Model& model, const Survey& survey,
-                                      Runtime runtime) {
-  return SensitivityAnalysis(model, survey, runtime).run();
+                                      const RoundingModel& rounding) {
+  return SensitivityAnalysis(model, survey, rounding).run();
 }
 
 }  // namespace plumb::accuracy

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_set>
 
+#include "accuracy/verdict/floor.h"
 #include "accuracy/verdict/survey.h"
 
 namespace plumb::accuracy {
@@ -19,12 +20,7 @@ struct SensitiveValues {
   std::unordered_set<std::string> readers;
 };
 
-enum class Runtime : bool {
-  Plumb,
-  Other,  ///< May store the scores that it ranks or masks in a narrow type, as frameworks do.
-};
-
 SensitiveValues find_sensitive_values(const model::Model& model, const Survey& survey,
-                                      Runtime runtime);
+                                      const RoundingModel& rounding);
 
 }  // namespace plumb::accuracy

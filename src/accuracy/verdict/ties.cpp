@@ -156,7 +156,7 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
     const auto chooser = choosers.find(name);
     if (chooser == choosers.end()) return;
     if (const auto own = theirs.find(name); own != theirs.end()) {
-      const Tensor chosen = like(own->second, value);
+      const Tensor chosen = with_choices_of(like(own->second, value), *chooser->second, value);
       if (compare(chosen, value).error != 0)
         flips.push_back({chooser->second, name, value, chosen});
       choices[name] = value = chosen;
@@ -258,16 +258,24 @@ Verdict Judge::allow_for_unseen(const Tensors& got, const Choosers& unseen, Verd
     while (free_->draw_fine() || free_->draw_coarse(kMostPartDraws)) continue;
   }
   const Verdict loose = weigh(got, *free_);
+  // Another pick may give any value at all, so no floor covers it.
+  const bool may_pick_otherwise = std::ranges::any_of(unseen, [&](const auto& entry) {
+    return picks_elements(*entry.second) && plain_->changes(entry.first).any;
+  });
   for (auto& [name, c] : verdict.tensors) {
     if (c.passed) continue;
     const Comparison& with_flips = loose.tensors.at(name);
-    if (with_flips.passed && !loose.doubts.contains(name) &&
-        kMargin * with_flips.floor <= kRuinousError) {
+    const bool is_part_ruined =
+        c.failed_part && c.failed_part->axis >= 0 && c.failed_part->error > kRuinousError;
+    if (!may_pick_otherwise && !is_part_ruined && with_flips.passed &&
+        !loose.doubts.contains(name) && kMargin * with_flips.floor <= kRuinousError) {
       c = with_flips;
       continue;
     }
     const Spread& spread = free_->spread(name);
-    const bool flips_matter = spread.widest_rms > kMargin * plain_->spread(name).widest_rms;
+    // Beside large values, the flips may show only in the part that failed.
+    const bool flips_matter =
+        with_flips.passed || spread.widest_rms > kMargin * plain_->spread(name).widest_rms;
     const bool within_reach = c.nan_count + c.inf_count <= c.exact_nan_count + c.exact_inf_count &&
                               with_flips.rms_absolute <= 2 * spread.widest_rms;
     if (with_flips.shape != with_flips.exact_shape ? !spread.shape_varies

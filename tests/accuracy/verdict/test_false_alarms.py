@@ -129,3 +129,17 @@ def test_a_large_bias_on_attention_scores_does_not_raise_the_floor(device):
     )
     assert report.passed, report
     assert report.outputs["y"].floor < 5e-3
+
+
+def test_the_smallest_results_of_a_product_whose_operands_a_half_holds_exactly(any_plan):
+    net = Net(x=[1, 16, 32, 32])
+    weights = np.float32(np.float16(net.normal(16, 16, 3, 3, scale=0.1)))
+    model = net.model(net.add("ConvTranspose", "y", "x", weights, strides=[2, 2]))
+    assert_passes(model, {"x": np.float32(np.float16(noise(1, 16, 32, 32)))}, any_plan, "fp16")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_logarithm_of_a_probability_near_one(precision, device):
+    net = Net(x=[400, 32])
+    model = net.model(net.add("LogSoftmax", "y", net.add("MatMul", "h", "x", net.normal(32, 3))))
+    assert_passes(model, {"x": 2 * noise(400, 32)}, device, precision)

@@ -154,3 +154,27 @@ def test_an_unseen_choice_that_rounding_can_change_is_inconclusive():
     assert (report.verdict, "save 'best'" in str(report)) == ("inconclusive", True)
     shown = {"y": table[[1]], "best": np.int64([1])}
     assert plumb.check(model, close, against=shown, precision="fp16").verdict == "passed"
+
+
+@pytest.mark.parametrize("ending", ["Mod<fmod = 1>(m, period)", "ThresholdedRelu<alpha = 1.5>(m)"])
+def test_a_value_may_change_branch_only_at_the_jump(ending, device):
+    text = f"f (float[64, 32] x) => (y) {{ m = MatMul(x, w) y = {ending} }}"
+    model = parse(text, w=normal(32, 300, scale=0.2), period=np.float32(1.5))
+    feed = {"x": normal(64, 32)}
+    report = plumb.check(model, feed, precision="bf16", device=device)
+    assert (report.verdict, len(report.cases[0].ties)) == ("passed", 1)
+    wrong = plumb.run(model, feed, precision="bf16")["y"]
+    wrong.flat[np.abs(wrong - 0.2).argmin()] += 1.2
+    assert verdict(model, feed, wrong, precision="bf16") == "failed"
+
+
+def test_arithmetic_on_inputs_that_was_rounded_to_halves_is_wrong():
+    model = parse(
+        """f (float[64, 3] points, float[3, 2] pose, float[2] origin) => (y) {
+            moved = MatMul(points, pose) y = Sub(moved, origin)
+        }"""
+    )
+    feed = {"points": normal(64, 3) + 60, "pose": np.abs(normal(3, 2))}
+    feed["origin"] = 60 * feed["pose"].sum(0)
+    assert plumb.check(model, feed, precision="fp16").verdict == "passed"
+    assert plumb.check(model, feed, precision="fp16", disable="keep-wide").verdict == "failed"
