@@ -20,7 +20,7 @@ import plumb  # noqa: E402
 import zoo  # noqa: E402
 
 LABEL = "pretrained_flan_t5_encoder-fixed"
-WINDOW = (1100, 1000)
+WINDOW = (1100, 1030)
 """Tall enough for the verdict and the two charts."""
 
 
