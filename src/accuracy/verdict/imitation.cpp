@@ -105,9 +105,8 @@ int inside_bits_at(const reference::RoundingSite& site, const NodeBits& bits, co
   if (site.is_result || site.tensor == site.node.inputs[0]) return bits.inside;
   // What an interpolation loses is measured on its image; its coordinates are read as they are.
   if (is_coordinate(site.node, site.tensor)) return kFloat64Bits;
-  // Weights that a half holds exactly are rounded anew if a scale is folded into them, and a
-  // product that is split rounds its partial sums. Either gives its smallest results an absolute
-  // error.
+  // A product that is split rounds its partial sums, which gives its smallest results an absolute
+  // error even if its operands are exact.
   return draw.is_coarse && is_product(site.node) ? std::min(bits.inside, bits.operands)
                                                  : bits.inside;
 }
@@ -142,6 +141,9 @@ Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingMo
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
   }
   for (const auto& [name, facts] : survey) largest_[name] = facts.largest;
+  for (const auto& [name, facts] : survey) constants_.insert(name);
+  for (const auto& [name, tensor] : model.graph.initializers) constants_.insert(name);
+  for (const std::string& name : tensors_from_inputs(model.graph)) constants_.erase(name);
 }
 
 DType Imitation::operand_type(const model::Node& node, const std::string& operand,
@@ -151,11 +153,22 @@ DType Imitation::operand_type(const model::Node& node, const std::string& operan
       sensitive_.readers.contains(node.label) && sensitive_.tensors.contains(operand));
 }
 
+/// A constant that a rewrite may merge with another. It is then rounded, even if it was exact.
+bool Imitation::may_be_folded(const reference::RoundingSite& site) const {
+  return !site.is_result && constants_.contains(site.tensor) &&
+         !sensitive_.as_written.contains(site.node.label) &&
+         (is_product(site.node) || is_norm(site.node) ||
+          is_one_of(site.node, {"Add", "Div", "Mul", "Sub"}));
+}
+
 double Imitation::absolute_step(const reference::RoundingSite& site, DType stored) const {
   double step = least_step(stored);
   // The underflow of a whole tensor is a fault, and so is not imitated.
   if (const auto largest = largest_.find(site.tensor); largest != largest_.end())
     step = std::min(step, unit_roundoff(stored) * largest->second);
+  // GELU is x times 1 + erf, and that sum may be stored.
+  if (site.is_result && site.node.op_type.ends_with("Gelu"))
+    step = std::max(step, unit_roundoff(stored));
   const bool has_absolute_error =
       site.is_result && stored != DType::F64 && has_flat_tail(site.node);
   return has_absolute_error ? std::max(step, 4 * unit_roundoff(DType::F32)) : step;
@@ -171,9 +184,13 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   const NodeBits bits =
       rounding_.at(node, site.operands, stored,
                    sums_of_repeated_terms_.contains(node.label) ? Terms::Repeated : Terms::Varied);
-  const ElementRounding rounding{site.is_result ? bits.result : bits.operands,
-                                 inside_bits_at(site, bits, draw),
-                                 only_adds_and_multiplies(node) || is_approximated(node)};
+  ElementRounding rounding{site.is_result ? bits.result : bits.operands,
+                           inside_bits_at(site, bits, draw),
+                           only_adds_and_multiplies(node) || is_approximated(node)};
+  if (draw.is_coarse && may_be_folded(site)) {
+    rounding.inside_bits = std::min(bits.inside, bits.operands);
+    rounding.whole_numbers_are_exact = false;
+  }
   const int held = float_format(values.dtype()).significand_bits;
   const bool moves_inside = rounding.inside_bits <= std::min(held, kFloat64Bits - 1);
   if (rounding.stored_bits >= held && !moves_inside) return values;

@@ -31,11 +31,13 @@ class Imitation {
   const SensitiveValues& sensitive() const { return sensitive_; }
 
  private:
+  bool may_be_folded(const reference::RoundingSite& site) const;
   double absolute_step(const reference::RoundingSite& site, DType stored) const;
 
   RoundingModel rounding_;
   SensitiveValues sensitive_;
   std::unordered_set<std::string> sums_of_repeated_terms_;  ///< Node labels.
+  std::unordered_set<std::string> constants_;
   std::map<std::string, double> largest_;
 };
 

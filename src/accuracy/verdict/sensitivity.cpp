@@ -29,6 +29,7 @@ class SensitivityAnalysis {
   SensitiveValues run() {
     for (const model::Node* node : std::views::reverse(nodes_)) mark_operands(*node);
     for (const model::Node& node : graph_.nodes) mark_integers(node);
+    found_.as_written = found_.readers;
     mark_arithmetic_on_inputs();
     return std::move(found_);
   }

@@ -18,6 +18,8 @@ struct SensitiveValues {
   std::unordered_set<std::string> integers;
   /// The labels of the nodes that must read `tensors` as they are. Others may read a narrow copy.
   std::unordered_set<std::string> readers;
+  /// Those of `readers` whose arithmetic no rewrite may regroup either.
+  std::unordered_set<std::string> as_written;
 };
 
 SensitiveValues find_sensitive_values(const model::Model& model, const Survey& survey,

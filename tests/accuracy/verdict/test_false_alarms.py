@@ -143,3 +143,11 @@ def test_the_logarithm_of_a_probability_near_one(precision, device):
     net = Net(x=[400, 32])
     model = net.model(net.add("LogSoftmax", "y", net.add("MatMul", "h", "x", net.normal(32, 3))))
     assert_passes(model, {"x": 2 * noise(400, 32)}, device, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_smallest_results_of_exact_arithmetic_whose_constants_are_merged(precision, device):
+    net = Net(x=[64, 32])
+    h = net.add("MatMul", "h", "x", np.round(net.normal(32, 32) * 4) / 8)
+    net.add("Div", "y", net.add("Add", "shifted", net.add("Mul", "scaled", h, 0.75), 1.0), 7.0)
+    assert_passes(net.model("y"), {"x": np.round(noise(64, 32) * 4) / 8}, device, precision)
