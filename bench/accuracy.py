@@ -12,6 +12,7 @@ or CC0.
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import subprocess
@@ -144,7 +145,7 @@ def floor_ratio(tensor: Any) -> float:
 
 def margin(device: str, exports: str) -> None:
     zoo = PLUMB.parents[1] / os.environ.get("PLUMB_TEST_ZOO", "build/zoo")
-    runs = sorted(zoo.glob("*/in_*.npz"))
+    runs = sorted(zoo.glob(f"{exports}/in_*.npz"))
     if not runs:
         raise SystemExit("the zoo is not exported yet; run: pytest tests/zoo --slow")
     for precision in "fp32", "fp16":
@@ -159,7 +160,7 @@ def margin(device: str, exports: str) -> None:
             if report["first_fault"]:
                 alarms.append(f"{inputs.parent.name}/{inputs.name}")
         for title, ratios in ("outputs", outputs), ("kernels", kernels):
-            median, high, most = np.percentile(ratios, [50, 99, 100])
+            median, high, most = np.percentile(list(filter(math.isfinite, ratios)), [50, 99, 100])
             print(
                 f"{precision}, {len(ratios)} {title}:"
                 f" median {median:.2f}, 99% {high:.2f}, largest {most:.2f}"
@@ -174,7 +175,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["time", "resnet50", "flan_t5"])
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "plumb-bench")
     parser.add_argument("--device", default="cpu", help="for margin")
-    parser.add_argument("--exports", default="*-script", help="for margin: a glob of the zoo")
+    parser.add_argument("--exports", default="*", help="for margin: a glob of the zoo")
     options = parser.parse_args()
     for part in options.parts:
         if part == "time":
