@@ -23,7 +23,8 @@ constexpr int64_t kAmplePart = 32;
 /// Indices with fewer elements than the first are judged alone only on an axis up to the second.
 constexpr int64_t kTinyPart = 8;
 constexpr int64_t kShortAxis = 64;
-constexpr int64_t kLongestStride = 256;
+constexpr int64_t kLongestStride = 1024;
+constexpr double kNeighboursShare = 0.5;
 /// An element is lost if it is off by this share of itself, and by more than fp16 can underflow.
 constexpr double kLostShare = 0.25;
 constexpr double kLeastLoss = 0x1p-20;
@@ -109,6 +110,30 @@ struct TensorSums {
       unmasked.add(in_row);
       for (int64_t axis = std::ssize(shape) - 2, rest = row; axis >= 0; rest /= shape[axis--])
         axes[axis][rest % shape[axis]].add(in_row);
+    }
+  }
+
+  /// Where values cross zero, a small one may be what is left of large terms, and then errs as its
+  /// neighbours do. The draws show that only by chance, so the classes of magnitude are given a
+  /// share of the floor of each element's quietest row or column.
+  void allow_for_cancellation(std::span<const double> got, const ElementFloors& floors) {
+    const auto exact = floors.exact();
+    if (std::ranges::none_of(exact, [](double x) { return x <= 0; })) return;
+    const auto typical = [](const PartSums& part) {
+      return std::sqrt(ratio(part.floor_squares, part.count));
+    };
+    magnitudes.assign(kMagnitudeClasses, {});
+    for (int64_t i = 0; i < std::ssize(got); ++i) {
+      const ElementKind kind = floors.kinds()[i];
+      if (kind == ElementKind::NotFinite || kind == ElementKind::NearZero) continue;
+      double quietest = typical(unmasked);
+      for (int64_t axis = std::ssize(axes) - 1, rest = i; axis >= 0;
+           rest /= floors.shape()[axis--]) {
+        const PartSums& part = axes[axis][rest % floors.shape()[axis]];
+        if (part.count >= kTinyPart) quietest = std::min(quietest, typical(part));
+      }
+      const double floor = std::max(floors.floors()[i], kNeighboursShare * quietest);
+      magnitudes[magnitude_class(exact[i])].add(sums_of_element(got[i], exact[i], floor, true));
     }
   }
 
@@ -273,7 +298,10 @@ void limit_by_axis(std::span<double> allowed, const ElementFloors& floors, const
 PartFindings judge_parts(const Tensor& got, const ElementFloors& floors,
                          std::optional<double> tolerance) {
   const Tensor wide = got.to(DType::F64);
-  const TensorSums sums(wide.values<double>(), floors);
+  TensorSums sums(wide.values<double>(), floors);
+  PartFindings findings = PartJudge(sums, tolerance).run(floors.shape());
+  if (!findings.failed || tolerance) return findings;
+  sums.allow_for_cancellation(wide.values<double>(), floors);
   return PartJudge(sums, tolerance).run(floors.shape());
 }
 
