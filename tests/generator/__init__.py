@@ -1,4 +1,4 @@
-"""Seeded ONNX graphs that hunt for miscompilations. See docs/generator.md."""
+"""Seeded ONNX graphs that hunt for miscompilations. See docs/internals/generator.md."""
 
 import os
 
