@@ -5,7 +5,7 @@
 #include "ir/graph.h"
 
 /// Finds the float values that no optimisation may round or regroup. docs/accuracy.md states the
-/// promise, and docs/architecture.md the reasons.
+/// promise, and docs/internals/architecture.md the reasons.
 namespace plumb::rewrite {
 
 /// Sets Value::sensitivity throughout the graph and its regions. It runs once, before rewriting;

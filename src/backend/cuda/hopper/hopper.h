@@ -2,7 +2,8 @@
 
 #include "backend/cuda/tactic.h"
 
-/// Matrix products and convolutions on Hopper's tensor cores; docs/hopper.md describes the kernel.
+/// Matrix products and convolutions on Hopper's tensor cores; docs/internals/hopper.md describes
+/// the kernel.
 namespace plumb::backend::cuda::hopper {
 
 /// Every way to run an fp16 or bf16 MatMul or Conv step on sm_90, whose sources need the target
