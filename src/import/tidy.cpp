@@ -35,7 +35,8 @@ ir::Value* known_scalar(ir::Builder& builder, const ir::Node& node) {
     operands.push_back(*input->constant());
   }
   const bool safe = node.is<ir::Elementwise>() || node.is<ir::Cast>() || node.is<ir::Reshape>();
-  if (!safe) return nullptr;
+  // Whether a half is rounded here depends on its use, so the rewrites fold those.
+  if (!safe || is_half(node.output()->dtype())) return nullptr;
   const ir::Constant exact = ir::fold(node.op, operands);
   return builder.literal(ir::fold(ir::Cast{exact.dtype()}, {exact}));
 }

@@ -34,8 +34,19 @@ bool rounds(const Node& node) {
   return arithmetic && is_float(node.output()->dtype());
 }
 
-Constant rounded_as_declared(const Constant& constant) {
-  return is_float(constant.dtype()) ? fold(ir::Cast{constant.dtype()}, {constant}) : constant;
+/// Whether another source operator reads the value. The steps inside one are done in fp32 at least.
+bool leaves_its_operator(const Value* value) {
+  const auto is_outside = [&](const Node* user) {
+    return user->sources != value->producer->sources;
+  };
+  return !value->names.empty() || std::ranges::any_of(value->users, is_outside);
+}
+
+Constant rounded_as_written(const Constant& constant, const Value* value) {
+  const DType declared = constant.dtype();
+  if (!is_float(declared)) return constant;
+  if (!is_half(declared) || leaves_its_operator(value)) return fold(ir::Cast{declared}, {constant});
+  return {declared, constant.read(DType::F32)};
 }
 
 /// A sensitive value is rounded at each step, so that floor(8 log(2) / log(16)) is the model's 2.
@@ -43,9 +54,10 @@ Constant folded_value(const Node& node) {
   const bool as_written = is_as_written(node) && rounds(node);
   std::vector<Constant> operands;
   for (const Value* input : node.inputs)
-    operands.push_back(as_written ? rounded_as_declared(*input->constant()) : *input->constant());
+    operands.push_back(as_written ? rounded_as_written(*input->constant(), input)
+                                  : *input->constant());
   const Constant result = fold(node.op, operands);
-  return as_written ? rounded_as_declared(result) : result;
+  return as_written ? rounded_as_written(result, node.output()) : result;
 }
 
 template <bool kRounds>

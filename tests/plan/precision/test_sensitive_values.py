@@ -257,3 +257,19 @@ def test_a_nearly_closed_gate_loses_no_weights(any_plan):
     y = plumb.run(model, feed, device=any_plan, precision="fp16")["y"]
     wanted = np.einsum("oc,nchw->nohw", CONSTANTS["w"], np.float64(x)) / (1 + np.exp(11))
     np.testing.assert_allclose(y, wanted, atol=2e-3 * np.abs(wanted).max())
+
+
+def test_the_steps_inside_one_operator_are_not_folded_in_halves(device):
+    gain, shift, mean, variance = RANDOM.uniform(0.5, 2, (4, 32)).astype(np.float16)
+    model = model_of(
+        "(float16[8, 32] x) => (float16[] y)",
+        "n = BatchNormalization(x, g, s, m, v) y = Sin(n)",
+        g=gain,
+        s=shift,
+        m=mean,
+        v=variance,
+    )
+    x = RANDOM.normal(0, 100, (8, 32)).astype(np.float16)
+    y = plumb.run(model, {"x": x}, device=device, precision="fp32")["y"]
+    angles = (np.float64(x) - mean) / np.sqrt(np.float64(variance) + 1e-5) * gain + shift
+    np.testing.assert_allclose(y, np.sin(angles), atol=1e-3)
