@@ -45,6 +45,12 @@ struct NodePrecision {
   Precision precision = Precision::FP32;
 };
 
+/// An output that is the next call's input, as a cache is. Each is a name or a glob.
+struct StatePair {
+  std::string output;
+  std::string input;
+};
+
 /// Everything that decides what an engine computes. An engine file keeps all but timing_cache.
 struct BuildOptions {
   std::string device = "auto";  ///< auto, cpu, cuda, cuda:N or reference.
@@ -65,6 +71,12 @@ struct BuildOptions {
   std::string timing_cache;  ///< A file of tactic choices to read and extend.
 
   OverflowPolicy overflow = OverflowPolicy::Recover;
+
+  /// What a context keeps from call to call.
+  std::vector<StatePair> state;
+
+  /// An architecture such as "sm_86": use only what that GPU has, on the GPU at hand.
+  std::string as_gpu;
 };
 
 }  // namespace plumb
