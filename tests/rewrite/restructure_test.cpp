@@ -91,7 +91,7 @@ TEST_F(Restructure, ABoundedGateMovesFromALargeImageToTheWeights) {
   };
   EXPECT_EQ(excited(Sigmoid, 3),
             "transpose(reshape(mul(matmul(reshape(transpose(x0)), transpose(mul(c, "
-            "reshape(sigmoid(x1))))), 0.000244141)))");
+            "reshape(sigmoid(x1))))), 0.0002441)))");
   EXPECT_EQ(excited(Sigmoid, 4), "conv(mul(sigmoid(x1), x0), c)");
   EXPECT_EQ(excited(Exp, 3), "conv(mul(exp(x1), x0), c)");
 }
