@@ -35,6 +35,7 @@ struct BenchResult {
   double peak_flops = 0;
   double peak_bytes_per_second = 0;
   std::vector<double> times_ms;  ///< Of each measured call in turn, one stream after another.
+  std::string device;            ///< What ran the calls: "cuda:0 (NVIDIA L4)".
 };
 
 /// Warm latency and throughput. On a GPU the clock is the device's.

@@ -1,5 +1,7 @@
 #include "bindings.h"
 #include "plumb/error.h"
+#include "plumb/self_test.h"
+#include "watch.h"
 
 namespace plumb::python {
 namespace {
@@ -18,6 +20,15 @@ const char* class_name(const Error& error) {
   if (is<DeviceError>(error)) return "DeviceError";
   if (is<Cancelled>(error)) return "Cancelled";
   return is<InternalError>(error) ? "InternalError" : "Error";
+}
+
+Rendered doctor_with_self_test(nb::handle options, nb::handle monitor) {
+  const BuildOptions settings = build_options_of(options);
+  return Watch(monitor).run([&](const Monitor& watching) {
+    std::vector<Finding> findings = survey();
+    for (Finding& finding : self_test(settings, watching)) findings.push_back(std::move(finding));
+    return render(findings);
+  });
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -40,6 +51,7 @@ NB_MODULE(_core, module) {
   module.def("version", &plumb::version);
   module.def("gpu_count", &plumb::gpu_count, WithoutGil());
   module.def("doctor", [] { return render(plumb::survey()); }, WithoutGil());
+  module.def("doctor_with_self_test", &doctor_with_self_test);
   bind_interrupts(module);
   bind_engine(module);
   bind_context(module);

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from ctypes import CDLL, addressof, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -12,6 +13,7 @@ from plumb.errors import DeviceError
 # Members of CUpointer_attribute and CUmemorytype.
 _MEMORY_TYPE, _DEVICE_ORDINAL, _RANGE_START, _RANGE_SIZE = 2, 9, 11, 12
 _DEVICE_MEMORY = 2
+_NOT_INITIALIZED = 3
 
 _gpu_count = functools.cache(_core.gpu_count)
 
@@ -24,11 +26,21 @@ def _driver() -> CDLL:
     return CDLL("libcuda.so.1")
 
 
-def _call(function: str, *arguments: Any) -> None:
-    if status := getattr(_driver(), function)(*arguments):
+@functools.cache
+def _loaded_driver() -> CDLL:
+    """Return the process's driver, even one that is too old for Plumb, or raise OSError."""
+    return CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+
+
+def _check(function: str, status: int) -> None:
+    if status:
         text = c_char_p()
-        _driver().cuGetErrorString(status, byref(text))
+        _loaded_driver().cuGetErrorString(status, byref(text))
         raise DeviceError(f"{function} failed: {(text.value or b'unknown error').decode()}")
+
+
+def _call(function: str, *arguments: Any) -> None:
+    _check(function, getattr(_driver(), function)(*arguments))
 
 
 @functools.cache
@@ -78,9 +90,12 @@ def _pointer_attributes(address: int, *attributes: int) -> list[int]:
     count = len(attributes)
     # Some values fill only the low half of their place.
     values = [c_uint64() for _ in attributes]
-    if _gpu_count():
-        names, places = (c_int * count)(*attributes), (c_void_p * count)(*map(addressof, values))
-        _call("cuPointerGetAttributes", count, names, places, c_uint64(address))
+    names, places = (c_int * count)(*attributes), (c_void_p * count)(*map(addressof, values))
+    # A process that has not loaded the driver, or has not started it, has no memory on a GPU.
+    with contextlib.suppress(OSError):
+        status = _loaded_driver().cuPointerGetAttributes(count, names, places, c_uint64(address))
+        if status != _NOT_INITIALIZED:
+            _check("cuPointerGetAttributes", status)
     return [value.value for value in values]
 
 

@@ -211,8 +211,17 @@ def inspect(
     return to_engine(target, monitor, options).inspect(shapes)
 
 
-def doctor() -> Survey:
-    """Show the devices and libraries that Plumb finds on this machine."""
+def doctor(
+    *, self_test: bool = False, device: str = "auto", monitor: Monitor | None = None
+) -> Survey:
+    """Show the devices and libraries that Plumb finds on this machine.
+
+    Args:
+        self_test: Also build small models on `device`, and check them against the reference.
+    """
+    if self_test:
+        options = BuildOptions(device=device)
+        return Survey._parse(_core.doctor_with_self_test(options, monitor or Monitor()))
     return Survey._parse(_core.doctor())
 
 

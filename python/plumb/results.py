@@ -85,6 +85,7 @@ class Inspection(Report):
 class BenchResult(Report):
     """Warm latency and throughput; `kernels` is filled with `profile=True`."""
 
+    device: str
     latency_ms: Record
     calls_per_second: float
     iterations: int

@@ -162,6 +162,8 @@ std::unique_ptr<Device> open_cpu(int threads);
 std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache);
 /// 0 where there is no driver, or the build has no CUDA backend.
 int cuda_device_count();
+/// Why a driver that is installed cannot be used, unless that is for lack of a GPU.
+std::optional<std::string> cuda_obstacle();
 
 /// One line of `plumb doctor`.
 struct Finding {

@@ -59,8 +59,10 @@ std::string to_text(const BenchResult& result) {
   const BenchResult::Latency& ms = result.latency_ms;
   const std::string text = fmt::format(
       "Latency     {:.4g} ms median (min {:.4g}, mean {:.4g}, p99 {:.4g})\n"
-      "Throughput  {:.1f} calls/s, over {} calls\n",
-      ms.median, ms.min, ms.mean, ms.p99, result.calls_per_second, result.iterations);
+      "Throughput  {:.1f} calls/s, over {} calls\n"
+      "Device      {}\n",
+      ms.median, ms.min, ms.mean, ms.p99, result.calls_per_second, result.iterations,
+      result.device);
   return result.kernels.empty() ? text : text + profile_text(result);
 }
 
@@ -68,7 +70,8 @@ std::string to_json(const BenchResult& result) {
   const BenchResult::Latency& ms = result.latency_ms;
   const Json::Object latency{
       {"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p99", ms.p99}};
-  const Json::Object fields{{"latency_ms", latency},
+  const Json::Object fields{{"device", result.device},
+                            {"latency_ms", latency},
                             {"calls_per_second", result.calls_per_second},
                             {"iterations", result.iterations},
                             {"peak_flops", result.peak_flops},

@@ -299,6 +299,14 @@ class IExecutionContext(Closed):
         address = self.get_tensor_address(name)
         if not address and volume(shape):
             raise InputError(f"{name!r} has no address; call set_tensor_address first")
+        return self._within_reach(name, address)
+
+    def _within_reach(self, name: str, address: int) -> int:
+        if self._gpu == HOST and _cuda.gpu_at(address) is not None:
+            raise DeviceError(
+                f"{name!r} is in a GPU's memory, but this engine runs on the CPU; "
+                "`plumb doctor` says whether Plumb can use the GPU, and if not, why"
+            )
         return address
 
     def _bind_output(self, name: str, stream: int) -> bool:
@@ -326,7 +334,7 @@ class IExecutionContext(Closed):
         if size and not address:
             raise DeviceError(f"the allocator of {name!r} gave no memory for {size} bytes")
         allocator.notify_shape(name, Dims(wanted.shape[self._io.batch_axes :]))
-        return address
+        return self._within_reach(name, address)
 
 
 def _needs_allocator(name: str) -> NotCovered:

@@ -5,17 +5,16 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cuda/cuda_version.h"
 #include "backend/cuda/embedded.h"
-#include "backend/cuda/shared_library.h"
 #include "core/fail.h"
 
 namespace plumb::backend::cuda {
 namespace {
 
 struct Nvrtc {
-  SharedLibrary library{"NVRTC",
-                        {"libnvrtc.so.13", "libnvrtc.so.12"},
-                        "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc`"};
+  SharedLibrary library{"NVRTC", files_for_driver("libnvrtc.so"),
+                        installation_advice("the toolkit")};
   PLUMB_IMPORT(nvrtcVersion);
   PLUMB_IMPORT(nvrtcGetErrorString);
   PLUMB_IMPORT(nvrtcCreateProgram);

@@ -36,8 +36,9 @@ class SharedLibrary {
 
 /// In a struct that has a SharedLibrary `library`: a member that points to its function `name`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define PLUMB_IMPORT(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.require(PLUMB_QUOTE(name)))
+#define PLUMB_IMPORT_AS(name, symbol) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.require(symbol))
+#define PLUMB_IMPORT(name) PLUMB_IMPORT_AS(name, PLUMB_QUOTE(name))
 // NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace plumb::backend::cuda

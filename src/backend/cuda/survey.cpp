@@ -36,6 +36,17 @@ int cuda_device_count() {
   }
 }
 
+std::optional<std::string> cuda_obstacle() {
+  try {
+    if (cuda::installed_cuda() != 0) cuda::driver();
+    return std::nullopt;
+  } catch (const cuda::NoGpu&) {
+    return std::nullopt;
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+}
+
 std::vector<Finding> survey_cuda() {
   std::vector<Finding> findings = {examine("NVIDIA driver", describe_driver)};
   for (int i = 0, count = cuda_device_count(); i < count; ++i)

@@ -55,7 +55,11 @@ EngineState::~EngineState() = default;
 
 void EngineState::open_device() {
   std::string& name = options_.device;
-  if (name == "auto") name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
+  if (name == "auto") {
+    name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
+    if (const auto obstacle = backend::cuda_obstacle())
+      log(monitor_, LogLevel::Warning, "running on the CPU and not on a GPU: {}", *obstacle);
+  }
   if (name == "cuda") name = "cuda:0";
   if (name == "cpu" || name == "cpu:gpu-plan" || is_reference()) {
     device_ = backend::open_cpu(options_.threads);

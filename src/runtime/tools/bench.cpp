@@ -162,6 +162,7 @@ BenchResult bench(const Engine& engine, const Tensors& inputs, const BenchOption
   for (auto& other : others) streams.push_back(other.get());
 
   BenchResult result;
+  result.device = fmt::format("{} ({})", engine.options().device, engine.state()->device().name());
   std::vector<double> all;
   for (const std::vector<double>& times : streams) {
     result.calls_per_second += 1000 / summarize(times).mean;

@@ -63,9 +63,24 @@ int tensor_rate(int architecture) {
 
 }  // namespace
 
+const SharedLibrary& supported_driver() {
+  const SharedLibrary& library = driver_library();
+  if (const int version = installed_cuda(); version != 0 && version < kOldestCuda) {
+    fail<DeviceError>(
+        "the NVIDIA driver is too old: it serves {}, and Plumb needs {} or later; install driver "
+        "545 or later",
+        describe_cuda(version), describe_cuda(kOldestCuda));
+  }
+  return library;
+}
+
 Driver::Driver() : generation(fork_generation()) {
-  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS)
-    fail<DeviceError>("cannot start CUDA: {}; --device cpu needs no GPU", reason(*this, result));
+  const CUresult result = cuInit(0);
+  if (result == CUDA_SUCCESS) return;
+  const std::string message =
+      fmt::format("cannot start CUDA: {}; --device cpu needs no GPU", reason(*this, result));
+  if (result == CUDA_ERROR_NO_DEVICE) throw NoGpu(message);
+  throw DeviceError(message);
 }
 
 const Driver& driver() {
@@ -73,11 +88,7 @@ const Driver& driver() {
   return instance;
 }
 
-std::string driver_version() {
-  int version = 0;
-  check(driver().cuDriverGetVersion(&version), "query the driver");
-  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
-}
+std::string driver_version() { return describe_cuda(installed_cuda()); }
 
 bool is_forked_since_start() { return driver().generation != fork_generation(); }
 

@@ -7,18 +7,34 @@
 #include <string_view>
 
 #include "backend/backend.h"
-#include "backend/cuda/shared_library.h"
+#include "backend/cuda/cuda_version.h"
 #include "backend/cuda/tactic.h"
+#include "plumb/error.h"
+
+// CUDA 12's header gives these names to the forms without edge data, and CUDA 13's to those with.
+#if CUDA_VERSION < 13000
+#define cuGraphAddDependencies cuGraphAddDependencies_v2
+#define cuGraphNodeGetDependencies cuGraphNodeGetDependencies_v2
+#undef cuStreamGetCaptureInfo
+#define cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v3
+#endif
 
 /// The CUDA driver, and owners for its handles.
 namespace plumb::backend::cuda {
 
+/// The driver works, and has found no GPU.
+class NoGpu : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// Throws DeviceError if the driver is missing or too old.
+const SharedLibrary& supported_driver();
+
+/// Every function here must exist in a driver for kOldestCuda.
 struct Driver {
-  SharedLibrary library{"the NVIDIA driver",
-                        {"libcuda.so.1"},
-                        "it needs an NVIDIA GPU with driver 580 or later; --device cpu needs none"};
+  const SharedLibrary& library = supported_driver();
   PLUMB_IMPORT(cuInit);
-  PLUMB_IMPORT(cuDriverGetVersion);
   PLUMB_IMPORT(cuGetErrorString);
   PLUMB_IMPORT(cuDeviceGetCount);
   PLUMB_IMPORT(cuDeviceGet);
@@ -53,7 +69,8 @@ struct Driver {
   PLUMB_IMPORT(cuEventDestroy);
   PLUMB_IMPORT(cuEventRecord);
   PLUMB_IMPORT(cuEventSynchronize);
-  PLUMB_IMPORT(cuEventElapsedTime);
+  // The header would name a second form, which came with CUDA 12.8.
+  PLUMB_IMPORT_AS(cuEventElapsedTime, "cuEventElapsedTime");
 
   PLUMB_IMPORT(cuModuleLoadData);
   PLUMB_IMPORT(cuModuleUnload);

@@ -13,9 +13,8 @@ namespace {
 constexpr uint64_t kMostCublasWorkspace = uint64_t{16} << 20;
 
 struct Api {
-  SharedLibrary library{"cuBLASLt",
-                        {"libcublasLt.so.13", "libcublasLt.so.12"},
-                        "install the CUDA toolkit, or `pip install nvidia-cublas`"};
+  SharedLibrary library{"cuBLASLt", files_for_driver("libcublasLt.so"),
+                        installation_advice("the toolkit")};
   PLUMB_IMPORT(cublasLtGetVersion);
   PLUMB_IMPORT(cublasLtGetStatusString);
   PLUMB_IMPORT(cublasLtCreate);

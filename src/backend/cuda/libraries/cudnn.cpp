@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "backend/cuda/libraries/cudnn_operations.h"
+#include "backend/cuda/libraries/cudnn_plans.h"
 #include "backend/cuda/tuning/task.h"
 #include "core/fail.h"
 
@@ -13,7 +14,6 @@ namespace {
 
 constexpr size_t kMostConfigurations = 24;
 constexpr size_t kMostKnobs = 32;
-constexpr size_t kMostNotes = 32;
 constexpr int64_t kMostWorkspace = int64_t{64} << 20;
 
 /// A handle serves one thread at a time. A graph's replay does not need it.
@@ -30,12 +30,6 @@ bool keeps_the_contract(const Descriptor& engine, const Request& request) {
     return note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !exact_fp32);
   });
-}
-
-bool is_compiled_on_the_spot(const Descriptor& engine) {
-  const auto notes = engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
-                                                            CUDNN_TYPE_BEHAVIOR_NOTE, kMostNotes);
-  return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
 }
 
 /// cuDNN's version, the engine's number, then each knob and its value.
@@ -96,13 +90,18 @@ void execute(Session& session, const Descriptor& plan, std::optional<float> scal
   check(api().cudnnBackendExecute(session.handle.get(), plan.handle(), pack.handle()));
 }
 
+std::shared_ptr<Session> start_session(const Context& context) {
+  cudnnHandle_t handle = nullptr;
+  check(api().cudnnCreate(&handle));
+  auto session = std::make_shared<Session>();
+  session->handle = context.own(handle, api().cudnnDestroy);
+  return session;
+}
+
 class Cudnn final : public Library {
  public:
-  explicit Cudnn(const Context& context) {
-    cudnnHandle_t handle = nullptr;
-    check(api().cudnnCreate(&handle));
-    session_->handle = context.own(handle, api().cudnnDestroy);
-  }
+  Cudnn(const Context& context, std::shared_ptr<Cache> cache)
+      : session_(start_session(context)), plans_(session_->handle.get(), std::move(cache)) {}
 
   std::vector<std::string> propose(const Request& request, int most, bool may_compile) override {
     const std::scoped_lock lock(session_->mutex);
@@ -135,11 +134,7 @@ class Cudnn final : public Library {
     if (!operations) return std::nullopt;
     const std::optional<Descriptor> configuration = from_text(algorithm, operations->graph);
     if (!configuration) return std::nullopt;
-    const Descriptor plan =
-        Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, session_->handle.get())
-            .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *configuration)
-            .finalize();
+    const Descriptor plan = plans_.get(request, algorithm, *configuration);
     const auto bytes =
         plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64);
     if (bytes.empty() || bytes[0] > kMostWorkspace) return std::nullopt;
@@ -153,14 +148,15 @@ class Cudnn final : public Library {
   }
 
  private:
-  std::shared_ptr<Session> session_ = std::make_shared<Session>();
+  std::shared_ptr<Session> session_;
+  Plans plans_;
 };
 
 }  // namespace
 }  // namespace cudnn
 
-std::unique_ptr<Library> open_cudnn(const Context& context) {
-  return std::make_unique<cudnn::Cudnn>(context);
+std::unique_ptr<Library> open_cudnn(const Context& context, std::shared_ptr<Cache> cache) {
+  return std::make_unique<cudnn::Cudnn>(context, std::move(cache));
 }
 
 std::string describe_cudnn() {

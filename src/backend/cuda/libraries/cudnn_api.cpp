@@ -16,6 +16,15 @@ std::vector<cudnnBackendDescriptor_t> handles_of(const std::vector<Descriptor>& 
 
 }  // namespace
 
+// cuDNN's builds for CUDA 12 and 13 have the same file name.
+Api::Api() {
+  const int built_for = static_cast<int>(cudnnGetCudartVersion());
+  if (installed_cuda() != 0 && built_for / 1000 > installed_cuda() / 1000) {
+    fail<DeviceError>("cannot use cuDNN at {}: it was built for {}; {}", library.path(),
+                      describe_cuda(built_for), installation_advice("cuDNN 9"));
+  }
+}
+
 const Api& api() {
   static const Api instance;
   return instance;
@@ -72,6 +81,14 @@ size_t Descriptor::get_array(cudnnBackendAttributeName_t name, cudnnBackendAttri
                                               &count, values) != CUDNN_STATUS_SUCCESS)
     return 0;
   return std::min<size_t>(count, most);
+}
+
+std::string Descriptor::get_text(cudnnBackendAttributeName_t name) const {
+  int64_t length = 0;
+  if (ok()) api().cudnnBackendGetAttribute(handle(), name, CUDNN_TYPE_CHAR, 0, &length, nullptr);
+  std::string text(length, '\0');
+  text.resize(get_array(name, CUDNN_TYPE_CHAR, text.size(), text.data()));
+  return text;
 }
 
 std::vector<Descriptor> Descriptor::get_parts(cudnnBackendAttributeName_t name,

@@ -5,15 +5,15 @@
 #include <memory>
 #include <vector>
 
-#include "backend/cuda/shared_library.h"
+#include "backend/cuda/cuda_version.h"
 
 /// cuDNN's graph API, in which everything is a descriptor with attributes.
 namespace plumb::backend::cuda::cudnn {
 
 struct Api {
-  SharedLibrary library{
-      "cuDNN", {"libcudnn.so.9"}, "install cuDNN 9, or `pip install nvidia-cudnn-cu13`"};
+  SharedLibrary library{"cuDNN", {"libcudnn.so.9"}, installation_advice("cuDNN 9")};
   PLUMB_IMPORT(cudnnGetVersion);
+  PLUMB_IMPORT(cudnnGetCudartVersion);
   PLUMB_IMPORT(cudnnGetErrorString);
   PLUMB_IMPORT(cudnnCreate);
   PLUMB_IMPORT(cudnnDestroy);
@@ -24,9 +24,14 @@ struct Api {
   PLUMB_IMPORT(cudnnBackendGetAttribute);
   PLUMB_IMPORT(cudnnBackendFinalize);
   PLUMB_IMPORT(cudnnBackendExecute);
+
+  Api();
 };
 
 const Api& api();
+
+/// More numerical or behaviour notes than any engine has.
+inline constexpr size_t kMostNotes = 32;
 
 /// Throws DeviceError.
 void check(cudnnStatus_t status);
@@ -58,6 +63,9 @@ class Descriptor {
   }
   std::vector<Descriptor> get_parts(cudnnBackendAttributeName_t name,
                                     cudnnBackendDescriptorType_t type, size_t most = 1) const;
+
+  /// An attribute of characters, of any length; empty if cuDNN fails.
+  std::string get_text(cudnnBackendAttributeName_t name) const;
 
   cudnnStatus_t status() const { return state_->status; }
   bool ok() const { return status() == CUDNN_STATUS_SUCCESS; }

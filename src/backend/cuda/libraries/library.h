@@ -50,7 +50,8 @@ class Library {
 
 // Each loads its library, and throws DeviceError if it cannot.
 std::unique_ptr<Library> open_cublas(const Context& context);
-std::unique_ptr<Library> open_cudnn(const Context& context);
+/// `cache`, which may be null, keeps the plans that cuDNN has to compile.
+std::unique_ptr<Library> open_cudnn(const Context& context, std::shared_ptr<Cache> cache);
 /// The version and the path.
 std::string describe_cublas();
 std::string describe_cudnn();

@@ -73,7 +73,8 @@ Library* Libraries::get(Family family) {
   Slot& slot = slots_[static_cast<size_t>(family)];
   if (!std::exchange(slot.tried, true)) {
     try {
-      slot.library = family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_);
+      slot.library =
+          family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
     }

@@ -35,7 +35,8 @@ struct Candidate {
 /// Different libraries may be used from different threads.
 class Libraries {
  public:
-  explicit Libraries(const Context& context) : context_(context) {}
+  Libraries(const Context& context, std::shared_ptr<Cache> cache)
+      : context_(context), cache_(std::move(cache)) {}
 
   /// Null if it cannot be loaded.
   Library* get(Family family);
@@ -49,6 +50,7 @@ class Libraries {
     std::string failure;
   };
   Context context_;
+  std::shared_ptr<Cache> cache_;
   std::array<Slot, kLibraries.size()> slots_;
 };
 

@@ -117,7 +117,7 @@ Tuner::Tuner(const Context& context, const Hardware& hardware, Weights& weights,
       weights_(weights),
       cache_(std::move(cache)),
       modules_(context, hardware.gpu, cache_),
-      libraries_(context) {}
+      libraries_(context, cache_) {}
 
 TunedTask& Tuner::enter(Task task) {
   std::unique_ptr<TunedTask>& tuned =
