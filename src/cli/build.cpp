@@ -17,8 +17,8 @@ class Build final : public Command {
         .options = {{"-o,--output", &output_, "FILE", "The engine file to write", true}},
         .examples = {"plumb build model.onnx -o model.plumb",
                      "plumb build model.onnx -o model.plumb --precision fp16 --inputs in.npz",
-                     "plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
-                     "--inputs in.npz",
+                     ("plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
+                      "--inputs in.npz"),
                      "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
                      "plumb build model.onnx -o model.plumb --precision fp16 \\\n"
                      "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224"}};

@@ -188,7 +188,7 @@ void fit_sub_bytes(DType type, bool saturates, void* bytes, int64_t count) {
   const int mask = (1 << bit_size(type)) - 1;
   with_integer_type(type, [&]<class T>(T) {
     for (T& x : std::span(static_cast<T*>(bytes), count)) {
-      const auto value = static_cast<int>(x);
+      const auto value = static_cast<int>(x);  // NOLINT(bugprone-signed-char-misuse): a number
       x = saturates ? std::clamp(value, low, low + mask) : ((value - low) & mask) + low;
     }
   });

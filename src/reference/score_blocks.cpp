@@ -67,7 +67,7 @@ std::optional<Shape> shape_row_by_row(const model::Node& node, const Values& ope
   }
   if (node.op_type == "Reshape") {
     if (!operands[0].deferred) return std::nullopt;
-    const Shape shape = without_elements(node, operands).tensor.shape();
+    Shape shape = without_elements(node, operands).tensor.shape();
     if (shape.size() < 2 || shape.back() != first.back() || rows_of(shape) != rows_of(first))
       return std::nullopt;
     return shape;

@@ -111,7 +111,7 @@ struct PyramidRegion {
       area *= length[axis] * size + (plugin_integer(node, "roi_coords_plusone", 0) != 0 ? 1 : 0);
     }
     const double half = static_cast<double>(plugin_integer(node, "fpn_scale", 224)) / 2;
-    for (double limit = half * half; level < 3 && area > limit; limit *= 4) ++level;
+    while (level < 3 && area > half * half * std::pow(4, level)) ++level;
   }
 
   /// For each bin along an axis, the taps that average its samples.

@@ -143,8 +143,8 @@ class Lowering {
       Value* value = replacement(b, *node);
       if (!value) continue;
       replace_checked(graph_, node->output(), value, "lowering quantisation");
-      for (auto added = node; added != nodes.begin() && (--added)->id >= first_new;)
-        raise_sensitivity(*added, rewrite::sensitivity_of(*node));
+      for (auto added = node; added != nodes.begin() && std::prev(added)->id >= first_new;)
+        raise_sensitivity(*--added, rewrite::sensitivity_of(*node));
     }
   }
 

@@ -49,7 +49,7 @@ Value* overlap_and_add(Builder& b, const ir::ConvTranspose& op, const Node& node
   Dims coordinates{at[0], at[1]};
   std::vector<Condition> mask;
   for (int axis = 0; axis < rank; ++axis) {
-    const Size tap = at[2 + rank + axis];
+    const Size& tap = at[2 + rank + axis];
     const Size place = at[2 + axis] + window.pads_before[axis] - tap * window.dilations[axis];
     coordinates[1] = coordinates[1] * kernel[axis] + tap;
     coordinates.push_back(floor_div(place, window.strides[axis]));

@@ -161,3 +161,10 @@ def test_each_list_of_input_files_is_an_iteration(cli, folder):
         np.save(f"scale{k}.npy", np.ones((1, 2), np.float32))
     lists = [word for k in (0, 1) for word in ("--inputs", f"ids:ids{k}.npy,scale:scale{k}.npy")]
     assert len(json.loads(cli("check", "lookup.onnx", *lists, "--json").stdout)["cases"]) == 2
+
+
+def test_the_self_test_passes_on_a_real_device(cli, device):
+    findings = json.loads(cli("doctor", "--self-test", "--device", device, "--json").stdout)
+    tests = [finding for finding in findings["findings"] if " in fp" in finding["subject"]]
+    assert len(tests) == 8
+    assert all(test["ok"] and test["detail"].startswith(f"on {device}") for test in tests)

@@ -30,7 +30,7 @@ Operands instance_norm_plugin(const Call& c) {
     const std::vector<double> values = model::plugin_numbers(c.node(), name);
     return c.emitter().literal(Tensor({std::ssize(values)}, values).to(x.dtype()));
   };
-  const Operands normal =
+  Operands normal =
       import_as(c, "InstanceNormalization", {{"epsilon", real_field(c, "epsilon", 1e-5F)}},
                 {x, weights("scales"), weights("bias")});
   if (model::plugin_integer(c.node(), "relu", 0) <= 0) return normal;

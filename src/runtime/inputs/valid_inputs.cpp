@@ -85,7 +85,7 @@ enum class CacheLength : uint8_t { AsBound, NotEmpty };
 /// mask is given and the cache is not, the cache follows the mask.
 Shapes agreeing_shapes(const Engine& engine, const import::Signature& signature, Bindings sizes,
                        const Shapes& given, CacheLength length) {
-  const Shapes shapes = runtime::input_shapes(signature, sizes);
+  Shapes shapes = runtime::input_shapes(signature, sizes);
   const auto axes = axes_of_free_mask(engine, signature);
   if (!axes) return shapes;
   const auto name = [&](InputAxis where) { return signature.inputs[where.input].name; };

@@ -13,13 +13,14 @@ struct PlainAttention {
   static constexpr int kThreads = 256;
 
   // The padding keeps the rows that a warp reads in different banks.
+  struct Factors {
+    float q[kRows][kDepth + 4];
+    float k[kKeys][kDepth + 4];
+  };
   struct Shared {
     float weights[kRows][kKeys + 4];
     union {
-      struct {
-        float q[kRows][kDepth + 4];
-        float k[kKeys][kDepth + 4];
-      };
+      Factors factors;
       float v[kKeys][kColumns + 4];
     };
   };
@@ -47,14 +48,14 @@ struct PlainAttention {
     const T* k = p.k.of(at.batch, at.key_head) + first_key * p.k.row_stride;
     for (int first = 0; first < p.depth; first += kDepth) {
       __syncthreads();
-      fetch(shared.q, q + first, p.q.row_stride, p.queries - at.first_row, p.depth - first);
-      fetch(shared.k, k + first, p.k.row_stride, p.keys - first_key, p.depth - first);
+      fetch(shared.factors.q, q + first, p.q.row_stride, p.queries - at.first_row, p.depth - first);
+      fetch(shared.factors.k, k + first, p.k.row_stride, p.keys - first_key, p.depth - first);
       __syncthreads();
       UNROLL for (int d = 0; d < kDepth; d += 4) {
         UNROLL for (int r = 0; r < R; ++r) {
-          const auto a = load<4>(&shared.q[y + 16 * r][d]);
+          const auto a = load<4>(&shared.factors.q[y + 16 * r][d]);
           UNROLL for (int j = 0; j < 4; ++j) {
-            const auto b = load<4>(&shared.k[x + 16 * j][d]);
+            const auto b = load<4>(&shared.factors.k[x + 16 * j][d]);
             LANES(4) scores[r][j] = fmaf(a[l], b[l], scores[r][j]);
           }
         }
