@@ -1,0 +1,134 @@
+"""GPUs and drivers that this machine lacks, through a driver that checks launches but runs none."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import small_models
+import zoo
+
+TOO_OLD = "driver is too old: it serves CUDA 12.2"
+
+
+@pytest.fixture
+def machine(plumb_path, tmp_path):
+    """machine(86, 12040) is the environment of one with that GPU and driver, and an empty cache."""
+    folder = plumb_path.parent / "tests" / "mock_driver"
+    if not folder.exists():
+        pytest.skip("needs a build with the CUDA backend")
+
+    def environment(architecture, cuda):
+        return os.environ | {
+            "LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+            "PLUMB_MOCK_GPU": f"{architecture} {cuda}",
+            "PLUMB_CACHE_DIR": str(tmp_path / "cache"),
+        }
+
+    return environment
+
+
+@pytest.fixture
+def dense(tmp_path):
+    return small_models.saved(small_models.dense(), tmp_path / "dense.onnx")
+
+
+def findings(cli, env, *flags, status=0):
+    report = json.loads(cli("doctor", "--json", *flags, env=env, status=status).stdout)
+    return {finding["subject"]: finding for finding in report["findings"]}
+
+
+@pytest.mark.parametrize("command", [["bench", "--duration", "0"], ["trtexec", "--duration=0"]])
+def test_a_timing_on_the_cpu_says_that_the_driver_is_too_old(cli, machine, dense, command):
+    model = f"--onnx={dense}" if command[0] == "trtexec" else dense
+    done = cli(*command, model, env=machine(86, 12020))
+    assert "running on the CPU" in done.stderr and TOO_OLD in done.stderr
+    assert "Device      cpu (" in done.stdout
+
+
+def test_a_driver_without_a_gpu_is_no_cause_for_a_warning(cli, machine, dense):
+    done = cli("bench", dense, "--duration", "0", "--json", env=machine(0, 13000))
+    assert done.stderr == ""
+    assert json.loads(done.stdout)["device"].startswith("cpu (")
+
+
+def test_asking_for_the_gpu_of_an_old_driver_is_an_error(cli, machine, dense):
+    done = cli("run", dense, "--device", "cuda", env=machine(86, 12020), status=3)
+    assert TOO_OLD in done.stderr
+
+
+def test_doctor_finds_an_old_driver_and_its_self_test_does_not_pass_on_the_cpu(cli, machine):
+    found = findings(cli, machine(86, 12020), "--self-test", status=1)
+    for subject in ("NVIDIA driver", "convolutions in fp16"):
+        assert not found[subject]["ok"] and TOO_OLD in found[subject]["detail"]
+
+
+def test_a_cuda_12_driver_gets_no_library_of_cuda_13(cli, machine):
+    found = findings(cli, machine(86, 12040))
+    assert found["cuda:0"]["ok"]
+    assert found["NVRTC"]["detail"].startswith("12.")
+    for library in ("cuBLASLt", "cuDNN"):
+        assert found[library]["ok"] or "[cuda12]" in found[library]["detail"]
+    assert "libcublasLt.so.13" not in found["cuBLASLt"]["detail"]
+
+
+TENSORRT_SCRIPT = """
+import ctypes, sys
+import plumb.tensorrt as trt
+
+logger = trt.Logger()
+builder = trt.Builder(logger)
+network = builder.create_network()
+assert trt.OnnxParser(network, logger).parse_from_file(sys.argv[1])
+engine = builder.build_engine_with_config(network, builder.create_builder_config())
+context = engine.create_execution_context()
+context.set_input_shape("x", (2, 3))
+buffers = [ctypes.c_uint64(), ctypes.c_uint64()]
+for buffer in buffers:
+    ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(buffer), ctypes.c_size_t(64))
+context.execute_v2([buffer.value for buffer in buffers])
+"""
+
+
+def test_a_tensorrt_script_on_an_old_driver_gets_an_error_and_no_crash(machine, dense):
+    command = [sys.executable, "-c", TENSORRT_SCRIPT, dense]
+    done = subprocess.run(command, env=machine(86, 12020), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "'x' is in a GPU's memory, but this engine runs on the CPU" in done.stderr
+    assert TOO_OLD in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_self_test_fails_a_gpu_that_computes_nothing(cli, machine):
+    found = findings(cli, machine(86, 12040), "--self-test", status=1)
+    tests = [finding for subject, finding in found.items() if " in fp" in subject]
+    assert len(tests) == 8
+    assert all(not test["ok"] and test["detail"].startswith("on cuda:0: ") for test in tests)
+
+
+QUICK = [("resnet", 75, 12040), ("bert", 89, 12040), ("bert", 120, 13000)]
+EVERY = [
+    pytest.param(model, architecture, cuda, marks=pytest.mark.slow)
+    for model in ("resnet", "mobilenet_v3", "bert", "llama_cache", "bilstm", "detector")
+    for architecture in (75, 80, 86, 87, 89, 90, 100, 120)
+    for cuda in (12040, 13000)
+    # NVRTC 12.4 is older than Blackwell.
+    if (model, architecture, cuda) not in QUICK and (architecture < 100 or cuda == 13000)
+]
+
+
+@pytest.mark.parametrize(("model", "architecture", "cuda"), QUICK + EVERY)
+def test_a_real_model_builds_loads_and_launches(cli, machine, tmp_path, model, architecture, cuda):
+    label, engine, env = f"{model}-fixed", tmp_path / "model.plumb", machine(architecture, cuda)
+    zoo.ensure_exported([f"{name}-fixed" for name in {model, *(case[0] for case in QUICK)}])
+    built = cli("build", zoo.model_path(label), "-o", engine, "--precision", "fp16", env=env)
+    assert "is left out" not in built.stderr
+
+    # The file holds all that it needs, so a load adds nothing to a new cache.
+    env["PLUMB_CACHE_DIR"] = str(tmp_path / "new")
+    inputs = zoo.FOLDER / label / "in_0.npz"
+    timed = cli("bench", engine, "--inputs", inputs, "--duration", "0", "--json", env=env)
+    assert json.loads(timed.stdout)["device"] == f"cuda:0 (Mock sm_{architecture})"
+    assert not [path for path in (tmp_path / "new").rglob("*") if path.is_file()]
