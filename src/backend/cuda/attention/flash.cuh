@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/softmax.cuh"
-#include "attention/warp_matrix.cuh"
+#include "matrix/warp_matrix.cuh"
 
 // Attention on tensor cores, in one pass over the keys with a running softmax.
 //

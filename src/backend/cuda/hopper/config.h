@@ -3,9 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/hopper/product.h"
+#include "backend/cuda/matrix/family.h"
 
 namespace plumb::backend::cuda::hopper {
+
+using matrix::Demands;
+using matrix::Product;
 
 /// How A gets to shared memory: as rows of a matrix; for each tap, as the pixels that it meets; or
 /// once for all taps, as the rectangle of the image that a tile depends on.
@@ -39,18 +42,6 @@ struct Config {
 
   /// "wgmma-128x128-g1t2-pair-b".
   std::string name() const;
-};
-
-/// What an epilogue asks of the kernel around it.
-struct Demands {
-  int reductions = 0;
-  int input_registers = 0;  ///< For one run of eight columns.
-  int instructions = 0;     ///< For one element, roughly.
-  int traffic_bytes = 0;    ///< Loaded and stored for one element.
-  bool unaligned = false;   ///< Long rows of a result start where no wide store can.
-  /// An input that is a matrix of the product's rows and columns, which a tensor map can describe.
-  std::optional<Product::Operand> residual;
-  DType residual_type = DType::F16;
 };
 
 /// The configurations that could suit a product, at one size or another.

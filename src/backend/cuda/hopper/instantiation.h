@@ -44,9 +44,6 @@ std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& 
 
 Source write_source(const Instantiation& instance);
 
-/// B as the kernel copies it to shared memory, if it is a constant.
-PackedConstant pack(const Instantiation& instance);
-
 /// Without its source.
 KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& schedule,
                             const Bindings& sizes);

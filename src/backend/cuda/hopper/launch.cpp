@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <bit>
 
 #include "backend/cuda/hopper/instantiation.h"
+#include "backend/cuda/matrix/constants.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -102,12 +102,6 @@ TensorMap map_residual(const Instantiation& instance, const Schedule& schedule,
       .element_strides = {1, 1}};
 }
 
-void add_divisor(uint64_t value, std::vector<Argument>& to) {
-  const uint64_t shift = std::bit_width(value - 1);
-  const uint64_t magic = ((uint64_t{1} << (31 + shift)) + value - 1) / value;
-  for (const uint64_t word : {value, magic, shift}) to.emplace_back(static_cast<int32_t>(word));
-}
-
 /// In the order of tiles.cuh's Sizes.
 void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings& sizes,
                std::vector<Argument>& to) {
@@ -117,7 +111,7 @@ void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings&
   for (const int64_t value :
        {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
         divide_up(output[0], instance.config.width()), output[0], output[1], output[2]})
-    add_divisor(value, to);
+    matrix::add_divisor(value, to);
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})
     for (const Size& stride : operand->batch_strides) values.push_back(stride.evaluate(sizes) != 0);

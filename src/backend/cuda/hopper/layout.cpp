@@ -136,4 +136,17 @@ std::vector<Tap> patch_taps(const Product& product, const Config& config, const 
   return taps;
 }
 
+Shape lower_corner(const ir::Window& window) {
+  Shape corner = window.pads_before;
+  for (int64_t& offset : corner) offset = -offset;
+  return corner;
+}
+
+Shape upper_corner(const ir::Window& window) {
+  Shape corner = window.pads_after;
+  for (size_t axis = 0; axis < corner.size(); ++axis)
+    corner[axis] -= (window.kernel[axis] - 1) * window.dilations[axis];
+  return corner;
+}
+
 }  // namespace plumb::backend::cuda::hopper

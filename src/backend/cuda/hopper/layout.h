@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cuda/hopper/config.h"
+#include "backend/cuda/matrix/pack.h"
 
 namespace plumb::backend::cuda::hopper {
 
@@ -13,12 +14,7 @@ inline constexpr int kMaxDepth = 30;  ///< Slots to a ring; their barriers fit i
 /// How a tile gets from the accumulators to the epilogue; each has a file of its name.
 enum class Finisher : uint8_t { WholeTile, SplitTile, UnalignedTile };
 
-/// A position in a window that a patch's fold has made taller.
-struct Tap {
-  int x = 0;
-  int y = 0;
-  int offset = 0;  ///< In bytes from the start of a slot, for the tile's first pixel.
-};
+using matrix::Tap;
 
 /// What follows from a configuration at any size: the use of shared memory and registers.
 ///
@@ -53,5 +49,9 @@ std::optional<Layout> lay_out(const Product& product, const Config& config, cons
 
 /// A patch's taps in the order in which they are summed, which is that of their offsets.
 std::vector<Tap> patch_taps(const Product& product, const Config& config, const Layout& layout);
+
+/// The corners of the box in which a window's first tap moves, relative to the image's own.
+Shape lower_corner(const ir::Window& window);
+Shape upper_corner(const ir::Window& window);
 
 }  // namespace plumb::backend::cuda::hopper

@@ -30,25 +30,8 @@ DEVICE Place locate(const Sizes& sizes, const Epilogue& epilogue, const Tile& ti
   }
 }
 
-DEVICE u32 column_of(const Tile& tile, u32 run) {
-  return kFold > 1 ? 0 : tile.column + 32 * run + threadIdx.x % 4 * 8;
-}
-
-// wgmma gives a lane two columns out of every eight. Packed weights have their columns in the order
-// that makes those one run; with any other B, the quad transposes them.
-DEVICE void take_run(const Accumulators& sums, int line, int run, float (&values)[8]) {
-  LANES(8) values[l] = sums[line / 2][16 * run + l / 2 * 4 + line % 2 * 2 + l % 2];
-  UNROLL for (int distance = 1; !kPackedB && distance <= 2; ++distance) {
-    const bool upper = threadIdx.x & distance;
-    LANES(8) {
-      if (l & 2 * distance) continue;
-      float& low = values[l];
-      float& high = values[l + 2 * distance];
-      const float got = __shfl_xor_sync(~0u, upper ? low : high, distance);
-      low = upper ? got : low;
-      high = upper ? high : got;
-    }
-  }
-}
-
 }  // namespace hopper
+
+namespace matrix {
+using namespace hopper;
+}

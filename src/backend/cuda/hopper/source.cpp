@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "backend/cuda/hopper/instantiation.h"
-#include "core/text.h"
+#include "backend/cuda/matrix/constants.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
+
+using matrix::Constants;
+using matrix::listed;
 
 constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
 /// The assembler's time grows as the square of the products in one loop body. So a step of more
@@ -16,35 +19,9 @@ constexpr int kMostUnrolled = 100;
 constexpr struct {
   const char* name;
   const char* file;
-} kFinishers[] = {
-    {"WholeTile", "whole_tile"}, {"SplitTile", "split_tile"}, {"UnalignedTile", "unaligned_tile"}};
-
-template <class Item>
-std::string listed(int64_t count, Item item) {
-  std::vector<std::string> items;
-  items.reserve(count);
-  for (int64_t i = 0; i < count; ++i) items.push_back(item(i));
-  return join(items, ", ");
-}
-
-class Constants {
- public:
-  void add(std::string_view name, int64_t value) {
-    text_ += fmt::format("[[maybe_unused]] constexpr int k{} = {};\n", name, value);
-  }
-  void flag(std::string_view name, bool value) {
-    text_ += fmt::format("[[maybe_unused]] constexpr bool k{} = {};\n", name, value);
-  }
-  void list(std::string_view name, const Shape& values, const char* qualifier = "constexpr") {
-    text_ +=
-        fmt::format("[[maybe_unused]] {} int k{}[] = {{{}}};\n", qualifier, name,
-                    listed(std::ssize(values), [&](auto i) { return std::to_string(values[i]); }));
-  }
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_;
-};
+} kFinishers[] = {{"matrix::WholeTile", "matrix/whole_tile"},
+                  {"hopper::SplitTile", "hopper/split_tile"},
+                  {"matrix::UnalignedTile", "matrix/unaligned_tile"}};
 
 /// What each slice adds to the low word of A's descriptor. With eight channels a slice is two taps,
 /// and the leading offset goes from the first to the second.
@@ -159,7 +136,7 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
       "static_assert(sizeof(hopper::Sizes) == 4 * {});\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
       "    {} EPILOGUE_PARAMETERS) {{\n"
-      "  hopper::run<hopper::{}, hopper::{}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "  hopper::run<hopper::{}, {}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
       "}}\n",
       kSizeWords, instance.layout.threads, instance.config.occupancy, entry, parameters,
       kReaders[static_cast<int>(instance.config.gather)],
@@ -176,7 +153,8 @@ Source write_source(const Instantiation& instance) {
   std::string entry = instance.config.name();
   std::ranges::replace(entry, '-', '_');
   return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n"
-                             "#include \"hopper/matrix.cuh\"\n#include \"hopper/{}.cuh\"\n{}",
+                             "#include \"hopper/matrix.cuh\"\n#include \"hopper/place.cuh\"\n"
+                             "#include \"{}.cuh\"\n{}",
                              instance.epilogue.text(), constants.text(), wgmma_function(instance),
                              kFinishers[static_cast<int>(instance.layout.finisher)].file,
                              entry_function(instance, entry))};

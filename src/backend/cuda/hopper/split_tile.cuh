@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hopper/place.cuh"
+#include "matrix/runs.cuh"
 
 namespace hopper {
 
@@ -24,7 +25,7 @@ class SplitTile {
     LANES(kTurns) {
       const u32 piece = (warp + l * kTeamWarps) * kSplit + cluster_rank();
       places_[l] = locate(sizes, epilogue, tile, piece / (kLines * kRuns), piece / kRuns % kLines);
-      columns_[l] = column_of(tile, piece % kRuns);
+      columns_[l] = matrix::column_of(tile, piece % kRuns);
       places_[l].in_range &= piece < kPieces && columns_[l] < sizes.columns;
       if (places_[l].in_range) constants_[l] = epilogue.constants(columns_[l]);
     }
@@ -37,7 +38,7 @@ class SplitTile {
     float4* parts = memory.scratch<float4>() + threadIdx.x % 32;
     UNROLL for (int i = 0; i < kLines * kRuns; ++i) {
       float v[8];
-      take_run(sums, i / kRuns, i % kRuns, v);
+      matrix::take_run(sums, i / kRuns, i % kRuns, v);
       const u32 piece = warp_ * kLines * kRuns + i;
       const u32 owner = piece % kSplit;
       float4* part = parts + (piece - owner + cluster_rank()) * 64;

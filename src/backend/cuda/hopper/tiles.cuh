@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hopper/ptx.cuh"
+#include "matrix/divisor.cuh"
 
 // How work and shared memory are divided. The constants that this and the other files take as
 // given are written by source.cpp, and the members of Sizes are filled in by launch.cpp.
@@ -15,19 +16,6 @@ constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
 constexpr int kLines = 2 * kBlocks;
 constexpr int kRuns = kColumns / 32;
 using Accumulators = float[kBlocks][kColumns / 2];
-
-// Divides numbers under 2^31 by multiplying. A true division takes as long as a small tile.
-struct Divisor {
-  u32 value, magic, shift;
-
-  DEVICE operator u32() const { return value; }
-  DEVICE friend u32 operator/(u32 number, const Divisor& by) {
-    return __umulhi(2 * number, by.magic) >> by.shift;
-  }
-  DEVICE friend u32 operator%(u32 number, const Divisor& by) {
-    return number - number / by * by.value;
-  }
-};
 
 struct Sizes {
   Divisor row_tiles;         // Of one batch.

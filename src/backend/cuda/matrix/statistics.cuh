@@ -1,9 +1,9 @@
 #pragma once
 
-#include "hopper/tiles.cuh"
+#include "matrix/runs.cuh"
 
 // A tile's share of the epilogue's reductions over rows, summed in a fixed order.
-namespace hopper {
+namespace matrix {
 
 constexpr int kKept = Epilogue::kReductions > 0 ? Epilogue::kReductions : 1;
 
@@ -93,4 +93,4 @@ DEVICE void write_moments(const Sizes& sizes, const E& epilogue, const Tile& til
   }
 }
 
-}  // namespace hopper
+}  // namespace matrix

@@ -1,10 +1,10 @@
+#include "backend/cuda/matrix/pack.h"
+
 #include <fmt/core.h>
 
 #include <map>
 
-#include "backend/cuda/hopper/instantiation.h"
-
-namespace plumb::backend::cuda::hopper {
+namespace plumb::backend::cuda::matrix {
 namespace {
 
 /// Where each term of the sum is among a column's weights; -1 for one whose weight is zero.
@@ -29,24 +29,21 @@ struct Packing {
 };
 
 /// `tap` is where its weights start, or -1.
-void add_chunk(const Instantiation& instance, const Pattern& pattern, int64_t tap, int64_t chunk,
-               Terms& terms) {
-  const Product& product = instance.product;
-  const int64_t first = chunk * instance.config.chunk - pattern.skipped_channels;
-  for (int64_t channel = first; channel < first + instance.config.chunk; ++channel) {
+void add_chunk(const Product& product, const Panels& panels, const Pattern& pattern, int64_t tap,
+               int64_t chunk, Terms& terms) {
+  const int64_t first = chunk * panels.chunk - pattern.skipped_channels;
+  for (int64_t channel = first; channel < first + panels.chunk; ++channel) {
     const bool real = tap >= 0 && channel >= 0 && channel < product.group_channels();
     terms.push_back(real ? tap + channel * product.weights->channel_stride : -1);
   }
 }
 
-int64_t count_chunks(const Instantiation& instance) {
-  const Config& config = instance.config;
-  return divide_up(instance.product.summed_channels(config.columns).constant(), config.chunk);
+int64_t count_chunks(const Product& product, const Panels& panels) {
+  return divide_up(product.summed_channels(panels.columns).constant(), panels.chunk);
 }
 
-Terms terms_by_tap(const Instantiation& instance, const Pattern& pattern) {
-  const Product& product = instance.product;
-  const int64_t chunks = count_chunks(instance);
+Terms terms_by_tap(const Product& product, const Panels& panels, const Pattern& pattern) {
+  const int64_t chunks = count_chunks(product, panels);
   Terms terms;
   for (int64_t tap = 0; tap < product.taps(); ++tap) {
     int64_t start = 0;
@@ -56,39 +53,37 @@ Terms terms_by_tap(const Instantiation& instance, const Pattern& pattern) {
       rest /= product.window.kernel[axis];
     }
     for (int64_t chunk = 0; chunk < chunks; ++chunk)
-      add_chunk(instance, pattern, start, chunk, terms);
+      add_chunk(product, panels, pattern, start, chunk, terms);
   }
   return terms;
 }
 
-Terms terms_by_chunk(const Instantiation& instance, const Pattern& pattern) {
-  const Product& product = instance.product;
+Terms terms_by_chunk(const Product& product, const Panels& panels, const Pattern& pattern) {
   const Shape& strides = product.weights->tap_strides;
-  const std::vector<Tap> taps = patch_taps(product, instance.config, instance.layout);
-  const int64_t chunks = count_chunks(instance);
+  const int64_t chunks = count_chunks(product, panels);
   Terms terms;
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    for (const Tap& tap : taps) {
+    for (const Tap& tap : panels.taps) {
       const int64_t y = tap.y - pattern.folded_row * product.window.strides[1];
       const bool real = y >= 0 && y < product.window.kernel[1];
-      add_chunk(instance, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk, terms);
+      add_chunk(product, panels, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk,
+                terms);
     }
-    terms.resize(round_up(std::ssize(terms), instance.layout.panel_terms), -1);
+    terms.resize(round_up(std::ssize(terms), panels.panel_terms), -1);
   }
   return terms;
 }
 
-/// Columns are ordered so that the pairs which wgmma gives a lane, eight positions apart, make a
-/// run of eight.
-Packing::Column column_at(const Instantiation& instance, int64_t position) {
-  const Product& product = instance.product;
+/// Columns are ordered so that the pairs which the tensor cores give a lane, eight positions apart,
+/// make a run of eight.
+Packing::Column column_at(const Product& product, const Panels& panels, int64_t position) {
   const int64_t run = position % 8 / 2;
   const int64_t in_run = position % 32 / 8 * 2 + position % 2;
-  const bool folded = instance.config.fold > 1;
+  const bool folded = panels.fold > 1;
   const int64_t column = folded ? in_run : position / 32 * 32 + run * 8 + in_run;
   if (column >= product.columns.constant()) return {};
   const int64_t group_start = column / product.group_columns() * product.group_channels();
-  const int64_t tile_start = position - position % instance.config.columns;
+  const int64_t tile_start = position - position % panels.columns;
   return {product.weights->offset + column * product.weights->column_stride,
           {folded ? run : 0, group_start - product.first_channel(tile_start)}};
 }
@@ -124,25 +119,25 @@ std::string form_of(const Packing& packing) {
     for (const int64_t value : {start, pattern.folded_row, pattern.skipped_channels}) mix(value);
   for (const auto& [pattern, terms] : packing.terms)
     for (const int64_t term : terms) mix(term);
-  return fmt::format("wgmma-{}x{}-{:x}", packing.columns.size(), packing.panel_terms, hash);
+  return fmt::format("panels-{}x{}-{:x}", packing.columns.size(), packing.panel_terms, hash);
 }
 
 }  // namespace
 
-PackedConstant pack(const Instantiation& instance) {
-  const auto terms_of = instance.config.gather == Gather::Patch ? terms_by_chunk : terms_by_tap;
-  const int64_t columns = round_up(instance.product.columns.constant(), instance.config.columns);
-  Packing packing{.panel_terms = instance.layout.panel_terms};
+PackedConstant pack(const Product& product, const Panels& panels) {
+  const auto terms_of = panels.taps.empty() ? terms_by_tap : terms_by_chunk;
+  const int64_t columns = round_up(product.columns.constant(), panels.columns);
+  Packing packing{.panel_terms = panels.panel_terms};
   for (int64_t position = 0; position < columns; ++position) {
-    const auto& [start, pattern] = packing.columns.emplace_back(column_at(instance, position));
+    const auto& [start, pattern] =
+        packing.columns.emplace_back(column_at(product, panels, position));
     if (start >= 0 && !packing.terms.contains(pattern))
-      packing.terms[pattern] = terms_of(instance, pattern);
+      packing.terms[pattern] = terms_of(product, panels, pattern);
   }
   std::string form = form_of(packing);
-  return {instance.product.b.buffer, std::move(form),
-          [packing = std::move(packing)](const Tensor& values) {
+  return {product.b.buffer, std::move(form), [packing = std::move(packing)](const Tensor& values) {
             return lay_out_panels(packing, values);
           }};
 }
 
-}  // namespace plumb::backend::cuda::hopper
+}  // namespace plumb::backend::cuda::matrix

@@ -1,8 +1,8 @@
-#include "backend/cuda/hopper/product.h"
+#include "backend/cuda/matrix/product.h"
 
 #include <algorithm>
 
-namespace plumb::backend::cuda::hopper {
+namespace plumb::backend::cuda::matrix {
 namespace {
 
 template <class T>
@@ -67,20 +67,6 @@ std::optional<Product> describe_matmul(const Problem& problem, const plan::MatMu
   return product;
 }
 
-/// The limits of cuTensorMapEncodeIm2col, and of the offsets that a copy can be given.
-bool copy_engine_takes(const ir::Window& window) {
-  const int64_t limit = window.kernel.size() == 2 ? 128 : 16;
-  const Shape lower = lower_corner(window);
-  const Shape upper = upper_corner(window);
-  for (size_t axis = 0; axis < lower.size(); ++axis) {
-    const auto [least, most] = std::minmax(lower[axis], upper[axis]);
-    const int64_t reach = (window.kernel[axis] - 1) * window.dilations[axis];
-    if (least < -limit || most >= limit || reach >= 2 * limit || window.strides[axis] > 8)
-      return false;
-  }
-  return true;
-}
-
 bool is_pointwise(const ir::Window& window) {
   const Shape ones(window.kernel.size(), 1);
   const Shape zeros(window.kernel.size(), 0);
@@ -96,7 +82,6 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
   const ir::Window window{reversed(conv.window.kernel), reversed(conv.window.strides),
                           reversed(conv.window.dilations), reversed(conv.window.pads_before),
                           reversed(conv.window.pads_after)};
-  if (!copy_engine_takes(window)) return std::nullopt;
 
   Product product;
   product.dtype = problem.buffers[conv.x.buffer].dtype;
@@ -147,22 +132,9 @@ std::optional<Product> describe(const Problem& problem) {
   if (const auto* matmul = problem.step.as<plan::MatMul>())
     product = describe_matmul(problem, *matmul);
   if (const auto* conv = problem.step.as<plan::Conv>()) product = describe_conv(problem, *conv);
-  if (!product || !is_half(product->dtype)) return std::nullopt;
+  if (!product) return std::nullopt;
   if (product->channels == Size(0) || product->columns == Size(0)) return std::nullopt;
   return product;
 }
 
-Shape lower_corner(const ir::Window& window) {
-  Shape corner = window.pads_before;
-  for (int64_t& offset : corner) offset = -offset;
-  return corner;
-}
-
-Shape upper_corner(const ir::Window& window) {
-  Shape corner = window.pads_after;
-  for (size_t axis = 0; axis < corner.size(); ++axis)
-    corner[axis] -= (window.kernel[axis] - 1) * window.dilations[axis];
-  return corner;
-}
-
-}  // namespace plumb::backend::cuda::hopper
+}  // namespace plumb::backend::cuda::matrix

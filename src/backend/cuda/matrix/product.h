@@ -6,9 +6,9 @@
 #include "backend/cuda/tactic.h"
 #include "core/integers.h"
 
-namespace plumb::backend::cuda::hopper {
+namespace plumb::backend::cuda::matrix {
 
-/// A MatMul or a Conv in the kernel's terms: rows of A times columns of B, summed over channels
+/// A MatMul or a Conv in a main loop's terms: rows of A times columns of B, summed over channels
 /// and, in a convolution, over the window's taps.
 struct Product {
   struct Operand {
@@ -58,11 +58,8 @@ struct Product {
   Size summed_channels(int tile_columns) const;
 };
 
-/// Nothing if the step is not one that the kernel can run at any size.
+/// Nothing if the step is not of this form. A main loop has limits of its own besides, on types
+/// too.
 std::optional<Product> describe(const Problem& problem);
 
-/// The corners of the box in which a window's first tap moves, relative to the image's own.
-Shape lower_corner(const ir::Window& window);
-Shape upper_corner(const ir::Window& window);
-
-}  // namespace plumb::backend::cuda::hopper
+}  // namespace plumb::backend::cuda::matrix

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "hopper/place.cuh"
-#include "hopper/statistics.cuh"
+#include "matrix/runs.cuh"
+#include "matrix/statistics.cuh"
 
-namespace hopper {
+namespace matrix {
 
 // Finishes a tile whose sums this block makes alone. It is made before the main loop, and starts as
 // many of the epilogue's loads as there are registers for.
@@ -83,4 +83,4 @@ class WholeTile {
   Epilogue::Inputs inputs_[kRuns * kLines];
 };
 
-}  // namespace hopper
+}  // namespace matrix

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "hopper/place.cuh"
+#include "matrix/runs.cuh"
 
-namespace hopper {
+namespace matrix {
 
 // Finishes a tile with an epilogue that takes one element at a time. If each lane stored its own
 // run so, every store would touch 32 sectors; so the warp turns each piece in shared memory, and
@@ -64,4 +64,4 @@ class UnalignedTile {
   Epilogue::Constants constants_[kRuns];
 };
 
-}  // namespace hopper
+}  // namespace matrix
