@@ -103,10 +103,21 @@ Type slid(const Window& window, const Type& x, const Size& channels) {
   return result;
 }
 
+/// The type of a product's result.
+DType sum_type(const Type& left, const Type& right, std::string_view right_name,
+               bool of_codes = false) {
+  if (!of_codes) {
+    expect_number(left);
+    expect_dtype(right_name, right, left.dtype);
+    return left.dtype;
+  }
+  expect(bit_size(left.dtype) == 8, "the input", left, "codes of 8 bits");
+  if (!is_float(left.dtype)) expect_dtype(right_name, right, DType::I8);
+  return is_float(left.dtype) ? DType::F32 : DType::I32;
+}
+
 void expect_filter(const Window& window, int64_t groups, const Type& x, const Type& w) {
-  expect_number(x);
   expect_window(window, x);
-  expect_dtype("the weight", w, x.dtype);
   expect_rank("the weight", w, x.dims.size());
   if (Dims(w.dims.begin() + 2, w.dims.end()) != to_dims(window.kernel))
     mismatch("the weight", str(w), fmt::format("a {} kernel", to_string(window.kernel)));
@@ -318,6 +329,7 @@ Type rule(const Scatter&, const Types& in) {
 Type rule(const Conv& op, const Types& in) {
   expect_count(in, 2, 2);
   const Type &x = in[0], &w = in[1];
+  const DType sums = sum_type(x, w, "the weight", op.of_codes);
   expect_filter(op.window, op.groups, x, w);
   if (x.dims[1] != w.dims[1] * op.groups)
     fail<ModelError>("the input, {}, has {} channels, but the weight, {}, in {} group(s) takes {}",
@@ -325,13 +337,14 @@ Type rule(const Conv& op, const Types& in) {
   for (const Shape* pads : {&op.window.pads_before, &op.window.pads_after})
     if (std::ranges::any_of(*pads, [](int64_t pad) { return pad < 0; }))
       mismatch("the padding", to_string(to_dims(*pads)), "0 or more");
-  return slid(op.window, x, w.dims[0]);
+  return {sums, slid(op.window, x, w.dims[0]).dims};
 }
 
 Type rule(const ConvTranspose& op, const Types& in) {
   expect_count(in, 2, 2);
   const Type &x = in[0], &w = in[1];
   const Window& window = op.window;
+  const DType sums = sum_type(x, w, "the weight");
   expect_filter(window, op.groups, x, w);
   if (x.dims[1] != w.dims[0])
     fail<ModelError>("the input, {}, has {} channels, but the weight, {}, takes {}", str(x),
@@ -341,21 +354,21 @@ Type rule(const ConvTranspose& op, const Types& in) {
     dims.push_back((x.dims[k + 2] - 1) * window.strides[k] +
                    Size(window.kernel[k] - 1) * window.dilations[k] + 1 - window.pads_before[k] -
                    window.pads_after[k]);
-  return {x.dtype, extents(dims)};
+  return {sums, extents(dims)};
 }
 
-Type rule(const MatMul&, const Types& in) {
-  expect_count(in, 2, 2);
+Type rule(const MatMul& op, const Types& in) {
+  const bool scaled = op.weight_block > 0;
+  expect_count(in, scaled ? 3 : 2, scaled ? 4 : 2);
   const Type &a = in[0], &b = in[1];
-  expect_number(a);
-  expect_dtype("the second operand", b, a.dtype);
+  const DType sums = scaled ? a.dtype : sum_type(a, b, "the second operand", op.of_codes);
   for (const Type& operand : in) expect(rank_of(operand) >= 2, "an operand", operand, "a matrix");
   if (a.dims.back() != b.dims.end()[-2])
     fail<ModelError>("{} cannot be multiplied by {}: the summed extents differ", str(a), str(b));
   Dims dims =
       broadcast_dims({a.dims.begin(), a.dims.end() - 2}, {b.dims.begin(), b.dims.end() - 2});
   dims.insert(dims.end(), {a.dims.end()[-2], b.dims.back()});
-  return {a.dtype, std::move(dims)};
+  return {sums, std::move(dims)};
 }
 
 Type rule(const Pool& op, const Types& in) {

@@ -37,6 +37,8 @@ struct Parameter {
 
 struct Literal {
   Constant value;
+  /// Kernels load it even if it is a scalar, so that layers which differ only in it share code.
+  bool loaded = false;
   bool operator==(const Literal&) const = default;
 };
 
@@ -182,6 +184,7 @@ struct Conv {
   Window window;
   int64_t groups = 1;
   std::optional<DType> operands;  ///< As MatMul's.
+  bool of_codes = false;          ///< As MatMul's. The padding is the code 0.
   bool operator==(const Conv&) const = default;
 };
 
@@ -197,6 +200,12 @@ struct ConvTranspose {
 struct MatMul {
   /// Only the planner sets it: both operands are rounded to this type, whatever the precision.
   std::optional<DType> operands;
+  /// Only legalisation sets it: the operands are codes of 8 bits, whose types may differ. The
+  /// result is I32 for integers, and else F32.
+  bool of_codes = false;
+  /// Likewise: if it is not 0, b is a matrix of I4 or I8 codes. A scale and perhaps a zero point
+  /// follow it, F32 [K / weight_block, N].
+  int64_t weight_block = 0;
   bool operator==(const MatMul&) const = default;
 };
 

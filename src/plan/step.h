@@ -34,20 +34,50 @@ struct Generated {
   Kernel kernel;
 };
 
-/// a [batch..., M, K] times b [batch..., K, N], of one type (F32, F16 or BF16), summed in fp32.
-/// Both have the same batch dims, often none; a batch stride may be 0. In each, one of the last two
-/// strides is 1. The epilogue's axes are [batch..., M, N]; it has no reduction.
+/// The type of the sums of a product whose left operand has this type.
+inline DType accumulator_type(DType left) { return is_float(left) ? DType::F32 : DType::I32; }
+
+/// Whether a product with this left operand multiplies codes: the second or third form below.
+inline bool is_code_type(DType left) { return bit_size(left) == 8; }
+
+/// Weight [k, n] is (code - zero_point[k / block, n]) * scale[k / block, n]. Both views are dense
+/// F32 constants. The block is K, or a multiple of 16 that divides K.
+struct WeightScales {
+  View scale;
+  std::optional<View> zero_point;  ///< It may be fractional.
+  int64_t block = 0;
+};
+
+/// a [batch..., M, K] times b [batch..., K, N]. Both have the same batch dims, often none; a batch
+/// stride may be 0. In each, one of the last two strides is 1. The epilogue's axes are [batch...,
+/// M, N]; it has no reduction. The first form suits every device, and rewrite::Target allows
+/// others:
+///
+///   a                    b                    sums
+///   F32, F16 or BF16     the same             F32
+///   U8 or I8             I8                   I32, which wraps
+///   F8E4M3FN or F8E5M2   F8E4M3FN or F8E5M2   F32
+///   F32, F16 or BF16     I4 or I8, `scales`   F32
+///
+/// In the second and third, scales and zero points are the epilogue's work. K is last in the memory
+/// of both operands, and it, the offsets and the other strides are multiples of the target's
+/// code_alignment.
+///
+/// In the fourth, b is a dense constant with K last, there is no batch, and 16 divides K.
 struct MatMul {
   View a;
   View b;
   bool tf32 = false;  ///< F32 operands may be rounded to TF32.
   Kernel epilogue;
+  std::optional<WeightScales> scales;
 };
 
 /// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is
-/// [K, kernel..., C / groups], dense too unless it is a constant left as given. Types are as
-/// MatMul's. The epilogue's axes are [N, spatial..., K]. If it reduces, it does so over exactly the
-/// spatial axes, in one stage, by Sum, Mean or Variance, and only per_row instructions follow.
+/// [K, kernel..., C / groups], dense too unless it is a constant left as given. Types are as in
+/// MatMul's first three forms; with codes w is dense, and in one group C is aligned as its K is.
+/// The padding is the code 0. The epilogue's axes are [N, spatial..., K]. If it reduces, it does so
+/// over exactly the spatial axes, in one stage, by Sum, Mean or Variance, and only per_row
+/// instructions follow.
 struct Conv {
   View x;
   View w;
@@ -103,7 +133,7 @@ struct Step {
   int id = 0;        ///< Unique in the program.
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
   std::vector<int32_t> sources;
-  DType precision = DType::F32;  ///< Its operands' type.
+  DType precision = DType::F32;  ///< Its operands' type; in a product, the left one's.
   /// Constants included. Each buffer is written by one step, whole.
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;

@@ -24,7 +24,13 @@ Touched touched_by(const Step& step) {
   return std::visit(
       Overloaded{
           [](const Generated&) { return Touched{}; },
-          [](const MatMul& w) { return Touched{.views_read = {&w.a, &w.b}}; },
+          [](const MatMul& w) {
+            Touched touched{{&w.a, &w.b}};
+            if (w.scales) touched.views_read.push_back(&w.scales->scale);
+            if (w.scales && w.scales->zero_point)
+              touched.views_read.push_back(&*w.scales->zero_point);
+            return touched;
+          },
           [](const Conv& w) { return Touched{.views_read = {&w.x, &w.w}}; },
           [](const Attention& w) {
             Touched touched{{&w.q, &w.k, &w.v}, &w.output};
@@ -120,6 +126,12 @@ std::string_view kind_of(const Step& step) {
       step.work);
 }
 
+DType narrowest_operand(const Step& step, const std::vector<Buffer>& buffers) {
+  if (const auto* product = step.as<MatMul>()) return buffers[product->b.buffer].dtype;
+  if (const auto* conv = step.as<Conv>()) return buffers[conv->w.buffer].dtype;
+  return step.precision;
+}
+
 double count_flops(const Step& step, const Bindings& sizes) {
   if (const auto* w = step.as<MatMul>()) {
     return 2 * count_at(w->epilogue.axes, sizes) * count_at({w->a.dims.back()}, sizes);
@@ -150,7 +162,10 @@ double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const B
     for (const BufferId id : *ids) {
       double elements = count_at({buffers[id].count}, sizes);
       if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
-      bytes += elements * static_cast<double>(byte_size(buffers[id].dtype));
+      const DType type = buffers[id].dtype;
+      const auto* product = step.as<MatMul>();
+      const bool packed = product && product->scales && product->b.buffer == id;
+      bytes += elements * (packed ? bit_size(type) / 8.0 : static_cast<double>(byte_size(type)));
     }
   }
   return bytes;

@@ -19,6 +19,9 @@ std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& b
 /// "conv", "reduction".
 std::string_view kind_of(const Step& step);
 
+/// Of a product, the type of its right operand; of another step, its precision.
+DType narrowest_operand(const Step& step, const std::vector<Buffer>& buffers);
+
 /// Of matrix work only.
 double count_flops(const Step& step, const Bindings& sizes);
 /// Read and written, each element once.

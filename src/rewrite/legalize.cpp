@@ -111,7 +111,7 @@ Value* as_sum_of_products(Builder& b, const ir::Conv& op, const Node& node) {
 
 Value* decompose(Builder& b, const ir::Conv& op, const Node& node) {
   const size_t rank = op.window.kernel.size();
-  if (!is_matrix_type(node.output()->dtype()) || rank == 0 || rank > 3)
+  if ((!op.of_codes && !is_matrix_type(node.output()->dtype())) || rank == 0 || rank > 3)
     return as_sum_of_products(b, op, node);
   if (rank > 1) return nullptr;
   const ir::Window& line = op.window;
@@ -125,7 +125,8 @@ Value* decompose(Builder& b, const ir::Conv& op, const Node& node) {
     const Dims& dims = input->dims();
     lifted.push_back(add_folded(b, ir::Reshape{{dims[0], dims[1], 1, dims[2]}}, {input}));
   }
-  return b.reshape(b.add(ir::Conv{window, op.groups, op.operands}, lifted), node.output()->dims());
+  return b.reshape(b.add(ir::Conv{window, op.groups, op.operands, op.of_codes}, lifted),
+                   node.output()->dims());
 }
 
 Value* with_unit_axis(Builder& b, Value* x, int axis) {
@@ -134,8 +135,8 @@ Value* with_unit_axis(Builder& b, Value* x, int axis) {
   return b.reshape(x, dims);
 }
 
-Value* decompose(Builder& b, const ir::MatMul&, const Node& node) {
-  if (is_matrix_type(node.output()->dtype())) return nullptr;
+Value* decompose(Builder& b, const ir::MatMul& op, const Node& node) {
+  if (op.of_codes || is_matrix_type(node.output()->dtype())) return nullptr;
   Value* left = with_unit_axis(b, node.inputs[0], node.inputs[0]->rank());
   Value* right = with_unit_axis(b, node.inputs[1], node.inputs[1]->rank() - 2);
   Value* products = b.apply(Mul, {left, right});

@@ -16,6 +16,18 @@ struct Target {
   /// Products of halves are several times as fast as those of fp32.
   bool has_tensor_cores = false;
 
+  // The forms of plan::MatMul and plan::Conv that the device takes besides floats. Without one, its
+  // codes run through the float kernels.
+  bool int8_products = false;  ///< Convolutions of one group too.
+  bool int8_grouped = false;   ///< Convolutions of several groups.
+  bool fp8_products = false;
+  bool int8_weights = false;
+  bool int4_weights = false;
+  /// As matrix_alignment, for operands of 8 bits.
+  int64_t code_alignment = 16;
+  /// Integer products are fastest with an unsigned left operand, whatever its zero point.
+  bool prefers_unsigned_codes = false;
+
   static Target cpu() { return {}; }
   static Target gpu() { return {8, true, true, true}; }
 };

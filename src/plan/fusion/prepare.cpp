@@ -60,7 +60,7 @@ std::vector<ir::Node*> lone_product(const ir::Value* value) {
     if (std::ranges::count_if(node->inputs, varies) != 1) break;
     chain.push_back(node);
     if (is_product(*node) && varies(node->inputs[0])) return chain;
-    if (!node->is<ir::Elementwise>()) break;
+    if (!node->is<ir::Elementwise>() && !node->is<ir::Cast>()) break;
     value = *std::ranges::find_if(node->inputs, varies);
   }
   return {};

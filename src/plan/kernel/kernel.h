@@ -72,7 +72,7 @@ struct Instruction {
     ir::ReduceKind kind;
     bool operator==(const Reduce&) const = default;
   };
-  /// In an epilogue: the F32 sum that the matrix kernel has made for this point.
+  /// In an epilogue: the sum that the matrix kernel has made for this point, an F32 or an I32.
   struct Accumulator {
     bool operator==(const Accumulator&) const = default;
   };
@@ -129,7 +129,7 @@ struct PlainEpilogue {
 };
 std::optional<PlainEpilogue> as_plain_epilogue(const Kernel& epilogue);
 
-/// The epilogue as a kernel by itself, which loads the accumulators from an F32 buffer that is
+/// The epilogue as a kernel by itself, which loads the accumulators from a buffer of their type,
 /// row-major over the epilogue's axes. This is how any product can have any epilogue.
 Kernel detach_epilogue(const Kernel& epilogue, BufferId accumulators);
 

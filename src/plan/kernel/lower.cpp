@@ -164,6 +164,7 @@ int Lowering::element(const ir::Value& value, const Dims& coordinates, const Mas
 
 int Lowering::constant(const ir::Value& value, const Dims& coordinates, const Mask& mask) {
   const ir::Constant& constant = *value.constant();
+  if (value.producer->as<ir::Literal>()->loaded) return load(value, coordinates, mask);
   if (is_float(value.dtype())) {
     if (constant.count() == 1) {
       const Tensor exact = constant.read(DType::F64);
@@ -212,7 +213,7 @@ int Lowering::compute(const ir::Node& node, const Dims& coordinates, const Mask&
   if (node.is<ir::Pad>()) return pad(node, coordinates, mask);
   if (node.is<ir::Gather>() || node.is<ir::Index>()) return gather(node, coordinates, mask);
   ensure(is_product(node), "no lowering for " + ir::name_of(node.op));
-  return add({I::Accumulator{}, DType::F32});
+  return add({I::Accumulator{}, compute_type(node.output()->dtype())});
 }
 
 int Lowering::reduce(const ir::Node& node, const Dims& coordinates, const Mask& mask) {

@@ -78,10 +78,9 @@ void drop_batch(View& view) {
 }  // namespace
 
 /// Asks no more than a dense copy would give.
-bool Operands::is_aligned(const View& view, size_t contiguous) const {
-  const auto aligned = [&](const Size& size) {
-    return size.known_divisor() % target_.matrix_alignment == 0;
-  };
+bool Operands::is_aligned(const View& view, size_t contiguous, DType dtype) const {
+  const int64_t unit = is_code_type(dtype) ? target_.code_alignment : target_.matrix_alignment;
+  const auto aligned = [&](const Size& size) { return size.known_divisor() % unit == 0; };
   if (!aligned(view.offset)) return false;
   if (!aligned(view.dims[contiguous])) return true;
   for (size_t k = 0; k < view.dims.size(); ++k) {
@@ -93,7 +92,7 @@ bool Operands::is_aligned(const View& view, size_t contiguous) const {
 View Operands::channels_last(const ir::Value& value, DType dtype) {
   const ir::Axes order = channels_last_order(value.rank());
   const auto accepts = [&](const View& view, const Size&) {
-    return is_dense(transposed(view, order)) && is_aligned(view, 1);
+    return is_dense(transposed(view, order)) && is_aligned(view, 1, dtype);
   };
   View view = transposed(storages_.require(value, {dtype, order, accepts}, copies_), order);
   view.strides = row_major_strides(view.dims);
@@ -108,7 +107,9 @@ Conv Operands::conv(const ir::Node& node) {
             .window = op.window,
             .groups = op.groups,
             .tf32 = precisions_.allows_tf32(node)};
-  if (weights.constant() && !target_.pack_summed_axis_last) {
+  if (op.of_codes) {
+    conv.w = channels_last(weights, weights.dtype());
+  } else if (weights.constant() && !target_.pack_summed_axis_last) {
     conv.w = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
     conv.w.strides = row_major_strides(conv.w.dims);
     conv.w = transposed(conv.w, channels_last_order(weights.rank()));
@@ -129,7 +130,7 @@ View Operands::matrix(const ir::Value& value, DType dtype, bool rows_merge) {
     // Our fastest kernels take the left operand by rows.
     const bool by_columns = rows_merge && contiguous != last && target_.pack_summed_axis_last;
     const bool fits = view->strides[contiguous] == 1 && view->strides[other] != 0 &&
-                      moves_forwards(*view) && is_aligned(*view, contiguous) && !by_columns;
+                      moves_forwards(*view) && is_aligned(*view, contiguous, dtype) && !by_columns;
     return fits ? view : std::nullopt;
   };
   const auto accepts = [&](const View& view, const Size&) { return usable(view).has_value(); };
@@ -144,13 +145,48 @@ View Operands::matrix(const ir::Value& value, DType dtype, bool rows_merge) {
   return view;
 }
 
+View Operands::codes(const ir::Value& value, int summed_axis, bool rows_merge) {
+  ir::Axes order = row_major_order(value.rank());
+  std::swap(order[summed_axis], order.back());
+  const auto usable = [&](const View& given) -> std::optional<View> {
+    const View summed_last = transposed(given, order);
+    auto view = rows_merge ? with_merged_rows(summed_last) : summed_last;
+    if (!view) return std::nullopt;
+    const size_t last = view->dims.size() - 1;
+    if (view->dims[last - 1] == 1) view->strides[last - 1] = view->dims[last];
+    const bool fits = view->strides[last] == 1 && view->strides[last - 1] != 0 &&
+                      moves_forwards(*view) && is_aligned(*view, last, value.dtype());
+    return fits ? view : std::nullopt;
+  };
+  const auto accepts = [&](const View& view, const Size&) { return usable(view).has_value(); };
+  auto view = usable(storages_.require(value, {value.dtype(), order, accepts}, copies_));
+  if (!view) fail_internal("a dense copy of codes suits a product");
+  return rows_merge ? std::move(*view) : transposed(std::move(*view), order);
+}
+
+WeightScales Operands::weight_scales(const ir::Node& node) {
+  const auto dense = [&](size_t k) {
+    View view = storages_.packed_constant(*node.inputs[k], DType::F32, row_major_order(2));
+    view.strides = row_major_strides(view.dims);
+    return view;
+  };
+  return {dense(2), node.inputs.size() > 3 ? std::optional(dense(3)) : std::nullopt,
+          node.as<ir::MatMul>()->weight_block};
+}
+
 MatMul Operands::matmul(const ir::Node& node) {
+  const auto& op = *node.as<ir::MatMul>();
+  const ir::Value& a = *node.inputs[0];
   const DType dtype = precisions_.operands(node);
   const ir::Value& b = *node.inputs[1];
   const bool one_b =
       std::all_of(b.dims().begin(), b.dims().end() - 2, [](const Size& dim) { return dim == 1; });
-  MatMul product{.a = matrix(*node.inputs[0], dtype, one_b), .tf32 = precisions_.allows_tf32(node)};
-  if (b.constant() && target_.pack_summed_axis_last) {
+  MatMul product{.a = op.of_codes ? codes(a, a.rank() - 1, one_b) : matrix(a, dtype, one_b),
+                 .tf32 = precisions_.allows_tf32(node)};
+  if (op.of_codes || op.weight_block > 0) {
+    product.b = codes(b, b.rank() - 2, false);
+    if (!op.of_codes) product.scales = weight_scales(node);
+  } else if (b.constant() && target_.pack_summed_axis_last) {
     ir::Axes order = row_major_order(b.rank());
     std::swap(order[order.size() - 2], order.back());
     product.b = storages_.packed_constant(b, dtype, order);
@@ -185,7 +221,7 @@ Attention Operands::attention(const ir::Node& node) {
   const auto heads = [&](const ir::Value& value) {
     const auto accepts = [&](const View& view, const Size&) {
       return (view.dims[3] == 1 || view.strides[3] == 1) && moves_forwards(view) &&
-             is_aligned(view, 3);
+             is_aligned(view, 3, dtype);
     };
     View view = storages_.require(value, {dtype, row_major_order(4), accepts}, copies_);
     view.strides[3] = 1;

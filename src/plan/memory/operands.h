@@ -29,9 +29,11 @@ class Operands {
 
   View channels_last(const ir::Value& value, DType dtype);
   View matrix(const ir::Value& value, DType dtype, bool rows_merge);
+  View codes(const ir::Value& value, int summed_axis, bool rows_merge);
+  WeightScales weight_scales(const ir::Node& node);
   BufferId whole(const ir::Value& value, DType dtype, bool takes_constants = true);
   BufferId result(const ir::Value& value, DType dtype);
-  bool is_aligned(const View& view, size_t contiguous) const;
+  bool is_aligned(const View& view, size_t contiguous, DType dtype) const;
 
   Storages& storages_;
   const Layouts& layouts_;

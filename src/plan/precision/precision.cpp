@@ -105,7 +105,8 @@ Evaluation Precisions::evaluation(const ir::Value& value) const {
 
 bool Precisions::allows_tf32(const ir::Node& node) const {
   const NodeChoice& choice = nodes_[node.id];
-  return choice.mode == Precision::TF32 && (choice.pinned || !takes_declared_operands(node));
+  return choice.mode == Precision::TF32 && !multiplies_codes(node) &&
+         (choice.pinned || !takes_declared_operands(node));
 }
 
 bool Precisions::must_round_before(const ir::Node& node, const ir::Node& reader) const {
@@ -152,7 +153,7 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   const NodeChoice& choice = nodes_[node.id];
   const DType type = type_in(choice.mode, value.dtype());
   if (!plumb::is_half(type)) return {type};
-  if (accumulates_in_place(node)) return {DType::F32};
+  if (accumulates_in_place(node) || multiplies_codes(node)) return {DType::F32};
 
   const Risk risk = risks_->of(&value);
   // Without fusion the user asks for a framework's roundings, which plain data does not escape.

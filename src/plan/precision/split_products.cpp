@@ -96,7 +96,7 @@ std::vector<Split> choose(ir::Graph& graph, Precision precision, rewrite::Journa
   std::vector<Split> splits;
   for (ir::Node& node : graph.nodes()) {
     if (!is_product(node) || node.output()->sensitivity > ir::Sensitivity::LayerResult) continue;
-    if (fixed_operands(node)) continue;
+    if (fixed_operands(node) || !is_float(node.inputs[1]->dtype())) continue;
     const auto half = half_of(journal.pinned(node.sources).value_or(precision));
     const DType declared = node.output()->dtype();
     if (!half || (declared != DType::F32 && declared != *half) || !pays(node)) continue;

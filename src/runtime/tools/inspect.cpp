@@ -15,10 +15,11 @@ std::vector<KernelInfo> describe_kernels(const Variant& variant, const CompiledS
                                          const Bindings& sizes, const backend::Launch* launch) {
   std::vector<KernelInfo> kernels;
   for (const plan::Step& step : segment.segment->steps) {
-    kernels.push_back(
-        {step.name, std::string(plan::kind_of(step)), variant.labels_of(step.sources),
-         step.precision, launch ? launch->tactic(static_cast<int>(kernels.size())) : "by its sizes",
-         plan::count_flops(step, sizes), plan::count_bytes(step, *segment.buffers, sizes)});
+    kernels.push_back({step.name, std::string(plan::kind_of(step)), variant.labels_of(step.sources),
+                       plan::narrowest_operand(step, *segment.buffers),
+                       launch ? launch->tactic(static_cast<int>(kernels.size())) : "by its sizes",
+                       plan::count_flops(step, sizes),
+                       plan::count_bytes(step, *segment.buffers, sizes)});
   }
   return kernels;
 }

@@ -43,7 +43,7 @@ bool add_batches(const plan::MatMul& matmul, Product& product) {
 }
 
 std::optional<Product> describe_matmul(const Problem& problem, const plan::MatMul& matmul) {
-  const auto& [a, b, tf32, epilogue] = matmul;
+  const auto& [a, b, tf32, epilogue, scales] = matmul;
   const size_t last = a.dims.size() - 1;
   if (a.strides[last] != Size(1)) return std::nullopt;
 
