@@ -7,6 +7,7 @@
 #   make fuzz     each parser under libFuzzer and sanitizers, for FUZZ_SECONDS
 #   make sanitize the quick tests under AddressSanitizer and UBSan
 #   make races    the tests of threads under ThreadSanitizer
+#   make arm      build for aarch64, and run the C++ tests and the founding cases under qemu
 #   make wheel    a wheel in dist/ that carries the libraries it needs
 
 PYTHON ?= python3
@@ -25,7 +26,7 @@ BIN := $(abspath $(VENV))/bin
 CMAKE_WITH_CLANG = cmake -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(CLANG)
 CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: build demo test test-all lint tidy format fuzz sanitize races wheel packages clang clean
+.PHONY: build demo test test-all lint tidy format fuzz sanitize races arm wheel packages clang clean
 .NOTPARALLEL:
 
 build: build/build.ninja
@@ -86,13 +87,31 @@ races: | clang
 	  OMP_TOOL_LIBRARIES=$$(clang++-$(CLANG) -print-file-name=libarcher.so) \
 	  ctest --test-dir build-thread --output-on-failure -R '^(runtime|cpu)$$'
 
+arm: $(VENV)/.requirements build-arm/root
+	cmake -B build-arm -G Ninja --toolchain cmake/aarch64.cmake -DPLUMB_PYTHON=OFF
+	cmake --build build-arm -j $(JOBS)
+	ctest --test-dir build-arm --output-on-failure -j $(JOBS)
+	PLUMB_TEST_BUILD=build-arm PLUMB_TEST_EMULATOR="qemu-aarch64 -cpu neoverse-n1 -L build-arm/root" \
+	  $(BIN)/python -m pytest tests/cases/test_founding_commands.py
+
+# Unpacked and not installed, which would upgrade the host's own libraries to the same releases.
+# Absolute links, such as libm.so, are made to stay inside.
+build-arm/root: | packages
+	@scripts/install-packages g++-aarch64-linux-gnu qemu-user mmdebstrap
+	rm -rf $@.partial && mkdir -p $@.partial
+	mmdebstrap --quiet --variant=extract --architectures=arm64 \
+	  --include="libc6-dev libgomp1 $$(grep -E '^(lib|nlohmann).*-dev$$' apt-packages.txt | xargs)" \
+	  $$(. /etc/os-release && echo $$VERSION_CODENAME) $@.partial
+	find $@.partial/usr -lname '/*' -exec sh -c 'ln -sfr "$$0$$(readlink $$1)" "$$1"' $@.partial {} \;
+	mv $@.partial $@
+
 wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | packages
 	rm -rf build-wheel/unrepaired
 	PATH="$(BIN):$$PATH" pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
 clean:
-	rm -rf build build-fuzz build-address build-thread build-wheel dist
+	rm -rf build build-fuzz build-address build-thread build-arm build-wheel dist
 
 packages:
 	@scripts/install-packages $(shell cat apt-packages.txt)

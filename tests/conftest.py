@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 BUILD = Path(__file__).resolve().parents[1] / os.environ.get("PLUMB_TEST_BUILD", "build")
+EMULATOR = os.environ.get("PLUMB_TEST_EMULATOR", "").split()
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -65,7 +66,7 @@ def cli(plumb_path):
     """cli("run", model, status=0) runs the program, checks its status and returns the process."""
 
     def run(*arguments, status=0, **keywords):
-        command = [plumb_path, *map(str, arguments)]
+        command = [*EMULATOR, plumb_path, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **keywords)
         assert status in (None, done.returncode), f"status {done.returncode}: {done.stderr}"
         return done
