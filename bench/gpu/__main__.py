@@ -1,4 +1,4 @@
-"""Time Plumb beside torch.compile on a GPU, in fp16: python bench/gpu [WORKLOAD...]"""
+"""Time Plumb beside torch.compile on a GPU: python bench/gpu [WORKLOAD...]"""
 
 import argparse
 import fnmatch
@@ -14,7 +14,7 @@ from pathlib import Path
 from files import Files
 from remote import Remote
 from report import Figures, table
-from suite import HELD_OUT, SUITE, Workload
+from suite import SUITE, SUITES, Workload
 
 Action = Callable[["Trial"], Figures | None]
 
@@ -22,15 +22,15 @@ Action = Callable[["Trial"], Figures | None]
 class Trial:
     """One workload's processes and figures."""
 
-    def __init__(self, workload: Workload, root: Path) -> None:
+    def __init__(self, workload: Workload, root: Path, precision: str) -> None:
         self.name = str(workload)
         self.figures: Figures = {}
         files = Files(root / self.name)
         files.folder.mkdir(parents=True)
-        self.torch = Remote("torch_side", "TorchSide", workload, files)
+        self.torch = Remote("torch_side", "TorchSide", workload, files, precision)
         # Loading is timed in a process that has built nothing.
-        self.builder = Remote("plumb_side", "PlumbSide", files)
-        self.runner = Remote("plumb_side", "PlumbSide", files)
+        self.builder = Remote("plumb_side", "PlumbSide", files, precision)
+        self.runner = Remote("plumb_side", "PlumbSide", files, precision)
 
     def attempt(self, action: Action) -> None:
         if "failure" in self.figures:
@@ -79,8 +79,10 @@ def _run(trials: list[Trial], options: argparse.Namespace) -> dict[str, Figures]
 
 def _parse() -> tuple[list[Workload], argparse.Namespace]:
     parser = argparse.ArgumentParser(prog="python bench/gpu", description=__doc__)
-    names = ", ".join(map(str, SUITE + HELD_OUT))
+    known = [workload for suite in SUITES.values() for workload in suite]
+    names = ", ".join(map(str, [*SUITES, *known]))
     parser.add_argument("workloads", nargs="*", help=f"globs of {names}; the first ten by default")
+    parser.add_argument("--precision", choices=["fp16", "tf32", "fp32"], default="fp16")
     parser.add_argument("--alone", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="print each kernel's time too")
     parser.add_argument(
@@ -96,7 +98,7 @@ def _parse() -> tuple[list[Workload], argparse.Namespace]:
     options = parser.parse_args()
     chosen: dict[Workload, None] = {}
     for glob in options.workloads:
-        matches = [w for w in SUITE + HELD_OUT if fnmatch.fnmatch(str(w), glob)]
+        matches = SUITES.get(glob) or [w for w in known if fnmatch.fnmatch(str(w), glob)]
         if not matches:
             parser.error(f"no workload matches {glob!r}; there are {names}")
         chosen |= dict.fromkeys(matches)
@@ -112,7 +114,7 @@ def main() -> int:
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(
             max(1, (os.cpu_count() or 1) // len(workloads))
         )
-        trials = [Trial(workload, options.keep or Path(scratch)) for workload in workloads]
+        trials = [Trial(workload, options.keep or Path(scratch), options.precision) for workload in workloads]
         try:
             results = _run(trials, options)
             for name, figures in results.items():

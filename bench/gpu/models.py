@@ -1,7 +1,7 @@
 """The architectures, with seeded weights."""
 
 import torch
-from suite import Workload
+from suite import WIDE, Workload
 from torch import Tensor, nn
 
 TOKENS = 128
@@ -84,7 +84,11 @@ def make(workload: Workload, device: str = "cuda") -> tuple[nn.Module, dict[str,
     """Return the float32 model in eval mode, and its inputs in order."""
     name, batch = workload
     torch.manual_seed(0)
-    if name == "bert_base":
+    if any(name == wide.architecture for wide in WIDE):
+        from wide_models import MAKERS
+
+        model, inputs = MAKERS[name](batch)
+    elif name == "bert_base":
         mask = torch.ones(batch, TOKENS, dtype=torch.int64)
         mask[:, 120:] = 0
         model = _Bert()

@@ -48,9 +48,10 @@ class _Log(plumb.Monitor):
 
 
 class PlumbSide:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, precision: str) -> None:
         os.environ["PLUMB_CACHE_DIR"] = str(files.folder / "cache")
         self._files = files
+        self._precision = precision
         self._cuda = _Cuda()
 
     def build(self) -> dict[str, float | str]:
@@ -101,6 +102,6 @@ class PlumbSide:
     ) -> tuple[float, plumb.Engine]:
         start = time.perf_counter()
         engine = plumb.build(
-            self._files.model, device="cuda", precision="fp16", overflow=overflow, monitor=monitor
+            self._files.model, device="cuda", precision=self._precision, overflow=overflow, monitor=monitor
         )
         return time.perf_counter() - start, engine

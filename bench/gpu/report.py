@@ -1,15 +1,17 @@
 """The table of results, in Markdown."""
 
+import itertools
 import statistics
 from typing import Any
 
-from suite import SUITE
+from suite import SUITES
 
 Figures = dict[str, Any]
 
 _COLUMNS = [
     ("ms", "Plumb ms", ".3f"),
     ("peer_ms", "peer ms", ".3f"),
+    ("peer", "peer", "s"),
     ("ratio", "speed-up", ".2f"),
     ("watch", "watch on / off", ".3f"),
     ("error", "error", ".1e"),
@@ -25,7 +27,7 @@ _COLUMNS = [
 
 # A ratio's key, its two figures, and how its geometric mean is given.
 _RATIOS = [
-    ("ratio", "peer_ms", "ms", "Geometric mean over {count}: {mean:.2f}x"),
+    ("ratio", "peer_ms", "ms", "Geometric mean over {count}: {mean:.2f}x, least {least:.2f}x"),
     ("watch", "watched_ms", "unwatched_ms", "Watch on / off, over {count}: {mean:.3f}"),
 ]
 
@@ -45,10 +47,11 @@ def table(results: dict[str, Figures]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
 
-    for key, _, _, summary in _RATIOS:
-        ratios = [rows[name][key] for name in map(str, SUITE) if key in rows.get(name, {})]
+    for (key, _, _, summary), (title, suite) in itertools.product(_RATIOS, SUITES.items()):
+        ratios = [rows[name][key] for name in map(str, suite) if key in rows.get(name, {})]
         if ratios:
-            count = f"{len(ratios)} of the {len(SUITE)}"
-            lines += ["", summary.format(count=count, mean=statistics.geometric_mean(ratios))]
+            count = f"{len(ratios)} of the {len(suite)} in the {title} suite"
+            mean = statistics.geometric_mean(ratios)
+            lines += ["", summary.format(count=count, mean=mean, least=min(ratios))]
     lines += [f"{name} failed: {row['failure']}" for name, row in rows.items() if "failure" in row]
     return "\n".join(lines)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <set>
 
 #include "core/fail.h"
 
@@ -69,6 +70,25 @@ std::optional<Term> term_quotient(const Term& a, const Term& b) {
                       std::back_inserter(quotient.factors), atom_before);
   if (quotient.factors.size() + b.factors.size() != a.factors.size()) return std::nullopt;
   return quotient;
+}
+
+using AtomPairs = std::set<std::pair<const Atom*, const Atom*>>;
+
+/// Compares each pair of shared atoms once: `seen` are those that have been found equal.
+bool same_atoms(const Atom& a, const Atom& b, AtomPairs& seen) {
+  if (&a == &b || !a.is_heavy() || !b.is_heavy()) return polynomial::order(a, b) == 0;
+  if (!seen.emplace(&a, &b).second) return true;
+  const auto same_factors = [&](const AtomPtr& x, const AtomPtr& y) {
+    return same_atoms(*x, *y, seen);
+  };
+  const auto same_terms = [&](const Term& x, const Term& y) {
+    return x.coefficient == y.coefficient && std::ranges::equal(x.factors, y.factors, same_factors);
+  };
+  const auto same_sizes = [&](const Size& x, const Size& y) {
+    return x.constant() == y.constant() && std::ranges::equal(x.terms(), y.terms(), same_terms);
+  };
+  return a.kind == b.kind && a.id == b.id && a.name == b.name &&
+         std::ranges::equal(a.arguments, b.arguments, same_sizes);
 }
 
 [[noreturn]] void fail_overflow() { fail<InputError>("a size is too large for 64 bits"); }
@@ -187,6 +207,11 @@ std::strong_ordering order(const Atom& a, const Atom& b) {
   if (a.kind != b.kind) return a.kind <=> b.kind;
   if (a.id != b.id) return a.id <=> b.id;
   if (a.kind == Atom::Kind::Opaque && a.name != b.name) return a.name <=> b.name;
+  if (a.is_heavy() != b.is_heavy()) return a.is_heavy() <=> b.is_heavy();
+  if (a.is_heavy()) {
+    if (a.hash != b.hash) return a.hash <=> b.hash;
+    if (AtomPairs seen; same_atoms(a, b, seen)) return std::strong_ordering::equal;
+  }
   return std::lexicographical_compare_three_way(
       a.arguments.begin(), a.arguments.end(), b.arguments.begin(), b.arguments.end(),
       [](const Size& x, const Size& y) { return canonical_order(x, y); });
@@ -220,7 +245,15 @@ Size from_new_atom(Atom atom) {
   if (atom.kind == Atom::Kind::Opaque) {
     for (const char letter : atom.name) atom.hash = mix(atom.hash, letter);
   }
-  for (const Size& argument : atom.arguments) atom.hash = mix(atom.hash, argument.hash());
+  for (const Size& argument : atom.arguments) {
+    atom.hash = mix(atom.hash, argument.hash());
+    for (const Term& term : argument.terms()) {
+      for (const AtomPtr& inner : term.factors) {
+        atom.depth = std::max(atom.depth, inner->depth + 1);
+        atom.weight = std::min(atom.weight + inner->weight, Atom::kSharedAtoms);
+      }
+    }
+  }
   return Size::from_atom(std::make_shared<const Atom>(std::move(atom)));
 }
 

@@ -12,16 +12,6 @@ using Kind = Atom::Kind;
 
 constexpr int kStepsPerProof = 96;
 
-int depth(const Atom& atom) {
-  int deepest = 0;
-  for (const Size& argument : atom.arguments) {
-    for (const Term& term : argument.terms()) {
-      for (const AtomPtr& factor : term.factors) deepest = std::max(deepest, 1 + depth(*factor));
-    }
-  }
-  return deepest;
-}
-
 /// Those with indices first, and outer ones before what they hold, so that an atom's bound can
 /// cancel against the atoms that remain.
 std::vector<const Atom*> elimination_order(const Size& size) {
@@ -33,7 +23,7 @@ std::vector<const Atom*> elimination_order(const Size& size) {
     }
   }
   const auto rank = [](const Atom* atom) {
-    return std::tuple(has_index(*atom), atom->kind > Kind::Index, depth(*atom));
+    return std::tuple(has_index(*atom), atom->kind > Kind::Index, atom->depth);
   };
   std::stable_sort(atoms.begin(), atoms.end(),
                    [&](const Atom* a, const Atom* b) { return rank(a) > rank(b); });

@@ -1,6 +1,8 @@
 #include "core/size.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "core/fail.h"
 #include "core/polynomial.h"
@@ -17,57 +19,135 @@ bool uses(const Atom& atom, int index_id) {
   return std::ranges::any_of(atom.arguments, [&](const Size& a) { return a.uses_index(index_id); });
 }
 
-void collect_ids(const Size& size, Kind kind, std::vector<int>& ids) {
+/// `seen` are the heavy atoms that have had their turn.
+void collect_ids(const Size& size, Kind kind, std::vector<int>& ids, std::set<const Atom*>& seen) {
   for (const Term& term : size.terms()) {
     for (const AtomPtr& atom : term.factors) {
       if (atom->kind == kind) {
         const auto place = std::ranges::lower_bound(ids, atom->id);
         if (place == ids.end() || *place != atom->id) ids.insert(place, atom->id);
-      } else if (atom->kind != Kind::Index) {
-        for (const Size& argument : atom->arguments) collect_ids(argument, kind, ids);
+      } else if (atom->kind != Kind::Index && (!atom->is_heavy() || seen.insert(&*atom).second)) {
+        for (const Size& argument : atom->arguments) collect_ids(argument, kind, ids, seen);
       }
     }
   }
 }
 
-int64_t value_of(const Atom& atom, const Bindings& symbols, std::span<const int64_t> indices) {
-  const auto operand = [&](size_t i) { return atom.arguments[i].evaluate(symbols, indices); };
-  switch (atom.kind) {
-    case Kind::Symbol:
-      ensure(static_cast<size_t>(atom.id) < symbols.size(), "a symbol has no value");
-      return symbols[atom.id];
-    case Kind::Index:
-      ensure(static_cast<size_t>(atom.id) < indices.size(), "an index has no value");
-      return indices[atom.id];
-    case Kind::FloorDiv: return floor_quotient(operand(0), operand(1));
-    case Kind::Mod: return floor_remainder(operand(0), operand(1));
-    case Kind::Min: return std::min(operand(0), operand(1));
-    case Kind::Max: return std::max(operand(0), operand(1));
-    case Kind::Opaque: break;
-  }
-  return atom.function(evaluate(atom.arguments, symbols));
+std::vector<int> ids_of(const Size& size, Kind kind) {
+  std::vector<int> ids;
+  std::set<const Atom*> seen;
+  collect_ids(size, kind, ids, seen);
+  return ids;
 }
 
-/// Nothing if the atom stays as it is.
-std::optional<Size> substituted(const Atom& atom, const Lookup& lookup) {
-  if (atom.kind == Kind::Symbol || atom.kind == Kind::Index) {
-    if (auto value = lookup(atom)) return value;
-  }
-  Dims operands;
-  for (const Size& argument : atom.arguments) operands.push_back(argument.substitute(lookup));
-  const auto identical = [](const Size& a, const Size& b) {
-    return a.constant() == b.constant() && a.terms().data() == b.terms().data();
-  };
-  if (std::ranges::equal(operands, atom.arguments, identical)) return std::nullopt;
-  switch (atom.kind) {
-    case Kind::Index: return Size::index(atom.id, operands[0]);
-    case Kind::FloorDiv: return floor_div(operands[0], operands[1]);
-    case Kind::Mod: return mod(operands[0], operands[1]);
-    case Kind::Min: return min(operands[0], operands[1]);
-    case Kind::Max: return max(operands[0], operands[1]);
-    default: return Size::opaque(atom.name, std::move(operands), atom.function, atom.bounds);
-  }
+/// compute(), which is remembered for a heavy atom.
+template <class Result, class Compute>
+Result once(std::map<const Atom*, Result>& known, const Atom& atom, const Compute& compute) {
+  if (!atom.is_heavy()) return compute();
+  const auto found = known.find(&atom);
+  return found != known.end() ? found->second : known.emplace(&atom, compute()).first->second;
 }
+
+class Evaluation {
+ public:
+  Evaluation(const Bindings& symbols, std::span<const int64_t> indices)
+      : symbols_(symbols), indices_(indices) {}
+
+  int64_t of(const Size& size) {
+    int64_t total = size.constant();
+    for (const Term& term : size.terms()) {
+      int64_t value = term.coefficient;
+      for (const AtomPtr& atom : term.factors)
+        value = checked_multiply(value, once(known_, *atom, [&] { return of(*atom); }));
+      total = checked_add(total, value);
+    }
+    return total;
+  }
+
+  int64_t of(const Atom& atom) {
+    const auto operand = [&](size_t i) { return of(atom.arguments[i]); };
+    switch (atom.kind) {
+      case Kind::Symbol:
+        ensure(static_cast<size_t>(atom.id) < symbols_.size(), "a symbol has no value");
+        return symbols_[atom.id];
+      case Kind::Index:
+        ensure(static_cast<size_t>(atom.id) < indices_.size(), "an index has no value");
+        return indices_[atom.id];
+      case Kind::FloorDiv: return floor_quotient(operand(0), operand(1));
+      case Kind::Mod: return floor_remainder(operand(0), operand(1));
+      case Kind::Min: return std::min(operand(0), operand(1));
+      case Kind::Max: return std::max(operand(0), operand(1));
+      case Kind::Opaque: break;
+    }
+    Shape values;
+    for (const Size& argument : atom.arguments) values.push_back(of(argument));
+    return atom.function(values);
+  }
+
+ private:
+  const Bindings& symbols_;
+  std::span<const int64_t> indices_;
+  std::map<const Atom*, int64_t> known_;
+};
+
+class Substitution {
+ public:
+  /// With `indices_alone`, what holds no index is not looked into.
+  explicit Substitution(const Lookup& lookup, bool indices_alone = false)
+      : lookup_(lookup), indices_alone_(indices_alone) {}
+
+  Size of(const Size& size) {
+    if (size.is_constant() || (indices_alone_ && !size.has_index())) return size;
+    std::vector<Term> kept;
+    Dims changed;
+    for (const Term& term : size.terms()) {
+      Term same{term.coefficient, {}};
+      Size replaced = 1;
+      for (const AtomPtr& atom : term.factors) {
+        if (const auto value = once(known_, *atom, [&] { return changed_to(*atom); })) {
+          replaced *= *value;
+        } else {
+          same.factors.push_back(atom);
+        }
+      }
+      if (same.factors.size() == term.factors.size()) {
+        kept.push_back(std::move(same));
+      } else {
+        changed.push_back(replaced * from_terms({std::move(same)}));
+      }
+    }
+    if (changed.empty()) return size;
+    Size total = from_terms(std::move(kept), size.constant());
+    for (const Size& part : changed) total += part;
+    return total;
+  }
+
+ private:
+  /// Nothing if the atom stays as it is.
+  std::optional<Size> changed_to(const Atom& atom) {
+    if (atom.kind == Kind::Symbol || atom.kind == Kind::Index) {
+      if (auto value = lookup_(atom)) return value;
+    }
+    Dims operands;
+    for (const Size& argument : atom.arguments) operands.push_back(of(argument));
+    const auto identical = [](const Size& a, const Size& b) {
+      return a.constant() == b.constant() && a.terms().data() == b.terms().data();
+    };
+    if (std::ranges::equal(operands, atom.arguments, identical)) return std::nullopt;
+    switch (atom.kind) {
+      case Kind::Index: return Size::index(atom.id, operands[0]);
+      case Kind::FloorDiv: return floor_div(operands[0], operands[1]);
+      case Kind::Mod: return mod(operands[0], operands[1]);
+      case Kind::Min: return min(operands[0], operands[1]);
+      case Kind::Max: return max(operands[0], operands[1]);
+      default: return Size::opaque(atom.name, std::move(operands), atom.function, atom.bounds);
+    }
+  }
+
+  const Lookup& lookup_;
+  bool indices_alone_;
+  std::map<const Atom*, std::optional<Size>> known_;
+};
 
 }  // namespace
 
@@ -109,16 +189,10 @@ bool Size::uses_index(int id) const {
          });
 }
 
-std::vector<int> Size::symbol_ids() const {
-  std::vector<int> ids;
-  collect_ids(*this, Kind::Symbol, ids);
-  return ids;
-}
+std::vector<int> Size::symbol_ids() const { return ids_of(*this, Kind::Symbol); }
 
 std::vector<int> Size::index_ids() const {
-  std::vector<int> ids;
-  collect_ids(*this, Kind::Index, ids);
-  return ids;
+  return has_index() ? ids_of(*this, Kind::Index) : std::vector<int>();
 }
 
 std::optional<Size> Size::stride_along(int index_id) const {
@@ -138,55 +212,24 @@ std::optional<Size> Size::stride_along(int index_id) const {
 int64_t Size::known_divisor() const { return content(*this).coefficient; }
 
 int64_t Size::evaluate(const Bindings& symbols, std::span<const int64_t> indices) const {
-  int64_t total = constant_;
-  for (const Term& term : terms()) {
-    int64_t value = term.coefficient;
-    for (const AtomPtr& atom : term.factors) {
-      value = checked_multiply(value, value_of(*atom, symbols, indices));
-    }
-    total = checked_add(total, value);
-  }
-  return total;
+  return is_constant() ? constant_ : Evaluation(symbols, indices).of(*this);
 }
 
-Size Size::substitute(const Lookup& lookup) const {
-  std::vector<Term> kept;
-  Dims changed;
-  for (const Term& term : terms()) {
-    Term same{term.coefficient, {}};
-    Size replaced = 1;
-    for (const AtomPtr& atom : term.factors) {
-      if (const auto value = substituted(*atom, lookup)) {
-        replaced *= *value;
-      } else {
-        same.factors.push_back(atom);
-      }
-    }
-    if (same.factors.size() == term.factors.size()) {
-      kept.push_back(std::move(same));
-    } else {
-      changed.push_back(replaced * from_terms({std::move(same)}));
-    }
-  }
-  if (changed.empty()) return *this;
-  Size total = from_terms(std::move(kept), constant_);
-  for (const Size& part : changed) total += part;
-  return total;
-}
+Size Size::substitute(const Lookup& lookup) const { return Substitution(lookup).of(*this); }
 
 Size Size::with_indices(std::span<const Size> values) const {
-  if (!has_index()) return *this;
-  return substitute([&](const Atom& atom) -> std::optional<Size> {
+  const Lookup lookup = [&](const Atom& atom) -> std::optional<Size> {
     if (atom.kind != Kind::Index || static_cast<size_t>(atom.id) >= values.size()) return {};
     return values[atom.id];
-  });
+  };
+  return Substitution(lookup, /*indices_alone=*/true).of(*this);
 }
 
 Size Size::with_symbols(const Bindings& symbols) const {
   if (!has_index()) return evaluate(symbols);
   return substitute([&](const Atom& atom) -> std::optional<Size> {
     if (atom.kind != Kind::Symbol) return {};
-    return value_of(atom, symbols, {});
+    return Evaluation(symbols, {}).of(atom);
   });
 }
 

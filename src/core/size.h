@@ -85,6 +85,7 @@ class Size {
   Size with_symbols(const Bindings& symbols) const;
 
   size_t hash() const;
+  /// A heavy atom is written as "size#" and its hash.
   std::string str() const;
 
   friend bool operator==(const Size& a, const Size& b);
@@ -108,6 +109,14 @@ struct Atom {
   Size::Function function;
   Bounds bounds;
   size_t hash = 0;
+  int depth = 0;  ///< How deeply atoms nest inside it.
+  /// How many atoms it holds if each is counted wherever it occurs. Saturates at kSharedAtoms.
+  int weight = 1;
+
+  /// A size that uses an earlier one twice, layer after layer, doubles in weight each time. So a
+  /// walk visits an atom of this weight only once.
+  static constexpr int kSharedAtoms = 128;
+  bool is_heavy() const { return weight == kSharedAtoms; }
 };
 
 struct Term {

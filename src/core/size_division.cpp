@@ -172,7 +172,28 @@ Size quotient_of_reduced(const Size& a, const Size& b, Prover& prover) {
   return make_atom(Kind::FloorDiv, a, b, quotient_bounds(a.bounds(), b.bounds(), true));
 }
 
+/// The remainder that a term is a multiple of, if it is one of a size by a positive number.
+const Atom* as_remainder_of_size(const Term& term) {
+  const Atom& atom = *term.factors[0];
+  const bool is_one = term.factors.size() == 1 && atom.kind == Kind::Mod && !has_index(atom) &&
+                      atom.arguments[1].is_constant();
+  return is_one ? &atom : nullptr;
+}
+
+/// `a` with a term k * (x % c) written as k * x, where that changes it by a multiple of b. So what
+/// pads n to a window, (w - n % w) % w, is -n % w.
+std::optional<Size> without_inner_remainder(const Size& a, const Size& b) {
+  if (a.has_index() || !b.is_constant()) return std::nullopt;
+  for (const Term& term : a.terms()) {
+    const Atom* inner = as_remainder_of_size(term);
+    if (inner == nullptr || !divide_exactly(inner->arguments[1] * term.coefficient, b)) continue;
+    return add(subtract(a, from_terms({term})), inner->arguments[0] * term.coefficient);
+  }
+  return std::nullopt;
+}
+
 Size remainder_of_reduced(const Size& a, const Size& b, Prover& prover) {
+  if (const auto plainer = without_inner_remainder(a, b)) return mod(*plainer, b);
   if (const auto digits = split_digits(a, b, prover)) {
     return add(mod(digits->high, digits->count) * digits->unit, digits->low);
   }
@@ -240,13 +261,32 @@ std::optional<Size> join_any_digit(const Size& sum) {
   return std::nullopt;
 }
 
+/// x - x % c = c * (x / c). A size that is padded to a window then shows that it is a multiple of
+/// it, and holds x once and not twice.
+std::optional<Size> round_to_multiple(const Size& sum) {
+  if (sum.has_index()) return std::nullopt;
+  for (const Term& term : sum.terms()) {
+    const Atom* digit = as_remainder_of_size(term);
+    if (digit == nullptr) continue;
+    const Size& c = digit->arguments[1];
+    for (const int64_t sign : {1, -1}) {
+      if (sign < 0 && c != 2) continue;  // x % 2 is also -x % 2.
+      const Size x = digit->arguments[0] * sign;
+      const Size rest = add(subtract(sum, from_terms({term})), x * term.coefficient);
+      if (rest.terms().size() + 1 < sum.terms().size())
+        return subtract(rest, floor_div(x, c) * c * term.coefficient);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Size operator+(const Size& a, const Size& b) {
   Size sum = add(a, b);
   if (a.is_constant() || b.is_constant()) return sum;
   while (auto joined = join_any_digit(sum)) sum = std::move(*joined);
-  return sum;
+  return round_to_multiple(sum).value_or(sum);
 }
 
 Size operator-(const Size& a, const Size& b) { return a + -b; }

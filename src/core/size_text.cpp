@@ -1,5 +1,6 @@
 // How sizes and conditions are written in messages: "2*batch + 1", "(h + 1)//2", "i0%4 >= 1".
 
+#include "core/fail.h"
 #include "core/polynomial.h"
 #include "core/size.h"
 #include "core/text.h"
@@ -25,6 +26,7 @@ std::string list_text(const Dims& sizes) {
 }
 
 std::string atom_text(const Atom& atom) {
+  if (atom.is_heavy()) return fmt::format("size#{:x}", atom.hash);
   const Dims& operands = atom.arguments;
   switch (atom.kind) {
     case Kind::Symbol: return atom.name.empty() ? "s" + std::to_string(atom.id) : atom.name;

@@ -32,10 +32,14 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   } catch (const Restart&) {
     return nullptr;
   } catch (const NeedsValues& needs) {
-    inputs.expose(needs);
+    if (!symbols.merged()) inputs.expose(needs);
     return nullptr;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    if (!symbols.merged()) throw;
   }
-  if (symbols.learned()) return nullptr;
+  if (symbols.learned() || symbols.merged()) return nullptr;
   tidy(*graph, emitter);
   signature.guesses = emitter.guesses();
   signature.takes_random_key = emitter.takes_random_key();

@@ -38,6 +38,16 @@ int64_t count_excluded(int64_t most, const std::function<bool(int64_t count)>& e
   return known;
 }
 
+bool equates_two_symbols(const Condition& condition) {
+  const auto terms = condition.expression.terms();
+  const auto is_symbol = [](const Term& term) {
+    return term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::Symbol;
+  };
+  return condition.kind == Condition::Kind::Zero && condition.expression.constant() == 0 &&
+         terms.size() == 2 && terms[0].coefficient == -terms[1].coefficient &&
+         std::ranges::all_of(terms, is_symbol);
+}
+
 }  // namespace
 
 int Symbols::add(Variable variable) {
@@ -71,7 +81,16 @@ void Symbols::begin_pass() {
   guesses_.clear();
   guards_.clear();
   tightening_passes_ += learned_ ? 1 : 0;
-  learned_ = false;
+  learned_ = merged_ = false;
+}
+
+Condition Symbols::after_merges(const Condition& condition) const {
+  if (!merged_) return condition;
+  return {condition.kind, condition.expression.substitute([&](const Atom& atom) {
+            const bool gone = atom.kind == Atom::Kind::Symbol && atom.id < std::ssize(inputs_) &&
+                              inputs_[atom.id].replacement;
+            return gone ? std::optional(declared(atom.id)) : std::nullopt;
+          })};
 }
 
 Size Symbols::fresh(Bounds bounds, Size guess) {
@@ -106,7 +125,7 @@ std::string Symbols::describe_example() const {
 }
 
 std::optional<bool> Symbols::settled(const Condition& condition) const {
-  if (const auto truth = condition.decided()) return truth;
+  if (const auto truth = after_merges(condition).decided()) return truth;
   const Condition opposite = condition.negated();
   for (const Signature::Guard& guard : guards_) {
     if (guard.condition == condition) return true;
@@ -119,7 +138,7 @@ bool Symbols::assume(const Condition& condition, std::string_view reason) {
   if (const auto truth = settled(condition)) return *truth;
   const auto value = example_value(condition.expression);
   if (value && !Condition{condition.kind, *value}.holds({})) return false;
-  guards_.push_back({condition, std::string(reason)});
+  if (!merged_) guards_.push_back({condition, std::string(reason)});
   learn(condition);
   return true;
 }
@@ -127,6 +146,8 @@ bool Symbols::assume(const Condition& condition, std::string_view reason) {
 bool Symbols::decide(const Condition& condition, std::optional<bool> likely,
                      std::string_view reason) {
   if (const auto truth = settled(condition)) return *truth;
+  // A guess must see all that is known.
+  if (merged_ && !(equates_two_symbols(condition) && likely == true)) throw Restart{};
   bool truth = false;
   if (const auto value = example_value(condition.expression)) {
     truth = Condition{condition.kind, *value}.holds({});
@@ -154,6 +175,14 @@ bool Symbols::holds_for_generic_sizes(const Condition& condition) const {
 // A tighter bound leaves the sizes made so far valid, so the pass goes on. The other lessons
 // change which sizes are equal.
 void Symbols::learn(const Condition& condition) {
+  if (equates_two_symbols(condition) && solve(after_merges(condition).expression)) {
+    merged_ = true;
+    return;
+  }
+  if (merged_) {
+    if (condition.kind == Condition::Kind::Zero) throw Restart{};
+    return;
+  }
   const std::vector<int> ids = condition.expression.symbol_ids();
   if (condition.kind == Condition::Kind::Zero) {
     const Size& zero = condition.expression;

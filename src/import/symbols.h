@@ -37,6 +37,9 @@ class Symbols {
   void begin_pass();
   /// Whether this pass tightened a bound, so that another would give simpler sizes.
   bool learned() const { return learned_; }
+  /// Whether this pass has found two symbols to be one. It goes on only to find more such pairs,
+  /// since a pass for each would take quadratic time, and its errors mean nothing.
+  bool merged() const { return merged_; }
 
   /// A symbol that gets its value while the model runs. `guess` is a typical one.
   Size fresh(Bounds bounds, Size guess);
@@ -74,6 +77,8 @@ class Symbols {
   };
 
   Size bare(int id) const;
+  /// In terms of the symbols that remain after this pass's merges.
+  Condition after_merges(const Condition& condition) const;
   bool holds_for_generic_sizes(const Condition& condition) const;
   void learn(const Condition& condition);
   bool tighten(const Condition& condition, int id);
@@ -88,6 +93,7 @@ class Symbols {
   std::vector<Signature::Guard> guards_;
   int tightening_passes_ = 0;
   bool learned_ = false;
+  bool merged_ = false;
   bool guessed_ = false;
   bool risky_guess_ = false;
 };

@@ -420,14 +420,38 @@ Types rule(const TopK& op, const Types& in) {
   return {{x.dtype, dims}, {DType::I64, dims}};
 }
 
-Type rule(const Suppress&, const Types& in) {
-  expect_count(in, 4, 4);
-  expect_rank("the candidate mask", in[1], 2);
-  expect_dtype("the candidate mask", in[1], DType::Bool);
-  expect_type("the box tensor", in[0], {DType::F32, {in[1].dims[0], in[1].dims[1], 4}});
+Type rule(const Suppress& op, const Types& in) {
+  expect_count(in, 4, 5);
+  expect_rank("the score tensor", in[1], 3);
+  expect_dtype("the score tensor", in[1], DType::F32);
+  const Dims& scores = in[1].dims;
+  expect_type("the box tensor", in[0], {DType::F32, {scores[0], scores[2], 4}});
   expect_type("the threshold", in[2], {DType::F32, {}});
   expect_type("the limit", in[3], {DType::I64, {}});
-  return in[1];
+  if (in.size() == 5) expect_type("the score threshold", in[4], {DType::F32, {}});
+  return {DType::I64, {scores[0], scores[1], op.most}};
+}
+
+Type rule(const Fourier& op, const Types& in) {
+  Type x = only(in);
+  expect_axis(1, x);
+  expect(x.dtype == DType::F32 || x.dtype == DType::F64, "the signal", x, "of float32 or float64");
+  expect(x.dims.back() == 1 || x.dims.back() == 2, "the signal", x, "of one or two parts");
+  x.dims.end()[-2] = op.bins;
+  x.dims.back() = 2;
+  return x;
+}
+
+Type rule(const RoiAlign& op, const Types& in) {
+  expect_count(in, 3, 3);
+  expect_float(in[0]);
+  expect_rank("the input", in[0], 4);
+  expect_rank("the image list", in[2], 1);
+  expect_dtype("the image list", in[2], DType::I64);
+  const Size& regions = in[2].dims[0];
+  expect_type("the grid tensor", in[1],
+              {in[0].dtype == DType::F64 ? DType::F64 : DType::F32, {regions, 2, 3}});
+  return {in[0].dtype, {regions, op.height, op.width, in[0].dims[3]}};
 }
 
 Types rule(const ReadSizes& op, const Types& in) {

@@ -13,6 +13,7 @@ std::string name_of(const Op& op) {
       "parameter", "literal", "iota", "elementwise", "cast", "reduce", "scan", "reshape",
       "transpose", "broadcast", "slice", "concat", "pad", "remap", "gather", "index", "wrap_index",
       "scatter", "conv", "conv_transpose", "matmul", "pool", "norm", "softmax", "attention", "top_k",
+      "fourier", "roi_align",
       "suppress", "read_sizes", "require", "if", "loop", "custom", "quantize", "dequantize"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Op>);
@@ -58,6 +59,8 @@ Dims sizes_of(const Op& op) {
                  },
                  [&](const WrapIndex& held) { all({held.extent}); },
                  [&](const TopK& held) { all({held.k}); },
+                 [&](const Suppress& held) { all({held.most}); },
+                 [&](const Fourier& held) { all({held.length, held.bins}); },
                  [&](const ReadSizes& held) { all(held.symbols); },
                  [&](const Require& held) { all({held.condition.expression}); },
                  [&](const Custom& held) { results(held.results); },

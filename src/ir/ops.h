@@ -246,12 +246,33 @@ struct TopK {
   bool operator==(const TopK&) const = default;
 };
 
-/// Greedy box suppression. Operands: F32 boxes [G, n, 4] as (low0, low1, high0, high1), best first;
-/// Bool candidates [G, n]; an F32 scalar threshold; an I64 scalar limit. Gives Bool [G, n]: the
-/// first `limit` candidates of each group whose overlap with every earlier kept box is at most
-/// threshold.
+/// Greedy box suppression. Operands: F32 boxes [B, n, 4] as (low0, low1, high0, high1); F32 scores
+/// [B, classes, n]; an F32 scalar threshold; an I64 scalar limit; and perhaps an F32 scalar that a
+/// score must exceed. Each class takes boxes in TopK's order, and keeps the first `limit` whose
+/// overlap with every kept one is at most the threshold. Gives their I64 positions, followed by -1:
+/// [B, classes, most].
 struct Suppress {
+  Size most;  ///< At least the lesser of n and the limit.
   bool operator==(const Suppress&) const = default;
+};
+
+/// The first `bins` terms of the discrete Fourier transform of x [..., n, parts], F32 or F64, which
+/// is padded with zeros to `length`. A real signal has one part. Gives [..., bins, 2].
+struct Fourier {
+  Size length;
+  Size bins;
+  bool inverse = false;  ///< It divides by the length.
+  bool operator==(const Fourier&) const = default;
+};
+
+/// Pools bilinear samples of regions, as ONNX's. Operands: x [N, H, W, C]; grids [R, 2, 3], F32 or
+/// as x if that is F64, which hold down and then across a region's start, the size of a bin and the
+/// samples in one; I64 images [R], in [0, N). Gives [R, height, width, C].
+struct RoiAlign {
+  int64_t height = 1;
+  int64_t width = 1;
+  bool mean = true;  ///< Else the largest of the weighted pixels.
+  bool operator==(const RoiAlign&) const = default;
 };
 
 // ---- What the host must see. These have effects, keep their order, and cut a plan into segments.
@@ -299,10 +320,11 @@ struct Custom {
   bool operator==(const Custom&) const = default;
 };
 
-using Op = std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape,
-                        Transpose, Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex,
-                        Scatter, Conv, ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK,
-                        Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize>;
+using Op =
+    std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape, Transpose,
+                 Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex, Scatter, Conv,
+                 ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK, Fourier, RoiAlign,
+                 Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize>;
 
 /// "conv", "gelu", "reduce_mean".
 std::string name_of(const Op& op);

@@ -122,14 +122,34 @@ struct Scatter {
   ir::ScatterKind kind;
 };
 
+/// boxes [batch, n, 4]; scores [batch, classes, n]; output [batch, classes, most].
 struct Suppress {
-  BufferId boxes, candidates, threshold, limit, output;
-  Size groups, n;
+  BufferId boxes, scores, threshold, limit, output;
+  Size batch, classes, n, most;
+  std::optional<BufferId> score_threshold;
+};
+
+/// x [rows, n, parts]; output [rows, bins, 2].
+struct Fourier {
+  BufferId x, output;
+  Size rows, n, length, bins;
+  int parts = 2;
+  bool inverse = false;
+};
+
+/// x has `dims`, [N, H, W, C], and the output is of its type.
+struct RoiAlign {
+  BufferId x, grids, images, output;
+  Dims dims;
+  Size regions;
+  int64_t height = 1, width = 1;
+  bool mean = true;
 };
 
 /// One kernel, as the user sees it. A backend may use more than one launch for it.
 struct Step {
-  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress> work;
+  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress, Fourier, RoiAlign>
+      work;
   int id = 0;        ///< Unique in the program.
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
   std::vector<int32_t> sources;

@@ -47,8 +47,21 @@ Touched touched_by(const Step& step) {
             return Touched{{}, {}, {w.data, w.rows, w.updates}, {w.output}, {w.n, w.m, w.width}};
           },
           [](const Suppress& w) {
-            return Touched{
-                {}, {}, {w.boxes, w.candidates, w.threshold, w.limit}, {w.output}, {w.groups, w.n}};
+            Touched touched{{},
+                            {},
+                            {w.boxes, w.scores, w.threshold, w.limit},
+                            {w.output},
+                            {w.batch, w.classes, w.n, w.most}};
+            if (w.score_threshold) touched.read.push_back(*w.score_threshold);
+            return touched;
+          },
+          [](const Fourier& w) {
+            return Touched{{}, {}, {w.x}, {w.output}, {w.rows, w.n, w.length, w.bins}};
+          },
+          [](const RoiAlign& w) {
+            Touched touched{{}, {}, {w.x, w.grids, w.images}, {w.output}, w.dims};
+            touched.sizes.push_back(w.regions);
+            return touched;
           },
       },
       step.work);
@@ -122,6 +135,8 @@ std::string_view kind_of(const Step& step) {
           [](const Scan&) { return "scan"; },
           [](const Scatter&) { return "scatter"; },
           [](const Suppress&) { return "suppress"; },
+          [](const Fourier&) { return "fourier"; },
+          [](const RoiAlign&) { return "roi_align"; },
       },
       step.work);
 }

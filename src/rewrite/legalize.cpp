@@ -82,8 +82,34 @@ Value* taps_inside(Builder& b, const Value* x, const ir::Window& window, const D
   return b.cast(taps, x->dtype());
 }
 
+/// A large window that overlaps its neighbours is pooled along one axis after another, which takes
+/// the sum of its sides and not their product.
+Value* pool_by_axis(Builder& b, const ir::Pool& op, Value* x) {
+  constexpr int64_t kMostTapsAtOnce = 64;
+  const ir::Window& all = op.window;
+  const size_t rank = all.kernel.size();
+  const int64_t taps = element_count(all.kernel);
+  if (taps <= kMostTapsAtOnce || taps < 4 * element_count(all.strides) ||
+      taps == std::ranges::max(all.kernel))
+    return nullptr;
+  const DType type = x->dtype();
+  if (op.kind != ReduceKind::Max && is_half(type)) x = b.cast(x, DType::F32);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const auto along = [&](const Shape& values, int64_t elsewhere) {
+      Shape one(rank, elsewhere);
+      one[axis] = values[axis];
+      return one;
+    };
+    const ir::Window line{along(all.kernel, 1), along(all.strides, 1), along(all.dilations, 1),
+                          along(all.pads_before, 0), along(all.pads_after, 0)};
+    x = b.add(ir::Pool{op.kind, line}, {x});
+  }
+  return b.cast(x, type);
+}
+
 Value* decompose(Builder& b, const ir::Pool& op, const Node& node) {
   Value* x = node.inputs[0];
+  if (Value* separated = pool_by_axis(b, op, x)) return separated;
   const Dims& result = node.output()->dims();
   Value* windows = windows_of(b, x, op.window, result,
                               op.kind == ReduceKind::Max ? lowest(x->dtype()) : Constant());
@@ -107,6 +133,17 @@ Value* as_sum_of_products(Builder& b, const ir::Conv& op, const Node& node) {
   Axes summed = axes_between(4 + rank, x->rank());
   summed.push_back(3);
   return b.reshape(b.reduce(ReduceKind::Sum, b.apply(Mul, {x, w}), summed), result);
+}
+
+/// A blur or a band-pass filter: a few channels, each by itself, of which there are too few to fill
+/// a vector. As a sum of products it runs along the signal, and needs no change of layout.
+bool is_plain_filter(const Node& node, const Target& target) {
+  constexpr int64_t kMostTaps = 384;
+  const auto* conv = node.as<ir::Conv>();
+  return conv && !conv->of_codes && conv->groups < target.least_depthwise_channels &&
+         node.output()->dtype() == DType::F32 && node.inputs[1]->constant() &&
+         node.inputs[0]->dims()[1] == conv->groups && node.output()->dims()[1] == conv->groups &&
+         element_count(conv->window.kernel) <= kMostTaps;
 }
 
 Value* decompose(Builder& b, const ir::Conv& op, const Node& node) {
@@ -193,7 +230,9 @@ void legalize(ir::Graph& graph, const Target& target) {
     const int first_new = graph.node_count();
     Builder b(graph, &*node, node->sources);
     Value* replacement =
-        std::visit([&](const auto& op) { return decompose(b, op, *node); }, node->op);
+        is_plain_filter(*node, target)
+            ? as_sum_of_products(b, *node->as<ir::Conv>(), *node)
+            : std::visit([&](const auto& op) { return decompose(b, op, *node); }, node->op);
     if (!replacement) {
       ++node;
       continue;

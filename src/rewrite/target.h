@@ -28,7 +28,10 @@ struct Target {
   /// Integer products are fastest with an unsigned left operand, whatever its zero point.
   bool prefers_unsigned_codes = false;
 
-  static Target cpu() { return {}; }
+  /// With fewer channels, a convolution that filters each by itself is no matrix kernel.
+  int64_t least_depthwise_channels = 0;
+
+  static Target cpu() { return {.least_depthwise_channels = 16}; }
   static Target gpu() { return {8, true, true, true}; }
 };
 

@@ -250,3 +250,47 @@ def test_a_window_may_slide_over_the_square_of_a_dynamic_size():
     x = np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)
     y = plumb.build(model, device="cpu").run({"x": x})["y"]
     np.testing.assert_array_equal(y.ravel(), np.arange(2, 9))
+
+
+def padded_layers(layers, step):
+    """Each layer pads to a window and takes a softmax in each; `step` makes what it pads by."""
+    nodes = "".join(
+        f"""size{k} = Shape <start=1, end=2> (x{k})
+        window{k} = Constant <value_ints=[{3 + k % 5}]> ()
+        rest{k} = Mod (size{k}, window{k})  {step.format(k=k)}
+        pads{k} = Concat <axis=0> (zero, zero, zero, more{k})
+        padded{k} = Pad (x{k}, pads{k})
+        x{k + 1} = Softmax <axis=1> (padded{k})
+        """
+        for k in range(layers)
+    )
+    return parse(
+        f"""(float[1,n] x0) => (float[1,?] x{layers}) <int64[1] zero = {{0}}> {{ {nodes} }}"""
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "short{k} = Sub (window{k}, rest{k})  more{k} = Mod (short{k}, window{k})",
+        "more{k} = Mul (rest{k}, rest{k})",
+    ],
+)
+def test_a_size_may_use_the_last_one_twice_in_every_layer(step):
+    # Written out, the last size would have more than 2**60 terms.
+    assert_matches_reference(padded_layers(60, step), [{"x0": normal(1, n)} for n in (1, 50)])
+
+
+def test_inputs_with_their_own_batch_names_must_agree_only_where_they_meet():
+    inputs = ", ".join(f"float[b{k},2] x{k}" for k in range(6))
+    model = parse(
+        f"""({inputs}) => (float[?,6] y, float[?,2] z)
+        {{ y = Concat <axis=1> (x0, x1, x2)  s = Add (x3, x4)  z = Concat <axis=0> (s, x5, x1) }}"""
+    )
+    feeds = [
+        {f"x{k}": normal(rows, 2) + k for k, rows in enumerate(batches)}
+        for batches in [(3, 3, 3, 2, 2, 5), (1, 1, 1, 1, 4, 2)]
+    ]
+    assert_matches_reference(model, feeds)
+    with pytest.raises(plumb.InputError, match="concatenation"):
+        plumb.build(model).run(feeds[0] | {"x2": normal(4, 2)})

@@ -94,6 +94,9 @@ class ScatterTask final : public Task {
                            std::min(kCopied, count - i * kCopied));
                  });
     const auto* rows = static_cast<const int64_t*>(frame.address(compiled_.rows));
+    if (width_ == 1 && compiled_.combine == nullptr &&
+        compiled_.updates.dtype == compiled_.output.dtype)
+      return replace_elements(frame, rows);
     const auto job = [&](int64_t piece, Scratch scratch) {
       const int64_t col = piece * kPiece;
       for (int64_t i = 0; i < updates_; ++i) {
@@ -108,6 +111,14 @@ class ScatterTask final : public Task {
   int64_t thread_bytes() const override { return 2 * kPiece * sizeof(float); }
 
  private:
+  void replace_elements(const Frame& frame, const int64_t* rows) const {
+    with_bits_of(compiled_.output.dtype, [&]<class T>(T) {
+      const auto* updates = static_cast<const T*>(frame.address(compiled_.updates));
+      auto* output = static_cast<T*>(frame.address(compiled_.output));
+      for (int64_t i = 0; i < updates_; ++i) output[rows[i]] = updates[i];
+    });
+  }
+
   void update(const void* given, void* row, int64_t count, Scratch scratch,
               const OverflowWatch& watch) const {
     const DType type = compiled_.output.dtype;

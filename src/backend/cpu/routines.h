@@ -14,5 +14,7 @@ std::unique_ptr<Routine> compile(const plan::TopK& step, const Resources& resour
 std::unique_ptr<Routine> compile(const plan::Scan& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Scatter& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Suppress& step, const Resources& resources);
+std::unique_ptr<Routine> compile(const plan::Fourier& step, const Resources& resources);
+std::unique_ptr<Routine> compile(const plan::RoiAlign& step, const Resources& resources);
 
 }  // namespace plumb::backend::cpu

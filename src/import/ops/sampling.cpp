@@ -38,10 +38,9 @@ Taps zero_outside(Taps taps, const Size& extent) {
   return taps;
 }
 
-/// Weighs the pixels at every combination of one tap per spatial axis, and joins them with `join`.
+/// Weighs the pixels at every combination of one tap per spatial axis, and sums them.
 /// `lead` has the coordinates along the axes before those. A tap outside reads the nearest pixel.
-Expr sample(Expr x, const Exprs& lead, const std::vector<Taps>& axes,
-            ScalarOp join = ScalarOp::Add) {
+Expr sample(Expr x, const Exprs& lead, const std::vector<Taps>& axes) {
   struct Corner {
     Exprs coordinates;
     Expr weight;
@@ -69,7 +68,7 @@ Expr sample(Expr x, const Exprs& lead, const std::vector<Taps>& axes,
   for (const auto& [coordinates, weight, valid] : corners) {
     Expr term = index(x, coordinates);
     if (weight) term = cast(term, weight.dtype()) * weight;
-    result = both(join, result, valid ? where(valid, term, 0) : term);
+    result = both(ScalarOp::Add, result, valid ? where(valid, term, 0) : term);
   }
   return result;
 }
@@ -151,71 +150,38 @@ Operands affine_grid(const Call& c) {
   return {cast(grid, given.dtype())};
 }
 
-// ---- Regions of interest. Everything is shaped [R, C, height, width, samples down, samples
-// across].
+// ---- Regions of interest
 
-struct BinAxis {
-  Taps taps;
-  Expr used;   ///< Whether the region has this sample; none if all do.
-  Expr count;  ///< Samples per bin.
-};
-
-BinAxis bin_axis(const Call& c, Expr rois, int axis) {
-  Emitter& emitter = c.emitter();
+/// Along one axis of each region: its start, the size of a bin, and the samples in one. [R, 3].
+Expr sampling_grid(const Call& c, Expr rois, int column, int64_t bins) {
   const bool half_pixel =
       c.opset() >= 16 && c.choice("coordinate_transformation_mode",
                                   {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const auto edge = [&](int column) {
-    return along(select(rois, 1, column), 0, 6) * c.real("spatial_scale", 1) -
-           (half_pixel ? 0.5 : 0);
+  const auto edge = [&](int which) {
+    return select(rois, 1, which) * c.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0);
   };
-  const Expr start = edge(3 - axis);
-  const Expr length = edge(5 - axis) - start;
-  const int64_t bins = c.positive(axis == 2 ? "output_height" : "output_width", 1);
+  const Expr start = edge(column);
+  const Expr length = edge(column + 2) - start;
   const Expr bin = (half_pixel ? length : maximum(length, 1)) / static_cast<double>(bins);
-
-  BinAxis result;
-  Size most = c.integer("sampling_ratio", 0);
-  const bool adaptive = most.constant() <= 0;
-  result.count = adaptive ? maximum(ceil(bin), 0) : size_as(rois, most);
-  if (adaptive) {
-    const Expr largest = maximum(reduce(ReduceKind::Max, flatten(result.count), {0}), 1);
-    most = emitter.read_count(cast(largest, DType::I64), kMaxExtent);
-  }
-  const Expr nth = counted(rois, most, axis + 2, 6);
-  if (adaptive) result.used = nth < result.count;
-  // The small terms are added first, which rounds less. Dividing last keeps a sample that lies
-  // exactly on the image's edge there.
-  const Expr inside =
-      counted(rois, bins, axis, 6) * bin + (nth + 0.5) * bin / maximum(result.count, 1);
-  const Expr coordinate = start + inside;
-  const Size& extent = c.input(0).dim(axis);
-  result.taps = linear_taps(clamp(coordinate, number(rois, 0), size_as(rois, extent - 1)));
-  const Expr valid = (coordinate >= -1.0) & (coordinate <= size_as(rois, extent));
-  for (Tap& tap : result.taps) tap.valid = valid;
-  return result;
+  const int64_t ratio = c.integer("sampling_ratio", 0);
+  const Expr count = ratio > 0 ? expand(size_as(rois, ratio), bin.dims()) : maximum(ceil(bin), 0);
+  return stack({start, bin, count}, 1);
 }
 
 Operands roi_align(const Call& c) {
   const Expr x = with_rank(c.input(0), 4, "the input");
   const Size count = c.input(1).dim(0);
   const Expr rois = cast(conform(c.input(1), {count, 4}, "the regions"), working_type(x.dtype()));
-  const Exprs lead{along(conform(c.input(2), {count}, "batch_indices"), 0, 6),
-                   arange(c.emitter(), x.dim(1), 1, 6)};
-  const BinAxis down = bin_axis(c, rois, 2);
-  const BinAxis across = bin_axis(c, rois, 3);
-  const bool mean = c.choice("mode", {"avg", "max"}) == "avg";
-  // As ONNX has it, the maximum is over the weighted pixels, not over their sums.
-  Expr samples = sample(x, lead, {down.taps, across.taps}, mean ? ScalarOp::Add : ScalarOp::Max);
-  if (down.used)
-    samples = where(down.used & across.used, samples,
-                    mean ? 0 : -std::numeric_limits<double>::infinity());
-  const Expr total = down.count * across.count;
-  const Expr y = mean ? reduce(ReduceKind::Sum, samples, {4, 5}) / maximum(total, 1)
-                      : where(total > 0.0, reduce(ReduceKind::Max, samples, {4, 5}), 0);
-  return {cast(reshape(y, y.dims(0, 4)), x.dtype())};
+  const Expr images =
+      c.emitter().add(ir::WrapIndex{x.dim(0)}, {conform(c.input(2), {count}, "batch_indices")});
+  const ir::RoiAlign op{c.positive("output_height", 1), c.positive("output_width", 1),
+                        c.choice("mode", {"avg", "max"}) == "avg"};
+  const Expr grids =
+      stack({sampling_grid(c, rois, 1, op.height), sampling_grid(c, rois, 0, op.width)}, 1);
+  return {move_axis(c.emitter().add(op, {move_axis(x, 1, -1), grids, images}), -1, 1)};
 }
 
+/// Everything is shaped [R, C, height, width, pixels down, pixels across].
 Operands max_roi_pool(const Call& c) {
   const Expr x = with_rank(c.input(0), 4, "the input");
   const Expr rois =

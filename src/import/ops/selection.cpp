@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "import/operators.h"
 
 // A result whose size depends on the data is computed at its largest size; then the count is read
@@ -122,20 +124,16 @@ Operands non_max_suppression(const Call& c) {
     const Expr x = c.optional(input);
     return x && x.count() != 0 ? cast(reshape(x, {}), type) : emitter.scalar(type, 0);
   };
-  const Exprs best = top_k(scores, dims[2], true);
-  const Expr ranked = index(
-      boxes, {arange(emitter, dims[0], 0, 4), unsqueeze(best[1], 3), arange(emitter, 4, 3, 4)});
-  const bool has_threshold = c.optional(4) && c.input(4).count() != 0;
-  const Expr candidates =
-      has_threshold ? best[0] > scalar(4, scores.dtype()) : full(emitter, DType::Bool, dims, 1);
-  const Size groups = dims[0] * dims[1];
-  const Expr kept =
-      emitter.add(ir::Suppress{}, {cast(reshape(ranked, {groups, dims[2], 4}), DType::F32),
-                                   reshape(candidates, {groups, dims[2]}), scalar(3, DType::F32),
-                                   scalar(2, DType::I64)});
-  const Expr positions = true_positions(flatten(kept));
-  Exprs columns = unravel(positions, dims);
-  columns[2] = gather(flatten(best[1]), positions, 0);
+  const Expr limit = scalar(2, DType::I64);
+  Exprs operands{cast(boxes, DType::F32), cast(scores, DType::F32), scalar(3, DType::F32), limit};
+  if (c.optional(4) && c.input(4).count() != 0) operands.push_back(scalar(4, DType::F32));
+  Size most = dims[2];
+  if (const auto known = emitter.peek(limit); known && known->front().is_constant())
+    most = min(most, std::clamp<int64_t>(known->front().constant(), 0, kMaxExtent));
+  const Expr kept = emitter.add(ir::Suppress{most}, operands);
+  const Expr positions = true_positions(flatten(kept) >= 0.0);
+  Exprs columns = unravel(positions, kept.dims());
+  columns[2] = gather(flatten(kept), positions, 0);
   return {stack(columns, 1)};
 }
 

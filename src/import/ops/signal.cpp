@@ -8,44 +8,18 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// The imaginary part is none for a real signal.
-struct Complex {
-  Expr real;
-  Expr imaginary;
-};
-
-/// From a tensor whose last axis has one entry, or two.
-Complex parts_of(Expr x) {
+/// In the type to compute in. The last axis has one entry for a real signal, or else two.
+Expr signal_of(Expr x) {
   const int64_t parts = x.emitter().fixed(x.dim(-1), "the size of the last axis");
   if (parts != 1 && parts != 2) fail<ModelError>("the last axis has size {}, not 1 or 2", parts);
-  x = cast(x, working_type(x.dtype()));
-  return {select(x, -1, 0), parts == 2 ? select(x, -1, 1) : Expr()};
+  return cast(conform_axis(x, -1, parts, "the signal"), working_type(x.dtype()));
 }
 
-/// A spectrum spans more digits than a half has, so this product is never narrowed.
-Expr project(Expr signal, Expr basis) {
-  const Expr result = signal.emitter().add(ir::MatMul{}, {signal, basis});
-  result.value()->sensitivity = ir::Sensitivity::Transform;
-  return result;
-}
-
-/// The first `bins` terms of the transform of period `length`, along the last axis. It is a
-/// product with the transform's matrix, whose angles are reduced exactly.
-Complex transform(const Complex& x, const Size& length, const Size& bins, bool inverse) {
-  Emitter& emitter = x.real.emitter();
-  const Dims grid{x.real.dim(-1), bins};
-  const Dims at = indices_over(grid);
-  const Expr steps = cast(emitter.add(ir::Iota{grid, mod(at[0] * at[1], length)}, {}), DType::F64);
-  const Expr angles = steps / size_as(steps, length) * (inverse ? kTurn : -kTurn);
-  const Expr cos = cast(pointwise(ScalarOp::Cos, {angles}), x.real.dtype());
-  const Expr sin = cast(pointwise(ScalarOp::Sin, {angles}), x.real.dtype());
-  if (!x.imaginary) return {project(x.real, cos), project(x.real, sin)};
-  return {project(x.real, cos) - project(x.imaginary, sin),
-          project(x.real, sin) + project(x.imaginary, cos)};
-}
-
-Complex mapped(const Complex& x, const std::function<Expr(Expr)>& function) {
-  return {function(x.real), x.imaginary ? function(x.imaginary) : Expr()};
+/// A spectrum spans more digits than a half has, so it is never narrowed.
+Expr transform(Expr signal, const ir::Fourier& op) {
+  const Expr spectrum = signal.emitter().add(op, {signal});
+  spectrum.value()->sensitivity = ir::Sensitivity::Transform;
+  return spectrum;
 }
 
 Size half_spectrum(const Size& length) { return floor_div(length, 2) + 1; }
@@ -73,21 +47,16 @@ Operands dft(const Call& c) {
                       : gives_real  ? 2 * (extent - 1)
                                     : extent;
   const Size used = min(extent, gives_real ? half_spectrum(length) : length);
-  Complex x = mapped(parts_of(given), [&](Expr part) {
-    return unsqueeze(move_axis(slice(part, axis, 0, used), axis, -1), 0);
-  });
+  Expr x = move_axis(slice(signal_of(given), axis, 0, used), axis, -2);
   if (gives_real) {
     // Each bin stands for its mirror image too, unless it is its own.
     const Expr copies =
         tabulate(emitter, used, [&](const Size& i) { return 1 + min(mod(2 * i, length), 1); });
-    x = mapped(x, [&](Expr part) { return part * cast(copies, part.dtype()); });
+    x = x * unsqueeze(cast(copies, x.dtype()), 1);
   }
-  const Complex y = mapped(
-      transform(x, length, onesided && !inverse ? half_spectrum(length) : length, inverse),
-      [&](Expr part) {
-        return move_axis(squeeze(inverse ? part / size_as(part, length) : part, 0), -1, axis);
-      });
-  return {cast(stack(gives_real ? Exprs{y.real} : Exprs{y.real, y.imaginary}, -1), given.dtype())};
+  const Size bins = onesided && !inverse ? half_spectrum(length) : length;
+  const Expr y = move_axis(transform(x, {length, bins, inverse}), -2, axis);
+  return {cast(gives_real ? slice(y, -1, 0, 1) : y, given.dtype())};
 }
 
 Operands stft(const Call& c) {
@@ -100,15 +69,14 @@ Operands stft(const Call& c) {
                       : window      ? window.dim(0)
                                     : signal.dim(1);
   emitter.require(at_least(signal.dim(1), length), "the signal must be at least one frame long");
-  const Dims dims{signal.dim(0), floor_div(signal.dim(1) - length, step) + 1, length};
+  const Expr x = signal_of(signal);
+  const Dims dims{x.dim(0), floor_div(x.dim(1) - length, step) + 1, length, x.dim(2)};
   const Dims at = indices_over(dims);
-  const Complex frames = mapped(parts_of(signal), [&](Expr part) {
-    const Expr cut = emitter.add(ir::Remap{dims, {at[0], at[1] * step + at[2]}}, {part});
-    return window ? cut * cast(conform(window, {length}, "the window"), cut.dtype()) : cut;
-  });
-  const Complex y =
-      transform(frames, length, c.flag("onesided", true) ? half_spectrum(length) : length, false);
-  return {cast(stack({y.real, y.imaginary}, -1), signal.dtype())};
+  Expr frames = emitter.add(ir::Remap{dims, {at[0], at[1] * step + at[2], at[3]}}, {x});
+  if (window)
+    frames = frames * unsqueeze(cast(conform(window, {length}, "the window"), x.dtype()), 1);
+  const Size bins = c.flag("onesided", true) ? half_spectrum(length) : length;
+  return {cast(transform(frames, {length, bins}), signal.dtype())};
 }
 
 /// a0 - a1 cos(x) + a2 cos(2x), over one turn.

@@ -56,12 +56,26 @@ Expr ordered_corners(Expr boxes, double margin = 0) {
 Expr survivors(Expr boxes, Expr candidates, float threshold, int64_t limit) {
   Emitter& emitter = boxes.emitter();
   const Dims& dims = candidates.dims();
-  const Dims groups{dims[0] * dims[1], dims[2]};
-  const Expr kept =
-      emitter.add(ir::Suppress{}, {reshape(expand(boxes, concat(dims, {4})), concat(groups, {4})),
-                                   reshape(candidates, groups),
-                                   emitter.scalar(DType::F32, threshold), emitter.size(limit)});
-  return reshape(kept, dims);
+  const Size sets = boxes.dim(1) == 1 ? dims[0] : dims[0] * dims[1];
+  const Dims by_set{sets, boxes.dim(1) == 1 ? dims[1] : 1, dims[2]};
+  // Equal scores are taken in the order in which they stand.
+  const Expr kept = emitter.add(
+      ir::Suppress{min(dims[2], limit)},
+      {reshape(expand(boxes, {dims[0], boxes.dim(1), dims[2], 4}), {sets, dims[2], 4}),
+       reshape(cast(candidates, DType::F32), by_set), emitter.scalar(DType::F32, threshold),
+       emitter.size(limit), emitter.scalar(DType::F32, 0)});
+  // The padding marks places of its own past the mask's end, so that no two writes meet.
+  const Dims at = indices_over(kept.dims());
+  const Size group = at[0] * by_set[1] + at[1];
+  const auto places = [&](const Size& place) {
+    return emitter.add(ir::Iota{kept.dims(), place}, {});
+  };
+  const Expr rows = where(kept >= 0.0, places(group * dims[2]) + kept,
+                          places(product(dims) + group * kept.dim(2) + at[2]));
+  const Expr mask = emitter.add(ir::Scatter{ir::ScatterKind::Replace},
+                                {full(emitter, DType::Bool, {product(dims) + kept.count(), 1}, 0),
+                                 flatten(rows), full(emitter, DType::Bool, {kept.count(), 1}, 1)});
+  return reshape(slice(mask, 0, 0, product(dims)), dims);
 }
 
 /// The best of some detections, each tensor [B, count].

@@ -289,11 +289,28 @@ Step Operands::step(const ir::Node& node) {
     const ir::Value& updates = *node.inputs[2];
     step.work = Scatter{whole(x, dtype), declared(1),       whole(updates, dtype), result(y, dtype),
                         x.dims()[0],     updates.dims()[0], x.dims()[1],           scatter->kind};
+  } else if (const auto* fourier = node.as<ir::Fourier>()) {
+    step.precision = x.dtype();
+    step.work = Fourier{declared(0),
+                        result(y, y.dtype()),
+                        span(0, x.rank() - 2),
+                        x.dims().end()[-2],
+                        fourier->length,
+                        fourier->bins,
+                        static_cast<int>(x.dims().back().constant()),
+                        fourier->inverse};
+  } else if (const auto* align = node.as<ir::RoiAlign>()) {
+    step.work = RoiAlign{whole(x, dtype), declared(1),   declared(2),  result(y, dtype), x.dims(),
+                         y.dims()[0],     align->height, align->width, align->mean};
   } else {
     ensure(node.is<ir::Suppress>(), "no step for " + ir::name_of(node.op));
     step.precision = DType::F32;
-    step.work = Suppress{declared(0),      declared(1), declared(2), declared(3),
-                         result(y, dtype), x.dims()[0], x.dims()[1]};
+    step.work = Suppress{
+        declared(0),      declared(1),
+        declared(2),      declared(3),
+        result(y, dtype), y.dims()[0],
+        y.dims()[1],      x.dims()[1],
+        y.dims()[2],      node.inputs.size() == 5 ? std::optional(declared(4)) : std::nullopt};
   }
   return step;
 }

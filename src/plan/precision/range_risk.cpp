@@ -214,6 +214,7 @@ Risk Risks::of_result(const ir::Node& node) const {
   }
   // Rounding before a sort would make ties that the data does not have.
   if (node.is<ir::Scan>() || node.is<ir::TopK>()) return std::max(of(first), Risk::Magnitude);
+  if (node.is<ir::RoiAlign>()) return of(first);
   return node.inputs.size() == 1 || node.is<ir::Gather>() ? of(first) : inherited(node);
 }
 

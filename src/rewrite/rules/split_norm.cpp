@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "rewrite/rule.h"
 #include "rewrite/views.h"
 
@@ -70,10 +72,14 @@ struct Moments {
     return b.apply(Add, {variance, b.apply(Mul, {offset, offset})});
   }
 
-  /// The phases are equally large.
-  Moments pooled(Builder& b) const {
-    Value* centre = b.reduce(ReduceKind::Mean, mean, {1});
-    return {centre, b.reduce(ReduceKind::Mean, around(b, centre), {1})};
+  /// The parts along the axis are equally large.
+  Moments pooled(Builder& b, int axis) const {
+    Value* centre = b.reduce(ReduceKind::Mean, mean, {axis});
+    return {centre, b.reduce(ReduceKind::Mean, around(b, centre), {axis})};
+  }
+
+  Value* inverse_deviation(Builder& b, double epsilon) const {
+    return b.apply(Rsqrt, {b.apply(Add, {variance, b.scalar(variance->dtype(), epsilon)})});
   }
 
   /// Margins are few, and are pixels like the others, so taking them out cancels next to nothing.
@@ -93,12 +99,47 @@ Value* build_norm(Builder& b, Value* x, Value* y, double share, double epsilon) 
   const Moments phases = Moments::of(b, y, channels);
   // The margins come first, so that what follows is one kernel.
   const Moments margins = share > 0 ? Moments::of(b, margins_of(b, x), channels) : Moments{};
-  Moments moments = phases.pooled(b);
+  Moments moments = phases.pooled(b, 1);
   if (share > 0) moments = moments.without(b, margins, share);
-  Value* factor = b.apply(Rsqrt, {b.apply(Add, {moments.variance, b.scalar(x->dtype(), epsilon)})});
+  Value* factor = moments.inverse_deviation(b, epsilon);
   const Dims per_channel = joined(part(x->dims(), 0, 2), Dims(x->rank() - 2, 1));
   Value* centred = b.apply(Sub, {x, b.reshape(moments.mean, per_channel)});
   return b.apply(Mul, {centred, b.reshape(factor, per_channel)});
+}
+
+/// Whether the value is a few steps from a convolution, whose channels-last layout it then has.
+bool follows_conv(const Value* x, int steps = 6) {
+  const Node& node = *x->producer;
+  if (node.is<ir::Conv>() || node.is<ir::ConvTranspose>()) return true;
+  const bool keeps_layout = node.is<ir::Elementwise>() || node.is<ir::Cast>() ||
+                            node.is<ir::Concat>() || node.is<ir::Pool>() || node.is<ir::Remap>();
+  return steps > 0 && keeps_layout && std::ranges::any_of(node.inputs, [&](const Value* input) {
+           return input->rank() == x->rank() && follows_conv(input, steps - 1);
+         });
+}
+
+/// The channels in each group, if x is a convolution's image with its channels in groups.
+std::optional<Size> group_size(const Value* x) {
+  if (!made_by<ir::Reshape>(x)) return {};
+  const Value* image = operand(x);
+  if (image->rank() < 3 || image->dims()[0] != x->dims()[0] || !follows_conv(image)) return {};
+  const auto each = divide_exactly(image->dims()[1], x->dims()[1]);
+  return each && *each != 1 ? each : std::nullopt;
+}
+
+/// In channels-last a group is a few elements of every pixel, which are slow to read by themselves.
+/// Each channel's statistics take whole vectors, and often come from the convolution's epilogue.
+Value* build_group_norm(Builder& b, Value* x, const Size& each, double epsilon) {
+  Value* image = operand(x);
+  const Moments channels = Moments::of(b, image, each);
+  const Moments groups = channels.pooled(b, 2);
+  const auto per_channel = [&](Value* statistic) {
+    return b.reshape(b.add(ir::Broadcast{channels.mean->dims()}, {statistic}),
+                     joined(part(image->dims(), 0, 2), Dims(image->rank() - 2, 1)));
+  };
+  Value* factor = per_channel(groups.inverse_deviation(b, epsilon));
+  Value* centred = b.apply(Sub, {image, per_channel(groups.mean)});
+  return b.reshape(b.apply(Mul, {centred, factor}), x->dims());
 }
 
 Match split_norm(Node& root, const Site& site) {
@@ -106,6 +147,8 @@ Match split_norm(Node& root, const Site& site) {
   if (!norm || !norm->centred || !site.target.reduces_in_epilogues) return {};
   Value* x = root.inputs[0];
   if (x->rank() < 3 || is_empty(x->dims()) || norm->axes != axes_between(2, x->rank())) return {};
+  if (const auto each = group_size(x))
+    return replace_root({}, [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
   const bool cropped = made_by<ir::Slice>(x);
   const auto share = cropped ? margin_share(x) : 0;
   Value* y = shuffled_conv(cropped ? operand(x) : x);
@@ -117,7 +160,7 @@ Match split_norm(Node& root, const Site& site) {
 
 extern const Rule kSplitNorm{
     {"split-norm", false,
-     "Takes an instance norm's statistics phase by phase, before a pixel shuffle."},
+     "Takes a group norm's statistics channel by channel, and an instance norm's phase by phase before a pixel shuffle."},
     Stage::Align,
     split_norm};
 

@@ -186,6 +186,7 @@ void add_demands(const Node& node, std::vector<Demand>& demands) {
   if (node.is<ir::Cast>() && !is_float(node.inputs[0]->dtype()) &&
       as_quantized_product(*node.inputs[0]->producer))
     demands.push_back({node.output(), Sensitivity::LayerResult});
+  if (node.is<ir::RoiAlign>()) demands.push_back({node.inputs[1], Sensitivity::Jump});
   for (Value* part : parts_of_power(node)) find_transforms(part, demands);
   if (applied(ScalarOp::Log, node.output())) {
     if (Value* base = base_of_magnitude(node.inputs[0])) find_transforms(base, demands);

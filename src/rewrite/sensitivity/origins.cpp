@@ -111,6 +111,8 @@ class Origins {
     if (const auto* apply = node.as<ir::Elementwise>()) return of_elementwise(node, apply->op);
     if (is_matrix_work(node)) return of_product(node);
     if (node.is<ir::Norm>() || node.is<ir::Softmax>()) return Origin::Activation;
+    if (node.is<ir::RoiAlign>())
+      return std::max(no_longer_whole(of(node.inputs[0])), Origin::Input);
     const Values& sources = flow_.sources_of(value);
     if (sources.empty()) return Origin::Input;
     if (node.is<ir::Dequantize>())

@@ -66,20 +66,27 @@ TEST_P(Ordered, ScatterAppliesUpdatesInOrder) {
 
 TEST_P(Ordered, SuppressionIsGreedyAndStopsAtTheLimit) {
   std::vector<Case> cases;
-  for (const double limit : {1000.0, 37.0, 0.0}) {
+  for (const auto& [limit, cuts] :
+       {std::pair{3000.0, true}, {37.0, true}, {37.0, false}, {0.0, false}}) {
     Case& c = cases.emplace_back("suppress");
     const Fill corners = [](int64_t n) {
       const double low = uniform(0, 20)(n / 4 * 4 + n % 2);
       return n % 4 < 2 ? low : low + std::round(uniform(0, 6)(n));
     };
-    c.step.work = plan::Suppress{c.input(F32, kA * kB * 4, corners),
-                                 c.input(Bool, kA * kB, cycle({1, 1, 0, 1, 1})),
-                                 c.input(F32, 1, cycle({0.2})),
-                                 c.input(I64, 1, cycle({limit})),
-                                 c.output(Bool, kA * kB),
-                                 kA,
-                                 kB};
-    c.sizes = {{2, 700}, {3, 5}, {1, 0}};
+    const Fill ties = [](int64_t n) { return n % 97 == 5 ? NAN : std::round(uniform(-40, 40)(n)); };
+    const Size most = min(kB, static_cast<int64_t>(limit) + 1);
+    c.step.work =
+        plan::Suppress{c.input(F32, kA * kB * 4, corners),
+                       c.input(F32, kA * kC * kB, ties),
+                       c.input(F32, 1, cycle({0.2})),
+                       c.input(I64, 1, cycle({limit})),
+                       c.output(I64, kA * kC * most),
+                       kA,
+                       kC,
+                       kB,
+                       most,
+                       cuts ? std::optional(c.input(F32, 1, cycle({-30}))) : std::nullopt};
+    c.sizes = {{2, 300, 2}, {3, 5, 1}, {1, 0, 2}, {1, cuts ? 2500 : 6500, 1}};
   }
   check(cases);
 }

@@ -43,8 +43,8 @@ struct ConvShape {
   Point pitches;  ///< The strides of x.
 };
 
-/// Null unless each channel has a constant filter of its own, and there are enough to fill a
-/// vector.
+/// Null unless the filters are constant, and their groups are narrower than a vector but fill one
+/// together.
 std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::Kernel& epilogue,
                                            const Resources& resources);
 

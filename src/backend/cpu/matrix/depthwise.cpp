@@ -1,4 +1,5 @@
-// Convolution with one filter per channel: vectors run along the channels, and nothing is copied.
+// Convolution whose groups are narrower than a vector, as in one filter per channel: vectors run
+// along the filters, and nothing is copied.
 
 #include "backend/cpu/matrix/conv.h"
 #include "backend/cpu/matrix/product.h"
@@ -13,18 +14,24 @@ struct CompiledDepthwise {
   const VectorProducts& simd;
   TileProgram epilogue;
   Slot x;
-  const float* filters;  ///< [taps, channels]
+  const float* filters;  ///< [taps, channels of a group, filters]
+  /// For each filter, the first channel of its group. Empty if each channel has one filter.
+  std::vector<int32_t> sources;
 };
 
 class DepthwiseTask final : public Task {
  public:
   DepthwiseTask(const CompiledDepthwise& compiled, const Bindings& sizes, int threads)
-      : compiled_(compiled), shape_(compiled.step, sizes), epilogue_(compiled.epilogue, sizes) {
+      : compiled_(compiled),
+        shape_(compiled.step, sizes),
+        epilogue_(compiled.epilogue, sizes),
+        filters_(compiled.step.w.dims[0].constant()),
+        group_channels_(shape_.channels / compiled.step.groups) {
     // Few enough channels for the window's rows, and the filters, to stay in the first-level cache.
     constexpr int64_t kMostChannels = 128;
-    block_channels_ = even_piece(shape_.channels, kMostChannels, kCacheLine / sizeof(float));
+    block_channels_ = even_piece(filters_, kMostChannels, kCacheLine / sizeof(float));
     // A remainder that is less than a vector joins the block before it.
-    channel_blocks_ = (shape_.channels - compiled.simd.lanes) / block_channels_ + 1;
+    channel_blocks_ = (filters_ - compiled.simd.lanes) / block_channels_ + 1;
     const int64_t line = std::max<int64_t>(shape_.output[2], 1);
     const int64_t most_pixels = std::max<int64_t>(kTileElements / block_channels_, 1);
     chunk_pixels_ =
@@ -36,15 +43,14 @@ class DepthwiseTask final : public Task {
 
   void run(const Frame& frame) const override {
     const float* x = widened(frame);
-    const double cost = static_cast<double>(shape_.pixels() * shape_.channels) *
-                        static_cast<double>(shape_.taps() + 4) / 8;
+    const double cost = static_cast<double>(shape_.pixels() * filters_) *
+                        static_cast<double>(shape_.taps() * group_channels_ + 4) / 8;
     const int64_t jobs = divide_up(shape_.pixels(), job_pixels_) * channel_blocks_;
     frame.spread(jobs, cost, [&](int64_t job, Scratch scratch) {
       Room room(*this, frame, scratch);
       const int64_t block = job % channel_blocks_;
       const int64_t channel = block * block_channels_;
-      const int64_t channels =
-          block + 1 < channel_blocks_ ? block_channels_ : shape_.channels - channel;
+      const int64_t channels = block + 1 < channel_blocks_ ? block_channels_ : filters_ - channel;
       const int64_t first = job / channel_blocks_ * job_pixels_;
       const int64_t last = std::min(first + job_pixels_, shape_.pixels());
       for (int64_t pixel = first; pixel < last; pixel += chunk_pixels_) {
@@ -57,7 +63,9 @@ class DepthwiseTask final : public Task {
     });
   }
 
-  std::string tactic() const override { return "depthwise"; }
+  std::string tactic() const override {
+    return compiled_.sources.empty() ? "depthwise" : "narrow_groups";
+  }
   int64_t thread_bytes() const override {
     Scratch measure;
     Room(*this, Frame{}, measure);
@@ -98,6 +106,7 @@ class DepthwiseTask final : public Task {
                 ChannelProduct::Tap* taps) const {
     const int64_t step = shape_.strides[2];
     const int64_t last_whole = shape_.input[2] - 1 - (shape_.kernel[2] - 1) * shape_.dilations[2];
+    const int32_t* sources = compiled_.sources.empty() ? nullptr : &compiled_.sources[channel];
     for (int64_t done = 0; done < tile.rows;) {
       ConvShape::Pixel pixel = shape_.pixel(first + done);
       const int64_t line_end = std::min(tile.rows, done + shape_.output[2] - pixel.column);
@@ -105,12 +114,17 @@ class DepthwiseTask final : public Task {
         const int64_t corner = pixel.corner[2];
         const bool whole = corner >= 0 && corner <= last_whole;
         const int64_t run = whole ? std::min((last_whole - corner) / step + 1, line_end - done) : 1;
-        compiled_.simd.multiply_channels({.x = {x + channel, step * shape_.channels},
-                                          .w = compiled_.filters + channel,
-                                          .taps = taps,
-                                          .tap_count = list_taps(pixel, taps),
-                                          .extent = {run, tile.cols}},
-                                         finish.from_row(done));
+        compiled_.simd.multiply_channels(
+            {.x = {x + (sources ? 0 : channel), step * shape_.channels},
+             .w = compiled_.filters + channel,
+             .taps = taps,
+             .tap_count = list_taps(pixel, taps),
+             .extent = {run, tile.cols},
+             .sources = sources,
+             .group_channels = group_channels_,
+             .w_stride = filters_,
+             .x_channels = shape_.channels},
+            finish.from_row(done));
         pixel.corner[2] += run * step;
         pixel.offset += run * step * shape_.channels;
         done += run;
@@ -123,15 +137,15 @@ class DepthwiseTask final : public Task {
     const auto [first_y, last_y] = shape_.taps_inside(1, pixel.corner[1]);
     const auto [first_x, last_x] = shape_.taps_inside(2, pixel.corner[2]);
     const auto pitch = [&](int axis) { return shape_.dilations[axis] * shape_.pitches[axis]; };
-    const int64_t channels = shape_.channels;
+    const int64_t each = filters_ * group_channels_;
     const int64_t step = pitch(2);
     int64_t count = 0;
     for (int64_t z = first_z; z < last_z; ++z) {
       for (int64_t y = first_y; y < last_y; ++y) {
         const int64_t x_line = pixel.offset + z * pitch(0) + y * pitch(1);
-        const int64_t w_line = (z * shape_.kernel[1] + y) * shape_.kernel[2] * channels;
+        const int64_t w_line = (z * shape_.kernel[1] + y) * shape_.kernel[2] * each;
         for (int64_t x = first_x; x < last_x; ++x) {
-          taps[count++] = {x_line + x * step, w_line + x * channels};
+          taps[count++] = {x_line + x * step, w_line + x * each};
         }
       }
     }
@@ -141,30 +155,49 @@ class DepthwiseTask final : public Task {
   const CompiledDepthwise& compiled_;
   ConvShape shape_;
   Epilogue epilogue_;
+  int64_t filters_;
+  int64_t group_channels_;
   int64_t block_channels_;
   int64_t channel_blocks_;
   int64_t chunk_pixels_;
   int64_t job_pixels_;
 };
 
+/// As CompiledDepthwise::sources; nothing unless each vector of filters reads one of channels.
+std::optional<std::vector<int32_t>> find_sources(const plan::Conv& step, int64_t lanes) {
+  const int64_t filters = step.w.dims[0].constant(), each = filters / step.groups;
+  const int64_t channels = step.w.dims.back().constant();
+  if (step.groups < 2 || filters < lanes || step.groups * channels < lanes) return std::nullopt;
+  if (each == 1 && channels == 1) return std::vector<int32_t>();
+  // A group that fills a vector is a matrix product. So is a long sum, which that adds in blocks.
+  if (each >= lanes || product(std::span(step.w.dims).subspan(1)).constant() > kDeepestBlock)
+    return std::nullopt;
+  std::vector<int32_t> sources(filters);
+  for (int64_t k = 0; k < filters; ++k) sources[k] = static_cast<int32_t>(k / each * channels);
+  for (int64_t next = 0; next < filters; next += lanes) {
+    const int64_t first = std::min(next, filters - lanes);
+    if (sources[first + lanes - 1] + channels - sources[first] > lanes) return std::nullopt;
+  }
+  return sources;
+}
+
 }  // namespace
 
 std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::Kernel& epilogue,
                                            const Resources& resources) {
   const VectorProducts& simd = vector_products();
-  if (step.groups < std::max<int64_t>(simd.lanes, 2) || step.w.dims[0] != step.groups ||
-      step.w.dims.back() != 1 || !resources.is_fixed(step.w)) {
-    return nullptr;
-  }
+  if (!resources.is_fixed(step.w)) return nullptr;
+  auto sources = find_sources(step, simd.lanes);
+  if (!sources) return nullptr;
   plan::View by_tap = step.w;
-  std::swap(by_tap.dims[0], by_tap.dims.back());
-  std::swap(by_tap.strides[0], by_tap.strides.back());
+  std::ranges::rotate(by_tap.dims, by_tap.dims.begin() + 1);
+  std::ranges::rotate(by_tap.strides, by_tap.strides.begin() + 1);
   const void* filters = resources.weights.arranged(
       resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
       [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
-  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, TileProgram(epilogue, resources),
-                                                     resources.slot(step.x.buffer),
-                                                     static_cast<const float*>(filters)});
+  return routine_of<DepthwiseTask>(
+      CompiledDepthwise{step, simd, TileProgram(epilogue, resources), resources.slot(step.x.buffer),
+                        static_cast<const float*>(filters), std::move(*sources)});
 }
 
 }  // namespace plumb::backend::cpu

@@ -254,6 +254,23 @@ float exp_and_sum(float* x, float shift, int64_t count) {
   return sum_of(sum);
 }
 
+int64_t find_beyond(const float* x, int32_t count, float sign, float bound, int32_t* found) {
+  int64_t total = 0;
+  int32_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto within = Le(Mul(load(x + i), splat(sign)), splat(bound));
+    if (AllTrue(Floats(), within)) continue;
+    uint8_t bytes[8] = {};
+    StoreMaskBits(Floats(), Not(within), bytes);
+    for (uint32_t bits = bytes[0] | bytes[1] << 8; bits != 0; bits &= bits - 1)
+      found[total++] = i + __builtin_ctz(bits);
+  }
+  for (; i < count; ++i) {
+    if (!(sign * x[i] <= bound)) found[total++] = i;
+  }
+  return total;
+}
+
 void transpose_elements(const float* in, int64_t in_stride, float* out, int64_t out_stride,
                         Extent extent) {
   for (int64_t r = 0; r < extent.rows; ++r) {
@@ -292,8 +309,13 @@ void transpose(const float* in, int64_t in_stride, float* out, int64_t out_strid
 }  // namespace
 
 const VectorMaps* maps_table() {
-  static const VectorMaps table{
-      hwy::TargetName(HWY_TARGET), find, fold_rows, scale_and_max, exp_and_sum, transpose};
+  static const VectorMaps table{hwy::TargetName(HWY_TARGET),
+                                find,
+                                fold_rows,
+                                scale_and_max,
+                                exp_and_sum,
+                                find_beyond,
+                                transpose};
   return &table;
 }
 

@@ -241,7 +241,40 @@ HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& f
   }
 }
 
+/// One load brings every channel that a vector of filters reads, and shuffles deal them out.
+template <int kRows>
+HWY_NOINLINE void multiply_groups(const ChannelProduct& product, const Finish& finish,
+                                  int64_t row) {
+  for (int64_t next = 0; next < product.extent.cols; next += kLanes) {
+    const int64_t col = std::min(next, product.extent.cols - kLanes);
+    const int64_t base = std::min<int64_t>(product.sources[col], product.x_channels - kLanes);
+    const float* first = product.x.data + row * product.x.stride + base;
+    const auto sources = LoadU(Integers(), product.sources + col);
+    Sums<kRows, 1> sums;
+    for (int64_t t = 0; t < product.tap_count; ++t) {
+      Vec x[kRows];
+      PLUMB_EACH(r, kRows) x[r] = load(first + product.taps[t].x + r * product.x.stride);
+      for (int64_t j = 0; j < product.group_channels; ++j) {
+        const auto lanes =
+            IndicesFromVec(Floats(), Add(sources, Set(Integers(), static_cast<int32_t>(j - base))));
+        const Vec w = load(product.w + product.taps[t].w + j * product.w_stride + col);
+        PLUMB_EACH(r, kRows)
+        sums.at[r][0] = MulAdd(TableLookupLanes(x[r], lanes), w, sums.at[r][0]);
+      }
+    }
+    sums.finish(finish, row, col);
+  }
+}
+
+void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish) {
+  int64_t row = 0;
+  for (; row + 6 <= product.extent.rows; row += 6) multiply_groups<6>(product, finish, row);
+  for (; row + 2 <= product.extent.rows; row += 2) multiply_groups<2>(product, finish, row);
+  if (row < product.extent.rows) multiply_groups<1>(product, finish, row);
+}
+
 void multiply_channels(const ChannelProduct& product, const Finish& finish) {
+  if (product.sources != nullptr) return multiply_narrow_groups(product, finish);
   int64_t row = 0;
   for (; row + 4 <= product.extent.rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
   for (; row < product.extent.rows; ++row) multiply_pixels<1, 6>(product, finish, row);

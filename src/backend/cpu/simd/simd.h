@@ -20,6 +20,8 @@ struct VectorMaps {
   float (*scale_and_max)(float* x, float scale, const float* bias, int64_t count);
   /// x = exp(x - shift), where no x is above the shift; gives the sum.
   float (*exp_and_sum)(float* x, float shift, int64_t count);
+  /// Lists the positions at which sign * x <= bound does not hold, and gives how many there are.
+  int64_t (*find_beyond)(const float* x, int32_t count, float sign, float bound, int32_t* found);
   /// out[c * out_stride + r] = in[r * in_stride + c], for any 4-byte elements.
   void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride,
                     Extent extent);
@@ -101,6 +103,13 @@ struct ChannelProduct {
   const Tap* taps;
   int64_t tap_count;
   Extent extent;
+  /// If not null, filters read several channels each: the sum is also over j < group_channels, of
+  /// x[... + sources[channel] + j] * w[tap.w + j * w_stride + channel]. The channels that one
+  /// vector of filters reads fit one vector, and x has `x_channels`.
+  const int32_t* sources = nullptr;
+  int64_t group_channels = 1;
+  int64_t w_stride = 0;
+  int64_t x_channels = 0;
 };
 
 struct VectorProducts {

@@ -4,6 +4,7 @@
 #include "backend/cpu/routines.h"
 #include "backend/cpu/tile/interpreter.h"
 #include "backend/cpu/tile/reducer.h"
+#include "backend/cpu/tile/stencil.h"
 #include "backend/cpu/tile/tiling.h"
 #include "core/fail.h"
 
@@ -51,10 +52,12 @@ struct StagedProgram {
   std::vector<int> reduces;
 };
 
-BoundProgram tiled(const TileProgram& program, const Bindings& sizes) {
-  BoundProgram bound(program, sizes);
-  choose_tile(bound);
-  return bound;
+/// Chooses the tile, and gives the stencil that it is chosen for, if there is one.
+std::optional<Stencil> choose_schedule(BoundProgram& bound) {
+  choose_tile_of_results(bound);
+  std::optional<Stencil> stencil = Stencil::find(bound);
+  if (!stencil) choose_tile(bound);
+  return stencil;
 }
 
 class GeneratedTask final : public Task {
@@ -74,6 +77,7 @@ class GeneratedTask final : public Task {
 
   const StagedProgram& staged_;
   BoundProgram bound_;
+  std::optional<Stencil> stencil_;
   TileWalk groups_;
   TileWalk steps_;
   std::vector<Reducer> reducers_;
@@ -91,10 +95,11 @@ class GeneratedTask::Worker {
         interpreter_(task.bound_, frame, scratch),
         bench_(scratch, task.reducers_.empty() ? Extent{} : task.bound_.tile),
         own_(scratch.take<std::byte>(task.partials_bytes())),
-        shared_(frame.shared) {}
+        frame_(frame) {}
 
   void run_group(int64_t group) {
     enter(group);
+    if (task_.stencil_) return run_stencil();
     if (task_.steps_.count() == 1) return run_single_tile();
     for (const Stage& stage : task_.staged_.stages) {
       for (const int node : stage.row_nodes) run_row_node(node);
@@ -133,7 +138,20 @@ class GeneratedTask::Worker {
     return {room, task_.bound_.kept(task_.bound_.tile).count()};
   }
   std::byte* shared_partials(int64_t group, int64_t stretch) const {
-    return shared_ + (group * task_.stretches_ + stretch) * task_.partials_bytes();
+    return frame_.shared + (group * task_.stretches_ + stretch) * task_.partials_bytes();
+  }
+
+  void run_stencil() {
+    for (const Stage& stage : task_.staged_.stages) {
+      for (const int node : stage.row_nodes) {
+        if (nodes_[node].kind == Kind::Reduce) {
+          auto* out = static_cast<float*>(interpreter_.register_of(nodes_[node]));
+          interpreter_.value(node) = task_.stencil_->run(frame_, interpreter_.origin(), tile_, out);
+        } else {
+          interpreter_.execute(node, tile_);
+        }
+      }
+    }
   }
 
   void run_single_tile() {
@@ -192,13 +210,14 @@ class GeneratedTask::Worker {
   Interpreter interpreter_;
   Reducer::Bench bench_;
   std::byte* own_;
-  std::byte* shared_;
+  const Frame& frame_;
   Extent tile_;
 };
 
 GeneratedTask::GeneratedTask(const StagedProgram& staged, const Bindings& sizes, int threads)
     : staged_(staged),
-      bound_(tiled(staged.program, sizes)),
+      bound_(staged.program, sizes),
+      stencil_(choose_schedule(bound_)),
       groups_(bound_, false),
       steps_(bound_, true) {
   constexpr int64_t kFewTiles = 32;
@@ -219,7 +238,8 @@ GeneratedTask::GeneratedTask(const StagedProgram& staged, const Bindings& sizes,
   }
   groups_per_job_ = std::max<int64_t>(groups_.count() / (int64_t{16} * threads), 1);
   cost_ = static_cast<double>(groups_.count()) * static_cast<double>(steps_.count()) *
-          static_cast<double>((bound_.tile.count() + 128) * staged.program.cost) / 4;
+          static_cast<double>((bound_.tile.count() + 128) * staged.program.cost) /
+          (stencil_ ? 32 : 4);
 }
 
 void GeneratedTask::run(const Frame& frame) const {
@@ -242,6 +262,7 @@ void GeneratedTask::run(const Frame& frame) const {
 
 std::string GeneratedTask::tactic() const {
   const char* schedule = reducers_.empty()                    ? "points"
+                         : stencil_                           ? "stencil"
                          : stretches_ > 1                     ? "split"
                          : bound_.is_reduced(bound_.col_axis) ? "rows"
                                                               : "columns";

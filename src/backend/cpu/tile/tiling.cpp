@@ -109,6 +109,8 @@ void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
 
 }  // namespace
 
+void choose_tile_of_results(BoundProgram& bound) { tile_points(bound, long_axes(bound, false)); }
+
 void choose_tile(BoundProgram& bound) {
   const std::vector<int> kept = long_axes(bound, false);
   const std::vector<int> reduced = long_axes(bound, true);

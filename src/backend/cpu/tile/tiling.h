@@ -9,6 +9,8 @@ inline constexpr int64_t kTileElements = 2048;
 
 /// Sets the tile's axes and extent, from the sizes alone.
 void choose_tile(BoundProgram& bound);
+/// The same, along kept axes alone.
+void choose_tile_of_results(BoundProgram& bound);
 
 /// The tiles along the kept axes, or along the reduced ones, in row-major order.
 class TileWalk {

@@ -54,7 +54,9 @@ KernelTactics tactics(const Problem& problem) {
                  [&](const plan::TopK& work) { return Recipes{top_k(problem, work)}; },
                  [&](const plan::Scan& work) { return Recipes{scan(problem, work)}; },
                  [&](const plan::Scatter& work) { return Recipes{scatter(problem, work)}; },
-                 [&](const plan::Suppress& work) { return Recipes{suppress(work)}; }},
+                 [&](const plan::Suppress& work) { return Recipes{suppress(work)}; },
+                 [&](const plan::Fourier& work) { return Recipes{fourier(problem, work)}; },
+                 [&](const plan::RoiAlign& work) { return Recipes{roi_align(problem, work)}; }},
       problem.step.work);
   KernelTactics result;
   for (Recipe& recipe : recipes)

@@ -3,9 +3,8 @@
 
 #include <algorithm>
 
-#include "backend/cuda/codegen/code.h"
+#include "backend/cuda/codegen/fixed_kernel.h"
 #include "backend/cuda/codegen/recipe.h"
-#include "backend/cuda/embedded.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -15,15 +14,6 @@ constexpr int kMaxSortChunk = 2048;
 constexpr int kEntryBytes = 16;
 /// Up to this many updates, every thread of a scatter looks through them all.
 constexpr int kFewUpdates = 16;
-
-using SourcePointer = std::shared_ptr<const Source>;
-
-SourcePointer source_of(const std::string& entry, const char* file, DType type,
-                        const std::string& definitions) {
-  return std::make_shared<Source>(
-      Source{entry, fmt::format("#include \"codegen/math.cuh\"\nusing T = {};\n{}\n{}",
-                                type_name(type), definitions, embedded(file))});
-}
 
 SourcePointer sort_source(DType type, bool largest) {
   return source_of("top_k", "codegen/sort.cuh", type,
@@ -38,17 +28,6 @@ std::string combine_by(const char* result) {
 std::string watch_definitions(const Problem& problem, plan::BufferId output) {
   return fmt::format("#include \"codegen/watch.cuh\"\nconstexpr int kOverflowLimit = {};\n",
                      problem.buffers[output].dtype == DType::F16 ? problem.overflow_limit : 0);
-}
-
-Pointer buffer(plan::BufferId id) { return {Pointer::Space::Buffer, id}; }
-Pointer workspace(int64_t offset) { return {Pointer::Space::Workspace, 0, offset}; }
-
-KernelLaunch launch_of(const SourcePointer& source, int64_t blocks, int threads,
-                       std::vector<Argument> arguments) {
-  return {.source = source,
-          .grid = {blocks, 1, 1},
-          .block = {threads, 1, 1},
-          .arguments = std::move(arguments)};
 }
 
 struct Sort {
@@ -149,18 +128,25 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
 }
 
 Recipe suppress(const plan::Suppress& work) {
-  const SourcePointer source = source_of("suppress", "codegen/suppress.cuh", DType::F32, "");
-  return {"suppress", [=](const Bindings& sizes) {
-            Launches launches;
-            const int64_t groups = work.groups.evaluate(sizes);
-            const int64_t n = work.n.evaluate(sizes);
-            if (groups == 0 || n == 0) return launches;
-            launches.kernels.push_back(
-                launch_of(source, groups, power_of_two(n, 64, 512),
-                          {buffer(work.boxes), buffer(work.candidates), buffer(work.threshold),
-                           buffer(work.limit), buffer(work.output), n}));
-            return launches;
-          }};
+  const SourcePointer source = source_of(
+      "suppress", "codegen/suppress.cuh", DType::F32,
+      fmt::format("constexpr bool kHasScoreThreshold = {};", work.score_threshold.has_value()));
+  const auto bind = [=](const Bindings& sizes) {
+    Launches launches;
+    const int64_t classes = work.classes.evaluate(sizes);
+    const int64_t groups = work.batch.evaluate(sizes) * classes;
+    const int64_t n = work.n.evaluate(sizes);
+    const int64_t most = work.most.evaluate(sizes);
+    if (groups == 0 || most == 0) return launches;
+    ensure(n < UINT32_MAX, "a box's position fits 32 bits");
+    launches.kernels.push_back(
+        launch_of(source, groups, power_of_two(n, 64, 512),
+                  {buffer(work.boxes), buffer(work.scores), buffer(work.threshold),
+                   buffer(work.limit), buffer(work.score_threshold.value_or(work.threshold)),
+                   buffer(work.output), classes, n, most}));
+    return launches;
+  };
+  return {"suppress", bind};
 }
 
 }  // namespace plumb::backend::cuda::codegen

@@ -39,5 +39,7 @@ Recipe top_k(const Problem& problem, const plan::TopK& work);
 Recipe scan(const Problem& problem, const plan::Scan& work);
 Recipe scatter(const Problem& problem, const plan::Scatter& work);
 Recipe suppress(const plan::Suppress& work);
+Recipe fourier(const Problem& problem, const plan::Fourier& work);
+Recipe roi_align(const Problem& problem, const plan::RoiAlign& work);
 
 }  // namespace plumb::backend::cuda::codegen

@@ -3,6 +3,8 @@
 // A launch with `run` 0 sorts chunks in shared memory. Each later one merges pairs of sorted runs
 // of `run` elements. Only a run's first k entries are kept, at its start.
 
+#include "codegen/bitonic.cuh"
+
 struct alignas(16) Entry {
   u64 key;
   i64 position;
@@ -23,20 +25,6 @@ DEVICE u64 key_of(Value x) {
     key = u64(x) ^ (kSigned<Value> ? kTop : 0);
   }
   return kLargest ? ~key : key;
-}
-
-DEVICE void bitonic_sort(Entry* entries, int count) {
-  for (int size = 2; size <= count; size *= 2) {
-    for (int gap = size / 2; gap > 0; gap /= 2) {
-      __syncthreads();
-      for (int pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
-        const int low = 2 * pair - (pair & (gap - 1));
-        const Entry a = entries[low], b = entries[low + gap];
-        if ((b < a) == ((low & size) == 0)) entries[low] = b, entries[low + gap] = a;
-      }
-    }
-  }
-  __syncthreads();
 }
 
 DEVICE i64 count_before(const Entry* entries, i64 count, const Entry& entry) {

@@ -167,8 +167,23 @@ class Localizer {
   }
 
   void visit(plan::Suppress& work) {
-    visit_dense({&work.boxes, &work.candidates, &work.threshold, &work.limit, &work.output},
-                {work.groups, work.n});
+    visit_dense({&work.boxes, &work.scores, &work.threshold, &work.limit, &work.output},
+                {work.batch, work.classes, work.n});
+    note_extents({work.most});
+    if (work.score_threshold) renumber({&*work.score_threshold});
+  }
+
+  void visit(plan::Fourier& work) {
+    visit_dense({&work.x, &work.output}, {work.rows, work.length});
+    note_extents({work.n, work.bins});
+    write(work.parts, work.inverse);
+  }
+
+  void visit(plan::RoiAlign& work) {
+    visit_dense({&work.x, &work.grids, &work.images, &work.output},
+                {work.regions, work.height, work.width, work.dims[3]});
+    note_extents(work.dims);
+    write(work.mean);
   }
 
   Task& task_;

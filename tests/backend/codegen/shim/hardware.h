@@ -35,6 +35,11 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void atomicMin(int* at, int value) { *at = value < *at ? value : *at; }
+inline void sincospi(double x, double* sine, double* cosine) { sincos(x * M_PI, sine, cosine); }
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sin(x * M_PI), *cosine = cos(x * M_PI);
+}
+inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 inline void __syncthreads() { machine->barrier(); }
 inline unsigned __shfl_sync(unsigned, unsigned x, int lane) { return machine->shuffle(x, lane); }

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cpu/simd/plane.h"
+
+namespace plumb::backend::cpu {
+
+/// out[r * out_stride + c] is the weighted sum, or the maximum, over the taps of
+/// x[first + r * row_stride + c * col_stride + tap.offset]. The columns are a few elements apart.
+struct WindowReduction {
+  struct Tap {
+    int64_t offset;
+    float weight;
+  };
+
+  bool maximum;
+  const float* x;
+  int64_t first, row_stride, col_stride;
+  std::span<const Tap> taps;
+  float* out;
+  int64_t out_stride;
+  Extent extent;
+};
+
+/// Uses the vectors of this CPU, along the columns.
+void reduce_windows(const WindowReduction& reduction);
+
+}  // namespace plumb::backend::cpu
