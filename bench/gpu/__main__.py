@@ -114,7 +114,10 @@ def main() -> int:
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(
             max(1, (os.cpu_count() or 1) // len(workloads))
         )
-        trials = [Trial(workload, options.keep or Path(scratch), options.precision) for workload in workloads]
+        trials = [
+            Trial(workload, options.keep or Path(scratch), options.precision)
+            for workload in workloads
+        ]
         try:
             results = _run(trials, options)
             for name, figures in results.items():

@@ -62,12 +62,18 @@ class Detector(nn.Module):
         for _ in range(3):
             pooled.append(functional.max_pool2d(pooled[-1], 5, 1, 2))
         top = self.merge(torch.cat(pooled, 1))
-        middle = self.neck[0](torch.cat([functional.interpolate(top, scale_factor=2.0), maps[2]], 1))
-        levels = [self.neck[1](torch.cat([functional.interpolate(middle, scale_factor=2.0), maps[1]], 1))]
+        middle = self.neck[0](
+            torch.cat([functional.interpolate(top, scale_factor=2.0), maps[2]], 1)
+        )
+        levels = [
+            self.neck[1](torch.cat([functional.interpolate(middle, scale_factor=2.0), maps[1]], 1))
+        ]
         for down, block, side in zip(self.down, self.neck[2:], (middle, top), strict=True):
             levels.append(block(torch.cat([down(levels[-1]), side], 1)))
         boxes, classes = (
-            torch.cat([head(level).flatten(2) for head, level in zip(heads, levels, strict=True)], 2)
+            torch.cat(
+                [head(level).flatten(2) for head, level in zip(heads, levels, strict=True)], 2
+            )
             for heads in (self.boxes, self.classes)
         )
         sides = (boxes.view(boxes.shape[0], 4, 16, -1).softmax(2) * self.bins).sum(2)

@@ -102,6 +102,10 @@ class PlumbSide:
     ) -> tuple[float, plumb.Engine]:
         start = time.perf_counter()
         engine = plumb.build(
-            self._files.model, device="cuda", precision=self._precision, overflow=overflow, monitor=monitor
+            self._files.model,
+            device="cuda",
+            precision=self._precision,
+            overflow=overflow,
+            monitor=monitor,
         )
         return time.perf_counter() - start, engine

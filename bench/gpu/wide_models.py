@@ -117,7 +117,12 @@ def _decode(batch: int, past: int = 1024) -> Made:
 
     model = _qwen()
     config = model.config
-    shape = batch, config.num_key_value_heads, past, config.hidden_size // config.num_attention_heads
+    shape = (
+        batch,
+        config.num_key_value_heads,
+        past,
+        config.hidden_size // config.num_attention_heads,
+    )
     cache = {f"past_{k}": torch.randn(shape) for k in range(2 * config.num_hidden_layers)}
     mask = torch.ones(batch, past + 1, dtype=torch.int64)
     return _Called(model, step), _tokens(batch, 1) | {"attention_mask": mask} | cache

@@ -10,7 +10,9 @@ import plumb
 def boxes(*shape, field, longest):
     random = np.random.default_rng(shape)
     corner = random.uniform(-2, field, (*shape, 2))
-    return np.float32(np.concatenate([corner, corner + random.uniform(0, longest, corner.shape)], -1))
+    return np.float32(
+        np.concatenate([corner, corner + random.uniform(0, longest, corner.shape)], -1)
+    )
 
 
 def tied_scores(*shape):
@@ -78,7 +80,9 @@ def test_regions_stay_in_fp32_when_the_image_is_fp16(any_plan):
     stripes = np.float32(np.broadcast_to(np.arange(3000) % 2, (2, 8, 4, 3000)))
     feed = {"x": stripes, "rois": np.float32([[2900.3, 1, 2901.1, 3]]), "images": np.array([1])}
     got = plumb.build(model, device=any_plan, precision="fp16").run(feed)["y"]
-    np.testing.assert_allclose(got, plumb.build(model, device="reference").run(feed)["y"], atol=2e-3)
+    np.testing.assert_allclose(
+        got, plumb.build(model, device="reference").run(feed)["y"], atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("largest", [0, 1])

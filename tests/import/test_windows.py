@@ -46,16 +46,33 @@ def convolution(groups, channels, filters, attributes, kernel=(3, 3)):
         {{ sums = Conv <group={groups}, {attributes}> (x, weights, bias)  y = Relu (sums) }}"""
     )
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    weights = {"weights": normal(groups * filters, channels, *kernel) / 4, "bias": normal(groups * filters)}
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, key) for key, x in weights.items())
+    weights = {
+        "weights": normal(groups * filters, channels, *kernel) / 4,
+        "bias": normal(groups * filters),
+    }
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(x, key) for key, x in weights.items()
+    )
     return model
 
 
 @pytest.mark.parametrize(
     ("groups", "channels", "filters"),
-    [(1, 1, 1), (3, 1, 1), (18, 1, 2), (50, 1, 3), (9, 2, 2), (35, 4, 4), (3, 8, 8), (7, 3, 3), (9, 4, 2)],
+    [
+        (1, 1, 1),
+        (3, 1, 1),
+        (18, 1, 2),
+        (50, 1, 3),
+        (9, 2, 2),
+        (35, 4, 4),
+        (3, 8, 8),
+        (7, 3, 3),
+        (9, 4, 2),
+    ],
 )
-@pytest.mark.parametrize("attributes", ["pads=[1,1,1,1]", "strides=[2,2], dilations=[1,2], pads=[2,0,1,3]"])
+@pytest.mark.parametrize(
+    "attributes", ["pads=[1,1,1,1]", "strides=[2,2], dilations=[1,2], pads=[2,0,1,3]"]
+)
 def test_narrow_groups_match_the_reference(device, groups, channels, filters, attributes):
     feeds = [{"x": normal(n, groups * channels, h, w)} for n, h, w in [(2, 5, 41), (1, 3, 3)]]
     assert_matches_reference(convolution(groups, channels, filters, attributes), feeds, device)

@@ -148,7 +148,8 @@ Match split_norm(Node& root, const Site& site) {
   Value* x = root.inputs[0];
   if (x->rank() < 3 || is_empty(x->dims()) || norm->axes != axes_between(2, x->rank())) return {};
   if (const auto each = group_size(x))
-    return replace_root({}, [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
+    return replace_root({},
+                        [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
   const bool cropped = made_by<ir::Slice>(x);
   const auto share = cropped ? margin_share(x) : 0;
   Value* y = shuffled_conv(cropped ? operand(x) : x);
@@ -158,10 +159,10 @@ Match split_norm(Node& root, const Site& site) {
 
 }  // namespace
 
-extern const Rule kSplitNorm{
-    {"split-norm", false,
-     "Takes a group norm's statistics channel by channel, and an instance norm's phase by phase before a pixel shuffle."},
-    Stage::Align,
-    split_norm};
+extern const Rule kSplitNorm{{"split-norm", false,
+                              "Takes a group norm's statistics channel by channel, and an instance "
+                              "norm's phase by phase before a pixel shuffle."},
+                             Stage::Align,
+                             split_norm};
 
 }  // namespace plumb::rewrite
