@@ -13,6 +13,12 @@ struct BenchOptions {
   int streams = 1;          ///< Contexts running side by side.
   bool transfers = false;   ///< Include copies from and to pinned host memory.
   bool profile = false;     ///< Also time each kernel.
+
+  // Either of these times a whole job by the wall clock, each call waited for, with no warm-up.
+  /// Make this many calls of one token each after the first, going on from the state.
+  int64_t generate = 0;
+  /// Make this many calls at seeded random shapes inside the profile.
+  int64_t random_shapes = 0;
 };
 
 struct KernelTime {
@@ -26,6 +32,7 @@ struct BenchResult {
     double median = 0;
     double mean = 0;
     double p99 = 0;
+    double max = 0;
   };
   Latency latency_ms;
   double calls_per_second = 0;

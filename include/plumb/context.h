@@ -56,8 +56,21 @@ class PLUMB_API Context {
   Context& operator=(Context&& other) noexcept;
   ~Context();
 
-  /// Copies the inputs in, runs, and returns the outputs on the host.
+  /// Copies the inputs in, runs, and returns the outputs on the host. An output that is state is
+  /// among them only if its input was given.
   Tensors run(const Tensors& inputs);
+
+  // State; see BuildOptions::state. A call that leaves a state input out goes on from the last
+  // call, and one that sets it uses that value once. A call that fails leaves the state as it was.
+
+  /// The next call starts a sequence: a cache is empty, and any other state is zeros.
+  void reset_state();
+  /// What the next call would get as this input.
+  Tensor read_state(const std::string& input);
+  void set_state(const std::string& input, const Tensor& tensor);
+  /// For beam search: row k of each state tensor becomes the old row rows[k], along the batch's
+  /// axis. Rows may repeat, and their number may change if the model allows.
+  void reorder_state(std::span<const int64_t> rows, int axis = 0);
 
   /// The CUDA stream for later calls; null is CUDA's default stream. Until this is called, the
   /// context uses a stream of its own. Ignored on the CPU.
@@ -71,8 +84,8 @@ class PLUMB_API Context {
   void set_input(const std::string& name, const Tensor& tensor);
   /// Uses the caller's memory in place. A null pointer sets the shape alone, for output_shape().
   void bind_input(const std::string& name, const DeviceTensor& tensor);
-  /// Returns the model's optional inputs to their default values, as run() does with those that it
-  /// is not given.
+  /// Returns the model's optional inputs to their default values, and its state inputs to what the
+  /// context keeps, as run() does with those that it is not given.
   void use_default_inputs();
   /// Has an output written to the caller's memory; null returns to memory of the context's.
   void bind_output(const std::string& name, void* data, size_t capacity_bytes);

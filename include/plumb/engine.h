@@ -23,10 +23,14 @@ class PLUMB_API Engine {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const Model& model() const;
-  /// As given to build(), with the device resolved: "cpu", "cuda:0" or "reference".
+  /// As given to build(), with the device resolved ("cpu", "cuda:0" or "reference"), and the globs
+  /// of the profile and the state.
   const BuildOptions& options() const;
+  /// The outputs that a context keeps, each with its input. inputs() and outputs() list them too.
+  const std::vector<StatePair>& state_pairs() const { return options().state; }
 
-  /// Runs on host tensors, in a context from a pool. May be called from several threads.
+  /// Runs on host tensors, in a context from a pool, so state inputs have to be given. May be
+  /// called from several threads.
   Tensors run(const Tensors& inputs) const;
   Context create_context() const;
 
@@ -43,7 +47,8 @@ class PLUMB_API Engine {
   /// and the same options. It reuses this engine's GPU code and tactic choices.
   Engine with_weights(const Tensors& weights, const Monitor& monitor = {}) const;
 
-  /// Writes the engine file atomically. It needs no other file to run.
+  /// Writes the engine file atomically. It needs no other file to run. The variants that calls have
+  /// needed so far are in it, and are ready when it has loaded.
   void save(const std::string& path) const;
   std::string serialize() const;
 

@@ -45,7 +45,8 @@ struct NodePrecision {
   Precision precision = Precision::FP32;
 };
 
-/// An output that is the next call's input, as a cache is. Each is a name or a glob.
+/// An output that is the next call's input, as a cache is. Each is a name or a glob, in which
+/// a * stands for the same text on both sides. {"auto", ""} stands for what propose_state() gives.
 struct StatePair {
   std::string output;
   std::string input;
@@ -57,7 +58,7 @@ struct BuildOptions {
   Precision precision = Precision::Declared;
   std::vector<NodePrecision> node_precisions;  ///< The last match wins.
 
-  /// The profile, by input. Each is optional; without min and max, any valid shape runs.
+  /// The profile, by input or glob. Each is optional; without min and max, any valid shape runs.
   Shapes min_shapes;
   Shapes opt_shapes;
   Shapes max_shapes;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <utility>
@@ -82,10 +83,16 @@ class BoundContext {
     for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array);
     // An input of the call before must not stand in for a missing one.
     for (const TensorInfo& input : engine_.inputs()) {
-      if (!arrays.contains(input.name)) throw InputError("input '" + input.name + "' is missing");
+      if (!arrays.contains(input.name) &&
+          !std::ranges::count(engine_.state_pairs(), input.name, &StatePair::input))
+        throw InputError("input '" + input.name + "' is missing");
     }
     nb::list shapes;
-    for (const TensorInfo& output : engine_.outputs()) shapes.append(output_shape(output.name));
+    for (const TensorInfo& output : engine_.outputs()) {
+      const auto pair = std::ranges::find(engine_.state_pairs(), output.name, &StatePair::output);
+      const bool stays = pair != engine_.state_pairs().end() && !arrays.contains(pair->input);
+      shapes.append(stays ? nb::none() : nb::object(output_shape(output.name)));
+    }
     return shapes;
   }
 
@@ -169,6 +176,13 @@ void bind_input_address(BoundContext& self, Name name, uintptr_t address, std::s
   self.use([&](Context& context) { context.bind_input(name, {pointer(address), dtype, shape}); });
 }
 
+void set_state(BoundContext& self, const nb::dict& arrays) {
+  const Tensors tensors = tensors_of(arrays);
+  self.use([&](Context& context) {
+    for (const auto& [name, tensor] : tensors) context.set_state(name, tensor);
+  });
+}
+
 nb::tuple tap_statistics(BoundContext& self, Name name) {
   const auto s = self.use([&](Context& context) { return context.tap_statistics(name); });
   return nb::make_tuple(s.count, s.nan_count, s.inf_count, s.min, s.max, s.mean, s.rms);
@@ -202,6 +216,16 @@ void bind_context(nb::module_& module) {
            })
       .def("use_default_inputs",
            [](Self& self) { self.use(std::mem_fn(&Context::use_default_inputs)); })
+      .def("reset_state", [](Self& self) { self.use(std::mem_fn(&Context::reset_state)); })
+      .def("read_state",
+           [](Self& self, Name name) {
+             return to_numpy(self.use([&](Context& context) { return context.read_state(name); }));
+           })
+      .def("set_state", &set_state)
+      .def("reorder_state",
+           [](Self& self, const std::vector<int64_t>& rows, int axis) {
+             self.use([&](Context& context) { context.reorder_state(rows, axis); });
+           })
       .def("set_seed",
            [](Self& self, uint64_t seed) {
              self.use([&](Context& context) { context.set_seed(seed); });

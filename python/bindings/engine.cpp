@@ -2,6 +2,7 @@
 #include "plumb/bench.h"
 #include "plumb/headroom.h"
 #include "plumb/io.h"
+#include "plumb/state.h"
 #include "watch.h"
 
 namespace plumb::python {
@@ -90,6 +91,12 @@ nb::tuple properties_of(const Model& model) {
                         p.version);
 }
 
+nb::list describe_state(const std::vector<StatePair>& pairs) {
+  nb::list list;
+  for (const StatePair& pair : pairs) list.append(nb::make_tuple(pair.output, pair.input));
+  return list;
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", &Model::load, WithoutGil())
@@ -105,6 +112,7 @@ void bind_model(nb::module_& module) {
       .def("serialize", &serialized<Model>)
       .def("metadata", &metadata_of)
       .def("properties", &properties_of)
+      .def("propose_state", [](const Model& model) { return describe_state(propose_state(model)); })
       .def("optional_inputs", [](const Model& model) { return describe(model.optional_inputs()); })
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); });
@@ -141,6 +149,7 @@ nb::dict describe(const BuildOptions& options) {
     node_precisions.append(nb::make_tuple(node.nodes, to_string(node.precision)));
   }
   nb::dict fields;
+  fields["state"] = describe_state(options.state);
   fields["device"] = options.device;
   fields["precision"] = to_string(options.precision);
   fields["node_precisions"] = node_precisions;
@@ -169,6 +178,8 @@ BuildOptions build_options_of(nb::handle options) {
   for (const auto& [nodes, precision] : field<Pairs>(options, "node_precisions")) {
     result.node_precisions.push_back({nodes, parse_precision(precision)});
   }
+  for (const auto& [output, input] : field<Pairs>(options, "state"))
+    result.state.push_back({output, input});
   return result;
 }
 
@@ -199,6 +210,8 @@ void bind_engine(nb::module_& module) {
   module.def("load", &load_engine);
   module.def("is_engine_file", &is_engine_file);
   module.def("is_foreign_timing_cache", &is_foreign_timing_cache);
+  module.def("parse_state_pair",
+             [](std::string_view text) { return describe_state({parse_state_pair(text)}); });
   module.def("parse_shapes", &parse_shapes);
 }
 

@@ -41,6 +41,8 @@ def build(
         overflow: If a value is too large for fp16: "recover" (the default), "warn", "error"
             or "off".
         min_shapes, opt_shapes, max_shapes: The profile. Without one, any valid shape runs.
+        state: The outputs that a context keeps as its next call's inputs: {output: input}, with
+            names or globs, or "auto" for `Model.propose_state()`.
         fusion: False computes and rounds each source operator by itself, as `no_fusion=True` does.
         disable: Rules, rewrite ids, tactics or source nodes that are to be left alone.
         threads: CPU threads; all cores by default.

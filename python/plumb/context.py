@@ -1,6 +1,7 @@
 """The memory and the queue of one stream of calls."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -63,17 +64,23 @@ class Context:
     def __init__(self, engine: _core.Engine) -> None:
         self._core = _core.Context(engine)
         self._outputs = {info.name: info.dtype for info in tensor_infos(engine.outputs())}
-        self._gpu = gpu_of(engine.options()["device"])
+        options = engine.options()
+        self._state: dict[str, str] = dict(options["state"])
+        self._gpu = gpu_of(options["device"])
         self._on_gpu = self._gpu != HOST
         self._stream: int | None = None  # None is the context's own.
         self._views: dict[str, Any] = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Run as `Engine.run` does."""
+        """Run as `Engine.run` does, going on from the state for the inputs that are left out.
+
+        An output that is state is returned only if its input was given. With state, the call waits
+        for the device, so that one that fails can leave the state as it was.
+        """
         framework, like = leading_array(inputs)
         if framework is None:
             outputs = self._core.run(all_to_host(inputs))
-            return {name: outputs[name] for name in self._outputs}
+            return {name: outputs[name] for name in self._outputs if name in outputs}
         return self._run_as(framework, like, framework.stream(like), inputs)
 
     def _run_as(
@@ -86,16 +93,39 @@ class Context:
         in_place = framework.makes_arrays and framework.on_gpu(like) == self._on_gpu
         outputs, lent, left = {}, [], []
         for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
+            if shape is None:  # It is state, and stays in the context.
+                lent.append(None)
+                continue
             array = framework.empty(shape, dtype, like) if in_place and -1 not in shape else None
             outputs[name] = array
             lent.append(None if array is None else framework.lend(array))
             if array is None:
                 left.append(name)
-        core.finish(lent, not (in_place and framework.stream_ordered))
+        core.finish(lent, bool(self._state) or not (in_place and framework.stream_ordered))
         for name in left:
             source = core.view(name) if in_place else core.fetch(name)
             outputs[name] = framework.copy(source, self._outputs[name], like)
         return outputs
+
+    def reset_state(self) -> None:
+        """Start a new sequence: a cache is empty, and any other state is zeros."""
+        self._core.reset_state()
+
+    def read_state(self) -> dict[str, NDArray[Any]]:
+        """Copy the state to the host, by the names of its inputs."""
+        return {name: self._core.read_state(name) for name in self._state.values()}
+
+    def set_state(self, arrays: Mapping[str, Any]) -> None:
+        """Replace some or all of the state, by the names of its inputs."""
+        self._core.set_state(all_to_host(arrays))
+
+    def reorder_state(self, rows: Iterable[int], axis: int = 0) -> None:
+        """For beam search: make row k of the state the old row `rows[k]`, along the batch's axis.
+
+        Rows may repeat, and their number may change if the model's batch is dynamic.
+        """
+        listed = rows.tolist() if hasattr(rows, "tolist") else rows
+        self._core.reorder_state([operator.index(row) for row in listed], axis)
 
     def set_stream(self, stream: Any) -> None:
         """Queue later work on a CUDA stream: its handle, or PyTorch's or CuPy's object for it."""

@@ -30,6 +30,8 @@ class Engine:
         self.inputs = tensor_infos(core.inputs())
         self.outputs = tensor_infos(core.outputs())
         self.options = BuildOptions().updated(core.options())
+        self.state = dict(self.options.state)
+        """The input for each output that a context keeps."""
         self.tolerance_search: ToleranceSearch | None = None
         """Set by `plumb.build(..., tolerance=...)`."""
         self.quantization: Quantization | None = None
@@ -52,10 +54,12 @@ class Engine:
         engine's device are used in place, and the work is queued on that library's current stream.
         `taps` names inner tensors of the source graph to return too, as NumPy arrays.
         """
-        if taps:
-            return self._run_tapped(inputs, [taps] if isinstance(taps, str) else list(taps))
         framework, like = leading_array(inputs)
-        if framework is None:
+        # A context from the pool must not go on from another caller's state; the core says so.
+        lacks_state = any(name not in inputs for name in self.state.values())
+        if taps and not lacks_state:
+            return self._run_tapped(inputs, [taps] if isinstance(taps, str) else list(taps))
+        if framework is None or lacks_state:
             outputs = self._core.run(all_to_host(inputs))
             return {info.name: outputs[info.name] for info in self.outputs}
         stream = framework.stream(like)

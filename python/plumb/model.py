@@ -85,6 +85,10 @@ class Model:
         """The inputs that have a default value in the file. A call may give them too."""
         return tensor_infos(self._core.optional_inputs())
 
+    def propose_state(self) -> dict[str, str]:
+        """Return the input for each output whose name shows that it is state, as a cache's does."""
+        return dict(self._core.propose_state())
+
     @property
     def metadata(self) -> Mapping[str, str]:
         """The keys and values that the model's author stored, such as class names."""

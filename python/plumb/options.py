@@ -31,6 +31,7 @@ class BuildKeywords(TypedDict, total=False):
     timing_cache: PathLike | None
     options: PathLike | None
     overflow: str
+    state: str | Mapping[str, str] | Iterable[tuple[str, str]] | None
     weights: str | None
     block_size: int
     save_onnx: PathLike | None
@@ -51,6 +52,7 @@ class BuildOptions:
     threads: int = 0
     timing_cache: str = ""
     overflow: str = "recover"
+    state: tuple[tuple[str, str], ...] = ()
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, given as `plumb.build` takes them."""
@@ -96,11 +98,16 @@ def _to_pairs(pairs: Any) -> tuple[tuple[str, str], ...]:
     return tuple((str(nodes), str(precision)) for nodes, precision in items)
 
 
+def _to_state(state: Any) -> tuple[tuple[str, str], ...]:
+    return _to_pairs(_core.parse_state_pair(state) if isinstance(state, str) else state or ())
+
+
 _CONVERTERS: dict[str, Any] = {
     "device": str,
     "precision": str,
     "node_precisions": _to_pairs,
     "overflow": str,
+    "state": _to_state,
     "min_shapes": to_shapes,
     "opt_shapes": to_shapes,
     "max_shapes": to_shapes,

@@ -66,6 +66,8 @@ struct Addresses {
   /// From Device::allocate_host, with a byte for each step id, or null. A step that sees an
   /// overflow sets its byte; see Unit::overflow_limit.
   uint8_t* overflows = nullptr;
+  /// By BufferId, or empty: the bytes that a buffer may grow to where it is, or 0 if not known.
+  std::span<const size_t> capacities;
 };
 
 class Launch;
@@ -84,6 +86,12 @@ class Launch {
   virtual ~Launch() = default;
   virtual size_t workspace_bytes() const = 0;
   virtual std::string tactic(int step) const = 0;
+
+  /// Makes it what Executable::bind() would give for these sizes, by changing only the steps that
+  /// depend on those that differ. If this throws, the launch is of no more use.
+  virtual void resize(const Bindings& sizes, const Monitor& monitor) = 0;
+  /// Does for run() of all steps what can be done ahead, and queues nothing.
+  virtual void expect(const Addresses& /*addresses*/) {}
 
   /// Queues steps [first, last). Buffers whose lives do not overlap may share memory, so steps may
   /// run side by side only where their addresses show no conflict. What repeats may be captured.
@@ -113,6 +121,12 @@ class Executable {
   /// backend's own). The same sizes always get the same tactics.
   virtual std::unique_ptr<Launch> bind(Queue& queue, const Bindings& sizes,
                                        const Monitor& monitor) const = 0;
+  /// Times tactics at these sizes, for the steps that depend on none but the `bounded` symbols. At
+  /// any other sizes, those steps then take the tactic of the nearest, and nothing is timed.
+  virtual void tune_ahead(std::span<const Bindings> /*points*/, std::span<const int> /*bounded*/,
+                          const Monitor& /*monitor*/) const {}
+  /// Whether bind() would neither compile nor time anything, as far as is cheap to tell.
+  virtual bool is_ready_for(const Bindings& /*sizes*/) const { return true; }
 };
 
 /// A segment to compile. What it points to outlives the Executable.

@@ -5,6 +5,7 @@
 #include "plumb/error.h"
 #include "plumb/io.h"
 #include "plumb/options_file.h"
+#include "plumb/state.h"
 
 namespace plumb::cli {
 namespace {
@@ -68,6 +69,8 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
        {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
        {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
        {"--max-shapes", &max_shapes_, "SHAPES", "The largest shapes to accept"},
+       {"--state", &state_, "OUTPUT=INPUT",
+        "Keep an output as the next call's input: names, globs, or auto"},
        {"--no-fusion", &no_fusion_, "", "Compute and round each source operator by itself"},
        {"--disable", &disable_, "RULE_OR_ID", "Switch off a rule, one rewrite or a tactic"},
        {"--options", &options_file_, "FILE", "Apply a saved cure, on top of the other flags"},
@@ -90,7 +93,7 @@ bool Target::changes_engine() const {
   if (!options_file_.empty() || quantize_.any()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty() ||
-         !overflow_.empty();
+         !overflow_.empty() || !state_.empty();
 }
 
 BuildOptions Target::applied_to(BuildOptions options) const {
@@ -103,6 +106,7 @@ BuildOptions Target::applied_to(BuildOptions options) const {
   if (!min_shapes_.empty()) options.min_shapes = parse_shapes(min_shapes_);
   if (!opt_shapes_.empty()) options.opt_shapes = parse_shapes(opt_shapes_);
   if (!max_shapes_.empty()) options.max_shapes = parse_shapes(max_shapes_);
+  for (const std::string& text : state_) options.state.push_back(parse_state_pair(text));
   if (no_fusion_) options.fusion = false;
   options.disable.insert(options.disable.end(), disable_.begin(), disable_.end());
   if (threads_ > 0) options.threads = threads_;

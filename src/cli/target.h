@@ -72,6 +72,7 @@ class Target {
   std::string precision_;
   std::vector<std::string> node_precisions_;
   std::string overflow_;
+  std::vector<std::string> state_;
   std::string min_shapes_;
   std::string opt_shapes_;
   std::string max_shapes_;

@@ -75,12 +75,14 @@ std::vector<std::string> disabled_tactics(const std::vector<std::string>& switch
 
 BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
                            rewrite::Journal& journal, int& next_step_id,
-                           const Surroundings& surroundings)
+                           const Surroundings& surroundings, const std::vector<StateLink>& state)
     : graph_(graph),
       options_(options),
       layouts_(graph, journal),
       precisions_(graph, options.precision, surroundings, journal),
-      fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal)),
+      in_place_(find_in_place_updates(graph, state, precisions_, journal)),
+      fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal,
+                   writers_of(in_place_))),
       storages_(graph, fusion_, layouts_, precisions_) {
   std::vector<Item> items = arrange_operands();
   // Backwards, since it is a later kernel's load that makes an earlier one store.
@@ -91,17 +93,24 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
   assemble(std::move(items), journal, next_step_id);
   block_.buffers = storages_.buffers();
   mark_lasting();
+  describe_state();
 }
 
 std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands() {
   for (const ir::Value* value : graph_.parameters()) {
+    if (const std::optional<BufferId> state = place_state(block_.parameters.size())) {
+      block_.parameters.push_back({*state, value->dims()});
+      continue;
+    }
     const Storage storage = storages_.declare(
         *value, value->dtype(), row_major_order(value->rank()), Buffer::Role::Parameter);
     block_.parameters.push_back({storage.buffer, value->dims()});
   }
   std::vector<Write> last_copies;
   for (const ir::Value* value : graph_.results()) {
-    block_.results.push_back({storages_.export_result(*value, last_copies), value->dims()});
+    const std::optional<BufferId> state = state_buffer(block_.results.size());
+    block_.results.push_back(
+        {state ? *state : storages_.export_result(*value, last_copies), value->dims()});
   }
 
   std::vector<Item> items;
@@ -111,6 +120,11 @@ std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands() {
   };
   for (int index = 0; index < std::ssize(fusion_.groups); ++index) {
     const Group& group = fusion_.groups[index];
+    if (group.kind == Group::Kind::Sealed && group.anchor->is<ir::Concat>()) {
+      for (const Write& part : appended_parts(*group.anchor))
+        items.push_back({.copy = part, .step = Step{.sources = group.anchor->sources}});
+      continue;
+    }
     std::vector<Write> copies;
     Operands operands(storages_, layouts_, precisions_, options_.target, copies);
     Item item{.group = index};

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "plan/kernel/lower.h"
+#include "plan/memory/in_place.h"
 #include "plan/program.h"
 
 namespace plumb::plan {
@@ -12,7 +13,8 @@ class BlockPlanner {
  public:
   /// `next_step_id` counts through the whole program.
   BlockPlanner(const ir::Graph& graph, const Options& options, rewrite::Journal& journal,
-               int& next_step_id, const Surroundings& surroundings = {});
+               int& next_step_id, const Surroundings& surroundings = {},
+               const std::vector<StateLink>& state = {});
 
   const Block& block() const { return block_; }
   Block take_block() { return std::move(block_); }
@@ -30,6 +32,13 @@ class BlockPlanner {
   };
 
   std::vector<Item> arrange_operands();
+  // In in_place_state.cpp.
+  /// Each gives the buffer of a parameter or a result that is updated in place; else nothing.
+  std::optional<BufferId> place_state(size_t parameter);
+  std::optional<BufferId> state_buffer(size_t result) const;
+  std::vector<Write> appended_parts(const ir::Node& concat) const;
+  void describe_state();
+
   void lower(Item& item, rewrite::Journal& journal);
   /// Completes a step from its lowered kernel.
   Step with_kernel(Step step, Lowering& lowering, const std::vector<Buffer>& buffers) const;
@@ -43,6 +52,7 @@ class BlockPlanner {
   const Options& options_;
   Layouts layouts_;
   Precisions precisions_;
+  std::vector<InPlaceUpdate> in_place_;
   Fusion fusion_;
   Storages storages_;
   Block block_;

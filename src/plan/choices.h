@@ -30,9 +30,12 @@ inline constexpr rewrite::RuleInfo kAddInNorm{
 inline constexpr rewrite::RuleInfo kSplitProduct{
     "split-product", false, "Computes an fp16x3 or bf16x3 product from three products of halves."};
 
+inline constexpr rewrite::RuleInfo kUpdateInPlace{
+    "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut};
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
+          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace};
 }
 
 }  // namespace plumb::plan

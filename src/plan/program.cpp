@@ -13,7 +13,8 @@ Program::Program(std::unique_ptr<ir::Graph> graph, Options options, rewrite::Jou
   prepare(*graph_, journal);
   if (options_.target.has_tensor_cores) split_products(*graph_, options_.precision, journal);
   int next_step_id = 0;
-  planner_ = std::make_unique<BlockPlanner>(*graph_, options_, journal, next_step_id);
+  planner_ = std::make_unique<BlockPlanner>(*graph_, options_, journal, next_step_id,
+                                            Surroundings{}, options_.state);
 }
 
 Program::~Program() = default;

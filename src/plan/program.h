@@ -32,12 +32,36 @@ struct HostStep {
 
 using Stage = std::variant<Segment, HostStep>;
 
+/// A result of the main graph that is a parameter of the next call, by their positions.
+struct StateLink {
+  size_t parameter = 0;
+  size_t result = 0;
+};
+
+/// How state lies in memory: densely, with its axes from slowest to fastest in `order`.
+struct StateFormat {
+  DType dtype = DType::F32;
+  ir::Axes order;
+  bool operator==(const StateFormat&) const = default;
+};
+
+/// State that the program updates where it lies. Its two ports are one buffer, in this format and
+/// not row-major, which is given with room for the result.
+struct InPlaceState {
+  StateLink link;
+  StateFormat format;
+  bool appends = false;  ///< It grows along its slowest axis.
+  /// If the format is fp16 and the model's type is wider: the id of a step that writes it.
+  std::optional<int> narrowing_step;
+};
+
 /// A graph or a region, planned.
 struct Block {
   std::vector<Buffer> buffers;
   std::vector<Port> parameters;
   std::vector<Port> results;
   std::vector<Stage> stages;
+  std::vector<InPlaceState> in_place;  ///< In the order of their parameters.
 };
 
 /// A step of the main block. In a host stage, `step` is 0.
@@ -75,6 +99,7 @@ struct Options {
   Bindings typical;
   /// Of these, "tactic:GLOB" and "tactic:GLOB@NODE" are read here; the journal has the rest.
   std::vector<std::string> disable;
+  std::vector<StateLink> state;  ///< In the order of their parameters.
 };
 
 class BlockPlanner;

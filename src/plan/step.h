@@ -28,6 +28,10 @@ struct Buffer {
   std::vector<int32_t> sources;
 
   Size bytes() const { return count * static_cast<int64_t>(byte_size(dtype)); }
+  /// The same at known sizes, without making an expression.
+  size_t bytes_at(const Bindings& sizes) const {
+    return static_cast<size_t>(count.evaluate(sizes)) * byte_size(dtype);
+  }
 };
 
 struct Generated {
@@ -85,7 +89,8 @@ struct Scan {
   ir::ReduceKind kind;
 };
 
-/// data and output [n, width]; rows [m], in range unless n is 0; updates [m, width].
+/// data and output [n, width]; rows [m], in range unless n is 0; updates [m, width]. If the
+/// two are one buffer, the kind is Replace, and nothing is written once a step has met a bad index.
 struct Scatter {
   BufferId data, rows, updates, output;
   Size n, m, width;
@@ -104,7 +109,8 @@ struct Step {
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
   std::vector<int32_t> sources;
   DType precision = DType::F32;  ///< Its operands' type.
-  /// Constants included. Each buffer is written by one step, whole.
+  /// Constants included. Each buffer is written by one step, whole, but for state that is updated
+  /// in place.
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   /// Globs of tactics that the user has switched off for this step.

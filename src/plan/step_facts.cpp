@@ -53,6 +53,13 @@ void sort_unique(std::vector<BufferId>& ids) {
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
 }
 
+/// The elements that a step writes to state, which it updates in place.
+double count_updated(const Step& step, const Bindings& sizes) {
+  if (const auto* scatter = step.as<Scatter>())
+    return count_at({scatter->m, scatter->width}, sizes);
+  return count_at(kernel_of(step)->axes, sizes);
+}
+
 }  // namespace
 
 const Kernel* kernel_of(const Step& step) {
@@ -81,26 +88,32 @@ void list_buffers(Step& step) {
   sort_unique(step.writes);
 }
 
-std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers) {
+std::vector<int> symbols_of(const Step& step, const std::vector<Buffer>& buffers) {
   std::set<int> ids;
   const auto note = [&](const Size& size) {
     for (const int id : size.symbol_ids()) ids.insert(id);
   };
+  Touched touched = touched_by(step);
+  if (touched.view_written) touched.views_read.push_back(touched.view_written);
+  std::ranges::for_each(touched.sizes, note);
+  for (const View* view : touched.views_read) {
+    note(view->offset);
+    std::ranges::for_each(view->dims, note);
+    std::ranges::for_each(view->strides, note);
+  }
+  for (const BufferId id : step.reads) note(buffers[id].count);
+  for (const BufferId id : step.writes) note(buffers[id].count);
+  if (const Kernel* kernel = kernel_of(step)) {
+    std::ranges::for_each(kernel->axes, note);
+    for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
+  }
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers) {
+  std::set<int> ids;
   for (const Step& step : segment.steps) {
-    Touched touched = touched_by(step);
-    if (touched.view_written) touched.views_read.push_back(touched.view_written);
-    std::ranges::for_each(touched.sizes, note);
-    for (const View* view : touched.views_read) {
-      note(view->offset);
-      std::ranges::for_each(view->dims, note);
-      std::ranges::for_each(view->strides, note);
-    }
-    for (const BufferId id : step.reads) note(buffers[id].count);
-    for (const BufferId id : step.writes) note(buffers[id].count);
-    if (const Kernel* kernel = kernel_of(step)) {
-      std::ranges::for_each(kernel->axes, note);
-      for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
-    }
+    for (const int id : symbols_of(step, buffers)) ids.insert(id);
   }
   return {ids.begin(), ids.end()};
 }
@@ -149,6 +162,9 @@ double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const B
   for (const auto* ids : {&step.reads, &step.writes}) {
     for (const BufferId id : *ids) {
       double elements = count_at({buffers[id].count}, sizes);
+      if (buffers[id].role == Buffer::Role::Parameter &&
+          std::ranges::binary_search(step.writes, id))
+        elements = count_updated(step, sizes);
       if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
       bytes += elements * static_cast<double>(byte_size(buffers[id].dtype));
     }

@@ -15,6 +15,7 @@ void list_buffers(Step& step);
 
 /// The ids of the symbols that running the segment depends on, sorted.
 std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers);
+std::vector<int> symbols_of(const Step& step, const std::vector<Buffer>& buffers);
 
 /// "conv", "reduction".
 std::string_view kind_of(const Step& step);

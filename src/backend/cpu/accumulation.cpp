@@ -87,7 +87,8 @@ class ScatterTask final : public Task {
     const int64_t count = rows_ * width_;
     if (count == 0) return;
     constexpr int64_t kCopied = 16 * kPiece;
-    frame.spread(divide_up(count, kCopied), static_cast<double>(count) / 4,
+    const int64_t copied = compiled_.step.data == compiled_.step.output ? 0 : count;
+    frame.spread(divide_up(copied, kCopied), static_cast<double>(copied) / 4,
                  [&](int64_t i, Scratch) {
                    convert(compiled_.data.dtype, frame.address(compiled_.data, i * kCopied),
                            compiled_.output.dtype, frame.address(compiled_.output, i * kCopied),

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <fstream>
@@ -10,6 +11,7 @@
 #include "core/log.h"
 #include "core/parallel.h"
 #include "plan/half_range.h"
+#include "plan/step_facts.h"
 #include "plumb/cancel.h"
 
 namespace plumb::backend {
@@ -45,6 +47,7 @@ class CpuQueue final : public Queue {
   }
 
   std::optional<int> synchronize() override { return std::exchange(fault_, std::nullopt); }
+  bool has_fault() const { return fault_.has_value(); }
   void report_fault(int step) { fault_ = std::min(step, fault_.value_or(step)); }
 
   void mark() override { marks_.push_back(Clock::now()); }
@@ -64,15 +67,28 @@ class CpuQueue final : public Queue {
 class CpuLaunch final : public Launch {
  public:
   CpuLaunch(const plan::Segment& segment, const Routines& routines,
-            std::span<const int> overflow_limits, const Bindings& sizes, int threads,
-            CpuQueue& queue)
-      : segment_(segment), overflow_limits_(overflow_limits), queue_(queue), threads_(threads) {
-    for (const auto& routine : routines) {
-      const Task& task = *tasks_.emplace_back(routine->bind(sizes, threads));
+            std::span<const std::vector<int>> symbols, std::span<const int> overflow_limits,
+            const Bindings& sizes, int threads, CpuQueue& queue)
+      : segment_(segment),
+        routines_(routines),
+        symbols_(symbols),
+        overflow_limits_(overflow_limits),
+        queue_(queue),
+        threads_(threads),
+        tasks_(routines.size()) {
+    resize(sizes, {});
+  }
+
+  void resize(const Bindings& sizes, const Monitor&) override {
+    const auto differs = [&](int id) { return sizes[id] != sizes_[id]; };
+    for (size_t step = 0; step < tasks_.size(); ++step) {
+      if (tasks_[step] && std::ranges::none_of(symbols_[step], differs)) continue;
+      const Task& task = *(tasks_[step] = routines_[step]->bind(sizes, threads_));
       shared_bytes_ = std::max(shared_bytes_, round_up(task.shared_bytes(), kCacheLine));
-      thread_bytes_ = std::max(thread_bytes_, round_up(task.thread_bytes(), kCacheLine));
+      thread_bytes_ =
+          std::max(thread_bytes_, round_up(task.thread_bytes(), kCacheLine) + kCacheLine);
     }
-    thread_bytes_ += kCacheLine;
+    sizes_ = sizes;
   }
 
   size_t workspace_bytes() const override {
@@ -94,6 +110,8 @@ class CpuLaunch final : public Launch {
     for (int step = first; step < last; ++step) {
       CancelWhen::poll();
       const int id = segment_.steps[step].id;
+      const auto* scatter = segment_.steps[step].as<plan::Scatter>();
+      if (scatter && scatter->data == scatter->output && queue_.has_fault()) continue;
       frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};
       tasks_[step]->run(frame);
       if (fault.exchange(false)) queue_.report_fault(id);
@@ -113,10 +131,13 @@ class CpuLaunch final : public Launch {
 
  private:
   const plan::Segment& segment_;
+  const Routines& routines_;
+  std::span<const std::vector<int>> symbols_;
   std::span<const int> overflow_limits_;
   CpuQueue& queue_;
   int threads_;
   std::vector<std::unique_ptr<Task>> tasks_;
+  Bindings sizes_;
   int64_t shared_bytes_ = 0;
   int64_t thread_bytes_ = 0;
 };
@@ -132,14 +153,15 @@ class CpuExecutable final : public Executable {
       poll(monitor);
       const bool is_safe = plan::buffers_that_may_overflow(step, *unit.buffers).empty();
       overflow_limits_.push_back(is_safe ? 0 : unit.overflow_limit);
+      symbols_.push_back(plan::symbols_of(step, *unit.buffers));
       routines_.push_back(
           std::visit([&](const auto& work) { return compile(work, resources); }, step.work));
     }
   }
 
   std::unique_ptr<Launch> bind(Queue& queue, const Bindings& sizes, const Monitor&) const override {
-    return std::make_unique<CpuLaunch>(segment_, routines_, overflow_limits_, sizes, threads_,
-                                       dynamic_cast<CpuQueue&>(queue));
+    return std::make_unique<CpuLaunch>(segment_, routines_, symbols_, overflow_limits_, sizes,
+                                       threads_, dynamic_cast<CpuQueue&>(queue));
   }
 
  private:
@@ -147,7 +169,9 @@ class CpuExecutable final : public Executable {
   std::shared_ptr<Weights> weights_;
   int threads_;
   Routines routines_;
-  std::vector<int> overflow_limits_;  ///< By step.
+  // By step.
+  std::vector<std::vector<int>> symbols_;
+  std::vector<int> overflow_limits_;
 };
 
 class CpuDevice final : public Device {

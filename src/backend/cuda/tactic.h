@@ -27,6 +27,9 @@ struct Source {
   std::string text;
 };
 
+/// What Pointer::Space::Fault holds until a step reports. It is above every step's id.
+inline constexpr int kNoFault = 0x7f7f7f7f;
+
 struct Pointer {
   enum class Space : uint8_t {
     Buffer,     ///< `index` is a BufferId. A constant is placed only if something points to it.

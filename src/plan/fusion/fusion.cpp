@@ -88,8 +88,14 @@ class Fuser {
     fusion_.evaluations.resize(graph.value_count());
   }
 
-  Fusion run() {
-    for (const ir::Node& node : graph_.nodes()) visit(node);
+  Fusion run(const std::set<const ir::Node*>& sealed) {
+    for (const ir::Node& node : graph_.nodes()) {
+      if (sealed.contains(&node)) {
+        place(*node.output(), {.group = begin(Group::Kind::Sealed, node, {})});
+      } else {
+        visit(node);
+      }
+    }
     return std::move(fusion_);
   }
 
@@ -464,8 +470,9 @@ bool reduces_nothing(const ir::Node& node) {
 }
 
 Fusion fuse(const ir::Graph& graph, const Layouts& layouts, const Precisions& precisions,
-            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal) {
-  return Fuser(graph, layouts, precisions, target, typical, journal).run();
+            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal,
+            const std::set<const ir::Node*>& sealed) {
+  return Fuser(graph, layouts, precisions, target, typical, journal).run(sealed);
 }
 
 }  // namespace plumb::plan

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "plan/fusion/layout.h"
@@ -55,7 +56,9 @@ struct Fusion {
 /// Whether a Reduce has just one element to reduce, and so is elementwise work.
 bool reduces_nothing(const ir::Node& node);
 
+/// Each of the `sealed` nodes gets a group of that kind, whatever its operator.
 Fusion fuse(const ir::Graph& graph, const Layouts& layouts, const Precisions& precisions,
-            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal);
+            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal,
+            const std::set<const ir::Node*>& sealed = {});
 
 }  // namespace plumb::plan

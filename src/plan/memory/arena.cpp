@@ -70,10 +70,10 @@ struct Life {
   bool placed = false;
 };
 
-}  // namespace
-
-Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
-                 const Bindings& sizes) {
+/// `bytes_of` takes a buffer and the position of its slot, which is the same at any sizes.
+template <class Bytes>
+Arena place_temporaries(const Segment& segment, const std::vector<Buffer>& buffers,
+                        const Bytes& bytes_of) {
   std::unordered_map<BufferId, Life> lives;
   const auto each_temporary = [&](const Step& step, const auto& visit) {
     for (const auto* ids : {&step.writes, &step.reads}) {
@@ -91,11 +91,10 @@ Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
   for (size_t k = 0; k < segment.steps.size(); ++k) {
     each_temporary(segment.steps[k], [&](BufferId id, Life& life) {
       if (life.placed) return;
-      const auto bytes = static_cast<size_t>(buffers[id].bytes().evaluate(sizes));
-      life.bytes = round_up(bytes, kArenaAlignment);
+      life.bytes = round_up(bytes_of(buffers[id], arena.slots.size()), kArenaAlignment);
       life.offset = free.take(life.bytes);
       life.placed = true;
-      arena.slots.push_back({id, life.offset});
+      arena.slots.push_back({id, life.offset, life.bytes});
     });
     each_temporary(segment.steps[k], [&](BufferId, const Life& life) {
       if (life.last_step == k) free.give_back(life.offset, life.bytes);
@@ -103,6 +102,34 @@ Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
   }
   arena.bytes = free.end();
   return arena;
+}
+
+}  // namespace
+
+Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
+                 const Bindings& sizes) {
+  return place_temporaries(segment, buffers,
+                           [&](const Buffer& buffer, size_t) { return buffer.bytes_at(sizes); });
+}
+
+bool fits(const Arena& arena, const std::vector<Buffer>& buffers, const Bindings& sizes) {
+  return std::ranges::all_of(arena.slots, [&](const Arena::Slot& slot) {
+    return buffers[slot.buffer].bytes_at(sizes) <= slot.bytes;
+  });
+}
+
+Arena grow_arena(const Arena& old, const Segment& segment, const std::vector<Buffer>& buffers,
+                 const Bindings& sizes) {
+  return place_temporaries(segment, buffers, [&](const Buffer& buffer, size_t slot) {
+    return room_to_grow(old.slots[slot].bytes, buffer.bytes_at(sizes));
+  });
+}
+
+size_t room_to_grow(size_t old, size_t bytes) {
+  constexpr size_t kLeastSpareBytes = size_t{16} << 10;
+  constexpr size_t kMostDoubledBytes = size_t{1} << 20;
+  if (bytes <= old) return old;
+  return bytes + std::max(std::clamp(bytes, kLeastSpareBytes, kMostDoubledBytes), bytes / 8);
 }
 
 }  // namespace plumb::plan

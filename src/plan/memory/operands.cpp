@@ -251,8 +251,16 @@ Step Operands::step(const ir::Node& node) {
                      scan->kind};
   } else if (const auto* scatter = node.as<ir::Scatter>()) {
     const ir::Value& updates = *node.inputs[2];
-    step.work = Scatter{whole(x, dtype), declared(1),       whole(updates, dtype), result(y, dtype),
-                        x.dims()[0],     updates.dims()[0], x.dims()[1],           scatter->kind};
+    const std::optional<Storage> state = storages_.find(y);
+    if (state) step.precision = storages_.buffers()[state->buffer].dtype;
+    step.work = Scatter{state ? state->buffer : whole(x, dtype),
+                        declared(1),
+                        whole(updates, step.precision),
+                        state ? state->buffer : result(y, dtype),
+                        x.dims()[0],
+                        updates.dims()[0],
+                        x.dims()[1],
+                        scatter->kind};
   } else {
     ensure(node.is<ir::Suppress>(), "no step for " + ir::name_of(node.op));
     step.precision = DType::F32;

@@ -44,6 +44,10 @@ class Storages {
 
   /// A new dense buffer for a value that is given, or that a sealed or host step writes.
   Storage declare(const ir::Value& value, DType dtype, const ir::Axes& order, Buffer::Role role);
+  /// Says that a value lies in a buffer that there already is.
+  void locate(const ir::Value& value, const Storage& storage) {
+    storages_[value.id].push_back(storage);
+  }
   /// A row-major buffer of its own for a result of the graph. The write is a member's own, or else
   /// is added to `copies`.
   BufferId export_result(const ir::Value& value, std::vector<Write>& copies);

@@ -26,7 +26,8 @@ BoundSegment& BoundSegments::at(const CompiledSegment& segment, const Bindings& 
   for (const int id : segment.symbols) bound.key.push_back(sizes[id]);
   for (const plan::Step& step : segment.segment->steps) {
     for (const plan::BufferId id : step.writes) {
-      if (buffers[id].role == plan::Buffer::Role::Temporary) continue;
+      using Role = plan::Buffer::Role;
+      if (buffers[id].role == Role::Temporary || buffers[id].role == Role::Parameter) continue;
       bound.kept.push_back({id, static_cast<size_t>(buffers[id].bytes().evaluate(sizes))});
     }
   }

@@ -11,6 +11,20 @@ Context::~Context() = default;
 
 Tensors Context::run(const Tensors& inputs) { return state_->run(inputs); }
 
+void Context::reset_state() { state_->settled_state().reset(); }
+
+Tensor Context::read_state(const std::string& input) { return state_->settled_state().read(input); }
+
+void Context::set_state(const std::string& input, const Tensor& tensor) {
+  state_->settled_state().set(input, tensor);
+  state_->resources().queue().end_call();
+}
+
+void Context::reorder_state(std::span<const int64_t> rows, int axis) {
+  state_->settled_state().reorder(rows, axis);
+  state_->resources().queue().end_call();
+}
+
 void Context::set_stream(void* stream) { state_->resources().queue().set_stream(stream); }
 
 void Context::set_seed(uint64_t seed) { state_->set_seed(seed); }

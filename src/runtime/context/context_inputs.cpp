@@ -56,6 +56,20 @@ void ContextInputs::assign(size_t index, const DeviceTensor& tensor, Tensor host
   input.tensor = tensor;
   input.host = std::move(host);
   input.reads_copy = false;
+  input.is_kept = false;
+}
+
+Shapes ContextInputs::given_shapes() const {
+  Shapes shapes;
+  for (size_t k = 0; k < inputs_.size(); ++k) {
+    if (is_given(k)) shapes[name(k)] = shape(k);
+  }
+  return shapes;
+}
+
+void ContextInputs::supply(size_t index, void* data, DType dtype, const Shape& shape) {
+  assign(index, {data, dtype, shape});
+  inputs_[index].is_kept = true;
 }
 
 void ContextInputs::set(const std::string& name, const Tensor& tensor) {

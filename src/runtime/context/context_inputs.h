@@ -31,6 +31,14 @@ class ContextInputs {
   void forget();
   void forget_optional();
 
+  /// Whether the caller has set it, which for state lasts for one call.
+  bool is_given(size_t index) const { return inputs_[index].tensor && !inputs_[index].is_kept; }
+  Shapes given_shapes() const;
+  /// Sets an input to the context's own state, which may lie in a format of its own.
+  void supply(size_t index, void* data, DType dtype, const Shape& shape);
+  /// Lets the context's state take the place of what the caller has set.
+  void release(size_t index) { inputs_[index].is_kept = true; }
+
   /// Throws InputError for an input that is not set.
   void require_all() const;
   /// Whether an input has been given another shape since this was last asked.
@@ -59,6 +67,7 @@ class ContextInputs {
     Tensor host;      ///< Its values, where they are known without a download.
     Allocation copy;  ///< For set(), and for memory that cannot be used in place.
     bool reads_copy = false;
+    bool is_kept = false;
   };
 
   Tensor checked(const model::ValueInfo& declared, const Tensor& tensor);

@@ -14,6 +14,7 @@ ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> own
       engine_(engine),
       resources_(engine.device(), engine.monitor(),
                  [this](int step) {
+                   setup_.state.abandon_queued();
                    return executor_->describe_indexing(step) + ": an index is out of range";
                  }),
       setup_{engine, resources_, ContextInputs(engine, resources_),
@@ -38,7 +39,34 @@ Tensors ContextState::run(const Tensors& inputs) {
       this, [](ContextState* self) { self->forget_inputs(); });
   lend_inputs(inputs);
   execute();
-  return fetch_outputs();
+  Tensors outputs;
+  for (size_t k = 0; k < engine_.outputs().size(); ++k) {
+    if (!setup_.state.stayed_inside(k))
+      outputs[engine_.outputs()[k].name] = resources_.download(executor_->output(k));
+  }
+  return outputs;
+}
+
+void ContextState::use_default_inputs() {
+  setup_.inputs.forget_optional();
+  for (const plan::StateLink& link : engine_.state_links()) setup_.inputs.release(link.parameter);
+}
+
+KeptState& ContextState::settled_state() {
+  if (setup_.state.has_queued()) synchronize();
+  return setup_.state;
+}
+
+void ContextState::execute() {
+  settled_state().supply(setup_.inputs);
+  setup_.draws.begin_call();
+  executor_->execute();
+  holds_state_ ? setup_.state.keep_format() : setup_.state.advance(setup_.inputs);
+}
+
+void ContextState::synchronize() {
+  executor_->synchronize();
+  setup_.state.confirm_queued();
 }
 
 void ContextState::set_input(const std::string& name, const Tensor& tensor) {
@@ -49,12 +77,16 @@ void ContextState::set_input(const std::string& name, const Tensor& tensor) {
 void ContextState::enqueue() {
   setup_.draws.begin_call();
   try {
+    setup_.state.supply(setup_.inputs);
     executor_->enqueue();
   } catch (...) {
     resources_.queue().end_call();  // Part of the run may be queued.
     throw;
   }
   resources_.queue().end_call();
+  if (holds_state_) return setup_.state.keep_format();
+  setup_.state.advance(setup_.inputs);
+  setup_.state.note_queued();
 }
 
 void ContextState::require_run(const std::string& name) const {
@@ -72,6 +104,7 @@ void ContextState::bind_output(const std::string& name, const Destination& desti
 Shape ContextState::output_shape(const std::string& name) {
   const size_t index = position_of(engine_.graph().outputs, name, "output");
   setup_.inputs.release_copies();
+  setup_.state.supply(setup_.inputs);
   return executor_->output_shape(index);
 }
 

@@ -22,18 +22,20 @@ class ContextState {
   void bind_output(const std::string& name, const Destination& destination);
   Shape output_shape(const std::string& name);
 
-  void use_default_inputs() { setup_.inputs.forget_optional(); }
+  void use_default_inputs();
   void set_seed(uint64_t seed) { setup_.draws = {.seed = seed}; }
 
   void enqueue();
-  void execute() {
-    setup_.draws.begin_call();
-    executor_->execute();
-  }
-  void synchronize() { executor_->synchronize(); }
+  void execute();
+  void synchronize();
   OverflowCounts overflow_counts() const { return executor_->overflow_counts(); }
   /// For tools that want to see what an overflow does: it is neither recovered from nor reported.
   void ignore_overflows() { setup_.overflow = OverflowPolicy::Off; }
+
+  /// Once it is known how the queued calls have ended.
+  KeptState& settled_state();
+  /// For tools that repeat one call: each starts from the state that there is now.
+  void hold_state() { holds_state_ = true; }
 
   DeviceTensor output(const std::string& name);
   Tensor fetch(const std::string& name);
@@ -54,6 +56,7 @@ class ContextState {
   ContextResources resources_;
   CallSetup setup_;
   std::unique_ptr<Executor> executor_;
+  bool holds_state_ = false;
 };
 
 }  // namespace plumb::runtime

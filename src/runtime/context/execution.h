@@ -52,6 +52,10 @@ class Execution {
   /// Of the main block, as the run has placed them.
   std::span<void* const> addresses() const { return main_.addresses; }
   DeviceTensor result(size_t index) const { return tensor(main_, main_.block->results[index]); }
+  /// Takes the memory that a result is in, and gives other memory for the next run's.
+  void exchange_result(size_t index, Allocation& other) {
+    std::swap(main_.owned[main_.block->results[index].buffer], other);
+  }
   /// Whether a run may overwrite or free this memory.
   bool owns(const void* data, size_t bytes) const;
 

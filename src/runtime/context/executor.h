@@ -2,6 +2,7 @@
 
 #include "model/random.h"
 #include "runtime/context/context_inputs.h"
+#include "runtime/context/kept_state.h"
 #include "runtime/context/tap_set.h"
 
 namespace plumb::runtime {
@@ -24,6 +25,7 @@ struct CallSetup {
   TapRequests taps;
   Draws draws;
   OverflowPolicy overflow = engine.options().overflow;
+  KeptState state{engine, resources};
 };
 
 /// How a context computes its outputs: with the engine's compiled plan, or with the reference.

@@ -99,7 +99,8 @@ void PlannedExecutor::run_interrupted(std::span<const Interruption> interruption
   state.execution.overflows().take();
 }
 
-void PlannedExecutor::run_guessing(const Globs& cure, const RunOptions& options) {
+void PlannedExecutor::run_guessing(const Globs& asked, const RunOptions& options) {
+  const Globs& cure = asked.empty() ? setup_.state.cure() : asked;
   VariantState* state = &selected(cure);
   bool remembered = !overturned_.empty();
   for (std::vector<std::set<std::string>> tried;; state = &selected(cure)) {
@@ -127,6 +128,7 @@ void PlannedExecutor::run_guessing(const Globs& cure, const RunOptions& options)
 /// Its copy serves every try of the call, since the first may write outputs over the original.
 void* PlannedExecutor::usable_input(size_t index, const Execution& execution) {
   ContextInputs& inputs = setup_.inputs;
+  if (!inputs.is_given(index)) return nullptr;  // KeptState::prepare() places it.
   const void* data = inputs.address(index);
   const size_t bytes = byte_count(inputs.tensor(index));
   const auto shares = [&](const Destination& output) {
@@ -148,12 +150,17 @@ void PlannedExecutor::run(VariantState& state, const RunOptions& options) {
   last_run_ = nullptr;
   addresses_.resize(setup_.inputs.size());
   for (size_t k = 0; k < addresses_.size(); ++k) addresses_[k] = usable_input(k, execution);
+  setup_.state.prepare(execution, setup_.inputs, addresses_);
   if (execution.variant().signature.takes_random_key) {
     const uint64_t& key = setup_.draws.key;
     addresses_.push_back(setup_.resources.reserve(random_key_, sizeof key));
     setup_.resources.queue().upload(addresses_.back(), &key, sizeof key);
   }
   for (size_t k = 0; k < bound.size(); ++k) {
+    if (setup_.state.is_output(k)) {
+      delivered_[k] = bound[k].data;
+      continue;
+    }
     destinations_[k] = bound[k];
     delivered_[k] = is_aligned(bound[k].data) ? nullptr : bound[k].data;
     if (delivered_[k])
@@ -163,11 +170,13 @@ void PlannedExecutor::run(VariantState& state, const RunOptions& options) {
   TapSet* taps = interruptions.empty() && !setup_.taps.empty() ? &taps_of(state) : nullptr;
   execution.run(addresses_, destinations_, taps ? taps->interruptions() : interruptions);
   if (taps) taps->finish_run(setup_.draws.key);
+  setup_.state.collect(execution, setup_.inputs, addresses_);
 
   for (size_t k = 0; k < bound.size(); ++k) {
     if (!delivered_[k]) continue;
-    const DeviceTensor result = execution.result(k);
-    setup_.resources.queue().copy(delivered_[k], result.data, byte_count(result));
+    const DeviceTensor tensor = result(execution, k);
+    bound[k].check(setup_.engine.outputs()[k].name, byte_count(tensor));
+    setup_.resources.queue().copy(delivered_[k], tensor.data, byte_count(tensor));
   }
   last_run_ = &state;
 }
@@ -202,10 +211,14 @@ Shape PlannedExecutor::output_shape(size_t index) {
   return shape;
 }
 
+DeviceTensor PlannedExecutor::result(const Execution& execution, size_t index) {
+  return setup_.state.is_output(index) ? setup_.state.output(index) : execution.result(index);
+}
+
 DeviceTensor PlannedExecutor::output(size_t index) {
-  DeviceTensor result = last_run_->execution.result(index);
-  if (delivered_[index]) result.data = delivered_[index];
-  return result;
+  DeviceTensor tensor = result(last_run_->execution, index);
+  if (delivered_[index]) tensor.data = delivered_[index];
+  return tensor;
 }
 
 // ---- Taps

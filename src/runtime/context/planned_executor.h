@@ -66,7 +66,8 @@ class PlannedExecutor final : public Executor {
   VariantState& state_of(const std::shared_ptr<const Variant>& variant);
   TapSet& taps_of(VariantState& state);
   void* usable_input(size_t index, const Execution& execution);
-  void run_guessing(const Globs& cure, const RunOptions& options);
+  DeviceTensor result(const Execution& execution, size_t index);
+  void run_guessing(const Globs& asked, const RunOptions& options);
   void run(VariantState& state, const RunOptions& options);
 
   // In recovery.cpp.

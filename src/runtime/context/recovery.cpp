@@ -112,6 +112,7 @@ void PlannedExecutor::report_queued_overflows() {
     const WatchedSteps overflowed = state.execution.overflows().take();
     if (overflowed.empty() || setup_.overflow == OverflowPolicy::Off) continue;
     ++counts_.detected;
+    if (setup_.overflow == OverflowPolicy::Error) setup_.state.abandon_queued();
     report_overflow(setup_.engine, setup_.overflow, CallKind::Queued, state.execution.variant(),
                     overflowed);
   }

@@ -26,6 +26,7 @@ class ReferenceExecutor final : public Executor {
       setup_.resources.queue().copy(bound.data, result.data, byte_count(result));
       result.data = bound.data;
     }
+    setup_.state.collect(results_, setup_.inputs);
     has_run_ = true;
   }
 

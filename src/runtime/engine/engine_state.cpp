@@ -11,6 +11,7 @@
 #include "plan/half_range.h"
 #include "reference/reference.h"
 #include "runtime/context/context_state.h"
+#include "runtime/engine/state_pairs.h"
 #include "runtime/engine/widening.h"
 #include "runtime/inputs/samples.h"
 #include "runtime/inputs/signature.h"
@@ -48,6 +49,11 @@ EngineState::EngineState(Model model, BuildOptions options, const Monitor& monit
     fail<UsageError>("cannot run on {} threads; give 1 to {}, or 0 for all cores", options_.threads,
                      kMostThreads);
   }
+  for (Shapes* shapes : {&options_.min_shapes, &options_.opt_shapes, &options_.max_shapes})
+    *shapes = expand_globs(graph(), *shapes);
+  options_.state = resolve_state(model_, options_.state);
+  state_links_ = link_state(graph(), options_.state);
+  if (!state_links_.empty()) input_roles_ = find_input_roles(*model_.source());
   open_device();
 }
 
@@ -78,12 +84,25 @@ void EngineState::compile(const Monitor& monitor) {
       });
       signature_ = primary_->signature;
       index_limits_ = primary_->index_limits;
+      compile_state_copies();
     } catch (const import::NeedsExample& cause) {
       log(monitor, LogLevel::Note, "the model will be compiled when its inputs are known: {}",
           cause.what());
     }
   }
   describe_outputs();
+}
+
+void EngineState::compile_state_copies() {
+  for (const plan::InPlaceState& state : primary_->program->main().in_place) {
+    const plan::StateFormat& kept = state.format;
+    const plan::StateFormat declared =
+        declared_format(inputs_[state.link.parameter].dtype, kept.order.size());
+    if (!kept.order.empty()) state_copy({kept, kept, 0});
+    if (kept == declared) continue;
+    state_copy({declared, kept});
+    state_copy({kept, declared});
+  }
 }
 
 void EngineState::describe_outputs() {
@@ -185,6 +204,13 @@ bool EngineState::is_first_warning(std::string subject) {
 }
 
 Tensors EngineState::run_in_pooled_context(const Tensors& inputs) {
+  for (const StatePair& pair : options_.state) {
+    if (inputs.contains(pair.input)) continue;
+    fail<InputError>(
+        "input '{}' is missing; it is state, which only a context keeps, so give it or call run() "
+        "on create_context()",
+        pair.input);
+  }
   std::unique_ptr<ContextState> context;
   {
     const std::scoped_lock lock(mutex_);

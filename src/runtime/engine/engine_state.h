@@ -8,8 +8,10 @@
 
 #include "core/fork.h"
 #include "plumb/engine.h"
+#include "runtime/engine/state_copies.h"
 #include "runtime/engine/variant.h"
 #include "runtime/files/cache.h"
+#include "runtime/inputs/input_roles.h"
 
 namespace plumb::runtime {
 
@@ -52,6 +54,13 @@ class EngineState {
   std::shared_ptr<const Variant> variant_for(const import::Example& example, Bindings& sizes,
                                              const Globs& cure = {});
 
+  const std::vector<plan::StateLink>& state_links() const { return state_links_; }
+  /// By input. Empty for an engine that keeps no state.
+  const std::vector<InputRole>& input_roles() const { return input_roles_; }
+  const StateCopy& state_copy(const StateCopy::Kind& kind) {
+    return state_copies_.get(kind, *device_, overflow_limit_, monitor_);
+  }
+
   /// True once for each `subject`, so that a warning is not repeated.
   bool is_first_warning(std::string subject);
 
@@ -60,6 +69,7 @@ class EngineState {
  private:
   void open_device();
   void describe_outputs();
+  void compile_state_copies();
   std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure);
   void keep(std::shared_ptr<const Variant> variant);
 
@@ -72,6 +82,9 @@ class EngineState {
   std::unique_ptr<backend::Device> device_;
   rewrite::Target target_;
   int overflow_limit_;
+  std::vector<plan::StateLink> state_links_;
+  std::vector<InputRole> input_roles_;
+  StateCopies state_copies_;
 
   std::once_flag imported_;
   std::optional<import::Signature> signature_;

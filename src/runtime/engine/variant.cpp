@@ -8,6 +8,7 @@
 #include "model/custom.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
+#include "runtime/engine/state_pairs.h"
 #include "runtime/engine/switches.h"
 #include "runtime/inputs/samples.h"
 
@@ -97,7 +98,9 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   rewrite::legalize(*module.graph, target);
   report_progress(monitor, "planning", 0, 1);
   variant->program = std::make_unique<plan::Program>(
-      std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
+      std::move(module.graph),
+      plan::Options{options.precision, target, typical, options.disable,
+                    link_state(model.graph, options.state)},
       journal);
   variant->rewrites = journal.entries();
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);

@@ -42,6 +42,10 @@ std::vector<WatchedStep> find_watched_steps(const plan::Program& program) {
     const std::set<plan::BufferId> declared = declared_buffers(*block);
     for_each_own_step(*block, [&](const plan::Step& step) {
       std::vector<plan::BufferId> buffers = plan::buffers_that_may_overflow(step, block->buffers);
+      // State that the caller gives is narrowed on its way in, and reports through this step.
+      for (const plan::InPlaceState& state : block->in_place) {
+        if (state.narrowing_step == step.id) buffers = step.writes;
+      }
       if (buffers.empty()) return;
       std::erase_if(buffers, [&](plan::BufferId id) { return declared.contains(id); });
       watched.push_back({block, &step, std::move(buffers)});

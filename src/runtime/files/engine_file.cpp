@@ -21,6 +21,9 @@ std::string encode(const EngineRecord& record) {
   for (const NodePrecision& pin : options.node_precisions) {
     pins.push_back(json::array({pin.nodes, to_string(pin.precision)}));
   }
+  json state = json::array();
+  for (const StatePair& pair : options.state)
+    state.push_back(json::array({pair.output, pair.input}));
   const json fields{{"release", record.release},
                     {"device_name", record.device_name},
                     {"fingerprint", record.fingerprint},
@@ -31,6 +34,7 @@ std::string encode(const EngineRecord& record) {
                     {"opt_shapes", options.opt_shapes},
                     {"max_shapes", options.max_shapes},
                     {"overflow", to_string(options.overflow)},
+                    {"state", state},
                     {"fusion", options.fusion},
                     {"disable", options.disable},
                     {"threads", options.threads}};
@@ -60,6 +64,8 @@ EngineRecord decode(std::string_view text) {
   fields.at("max_shapes").get_to(options.max_shapes);
   // Older files have no policy.
   options.overflow = parse_overflow_policy(fields.value("overflow", "recover"));
+  for (const json& pair : fields.value("state", json::array()))
+    options.state.push_back({pair.at(0).get<std::string>(), pair.at(1).get<std::string>()});
   fields.at("fusion").get_to(options.fusion);
   fields.at("disable").get_to(options.disable);
   fields.at("threads").get_to(options.threads);

@@ -31,7 +31,12 @@ class Caller {
  public:
   Caller(const Engine& engine, const Tensors& inputs, bool transfers)
       : context_(*engine.state(), engine.state()) {
+    context_.hold_state();
     for (const auto& [name, tensor] : inputs) {
+      if (std::ranges::count(engine.state_pairs(), name, &StatePair::input) > 0) {
+        context_.settled_state().set(name, tensor);
+        continue;
+      }
       context_.set_input(name, tensor);
       if (!transfers) continue;
       const Tensor host =
@@ -44,6 +49,7 @@ class Caller {
     call();
     context_.synchronize();
     for (const TensorInfo& info : transfers ? engine.outputs() : std::vector<TensorInfo>{}) {
+      if (std::ranges::count(engine.state_pairs(), info.name, &StatePair::output) > 0) continue;
       downloads_.push_back(transfer_of(info.name, runtime::byte_count(context_.output(info.name))));
     }
   }

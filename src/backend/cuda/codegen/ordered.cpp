@@ -15,6 +15,8 @@ constexpr int kMaxSortChunk = 2048;
 constexpr int kEntryBytes = 16;
 /// Up to this many updates, every thread of a scatter looks through them all.
 constexpr int kFewUpdates = 16;
+/// In place, only the threads of the updates do.
+constexpr int kFewUpdatesInPlace = 256;
 
 using SourcePointer = std::shared_ptr<const Source>;
 
@@ -73,6 +75,37 @@ void append_sort(const SourcePointer& source, const Sort& sort, Launches& launch
   }
 }
 
+/// A scatter's rows, and where each was among the updates. With a `sort`, they are put in order.
+std::pair<Pointer, Pointer> rows_of(const plan::Scatter& work, int64_t m, const SourcePointer& sort,
+                                    Launches& launches) {
+  if (!sort) return {buffer(work.rows), buffer(work.rows)};
+  const Pointer rows = workspace(0);
+  const Pointer origins = workspace(m * int64_t{sizeof(int64_t)});
+  launches.workspace_bytes = 2 * m * sizeof(int64_t);
+  append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
+  return {rows, origins};
+}
+
+Recipe scatter_in_place(const Problem& problem, const plan::Scatter& work) {
+  const SourcePointer source = source_of("scatter_in_place", "codegen/scatter_in_place.cuh",
+                                         problem.buffers[work.data].dtype,
+                                         fmt::format("constexpr int kNoFault = {};", kNoFault));
+  const auto bind = [=, sort = sort_source(DType::I64, false)](const Bindings& sizes) {
+    Launches launches;
+    const int64_t m = work.m.evaluate(sizes);
+    const int64_t width = work.width.evaluate(sizes);
+    if (m * width == 0 || work.n.evaluate(sizes) == 0) return launches;
+    const int32_t sorted = m > kFewUpdatesInPlace ? 1 : 0;
+    const auto [rows, origins] = rows_of(work, m, sorted ? sort : nullptr, launches);
+    launches.kernels.push_back(launch_of(source, divide_up(m * width, kOrderedThreads),
+                                         kOrderedThreads,
+                                         {rows, origins, buffer(work.updates), buffer(work.output),
+                                          m, width, sorted, Pointer{Pointer::Space::Fault}}));
+    return launches;
+  };
+  return {"scatter-in-place", bind};
+}
+
 }  // namespace
 
 Recipe top_k(const Problem& problem, const plan::TopK& work) {
@@ -120,6 +153,7 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
 }
 
 Recipe scatter(const Problem& problem, const plan::Scatter& work) {
+  if (work.data == work.output) return scatter_in_place(problem, work);
   static constexpr std::array kResults = {"b", "op_add(a, b)", "op_mul(a, b)", "op_max(a, b)",
                                           "op_min(a, b)"};
   const SourcePointer source =
@@ -133,12 +167,7 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
     const int64_t count = work.n.evaluate(sizes) * width;
     if (count == 0) return launches;
     const int32_t sorted = m > kFewUpdates ? 1 : 0;
-    const Pointer rows = sorted ? workspace(0) : buffer(work.rows);
-    const Pointer origins = sorted ? workspace(m * int64_t{sizeof(int64_t)}) : rows;
-    if (sorted) {
-      launches.workspace_bytes = 2 * m * sizeof(int64_t);
-      append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
-    }
+    const auto [rows, origins] = rows_of(work, m, sorted ? sort : nullptr, launches);
     launches.kernels.push_back(
         launch_of(source, divide_up(count, kOrderedThreads), kOrderedThreads,
                   {buffer(work.data), rows, origins, buffer(work.updates), buffer(work.output),

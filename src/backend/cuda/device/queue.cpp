@@ -6,9 +6,8 @@
 namespace plumb::backend::cuda {
 namespace {
 
-// Above every step's id, and made of one repeated byte.
-constexpr uint8_t kNoFaultByte = 0x7f;
-constexpr int kNoFault = 0x7f7f7f7f;
+constexpr uint8_t kNoFaultByte = kNoFault & 0xff;
+static_assert(kNoFault == kNoFaultByte * 0x01010101);
 
 }  // namespace
 
