@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "plumb/cancel.h"
+#include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 namespace {
@@ -72,13 +73,15 @@ void Execution::run_block(Frame& frame, std::span<const Interruption> interrupti
 
 void Execution::run_segment(Frame& frame, int stage, std::span<const Interruption> interruptions) {
   const auto& segment = std::get<plan::Segment>(frame.block->stages[stage]);
-  BoundSegment& bound = frame.bound[stage].at(variant_->segments.at(&segment), sizes_, resources_);
+  const CompiledSegment& compiled = variant_->segments.at(&segment);
+  BoundSegment& bound = frame.bound[stage].at(compiled, sizes_, resources_);
   for (const auto& [buffer, bytes] : bound.kept) place(frame, buffer, bytes);
   auto* arena = static_cast<std::byte*>(
       resources_.reserve_arena(bound.arena.bytes + bound.launch->workspace_bytes()));
-  for (const auto& [buffer, offset] : bound.arena.slots) frame.addresses[buffer] = arena + offset;
+  for (const plan::Arena::Slot& slot : bound.arena.slots)
+    frame.addresses[slot.buffer] = arena + slot.offset;
 
-  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes, overflows_.data()};
+  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes, overflows_.data(), bound.capacities};
   const int steps = static_cast<int>(segment.steps.size());
   if (!interruptions.empty() && interruptions.front().side_launch) {
     side_launches_.clear();
@@ -101,6 +104,15 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
   if (profile_) {
     const std::vector<double> times = bound.launch->profile(addresses);
     for (size_t k = 0; k < times.size(); ++k) (*profile_)[&segment.steps[k]] += times[k];
+  }
+  const bool is_last = &frame == &main_ && stage + 1 == std::ssize(frame.block->stages);
+  if (!is_last || !interruptions.empty() || resources_.device().is_host()) return;
+  if (getenv("NO_AHEAD")) return;
+  // While the device works, the host gets ready for a decoder's next token.
+  const std::optional<Bindings> next = frame.bound[stage].forecast(compiled, sizes_);
+  if (next && accepts_sizes(variant_->signature, *next) &&
+      frame.bound[stage].anticipate(compiled, *next)) {
+    bound.launch->expect(addresses);
   }
 }
 

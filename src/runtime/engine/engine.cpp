@@ -12,9 +12,9 @@
 namespace plumb {
 namespace {
 
-void write_engine(const runtime::EngineState& state, const Sink& sink) {
+void write_engine(runtime::EngineState& state, const Sink& sink) {
   const runtime::EngineRecord record{state.options(), version(), state.device().name(),
-                                     state.device().fingerprint()};
+                                     state.device().fingerprint(), state.variant_examples()};
   const model::Model& source = *state.model().source();
   model::MappedFiles(source).read([&] {
     runtime::write_engine_file(sink, record, source,
@@ -57,7 +57,22 @@ Engine open(const Bytes& bytes, const std::string& origin, const LoadOptions& op
     state->cache().read_own(*file.compiled, origin);
   }
   state->compile(monitor);
+  state->compile_ahead(file.record.variants, monitor);
   return Engine(std::move(state));
+}
+
+/// The profile's smallest and largest shapes, which may break an assumption of the primary plan.
+std::vector<runtime::VariantExample> profile_corners(const Engine& engine) {
+  std::vector<runtime::VariantExample> corners;
+  for (const Shapes& corner : {engine.options().min_shapes, engine.options().max_shapes}) {
+    if (corner.empty() || !engine.state()->primary()) continue;
+    try {
+      corners.push_back({engine.complete_shapes(corner)});
+    } catch (const InputError&) {
+      continue;  // `check` tells of a profile that allows what the model does not.
+    }
+  }
+  return corners;
 }
 
 }  // namespace
@@ -93,6 +108,7 @@ Engine build(const Model& model, const BuildOptions& options, const Monitor& mon
   const std::string& timings = options.timing_cache;
   if (!timings.empty()) state->cache().read_timing_cache(timings, monitor);
   state->compile(monitor);
+  state->compile_ahead(profile_corners(Engine(state)), monitor);
   if (!timings.empty()) state->cache().write_timing_cache(timings);
   return Engine(std::move(state));
 }

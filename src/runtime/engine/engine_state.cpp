@@ -88,6 +88,7 @@ void EngineState::compile(const Monitor& monitor) {
       });
       signature_ = primary_->signature;
       index_limits_ = primary_->index_limits;
+      if (!options_.max_shapes.empty()) tune_across_profile(*primary_, monitor);
       compile_state_copies();
     } catch (const import::NeedsExample& cause) {
       log(monitor, LogLevel::Note, "the model will be compiled when its inputs are known: {}",
@@ -158,8 +159,14 @@ std::shared_ptr<const Variant> EngineState::variant_for(const import::Example& e
   const std::scoped_lock compiling(compiling_);
   if (auto variant = find_variant(example, sizes, cure)) return variant;
 
+  // A cure would only repeat the notes of the variant that overflowed.
   const std::shared_ptr<const Variant> variant =
-      model::MappedFiles(*model_.source()).read([&] { return compile_for(example, cure); });
+      compile_for(example, cure, cure.empty() ? monitor_ : Monitor{});
+  if (primary_ && cure.empty()) {
+    log(monitor_, LogLevel::Note,
+        "these inputs are outside what the compiled plan assumes, so a second plan is compiled; an "
+        "engine that is saved now, or built with them as --inputs, has it ready");
+  }
   ensure(bind_inputs(variant->signature, example, sizes), "a signature accepts its own example");
   keep(variant);
   // The variant's small objects lie scattered in the heap that its weights were packed in, and
@@ -168,23 +175,62 @@ std::shared_ptr<const Variant> EngineState::variant_for(const import::Example& e
   return variant;
 }
 
-std::shared_ptr<Variant> EngineState::compile_for(const import::Example& example,
-                                                  const Globs& cure) {
+std::shared_ptr<Variant> EngineState::compile_for(const import::Example& example, const Globs& cure,
+                                                  const Monitor& monitor) {
   const model::Model& source = *model_.source();
-  // A cure would only repeat the notes of the variant that overflowed.
-  const Monitor monitor = cure.empty() ? monitor_ : Monitor{};
   // It serves every shape that the primary variant does, if that one takes the example.
   Bindings sizes;
   const bool is_usual = primary_ && bind_inputs(primary_->signature, example, sizes);
-  import::Module module = import_for(source, options_, is_usual ? nullptr : &example, monitor);
-  if (primary_) {
-    log(monitor, LogLevel::Note,
-        "these inputs are outside what the compiled plan assumes, so a second plan is compiled");
-  }
-  auto variant = compile_variant(source, std::move(module), with_fp32(options_, cure), target_,
-                                 *device_, overflow_limit_, monitor);
+  const std::shared_ptr<Variant> variant = model::MappedFiles(source).read([&] {
+    return compile_variant(source,
+                           import_for(source, options_, is_usual ? nullptr : &example, monitor),
+                           with_fp32(options_, cure), target_, *device_, overflow_limit_, monitor);
+  });
   variant->cure = cure;
+  if (!cure.empty()) return variant;
+  variant->example = {example.shapes, {}, example.overturned};
+  for (const import::Signature::Input& input : variant->signature.inputs) {
+    if (input.fixed.defined() || !input.elements.empty())
+      variant->example.values[input.name] = example.values(input.name).clone();
+  }
+  if (!options_.max_shapes.empty()) tune_across_profile(*variant, monitor);
   return variant;
+}
+
+std::vector<VariantExample> EngineState::variant_examples() {
+  std::vector<VariantExample> examples;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& variant : later_variants_) {
+    if (variant->cure.empty()) examples.push_back(variant->example);
+  }
+  return examples;
+}
+
+void EngineState::compile_ahead(const std::vector<VariantExample>& examples,
+                                const Monitor& monitor) {
+  if (is_reference()) return;
+  for (const VariantExample& saved : examples) {
+    const auto values = [&](const std::string& name) {
+      const auto found = saved.values.find(name);
+      if (found == saved.values.end()) fail<InputError>("the values of '{}' are not known", name);
+      return found->second;
+    };
+    const import::Example example{saved.shapes, values, saved.overturned};
+    try {
+      for (const auto& [name, shape] : saved.shapes) {
+        const model::ValueInfo& declared = declared_input(graph(), name);
+        check_shape(declared, options_, shape);
+        if (saved.values.contains(name) && values(name).dtype() != declared.dtype)
+          fail<InputError>("the values of '{}' are of another type", name);
+      }
+      Bindings sizes;
+      if (!find_variant(example, sizes)) keep(compile_for(example, {}, monitor));
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      log(monitor, LogLevel::Verbose, "a further plan is not compiled ahead: {}", error.what());
+    }
+  }
 }
 
 /// The oldest variant of the same kind makes room.

@@ -54,6 +54,11 @@ class EngineState {
   std::shared_ptr<const Variant> variant_for(const import::Example& example, Bindings& sizes,
                                              const Globs& cure = {});
 
+  /// Those of the variants that there are beside the primary one, cures aside.
+  std::vector<VariantExample> variant_examples();
+  /// Compiles the variants for these, before any call. One that cannot be compiled is left out.
+  void compile_ahead(const std::vector<VariantExample>& examples, const Monitor& monitor);
+
   const std::vector<plan::StateLink>& state_links() const { return state_links_; }
   /// By input. Empty for an engine that keeps no state.
   const std::vector<InputRole>& input_roles() const { return input_roles_; }
@@ -70,7 +75,7 @@ class EngineState {
   void open_device();
   void describe_outputs();
   void compile_state_copies();
-  std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure);
+  std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure, const Monitor& monitor);
   void keep(std::shared_ptr<const Variant> variant);
 
   Model model_;

@@ -13,6 +13,7 @@ Engine Engine::with_weights(const Tensors& weights, const Monitor& monitor) cons
   state_->cache().write_own([&](std::string_view part) { compiled += part; });
   state->cache().read_own(Bytes::adopt(std::move(compiled)), "<memory>");
   state->compile(monitor);
+  state->compile_ahead(state_->variant_examples(), monitor);
   return Engine(std::move(state));
 }
 

@@ -8,6 +8,7 @@
 #include "model/custom.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
+#include "runtime/engine/profile_points.h"
 #include "runtime/engine/state_pairs.h"
 #include "runtime/engine/switches.h"
 #include "runtime/inputs/samples.h"
@@ -46,8 +47,16 @@ std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> uni
   std::vector<CompiledSegment> compiled;
   compiled.reserve(units.size());
   for (size_t k = 0; k < units.size(); ++k) {
-    compiled.push_back({units[k].buffers, units[k].segment, std::move(executables[k]),
-                        plan::symbols_of(*units[k].segment, *units[k].buffers)});
+    std::map<int, size_t> uses;
+    for (const plan::Step& step : units[k].segment->steps) {
+      for (const int id : plan::symbols_of(step, *units[k].buffers)) ++uses[id];
+    }
+    CompiledSegment& segment = compiled.emplace_back(
+        CompiledSegment{units[k].buffers, units[k].segment, std::move(executables[k])});
+    for (const auto& [id, steps] : uses) {
+      segment.symbols.push_back(id);
+      segment.steps_using.push_back(steps);
+    }
   }
   return compiled;
 }
@@ -79,6 +88,15 @@ import::Module import_for(const model::Model& model, const BuildOptions& options
   report_progress(monitor, "importing", 0, 1);
   return import::import_model(
       model, {options.min_shapes, options.opt_shapes, options.max_shapes, example, monitor});
+}
+
+void tune_across_profile(const Variant& variant, const Monitor& monitor) {
+  const std::vector<int> bounded = bounded_symbols(variant.signature);
+  const std::vector<Bindings> points = profile_points(variant.signature);
+  plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
+    if (const auto* segment = std::get_if<plan::Segment>(&stage))
+      variant.segments.at(segment).executable->tune_ahead(points, bounded, monitor);
+  });
 }
 
 std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Module module,

@@ -18,11 +18,19 @@ struct CompiledSegment {
   const plan::Segment* segment = nullptr;
   std::unique_ptr<backend::Executable> executable;
   std::vector<int> symbols;  ///< Those that it depends on.
+  std::vector<size_t> steps_using;  ///< For each of those, how many of its steps do.
 };
 
 std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> units,
                                               backend::Device& device, const Bindings& typical,
                                               const Monitor& monitor);
+
+/// Inputs that need a variant of their own, as far as the importer looked at them.
+struct VariantExample {
+  Shapes shapes;
+  Tensors values;
+  std::set<std::string> overturned;
+};
 
 /// The model compiled for the inputs that one signature accepts. Most engines have only one.
 struct Variant {
@@ -35,6 +43,7 @@ struct Variant {
   std::unordered_map<const plan::Segment*, CompiledSegment> segments;
   std::vector<WatchedStep> watched;  ///< Empty if the overflow watch is off.
   Globs cure;  ///< The nodes that are in fp32 to recover from an overflow, beyond the options'.
+  VariantExample example;  ///< Empty for the primary variant.
 
   /// Whether these symbols follow from the inputs, and so are known before a run.
   bool is_settled_by_inputs(const std::vector<int>& symbols) const;
@@ -45,6 +54,9 @@ struct Variant {
 
 import::Module import_for(const model::Model& model, const BuildOptions& options,
                           const import::Example* example, const Monitor& monitor);
+
+/// Tunes across the sizes that the variant's signature bounds, so that no call inside them does.
+void tune_across_profile(const Variant& variant, const Monitor& monitor);
 
 /// Rewrites, plans and compiles, and tunes for the signature's typical sizes.
 /// `overflow_limit` is as backend::Unit's.

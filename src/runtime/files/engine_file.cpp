@@ -15,6 +15,36 @@ using nlohmann::json;
 
 constexpr SectionFormat kFormat{"PLUMBENG", 1, "engine file"};
 
+json encode_variants(const std::vector<VariantExample>& variants) {
+  json list = json::array();
+  for (const VariantExample& variant : variants) {
+    json values = json::object();
+    for (const auto& [name, tensor] : variant.values) {
+      const auto* bytes = static_cast<const uint8_t*>(tensor.data());
+      values[name] = {{"type", to_string(tensor.dtype())},
+                      {"bytes", std::vector(bytes, bytes + tensor.byte_count())}};
+    }
+    list.push_back(
+        {{"shapes", variant.shapes}, {"values", values}, {"overturned", variant.overturned}});
+  }
+  return list;
+}
+
+VariantExample decode_variant(const json& fields) {
+  VariantExample variant;
+  fields.at("shapes").get_to(variant.shapes);
+  fields.at("overturned").get_to(variant.overturned);
+  for (const auto& [name, value] : fields.at("values").get_ref<const json::object_t&>()) {
+    const auto shape = fields.at("shapes").at(name).get<Shape>();
+    const auto bytes = value.at("bytes").get<std::vector<uint8_t>>();
+    const std::optional<DType> dtype = parse_dtype(value.at("type").get<std::string>());
+    if (!dtype || element_count(shape) * byte_size(*dtype) != bytes.size())
+      fail<UsageError>("the values of '{}' do not fit their type and shape", name);
+    variant.values[name] = Tensor::copy_of(*dtype, shape, std::as_bytes(std::span(bytes)));
+  }
+  return variant;
+}
+
 std::string encode(const EngineRecord& record) {
   const BuildOptions& options = record.options;
   json pins = json::array();
@@ -35,6 +65,7 @@ std::string encode(const EngineRecord& record) {
                     {"max_shapes", options.max_shapes},
                     {"overflow", to_string(options.overflow)},
                     {"state", state},
+                    {"variants", encode_variants(record.variants)},
                     {"fusion", options.fusion},
                     {"disable", options.disable},
                     {"threads", options.threads}};
@@ -66,6 +97,8 @@ EngineRecord decode(std::string_view text) {
   options.overflow = parse_overflow_policy(fields.value("overflow", "recover"));
   for (const json& pair : fields.value("state", json::array()))
     options.state.push_back({pair.at(0).get<std::string>(), pair.at(1).get<std::string>()});
+  for (const json& variant : fields.value("variants", json::array()))
+    record.variants.push_back(decode_variant(variant));
   fields.at("fusion").get_to(options.fusion);
   fields.at("disable").get_to(options.disable);
   fields.at("threads").get_to(options.threads);
@@ -125,7 +158,7 @@ EngineFile read_engine_file(const Bytes& file, const std::string& origin) {
     engine.record = decode(section("record").text());
   } catch (const json::exception& error) {
     refuse(error);
-  } catch (const UsageError& error) {
+  } catch (const Error& error) {
     refuse(error);
   }
   engine.model = model::read_graph(section("graph"), section("weights"), origin);

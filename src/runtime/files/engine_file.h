@@ -6,6 +6,7 @@
 #include "core/file.h"
 #include "model/graph.h"
 #include "plumb/options.h"
+#include "runtime/engine/variant.h"
 
 namespace plumb::runtime {
 
@@ -16,6 +17,7 @@ struct EngineRecord {
   std::string release;
   std::string device_name;
   std::string fingerprint;
+  std::vector<VariantExample> variants;  ///< To compile as the engine loads.
 };
 
 struct EngineFile {

@@ -159,6 +159,15 @@ bool bind_inputs(const import::Signature& signature, const import::Example& exam
                              [&](const auto& guard) { return guard.condition.holds(sizes); });
 }
 
+bool accepts_sizes(const import::Signature& signature, const Bindings& sizes) {
+  const auto is_within = [&](const Atom* symbol) {
+    return symbol->bounds.lo <= sizes[symbol->id] && sizes[symbol->id] <= symbol->bounds.hi;
+  };
+  return std::ranges::all_of(shape_symbols(signature), is_within) &&
+         std::ranges::all_of(signature.guards,
+                             [&](const auto& guard) { return guard.condition.holds(sizes); });
+}
+
 bool reads_values(const import::Signature& signature) {
   return std::ranges::any_of(signature.inputs, [](const import::Signature::Input& input) {
     return input.fixed.defined() || !input.elements.empty();

@@ -27,6 +27,9 @@ const model::ValueInfo& declared_input(const model::Graph& graph, const std::str
 bool bind_inputs(const import::Signature& signature, const import::Example& example,
                  Bindings& sizes);
 
+/// Whether the symbols that the inputs' shapes bind are within their bounds, and the guards hold.
+bool accepts_sizes(const import::Signature& signature, const Bindings& sizes);
+
 /// Whether binding needs the values of inputs, and not only their shapes.
 bool reads_values(const import::Signature& signature);
 

@@ -136,7 +136,8 @@ BenchResult::Latency summarize(std::vector<double> times) {
   return {.min = times.front(),
           .median = (times[(count - 1) / 2] + times[count / 2]) / 2,
           .mean = std::reduce(times.begin(), times.end()) / static_cast<double>(count),
-          .p99 = times[(99 * count + 99) / 100 - 1]};
+          .p99 = times[(99 * count + 99) / 100 - 1],
+          .max = times.back()};
 }
 
 /// The operand type of the kernels that do most of the arithmetic.

@@ -42,6 +42,14 @@ CUDA_KERNEL_NODE_PARAMS parameters_of(CUgraphNode kernel) {
   return parameters;
 }
 
+/// A node's function, grid and arguments can be changed, but not its attributes.
+bool can_become(const Call& old, const Call& call) {
+  const auto* from = std::get_if<KernelCall>(&old);
+  const auto* to = std::get_if<KernelCall>(&call);
+  if (!from || !to) return !from && !to;
+  return from->launch.cluster == to->launch.cluster && from->makes_room == to->makes_room;
+}
+
 }  // namespace
 
 Graph::Graph(const Context& context, const Gpu& gpu)
@@ -128,7 +136,8 @@ void Graph::launch(CUstream stream) {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
 }
 
-bool Graph::move(const Part& part, const Work& work, const Frame& frame) {
+bool Graph::update(const Part& part, const Work& old, const Work& work, const Frame& frame) {
+  if (!std::ranges::equal(old.calls, work.calls, can_become)) return false;
   for (size_t i = 0; i < work.calls.size(); ++i) {
     if (const auto* kernel = std::get_if<KernelCall>(&work.calls[i])) {
       const Parameters parameters(*kernel, frame);

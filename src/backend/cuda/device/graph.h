@@ -27,9 +27,9 @@ class Graph {
   /// Nothing can be added after the first launch.
   void launch(CUstream stream);
 
-  /// Gives a part of a launched graph other addresses; launches already queued are not affected.
-  /// After false, the graph is of no more use.
-  bool move(const Part& part, const Work& work, const Frame& frame);
+  /// Gives a part of a launched graph, which does `old`, other work or other addresses. Launches
+  /// already queued are not affected. After false, the graph is of no more use.
+  bool update(const Part& part, const Work& old, const Work& work, const Frame& frame);
 
  private:
   Owned<CUgraph> create_graph() const;

@@ -3,8 +3,10 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cuda/device/profile.h"
+#include "plumb/error.h"
 
 namespace plumb::backend::cuda {
 namespace {
@@ -24,55 +26,90 @@ struct TraceRange {
 };
 
 bool reports_faults(const Work& work) {
-  return std::ranges::any_of(pointers_in(work), [](const Pointer& pointer) {
-    return pointer.space == Pointer::Space::Fault;
+  const auto is_fault = [](const Argument& argument) {
+    const auto* pointer = std::get_if<Pointer>(&argument);
+    return pointer != nullptr && pointer->space == Pointer::Space::Fault;
+  };
+  return std::ranges::any_of(work.calls, [&](const Call& call) {
+    const auto* kernel = std::get_if<KernelCall>(&call);
+    return kernel != nullptr && std::ranges::any_of(kernel->launch.arguments, is_fault);
   });
+}
+
+/// As far as it may grow, so that the order of the steps holds for any sizes that fit.
+Extent extent_of(const BoundStep& step, const BoundStep::Operand& operand) {
+  return {address_of(step.frame.buffers[operand.slot]), std::max(operand.bytes, operand.capacity)};
+}
+
+std::pair<Extent, Extent> scratch_of(const BoundStep& step) {
+  return {{address_of(step.frame.workspace), step.workspace_room},
+          {address_of(step.frame.counters), step.counter_room}};
 }
 
 Footprint footprint(const BoundStep& step) {
   Footprint footprint;
   for (const BoundStep::Operand& operand : step.operands)
-    (operand.written ? footprint.writes : footprint.reads)
-        .push_back({address_of(step.frame.buffers[operand.slot]), operand.bytes});
-  footprint.writes.push_back({address_of(step.frame.workspace), step.work->workspace_bytes});
+    (operand.written ? footprint.writes : footprint.reads).push_back(extent_of(step, operand));
   // A side launch's counters lie where its host's do.
-  footprint.writes.push_back({address_of(step.frame.counters), step.work->counter_bytes});
+  const auto [workspace, counters] = scratch_of(step);
+  footprint.writes.insert(footprint.writes.end(), {workspace, counters});
   return footprint;
 }
 
 }  // namespace
 
 GraphLaunch::GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& queue,
-                         std::vector<BoundStep> steps)
-    : context_(context), gpu_(gpu), queue_(queue), steps_(std::move(steps)) {
-  place_workspaces();
-  place_counters();
-  for (BoundStep& step : steps_)
-    if (reports_faults(*step.work)) step.frame.fault = queue.watch_faults();
+                         std::vector<BoundStep> steps, BindSteps bind_steps)
+    : context_(context),
+      gpu_(gpu),
+      queue_(queue),
+      steps_(std::move(steps)),
+      bind_steps_(std::move(bind_steps)),
+      workspace_offsets_(steps_.size()) {}
+
+void GraphLaunch::resize(const Bindings& sizes, const Monitor& monitor) {
+  const ContextScope scope = context_.enter();
+  const size_t changed = bind_steps_(steps_, sizes_ ? &*sizes_ : nullptr, sizes, monitor);
+  const bool is_first = !sizes_;
+  is_mostly_new_ = !is_first && changes_most(changed, steps_.size());
+  sizes_ = sizes;
+  bool has_grown = false;
+  const auto grow = [&](size_t& room, size_t bytes) {
+    if (bytes <= room) return;
+    room = padded(is_first ? bytes : 2 * bytes);
+    has_grown = true;
+  };
+  for (BoundStep& step : steps_) {
+    grow(step.workspace_room, step.work->workspace_bytes);
+    grow(step.counter_room, step.work->counter_bytes);
+    if (!step.frame.fault && reports_faults(*step.work)) step.frame.fault = queue_.watch_faults();
+  }
+  if (has_grown) place_scratch();
 }
 
-void GraphLaunch::place_workspaces() {
+void GraphLaunch::place_scratch() {
   size_t ring = kWorkspaceRing;
-  for (const BoundStep& step : steps_) ring = std::max(ring, padded(step.work->workspace_bytes));
-  size_t next = 0;
+  size_t counter_bytes = 0;
   for (const BoundStep& step : steps_) {
-    const size_t bytes = padded(step.work->workspace_bytes);
-    if (next + bytes > ring) next = 0;
-    workspace_offsets_.push_back(next);
-    next += bytes;
+    ring = std::max(ring, step.workspace_room);
+    counter_bytes += step.counter_room;
+  }
+  // Work that is queued may still use the counters that there were.
+  if (Memory counters = queue_.counters(counter_bytes); counters != counters_) {
+    if (counters_) synchronize(queue_.handle());
+    counters_ = std::move(counters);
+  }
+  void* counters = counters_.get();
+  size_t next = 0;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    BoundStep& step = steps_[i];
+    step.frame.counters = counters;
+    counters = advance(counters, step.counter_room);
+    if (next + step.workspace_room > ring) next = 0;
+    workspace_offsets_[i] = next;
+    next += step.workspace_room;
     // With room to align the start.
     if (next > 0) workspace_bytes_ = std::max(workspace_bytes_, next + padded(1));
-  }
-}
-
-void GraphLaunch::place_counters() {
-  size_t total = 0;
-  for (const BoundStep& step : steps_) total += padded(step.work->counter_bytes);
-  counters_ = queue_.counters(total);
-  void* next = counters_.get();
-  for (BoundStep& step : steps_) {
-    step.frame.counters = next;
-    next = advance(next, padded(step.work->counter_bytes));
   }
 }
 
@@ -82,9 +119,11 @@ void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
       padded(address_of(addresses.workspace)) - address_of(addresses.workspace);
   for (int i = first; i < last; ++i) {
     BoundStep& step = steps_[i];
-    for (const BoundStep::Operand& operand : step.operands)
+    for (BoundStep::Operand& operand : step.operands) {
       step.frame.buffers[operand.slot] = addresses.buffers[operand.buffer];
-    if (step.work->workspace_bytes > 0)
+      operand.capacity = addresses.capacities.empty() ? 0 : addresses.capacities[operand.buffer];
+    }
+    if (step.workspace_room > 0)
       step.frame.workspace = advance(addresses.workspace, misalignment + workspace_offsets_[i]);
     step.frame.overflow = addresses.overflows ? addresses.overflows + step.step->id : nullptr;
     due.push_back(&step);
@@ -102,6 +141,20 @@ void GraphLaunch::run(const Addresses& addresses, int first, int last) {
   begin_sequence(first, last);
   line_up(addresses, first, last, due_);
   run_sequence();
+}
+
+void GraphLaunch::expect(const Addresses& addresses) {
+  begin_sequence(0, static_cast<int>(steps_.size()));
+  const auto replay = std::ranges::find(replays_, sequence_, &Replay::sequence);
+  if (is_mostly_new_ || replay == replays_.end() || !replay->graph) return;
+  const ContextScope scope = context_.enter();
+  line_up(addresses, 0, sequence_.last, due_);
+  try {
+    if (update_nodes(*replay)) return;
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    // The addresses are the last call's, and may not suit. The next call records the graph again.
+  }
+  replay->graph.reset();
 }
 
 void GraphLaunch::run_with(const Addresses& addresses, int steps,
@@ -125,7 +178,7 @@ void GraphLaunch::run_sequence() {
   CUstream stream = queue_.handle();
   // A caller that captures gets the kernels themselves in its graph.
   Replay* replay = is_worth_a_graph() && !is_capturing(stream) ? find_replay() : nullptr;
-  if (replay == nullptr) {
+  if (std::exchange(is_mostly_new_, false) || replay == nullptr) {
     for (const BoundStep* step : due_) {
       const TraceRange step_trace(step->step->name.c_str());
       enqueue(*step->work, step->frame, gpu_, stream);
@@ -133,7 +186,7 @@ void GraphLaunch::run_sequence() {
     return;
   }
   try {
-    if (!replay->graph || !follow_addresses(*replay)) record(*replay);
+    if (!replay->graph || !edges_suffice(*replay) || !update_nodes(*replay)) record(*replay);
     replay->graph->launch(stream);
   } catch (...) {
     replay->graph.reset();
@@ -165,46 +218,52 @@ void GraphLaunch::record(Replay& replay) const {
   for (const BoundStep* step : due_) footprints.push_back(footprint(*step));
   const std::vector<std::vector<int>> waits = dependencies(footprints);
 
+  if (getenv("LOG_RECORD")) fprintf(stderr, "record %zu\n", due_.size());
   replay.graph.emplace(context_, gpu_);
-  replay.parts.clear();
-  replay.frames.clear();
+  replay.nodes.clear();
+  replay.accesses.clear();
+  replay.scratch.clear();
   for (size_t i = 0; i < waits.size(); ++i) {
     Graph::Nodes after;
     for (const int earlier : waits[i])
-      for (CUgraphNode node : replay.parts[earlier].ends)
+      for (CUgraphNode node : replay.nodes[earlier].part.ends)
         if (std::ranges::find(after, node) == after.end()) after.push_back(node);
     const BoundStep& step = *due_[i];
-    replay.parts.push_back(replay.graph->add(*step.work, step.frame, after));
-    replay.frames.push_back(step.frame);
+    replay.nodes.push_back({replay.graph->add(*step.work, step.frame, after), step.work, step.frame});
+    for (const BoundStep::Operand& operand : step.operands)
+      replay.accesses.push_back({extent_of(step, operand), operand.buffer, operand.written});
+    replay.scratch.push_back(scratch_of(step));
   }
 }
 
-// The graph's edges were found from the old addresses. They still suffice if no buffer has moved
-// onto another, which is so when the caller brings new inputs and outputs.
-bool GraphLaunch::follow_addresses(Replay& replay) const {
-  for (size_t i = 0; i < replay.frames.size(); ++i) {
+// The graph's edges were found from the old extents. They still suffice if no buffer has moved or
+// grown onto another, which is so when the caller brings new inputs and outputs, or a cache grows.
+bool GraphLaunch::edges_suffice(Replay& replay) const {
+  std::vector<Access> changed;
+  auto access = replay.accesses.begin();
+  for (size_t i = 0; i < due_.size(); ++i) {
     const BoundStep& step = *due_[i];
-    Frame& old = replay.frames[i];
-    if (old == step.frame) continue;
-    if (old.workspace != step.frame.workspace) return false;
+    if (replay.scratch[i] != scratch_of(step)) return false;
     for (const BoundStep::Operand& operand : step.operands) {
-      void* address = step.frame.buffers[operand.slot];
-      if (address != old.buffers[operand.slot] && shares_memory(operand, address)) return false;
+      const Extent extent = extent_of(step, operand);
+      const Extent old = std::exchange(access->extent, extent);
+      if (old.address != extent.address || old.bytes < extent.bytes) changed.push_back(*access);
+      ++access;
     }
-    if (!replay.graph->move(replay.parts[i], *step.work, step.frame)) return false;
-    old = step.frame;
+  }
+  return changed.empty() || !conflicts_with_another(std::move(changed), replay.accesses);
+}
+
+bool GraphLaunch::update_nodes(Replay& replay) const {
+  for (size_t i = 0; i < due_.size(); ++i) {
+    const BoundStep& step = *due_[i];
+    Replay::Node& node = replay.nodes[i];
+    if (node.work == step.work && node.frame == step.frame) continue;
+    if (!replay.graph->update(node.part, *node.work, *step.work, step.frame)) return false;
+    node.work = step.work;
+    node.frame = step.frame;
   }
   return true;
-}
-
-bool GraphLaunch::shares_memory(const BoundStep::Operand& operand, void* address) const {
-  const Extent extent{address_of(address), operand.bytes};
-  for (const BoundStep* step : due_)
-    for (const BoundStep::Operand& other : step->operands)
-      if (other.buffer != operand.buffer && (other.written || operand.written) &&
-          extent.overlaps({address_of(step->frame.buffers[other.slot]), other.bytes}))
-        return true;
-  return false;
 }
 
 std::vector<double> GraphLaunch::profile(const Addresses& addresses) {

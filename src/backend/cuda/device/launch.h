@@ -17,6 +17,7 @@ struct BoundStep {
     plan::BufferId buffer = -1;
     uint64_t bytes = 0;
     bool written = false;
+    uint64_t capacity = 0;  ///< As Addresses::capacities.
   };
 
   const plan::Step* step = nullptr;
@@ -24,15 +25,27 @@ struct BoundStep {
   std::shared_ptr<const Work> work;
   std::vector<Operand> operands;
   Frame frame;  ///< Comes with the constants' addresses.
+  /// What is set aside for the work, which is kept when it needs less.
+  size_t workspace_room = 0;
+  size_t counter_room = 0;
 };
 
 /// Runs a range of steps kernel by kernel the first time, and as a CUDA graph from then on. When
-/// addresses change, only the nodes that use them are changed.
+/// addresses or sizes change, only the nodes that use them are changed. Sizes that change most of
+/// the steps are run kernel by kernel, since the device can then start at once.
 class GraphLaunch final : public Launch {
  public:
-  GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& queue,
-              std::vector<BoundStep> steps);
+  /// Gives their work, their operands' bytes and their constants to the steps that differ between
+  /// the old sizes, which may be null, and the new. Returns how many those are.
+  using BindSteps = std::function<size_t(std::span<BoundStep> steps, const Bindings* old,
+                                         const Bindings& sizes, const Monitor& monitor)>;
 
+  /// It is ready after resize().
+  GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& queue,
+              std::vector<BoundStep> steps, BindSteps bind_steps);
+
+  void resize(const Bindings& sizes, const Monitor& monitor) override;
+  void expect(const Addresses& addresses) override;
   size_t workspace_bytes() const override { return workspace_bytes_; }
   std::string tactic(int step) const override { return steps_[step].tactic; }
   void run(const Addresses& addresses, int first, int last) override;
@@ -58,12 +71,19 @@ class GraphLaunch final : public Launch {
   struct Replay {
     Sequence sequence;
     std::optional<Graph> graph;
-    std::vector<Graph::Part> parts;
-    std::vector<Frame> frames;  ///< The addresses that the graph has.
+    /// What the graph has for a step.
+    struct Node {
+      Graph::Part part;
+      std::shared_ptr<const Work> work;
+      Frame frame;
+    };
+    std::vector<Node> nodes;
+    /// The memory that its edges are known to be right for.
+    std::vector<Access> accesses;
+    std::vector<std::pair<Extent, Extent>> scratch;  ///< By step: its workspace and counters.
   };
 
-  void place_workspaces();
-  void place_counters();
+  void place_scratch();
   /// Gives the steps their addresses, and adds them to `due`.
   void line_up(const Addresses& addresses, int first, int last, std::vector<const BoundStep*>& due);
   void begin_sequence(int first, int last);
@@ -72,13 +92,16 @@ class GraphLaunch final : public Launch {
   /// Null the first time that the sequence is seen.
   Replay* find_replay();
   void record(Replay& replay) const;
-  bool follow_addresses(Replay& replay) const;
-  bool shares_memory(const BoundStep::Operand& operand, void* address) const;
+  bool edges_suffice(Replay& replay) const;
+  bool update_nodes(Replay& replay) const;
 
   Context context_;
   Gpu gpu_;
   StreamQueue& queue_;
   std::vector<BoundStep> steps_;
+  BindSteps bind_steps_;
+  std::optional<Bindings> sizes_;
+  bool is_mostly_new_ = false;  ///< Whether most steps have changed since the last run.
   std::vector<size_t> workspace_offsets_;
   size_t workspace_bytes_ = 0;
   Memory counters_;

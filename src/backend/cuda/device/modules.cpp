@@ -33,10 +33,24 @@ Modules::Modules(const Context& context, const Gpu& gpu, std::shared_ptr<Cache> 
 void Modules::load(std::span<Work* const> works, const Monitor& monitor) {
   for (const std::string& failure : try_load(works, {}, monitor))
     if (!failure.empty()) throw InternalError(failure);
+  const std::scoped_lock lock(mutex_);
   for (Work* work : works)
     for (const Call& call : work->calls)
       if (const auto* kernel = std::get_if<KernelCall>(&call))
-        entries_[key_of(*kernel->launch.source)].kept = kernel->function;
+        kept_[key_of(*kernel->launch.source)] = kernel->function;
+}
+
+bool Modules::find(Work& work) {
+  for (Call& call : work.calls) {
+    auto* kernel = std::get_if<KernelCall>(&call);
+    if (kernel == nullptr) continue;
+    const std::string key = key_of(*kernel->launch.source);
+    const std::scoped_lock lock(mutex_);
+    const auto found = kept_.find(key);
+    if (found == kept_.end()) return false;
+    kernel->function = found->second;
+  }
+  return true;
 }
 
 std::vector<std::string> Modules::try_load(std::span<Work* const> works,
@@ -49,7 +63,7 @@ std::vector<std::string> Modules::try_load(std::span<Work* const> works,
       auto* kernel = std::get_if<KernelCall>(&call);
       if (kernel == nullptr || kernel->function) continue;
       const std::string key = key_of(*kernel->launch.source);
-      kernel->function = entries_[key].function.lock();
+      kernel->function = functions_[key].lock();
       if (kernel->function) continue;
       const auto [found, added] = order_of.emplace(key, orders.size());
       if (added) orders.push_back({kernel->launch.source, key});
@@ -84,7 +98,7 @@ std::vector<std::string> Modules::try_load(std::span<Work* const> works,
 
   std::vector<std::string> failures(works.size());
   for (const Order& order : orders) {
-    entries_[order.key].function = order.function;
+    functions_[order.key] = order.function;
     for (const auto& [work, kernel] : order.users) {
       kernel->function = order.function;
       if (!order.function) failures[work] = order.failure;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -19,25 +20,26 @@ class Modules {
   /// stay loaded for as long as this object.
   void load(std::span<Work* const> works, const Monitor& monitor);
 
-  /// The same for candidates, whose functions go with their last user. Gives, for each work, why it
+  /// Gives the calls their functions, and says whether load() has loaded them all. This alone may be
+  /// called beside the others, from any thread.
+  bool find(Work& work);
+
+  /// The same as load() for candidates, whose functions go with their last user. Gives, for each work, why it
   /// cannot be compiled, or nothing. `meanwhile` are long jobs that share the threads.
   std::vector<std::string> try_load(std::span<Work* const> works,
                                     std::span<const std::function<void()>> meanwhile,
                                     const Monitor& monitor);
 
  private:
-  struct Entry {
-    std::weak_ptr<CUfunc_st> function;
-    Owned<CUfunction> kept;
-  };
-
   Owned<CUfunction> build(const Source& source, const std::string& key) const;
   Owned<CUfunction> load_cubin(const std::string& cubin, const std::string& entry) const;
 
   Context context_;
   Gpu gpu_;
   std::shared_ptr<Cache> cache_;
-  std::unordered_map<std::string, Entry> entries_;
+  std::unordered_map<std::string, std::weak_ptr<CUfunc_st>> functions_;
+  std::mutex mutex_;  ///< Guards `kept_`.
+  std::unordered_map<std::string, Owned<CUfunction>> kept_;
 };
 
 }  // namespace plumb::backend::cuda

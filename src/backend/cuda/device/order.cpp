@@ -21,6 +21,28 @@ bool conflict(const Footprint& a, const Footprint& b) {
 
 }  // namespace
 
+bool conflicts_with_another(std::vector<Access> some, std::span<const Access> all) {
+  const auto start = [](const Access& access) { return access.extent.address; };
+  std::ranges::sort(some, {}, start);
+  std::vector<uintptr_t> furthest_end;  // Of those up to each.
+  furthest_end.reserve(some.size());
+  for (const Access& access : some) {
+    furthest_end.push_back(std::max<uintptr_t>(start(access) + access.extent.bytes,
+                                               furthest_end.empty() ? 0 : furthest_end.back()));
+  }
+  for (const Access& other : all) {
+    const uintptr_t end = start(other) + other.extent.bytes;
+    for (auto k = std::ranges::lower_bound(some, end, {}, start) - some.begin();
+         k-- > 0 && furthest_end[k] > start(other);) {
+      const Access& one = some[k];
+      if (one.buffer != other.buffer && (one.written || other.written) &&
+          one.extent.overlaps(other.extent))
+        return true;
+    }
+  }
+  return false;
+}
+
 std::vector<std::vector<int>> dependencies(std::span<const Footprint> steps) {
   const int count = static_cast<int>(steps.size());
   std::vector<std::vector<int>> waits(count);

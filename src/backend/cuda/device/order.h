@@ -15,7 +15,18 @@ struct Extent {
     return bytes > 0 && other.bytes > 0 && address < other.address + other.bytes &&
            other.address < address + bytes;
   }
+  bool operator==(const Extent&) const = default;
 };
+
+/// One step's use of a buffer.
+struct Access {
+  Extent extent;
+  int buffer = -1;
+  bool written = false;
+};
+
+/// Whether one of `some` shares memory with another buffer of `all`, and either is written.
+bool conflicts_with_another(std::vector<Access> some, std::span<const Access> all);
 
 /// The memory that a step touches.
 struct Footprint {

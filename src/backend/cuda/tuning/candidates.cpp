@@ -71,14 +71,14 @@ bool may_win(const Task& task, const Bindings& sizes) {
 
 Library* Libraries::get(Family family) {
   Slot& slot = slots_[static_cast<size_t>(family)];
-  if (!std::exchange(slot.tried, true)) {
+  std::call_once(slot.tried, [&] {
     try {
       slot.library =
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
     }
-  }
+  });
   return slot.library.get();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 
 #include "backend/cuda/libraries/library.h"
 #include "backend/cuda/tuning/task.h"
@@ -32,7 +33,7 @@ struct Candidate {
 };
 
 /// Loads each library when it is first wanted: that takes a good part of a second and much memory.
-/// Different libraries may be used from different threads.
+/// Safe across threads.
 class Libraries {
  public:
   Libraries(const Context& context, std::shared_ptr<Cache> cache)
@@ -45,7 +46,7 @@ class Libraries {
 
  private:
   struct Slot {
-    bool tried = false;
+    std::once_flag tried;
     std::unique_ptr<Library> library;
     std::string failure;
   };

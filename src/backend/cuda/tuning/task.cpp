@@ -192,7 +192,7 @@ std::string Task::bucket(const Bindings& sizes) const {
 
 int64_t Task::bytes(const Bindings& sizes) const {
   int64_t total = 0;
-  for (const plan::Buffer& buffer : buffers) total += buffer.bytes().evaluate(sizes);
+  for (const plan::Buffer& buffer : buffers) total += static_cast<int64_t>(buffer.bytes_at(sizes));
   return total;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <unordered_set>
 
 #include "backend/cuda/tuning/timer.h"
 #include "core/fail.h"
@@ -25,16 +24,9 @@ constexpr int64_t kFewestOperationsToSearch = int64_t{1} << 23;
 constexpr int kCandidatesIfSmall = 3;
 /// A library costs time and memory to load, so it has to win clearly.
 constexpr double kLibraryHandicap = 1.03;
-
-Candidate nothing_to_do() {
-  return {std::make_shared<Tactic>(Tactic{"empty"}), std::make_shared<Work>()};
-}
-
-Shape symbol_values(const Task& task, const Bindings& sizes) {
-  Shape values;
-  for (const int symbol : task.symbols) values.push_back(sizes.at(symbol));
-  return values;
-}
+/// A profile's far corner may not even fit in memory, and a tactic for less than this suits it.
+constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
+constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
 
 Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const Monitor& monitor) {
   const plan::Step& step = candidates.task().step;
@@ -126,68 +118,87 @@ TunedTask& Tuner::enter(Task task) {
   return *tuned;
 }
 
-void Tuner::settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
-                   const Monitor& monitor) {
-  std::vector<TunedTask*> changed;
-  std::unordered_set<TunedTask*> seen;
+std::optional<Candidate> Tuner::recall(TunedTask& tuned, const Bindings& sizes) {
+  if (std::optional<Candidate> latest = tuned.latest(sizes)) return latest;
+  std::variant<Candidate, std::string> found = tuned.winner(sizes);
+  auto* winner = std::get_if<Candidate>(&found);
+  if (!winner || !modules_.find(*winner->work)) return std::nullopt;
+  tuned.remember(*winner, sizes);
+  return std::move(*winner);
+}
+
+std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bindings& sizes,
+                                                    const Monitor& monitor) {
+  if (std::optional<Candidate> latest = tuned.latest(sizes)) return std::move(*latest);
+  for (;;) {
+    std::variant<Candidate, std::string> found = tuned.winner(sizes);
+    const auto* key = std::get_if<std::string>(&found);
+    if (!key) return found;
+    if (!tuned.candidates.is_contested()) {
+      const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
+      tuned.add_winner(
+          *key, (only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0]).tactic);
+    } else if (const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, *key) : std::nullopt) {
+      tuned.add_winner(*key, tuned.candidates.find(*text));
+    } else {
+      return found;
+    }
+  }
+}
+
+std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
+                                     const Monitor& monitor) {
+  std::unordered_map<TunedTask*, Candidate> winners;
   std::vector<TuningJob> jobs;
   for (TunedTask* tuned : tuned_tasks) {
-    if (!seen.insert(tuned).second ||
-        tuned->current_sizes == symbol_values(tuned->candidates.task(), sizes))
-      continue;
-    tuned->current_sizes.reset();
-    changed.push_back(tuned);
-    if (auto key = recall(*tuned, sizes, monitor)) jobs.push_back({tuned, std::move(*key)});
+    if (!winners.try_emplace(tuned).second) continue;
+    std::variant<Candidate, std::string> found = look_up(*tuned, sizes, monitor);
+    if (auto* key = std::get_if<std::string>(&found)) {
+      jobs.push_back({tuned, std::move(*key)});
+    } else {
+      winners[tuned] = std::get<Candidate>(std::move(found));
+    }
   }
 
   if (!jobs.empty()) {
     gather(jobs, sizes, monitor);
     time(jobs, sizes, monitor);
   }
-  for (TuningJob& job : jobs) {
-    const Candidate& winner = job.tuned->current = job.candidates.front();
-    job.tuned->winners[job.key] = winner.tactic;
+  for (const TuningJob& job : jobs) {
+    const Candidate& winner = winners[job.tuned] = job.candidates.front();
+    job.tuned->add_winner(job.key, winner.tactic);
     if (cache_) cache_->store(Cache::Kind::Tactic, job.key, winner.tactic->text());
   }
   for (const std::string& failure : libraries_.take_failures())
     log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);
 
+  std::vector<Candidate> settled;
   std::vector<Work*> works;
-  works.reserve(changed.size());
-  for (TunedTask* tuned : changed) works.push_back(tuned->current.work.get());
+  for (TunedTask* tuned : tuned_tasks)
+    works.push_back(settled.emplace_back(winners[tuned]).work.get());
   modules_.load(works, monitor);
-  for (TunedTask* tuned : changed)
-    tuned->current_sizes = symbol_values(tuned->candidates.task(), sizes);
+  for (const auto& [tuned, winner] : winners) tuned->remember(winner, sizes);
+  return settled;
 }
 
-// A bucket's winner may be unable to run some of its sizes, such as unaligned ones. Those go on to
-// a second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
-std::optional<std::string> Tuner::recall(TunedTask& tuned, const Bindings& sizes,
-                                         const Monitor& monitor) {
-  const Task& task = tuned.candidates.task();
-  if (task.is_empty(sizes)) {
-    tuned.current = nothing_to_do();
-    return std::nullopt;
-  }
-  if (!tuned.candidates.is_contested()) {
-    const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
-    tuned.current = only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0];
-    return std::nullopt;
-  }
-  const std::string bucket = task.bucket(sizes);
-  for (int place = 1;; ++place) {
-    std::string key = fmt::format("{} {}#{}", task.signature, bucket, place);
-    if (!tuned.winners.contains(key)) {
-      const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, key) : std::nullopt;
-      if (!text) return key;
-      tuned.winners[key] = tuned.candidates.find(*text);
+void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const Bindings> points,
+                       const Monitor& monitor) {
+  std::unordered_map<TunedTask*, std::vector<TunedTask::Anchor>> anchors;
+  for (const Bindings& sizes : points) {
+    report_progress(monitor, "tuning across the profile", &sizes - points.data(),
+                    std::ssize(points));
+    std::vector<TunedTask*> due;
+    for (TunedTask* tuned : tuned_tasks) {
+      const Task& task = tuned->candidates.task();
+      if (tuned->has_anchors() || task.is_empty(sizes)) continue;
+      if (!anchors.contains(tuned) || (task.bytes(sizes) <= kMostBytesTimedAhead &&
+                                       task.operations.evaluate(sizes) <= kMostOperationsTimedAhead))
+        due.push_back(tuned);
     }
-    const std::shared_ptr<const Tactic>& tactic = tuned.winners[key];
-    if (std::optional<Work> work = tactic ? tactic->bind(sizes) : std::nullopt) {
-      tuned.current = {tactic, std::make_shared<Work>(std::move(*work))};
-      return std::nullopt;
-    }
+    const std::vector<Candidate> winners = settle(due, sizes, monitor);
+    for (size_t i = 0; i < due.size(); ++i) anchors[due[i]].push_back({sizes, winners[i].tactic});
   }
+  for (const auto& [tuned, won] : anchors) tuned->set_anchors(won);
 }
 
 void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {

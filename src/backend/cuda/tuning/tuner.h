@@ -1,26 +1,13 @@
 #pragma once
 
-#include <map>
 #include <unordered_map>
 
 #include "backend/cuda/device/modules.h"
 #include "backend/cuda/tuning/placement.h"
+#include "backend/cuda/tuning/winners.h"
+#include "core/fork.h"
 
 namespace plumb::backend::cuda {
-
-/// One task's candidates, and what has been settled about them.
-struct TunedTask {
-  TunedTask(Task task, const Gpu& gpu, Libraries& libraries)
-      : candidates(std::move(task), gpu, libraries) {}
-
-  Candidates candidates;
-  /// By their keys in the timing cache. Null for a cached one that no longer exists.
-  std::map<std::string, std::shared_ptr<const Tactic>> winners;
-  /// The winner at the sizes last asked for, ready to run, and the values of the task's symbols
-  /// then.
-  Candidate current;
-  std::optional<Shape> current_sizes;
-};
 
 /// Chooses tactics: from memory, from the timing cache, or by timing them.
 class Tuner {
@@ -29,13 +16,22 @@ class Tuner {
   Tuner(const Context& context, const Hardware& hardware, Weights& weights,
         std::shared_ptr<Cache> cache);
 
+  /// All but recall() need this lock, which is held through compiling and timing.
+  void lock() { working_.lock(); }
+  void unlock() { working_.unlock(); }
+
   /// The same one for tasks with the same signature and overflow limit. It lives as long as the
   /// tuner.
   TunedTask& enter(Task task);
 
-  /// Sets each task's `current` for these sizes.
-  void settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
-              const Monitor& monitor);
+  /// Each task's winner at these sizes, ready to run.
+  std::vector<Candidate> settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
+                                const Monitor& monitor);
+  /// What settle() would give, if it would have nothing to compile, time or read from a cache.
+  std::optional<Candidate> recall(TunedTask& tuned, const Bindings& sizes);
+  /// Settles the tasks at each point, and makes the winners their anchors.
+  void tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const Bindings> points,
+                  const Monitor& monitor);
 
  private:
   /// A task that has no winner yet for these sizes.
@@ -45,9 +41,9 @@ class Tuner {
     std::vector<Candidate> candidates;
   };
 
-  /// Sets `current` if a winner is known, and else gives the key under which to keep one.
-  std::optional<std::string> recall(TunedTask& tuned, const Bindings& sizes,
-                                    const Monitor& monitor);
+  /// The winner if one is known or cached; else the key under which to keep one.
+  std::variant<Candidate, std::string> look_up(TunedTask& tuned, const Bindings& sizes,
+                                               const Monitor& monitor);
   void gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor);
   void compile(std::span<TuningJob> jobs, std::span<const std::function<void()>> meanwhile,
                const Monitor& monitor);
@@ -57,6 +53,7 @@ class Tuner {
   const Hardware& hardware_;
   Weights& weights_;
   std::shared_ptr<Cache> cache_;
+  WorkLock working_;
   Modules modules_;
   Libraries libraries_;
   std::unordered_map<std::string, std::unique_ptr<TunedTask>> tasks_;
