@@ -39,6 +39,10 @@ struct CheckOptions {
   /// The time to spend on going across the dynamic sizes, which may be infinite. Given inputs and
   /// shapes are always checked.
   double seconds = 20;
+
+  /// If the engine keeps state, check() also judges this many calls in a row on one context. Given
+  /// inputs that leave the state out are such a sequence themselves.
+  int64_t steps = 4;
 };
 
 /// Tensors that another runtime computed: outputs, inner tensors or both, by their source names.

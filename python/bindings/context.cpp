@@ -10,6 +10,8 @@
 namespace plumb::python {
 namespace {
 
+constexpr size_t kMostRetiredBytes = size_t{2} << 20;
+
 void* pointer(uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
@@ -47,7 +49,7 @@ class BoundContext {
   }
 
   /// Uses the array in place where it can, and copies it to the device otherwise.
-  void bind_input(const std::string& name, nb::handle object) {
+  void bind_input(const std::string& name, nb::handle object, bool is_beginning = false) {
     Array array = import_array(object, name);
     const DeviceTensor view = view_of(array);
     if (on_host(array) && (gpu_ >= 0 || type_of(engine_.inputs(), name) != view.dtype)) {
@@ -57,7 +59,9 @@ class BoundContext {
       check_device(array, name);
       use([&](Context& context) { context.bind_input(name, view); });
     }
-    inputs_[name] = std::move(array);
+    std::swap(inputs_[name], array);
+    if (is_beginning && array.is_valid() && array.nbytes() <= kMostRetiredBytes)
+      retired_.push_back(std::move(array));
   }
 
   void forget_input(const std::string& name) { inputs_.erase(name); }
@@ -76,11 +80,12 @@ class BoundContext {
 
   /// The first half of a run on a framework's arrays. Returns the outputs' shapes.
   nb::list begin(const nb::dict& arrays, uintptr_t stream) {
+    retired_.clear();
     use([&](Context& context) {
       context.set_stream(pointer(stream));
       context.use_default_inputs();
     });
-    for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array);
+    for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array, true);
     // An input of the call before must not stand in for a missing one.
     for (const TensorInfo& input : engine_.inputs()) {
       if (!arrays.contains(input.name) &&
@@ -108,6 +113,7 @@ class BoundContext {
       }
     }
     use_to_run(std::mem_fn(wait || gpu_ < 0 ? &Context::execute : &Context::enqueue));
+    retired_.clear();
   }
 
   /// The results of a run are the caller's: nothing that follows may write to them.
@@ -163,6 +169,8 @@ class BoundContext {
   // Declared before the context, which waits for its work as it is destroyed.
   std::map<std::string, Array> inputs_;
   std::map<std::string, Array> outputs_;
+  /// The small inputs of the call before, which are freed once this one is under way.
+  std::vector<Array> retired_;
   Context context_;
   bool outputs_lent_ = false;
   std::atomic_flag busy_;
@@ -199,7 +207,7 @@ void bind_context(nb::module_& module) {
       .def("finish", &Self::finish)
       .def("view", &Self::view)
       .def("output_shape", &Self::output_shape)
-      .def("bind_input", &Self::bind_input)
+      .def("bind_input", [](Self& self, Name name, nb::handle array) { self.bind_input(name, array); })
       .def("forget_input", &Self::forget_input)
       .def("bind_input_address", &bind_input_address)
       .def("bind_output",

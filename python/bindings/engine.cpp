@@ -57,7 +57,7 @@ nb::tuple build_for_inputs(const Model& model, nb::handle options, const nb::lis
   const HeadroomResult result = Watch(monitor).run([&](const Monitor& watching) {
     return build_with_headroom(model, converted, inputs, watching);
   });
-  return nb::make_tuple(result.engine, result.uses_fp16);
+  return nb::make_tuple(result.engine, result.uses_fp16 || result.further_plans > 0);
 }
 
 nb::dict run_engine(const Engine& engine, const nb::dict& arrays) {
@@ -67,9 +67,10 @@ nb::dict run_engine(const Engine& engine, const nb::dict& arrays) {
 
 Rendered bench_engine(const Engine& engine, const nb::dict& arrays, double warm_up_ms,
                       double duration_s, int64_t iterations, int streams, bool transfers,
-                      bool profile, nb::handle monitor) {
+                      bool profile, int64_t generate, int64_t random_shapes, nb::handle monitor) {
   const Tensors inputs = tensors_of(arrays);
-  const BenchOptions options{warm_up_ms, duration_s, iterations, streams, transfers, profile};
+  const BenchOptions options{warm_up_ms, duration_s, iterations, streams,
+                             transfers,  profile,    generate,   random_shapes};
   return Watch(monitor).run(
       [&](const Monitor& watching) { return render(bench(engine, inputs, options, watching)); });
 }

@@ -44,6 +44,8 @@ class Engine:
         streams: int,
         transfers: bool,
         profile: bool,
+        generate: int,
+        random_shapes: int,
         monitor: Monitor,
         /,
     ) -> _Rendered: ...

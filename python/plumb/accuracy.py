@@ -33,6 +33,7 @@ class CheckKeywords(BuildKeywords, total=False):
     seed: int
     sweep: bool
     seconds: float
+    steps: int
     tolerance: Limit
     atol: Limit
     rtol: Limit
@@ -53,6 +54,7 @@ class _Request:
     seed: int
     sweep: bool
     seconds: float | None
+    steps: int | None
     reference_model: _core.Model | None
     limits: _Limits = field(default_factory=_Limits)
     output_limits: dict[str, _Limits] = field(default_factory=dict)
@@ -75,6 +77,7 @@ def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _R
         seed=int(judging.get("seed", 0)),
         sweep=bool(judging.get("sweep", False)),
         seconds=float(judging["seconds"]) if "seconds" in judging else None,
+        steps=int(judging["steps"]) if "steps" in judging else None,
         reference_model=None if original is None else to_model(original)._core,
     )
     for kind in ("tolerance", "atol", "rtol"):
@@ -129,6 +132,7 @@ def check(
             A list of mappings has one for each of `inputs`; equal inputs share one reference.
         sweep: Go across the dynamic sizes even if inputs or shapes are given.
         seconds: The time to spend on that; 20 by default. `left_out` lists what it did not allow.
+        steps: With state, the calls in a row that are also judged; 4 by default.
         tolerance: The largest error. Without any limit, the error is held against what rounding to
             the engine's precision explains.
         atol, rtol: An element fails if |got - exact| > atol + rtol * |exact|.

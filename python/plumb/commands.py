@@ -51,7 +51,8 @@ def build(
         tolerance: Keep wide what it takes to bound the error on `inputs`, or on seeded data.
             Of several sets of inputs, the last third only validate. Raises AccuracyError if even
             fp32 misses it.
-        inputs: Without a tolerance, keep in fp32 what overflows fp16 on these, or nearly does.
+        inputs: Without a tolerance, keep in fp32 what overflows fp16 on these, or nearly does,
+            and compile any further plan that they need.
         operators: Shared libraries of custom operators.
         monitor: Takes messages and progress.
     """
@@ -85,13 +86,14 @@ def build(
 def _with_headroom(
     model: Model, settings: BuildOptions, inputs: InputsLike, monitor: Monitor | None
 ) -> _core.Engine:
-    core, uses_fp16 = _core.build_with_headroom(
+    core, had_use = _core.build_with_headroom(
         model._core, settings, to_iterations(inputs, model), monitor or Monitor()
     )
-    if not uses_fp16:
+    if not had_use:
         raise UsageError(
-            "build uses `inputs` only to meet a `tolerance`, for int8 or fp8, or to keep fp16 from "
-            "overflowing, and this engine stores nothing in fp16"
+            "build uses `inputs` only to meet a `tolerance`, for int8 or fp8, to keep fp16 from "
+            "overflowing, or to compile further plans; this engine stores nothing in fp16, and "
+            "they need no further plan"
         )
     return core
 
@@ -179,6 +181,8 @@ def bench(
     streams: int = 1,
     transfers: bool = False,
     profile: bool = False,
+    generate: int = 0,
+    random_shapes: int = 0,
     monitor: Monitor | None = None,
     **options: Unpack[BuildKeywords],
 ) -> BenchResult:
@@ -191,15 +195,15 @@ def bench(
         streams: Contexts running side by side.
         transfers: Include copies from and to the host.
         profile: Also time each kernel.
+        generate: Instead, time this many tokens after the inputs, going on from the state.
+        random_shapes: Instead, time this many calls at random shapes inside the profile.
+            Both are timed by the wall clock, with no warm-up.
     """
     inputs = rereadable(inputs)
     engine = to_engine(target, monitor, options, inputs)
-    arrays = _first_inputs(engine, inputs, shapes, seed)
-    return BenchResult._parse(
-        engine._core.bench(
-            arrays, warm_up, duration, iterations, streams, transfers, profile, monitor or Monitor()
-        )
-    )
+    arrays = {} if random_shapes else _first_inputs(engine, inputs, shapes, seed)
+    settings = warm_up, duration, iterations, streams, transfers, profile, generate, random_shapes
+    return BenchResult._parse(engine._core.bench(arrays, *settings, monitor or Monitor()))
 
 
 def inspect(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from plumb import _core, _cuda
+from plumb._ahead import Allocated, OutputsAhead, Shapes
 from plumb._arrays import FRAMEWORK_OF, Framework, all_to_host, named, to_host
 from plumb._buffer import HOST, gpu_of
 from plumb.errors import InputError
@@ -70,6 +71,7 @@ class Context:
         self._on_gpu = self._gpu != HOST
         self._stream: int | None = None  # None is the context's own.
         self._views: dict[str, Any] = {}
+        self._ahead = OutputsAhead()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Run as `Engine.run` does, going on from the state for the inputs that are left out.
@@ -91,21 +93,28 @@ class Context:
         if self._views:
             self._forget_own_views(inputs)
         in_place = framework.makes_arrays and framework.on_gpu(like) == self._on_gpu
-        outputs, lent, left = {}, [], []
-        for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
-            if shape is None:  # It is state, and stays in the context.
-                lent.append(None)
-                continue
-            array = framework.empty(shape, dtype, like) if in_place and -1 not in shape else None
-            outputs[name] = array
-            lent.append(None if array is None else framework.lend(array))
-            if array is None:
-                left.append(name)
-        core.finish(lent, bool(self._state) or not (in_place and framework.stream_ordered))
-        for name in left:
+        ready = self._ahead.take(shapes, (framework, stream)) if in_place else None
+        outputs, lent = ready or self._allocate(framework if in_place else None, like, shapes)
+        waits = bool(self._state) or not (in_place and framework.stream_ordered)
+        core.finish(lent, waits)
+        if self._on_gpu and not waits and (coming := self._ahead.forecast(shapes)):
+            self._ahead.keep(coming, (framework, stream), self._allocate(framework, like, coming))
+        for name in [name for name, array in outputs.items() if array is None]:
             source = core.view(name) if in_place else core.fetch(name)
             outputs[name] = framework.copy(source, self._outputs[name], like)
         return outputs
+
+    def _allocate(self, framework: Framework | None, like: Any, shapes: Shapes) -> Allocated:
+        """An array is None if it has to be copied out of the context's memory after the run."""
+        outputs, lent = {}, []
+        for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
+            array = None
+            if shape is not None:  # Otherwise it is state, and stays in the context.
+                if framework and -1 not in shape:
+                    array = framework.empty(shape, dtype, like)
+                outputs[name] = array
+            lent.append(framework.lend(array) if framework and array is not None else None)
+        return outputs, lent
 
     def reset_state(self) -> None:
         """Start a new sequence: a cache is empty, and any other state is zeros."""

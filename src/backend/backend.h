@@ -80,7 +80,8 @@ struct SideLaunch {
   Addresses addresses;
 };
 
-/// Whether new sizes touch so many of a segment's steps that a launch saves little by keeping the rest.
+/// Whether new sizes touch so many of a segment's steps that a launch saves little by keeping the
+/// rest.
 constexpr bool changes_most(size_t changed, size_t steps) { return 3 * changed > 2 * steps; }
 
 /// A segment with its sizes known and its tactics chosen. It belongs to one queue.

@@ -45,7 +45,8 @@ std::vector<Option> AccuracyFlags::options() {
           {"--reference-model", &reference_model_, "FILE",
            "Take the exact results from this model, the original of TARGET"},
           {"--sweep", &sweep_, "", "Go across the dynamic sizes even with --inputs or --shapes"},
-          {"--seconds", &seconds_, "S", "The time to spend on going across the dynamic sizes"}}};
+          {"--seconds", &seconds_, "S", "The time to spend on going across the dynamic sizes"},
+          {"--steps", &steps_, "N", "With --state: the calls in a row that check also judges"}}};
   all.add(inputs_.options());
   all.add(target_.options(&inputs_));
   return all.options;
@@ -63,7 +64,8 @@ CheckOptions AccuracyFlags::check_options(const Model& model) const {
                        .shapes = inputs_.shapes(),
                        .seed = inputs_.seed(),
                        .sweep = sweep_,
-                       .seconds = seconds_};
+                       .seconds = seconds_,
+                       .steps = steps_};
   set_limits(tolerances_, "--tolerance", &Limits::tolerance, options);
   set_limits(atols_, "--atol", &Limits::atol, options);
   set_limits(rtols_, "--rtol", &Limits::rtol, options);

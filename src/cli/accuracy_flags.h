@@ -33,6 +33,7 @@ class AccuracyFlags {
   InputFlags inputs_;
   bool sweep_ = false;
   double seconds_ = CheckOptions().seconds;
+  int64_t steps_ = CheckOptions().steps;
   std::vector<std::string> tolerances_;
   std::vector<std::string> atols_;
   std::vector<std::string> rtols_;

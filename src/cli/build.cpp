@@ -48,9 +48,10 @@ class Build final : public Command {
     if (quantizes_activations(options)) return build(model, options, console.monitor());
     const HeadroomResult result =
         build_with_headroom(model, options, inputs_.read(model), console.monitor());
-    if (!result.uses_fp16) {
+    if (!result.uses_fp16 && result.further_plans == 0) {
       console.log(LogLevel::Warning,
-                  "without --tolerance, build does not use --inputs: nothing is stored in fp16");
+                  "without --tolerance, build does not use --inputs: nothing is stored in fp16, "
+                  "and they need no further plan");
     }
     return result.engine;
   }

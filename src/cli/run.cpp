@@ -54,6 +54,7 @@ class Run final : public Command {
                                            const Tensors& results) const {
     std::vector<TensorSummary> summaries;
     for (const TensorInfo& output : engine.outputs()) {
+      if (!results.contains(output.name)) continue;  // It is state, and stayed in the context.
       summaries.push_back(summarize(output.name, results.at(output.name)));
     }
     for (const auto& [name, origin] : origins_) {

@@ -58,10 +58,10 @@ Json kernel_json(const KernelTime& time) {
 std::string to_text(const BenchResult& result) {
   const BenchResult::Latency& ms = result.latency_ms;
   const std::string text = fmt::format(
-      "Latency     {:.4g} ms median (min {:.4g}, mean {:.4g}, p99 {:.4g})\n"
+      "Latency     {:.4g} ms median (min {:.4g}, mean {:.4g}, p99 {:.4g}, max {:.4g})\n"
       "Throughput  {:.1f} calls/s, over {} calls\n"
       "Device      {}\n",
-      ms.median, ms.min, ms.mean, ms.p99, result.calls_per_second, result.iterations,
+      ms.median, ms.min, ms.mean, ms.p99, ms.max, result.calls_per_second, result.iterations,
       result.device);
   return result.kernels.empty() ? text : text + profile_text(result);
 }
@@ -69,7 +69,7 @@ std::string to_text(const BenchResult& result) {
 std::string to_json(const BenchResult& result) {
   const BenchResult::Latency& ms = result.latency_ms;
   const Json::Object latency{
-      {"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p99", ms.p99}};
+      {"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p99", ms.p99}, {"max", ms.max}};
   const Json::Object fields{{"device", result.device},
                             {"latency_ms", latency},
                             {"calls_per_second", result.calls_per_second},

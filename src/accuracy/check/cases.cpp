@@ -9,6 +9,7 @@
 #include "plumb/error.h"
 #include "report/format.h"
 #include "runtime/inputs/seeded_inputs.h"
+#include "runtime/tools/sequence.h"
 
 namespace plumb::accuracy {
 namespace {
@@ -54,7 +55,8 @@ class CaseRunner {
   std::vector<Shapes> run() {
     const bool seeded = options_.inputs.empty();
     total_ = seeded ? settings_ : options_.inputs.size();
-    for (const Tensors& inputs : options_.inputs) check([&] { return inputs; });
+    for (const Tensors& inputs : runtime::with_state(engine_, options_.inputs))
+      check([&] { return inputs; });
     if (seeded) check_each_setting(options_.shapes);
     if (stopped_ || !asks_for_sweep(options_)) return {};
     // The search for valid inputs may have had to leave the engine's own typical shapes.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "accuracy/check/steps.h"
 #include "accuracy/verdict/tally.h"
 #include "core/fail.h"
 #include "core/log.h"
@@ -94,16 +95,13 @@ CheckResult check(const Engine& engine, const CheckOptions& options, const Monit
   say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);
   CheckTally tally(subject_name(engine.options()));
-  std::vector<Shapes> left_out =
-      for_each_case(engine, options, monitor, [&](const Tensors& inputs) {
-        const Run run = run_engine(engine, inputs, options.reference_model.has_value(),
-                                   runtime::Overflows::Handled);
-        tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
-                  tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
-        return true;
-      });
+  const auto judge = [&](const Run& run) {
+    tally.add(shapes_of(run.inputs), judge_run(truth, run, standard),
+              tally.size() < options.inputs.size() ? Inputs::Given : Inputs::Seeded);
+  };
+  const std::vector<Shapes> left_out = for_each_run(engine, options, monitor, judge);
   CheckResult result = tally.result();
-  result.left_out = std::move(left_out);
+  result.left_out = left_out;
   return result;
 }
 

@@ -62,7 +62,8 @@ class CudaDevice final : public Device {
     std::vector<std::unique_ptr<Executable>> executables;
     std::vector<const CudaExecutable*> made;
     for (const Unit& unit : units) {
-      auto executable = std::make_unique<CudaExecutable>(shared_.context, shared_.hardware.gpu, shared_.tuner, shared_.weights, unit);
+      auto executable = std::make_unique<CudaExecutable>(shared_.context, shared_.hardware.gpu,
+                                                         shared_.tuner, shared_.weights, unit);
       made.push_back(executable.get());
       executables.push_back(std::move(executable));
     }

@@ -24,7 +24,8 @@ void note_sizes(BoundSegment& bound, const CompiledSegment& segment, const Bindi
 
 void set_arena(BoundSegment& bound, plan::Arena arena) {
   bound.arena = std::move(arena);
-  for (const plan::Arena::Slot& slot : bound.arena.slots) bound.capacities[slot.buffer] = slot.bytes;
+  for (const plan::Arena::Slot& slot : bound.arena.slots)
+    bound.capacities[slot.buffer] = slot.bytes;
 }
 
 BoundSegment bind_segment(const CompiledSegment& segment, const Bindings& sizes,

@@ -44,7 +44,7 @@ class BoundSegments {
 
   std::list<BoundSegment> repeated_;  ///< The latest first.
   std::optional<BoundSegment> changing_;
-  std::list<Key> history_;  ///< The sizes that `changing_` has been called at, the latest first.
+  std::list<Key> history_;     ///< The sizes that `changing_` has been called at, the latest first.
   bool is_advancing_ = false;  ///< Whether the latest call added to those.
 };
 

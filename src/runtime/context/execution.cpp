@@ -81,7 +81,8 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
   for (const plan::Arena::Slot& slot : bound.arena.slots)
     frame.addresses[slot.buffer] = arena + slot.offset;
 
-  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes, overflows_.data(), bound.capacities};
+  const backend::Addresses addresses{frame.addresses, arena + bound.arena.bytes, overflows_.data(),
+                                     bound.capacities};
   const int steps = static_cast<int>(segment.steps.size());
   if (!interruptions.empty() && interruptions.front().side_launch) {
     side_launches_.clear();
@@ -107,7 +108,6 @@ void Execution::run_segment(Frame& frame, int stage, std::span<const Interruptio
   }
   const bool is_last = &frame == &main_ && stage + 1 == std::ssize(frame.block->stages);
   if (!is_last || !interruptions.empty() || resources_.device().is_host()) return;
-  if (getenv("NO_AHEAD")) return;
   // While the device works, the host gets ready for a decoder's next token.
   const std::optional<Bindings> next = frame.bound[stage].forecast(compiled, sizes_);
   if (next && accepts_sizes(variant_->signature, *next) &&

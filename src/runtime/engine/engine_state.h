@@ -75,7 +75,8 @@ class EngineState {
   void open_device();
   void describe_outputs();
   void compile_state_copies();
-  std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure, const Monitor& monitor);
+  std::shared_ptr<Variant> compile_for(const import::Example& example, const Globs& cure,
+                                       const Monitor& monitor);
   void keep(std::shared_ptr<const Variant> variant);
 
   Model model_;

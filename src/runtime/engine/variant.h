@@ -17,7 +17,7 @@ struct CompiledSegment {
   const std::vector<plan::Buffer>* buffers = nullptr;
   const plan::Segment* segment = nullptr;
   std::unique_ptr<backend::Executable> executable;
-  std::vector<int> symbols;  ///< Those that it depends on.
+  std::vector<int> symbols;         ///< Those that it depends on.
   std::vector<size_t> steps_using;  ///< For each of those, how many of its steps do.
 };
 

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "runtime/context/context_state.h"
 #include "runtime/inputs/signature.h"
+#include "runtime/tools/bench_jobs.h"
 #include "runtime/tools/inspect.h"
 
 namespace plumb {
@@ -147,10 +148,37 @@ DType main_precision(const std::vector<KernelInfo>& kernels) {
   return std::ranges::max_element(flops, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
+BenchResult result_of(const Engine& engine, const std::vector<std::vector<double>>& streams) {
+  BenchResult result;
+  result.device = fmt::format("{} ({})", engine.options().device, engine.state()->device().name());
+  for (const std::vector<double>& times : streams) {
+    result.calls_per_second += 1000 / summarize(times).mean;
+    result.times_ms.insert(result.times_ms.end(), times.begin(), times.end());
+  }
+  result.iterations = std::ssize(result.times_ms);
+  result.latency_ms = summarize(result.times_ms);
+  return result;
+}
+
+BenchResult bench_job(const Engine& engine, const Tensors& inputs, const BenchOptions& options,
+                      const Monitor& monitor) {
+  if (options.generate < 0 || options.random_shapes < 0)
+    fail<UsageError>("cannot make {} calls", std::min(options.generate, options.random_shapes));
+  if (options.generate > 0 && options.random_shapes > 0)
+    fail<UsageError>("time either a generation or random shapes, and not both");
+  if (options.streams != 1 || options.profile)
+    fail<UsageError>("a generation or a stream of shapes is timed on one stream, with no profile");
+  return result_of(
+      engine, {options.generate > 0 ? runtime::time_generation(engine, inputs, options, monitor)
+                                    : runtime::time_random_shapes(engine, options, monitor)});
+}
+
 }  // namespace
 
 BenchResult bench(const Engine& engine, const Tensors& inputs, const BenchOptions& options,
                   const Monitor& monitor) {
+  if (options.generate != 0 || options.random_shapes != 0)
+    return bench_job(engine, inputs, options, monitor);
   if (options.streams < 1 || options.streams > kMostStreams) {
     fail<UsageError>("cannot run {} streams; give 1 to {}", options.streams, kMostStreams);
   }
@@ -168,16 +196,7 @@ BenchResult bench(const Engine& engine, const Tensors& inputs, const BenchOption
   std::vector<std::vector<double>> streams{callers.front().time(calls, milliseconds, monitor)};
   for (auto& other : others) streams.push_back(other.get());
 
-  BenchResult result;
-  result.device = fmt::format("{} ({})", engine.options().device, engine.state()->device().name());
-  std::vector<double> all;
-  for (const std::vector<double>& times : streams) {
-    result.calls_per_second += 1000 / summarize(times).mean;
-    all.insert(all.end(), times.begin(), times.end());
-  }
-  result.iterations = std::ssize(all);
-  result.latency_ms = summarize(all);
-  result.times_ms = std::move(all);
+  BenchResult result = result_of(engine, streams);
   if (options.profile && !engine.state()->is_reference()) {
     result.kernels = profile_kernels(callers.front().context());
     std::vector<KernelInfo> kernels;

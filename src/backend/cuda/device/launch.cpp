@@ -16,6 +16,11 @@ constexpr size_t kMostReplays = 8;
 constexpr size_t kFewestCallsInGraph = 3;
 /// Small workspaces take turns in this much memory, so that neighbours can run side by side.
 constexpr size_t kWorkspaceRing = size_t{4} << 20;
+/// A caller that feeds a cache back moves this many buffers in each call, and updating their nodes
+/// takes a good part of the time that they run for.
+constexpr size_t kManyMovedBuffers = 24;
+constexpr size_t kFewestStepsInPieces = 64;
+constexpr int kPieces = 4;
 
 /// A named range in NVIDIA's profilers. It costs nothing where none is attached.
 struct TraceRange {
@@ -138,6 +143,27 @@ void GraphLaunch::begin_sequence(int first, int last) {
 }
 
 void GraphLaunch::run(const Addresses& addresses, int first, int last) {
+  if (first > 0 || last < std::ssize(steps_)) return run_range(addresses, first, last);
+  note_moves(addresses);
+  if (!keeps_moving() || is_mostly_new_) return run_range(addresses, first, last);
+  // Each piece is twice as long as the one before, which the device runs while the host updates it.
+  for (int piece = 0, shares = (1 << kPieces) - 1; piece < kPieces; ++piece)
+    run_range(addresses, last * ((1 << piece) - 1) / shares, last * ((2 << piece) - 1) / shares);
+}
+
+void GraphLaunch::note_moves(const Addresses& addresses) {
+  size_t moved = 0;
+  for (size_t id = 0; id < latest_buffers_.size(); ++id)
+    moved += latest_buffers_[id] != addresses.buffers[id] ? 1 : 0;
+  latest_buffers_.assign(addresses.buffers.begin(), addresses.buffers.end());
+  moving_runs_ = moved < kManyMovedBuffers ? 0 : std::min(moving_runs_ + 1, 2);
+}
+
+bool GraphLaunch::keeps_moving() const {
+  return moving_runs_ == 2 && steps_.size() >= kFewestStepsInPieces;
+}
+
+void GraphLaunch::run_range(const Addresses& addresses, int first, int last) {
   begin_sequence(first, last);
   line_up(addresses, first, last, due_);
   run_sequence();
@@ -146,7 +172,7 @@ void GraphLaunch::run(const Addresses& addresses, int first, int last) {
 void GraphLaunch::expect(const Addresses& addresses) {
   begin_sequence(0, static_cast<int>(steps_.size()));
   const auto replay = std::ranges::find(replays_, sequence_, &Replay::sequence);
-  if (is_mostly_new_ || replay == replays_.end() || !replay->graph) return;
+  if (is_mostly_new_ || moving_runs_ > 0 || replay == replays_.end() || !replay->graph) return;
   const ContextScope scope = context_.enter();
   line_up(addresses, 0, sequence_.last, due_);
   try {
@@ -218,7 +244,6 @@ void GraphLaunch::record(Replay& replay) const {
   for (const BoundStep* step : due_) footprints.push_back(footprint(*step));
   const std::vector<std::vector<int>> waits = dependencies(footprints);
 
-  if (getenv("LOG_RECORD")) fprintf(stderr, "record %zu\n", due_.size());
   replay.graph.emplace(context_, gpu_);
   replay.nodes.clear();
   replay.accesses.clear();
@@ -229,7 +254,8 @@ void GraphLaunch::record(Replay& replay) const {
       for (CUgraphNode node : replay.nodes[earlier].part.ends)
         if (std::ranges::find(after, node) == after.end()) after.push_back(node);
     const BoundStep& step = *due_[i];
-    replay.nodes.push_back({replay.graph->add(*step.work, step.frame, after), step.work, step.frame});
+    replay.nodes.push_back(
+        {replay.graph->add(*step.work, step.frame, after), step.work, step.frame});
     for (const BoundStep::Operand& operand : step.operands)
       replay.accesses.push_back({extent_of(step, operand), operand.buffer, operand.written});
     replay.scratch.push_back(scratch_of(step));

@@ -32,7 +32,8 @@ struct BoundStep {
 
 /// Runs a range of steps kernel by kernel the first time, and as a CUDA graph from then on. When
 /// addresses or sizes change, only the nodes that use them are changed. Sizes that change most of
-/// the steps are run kernel by kernel, since the device can then start at once.
+/// the steps are run kernel by kernel, since the device can then start at once. For the same reason, a
+/// launch whose buffers keep moving is cut into a few graphs.
 class GraphLaunch final : public Launch {
  public:
   /// Gives their work, their operands' bytes and their constants to the steps that differ between
@@ -86,6 +87,9 @@ class GraphLaunch final : public Launch {
   void place_scratch();
   /// Gives the steps their addresses, and adds them to `due`.
   void line_up(const Addresses& addresses, int first, int last, std::vector<const BoundStep*>& due);
+  void note_moves(const Addresses& addresses);
+  bool keeps_moving() const;
+  void run_range(const Addresses& addresses, int first, int last);
   void begin_sequence(int first, int last);
   void run_sequence();
   bool is_worth_a_graph() const;
@@ -102,6 +106,8 @@ class GraphLaunch final : public Launch {
   BindSteps bind_steps_;
   std::optional<Bindings> sizes_;
   bool is_mostly_new_ = false;  ///< Whether most steps have changed since the last run.
+  std::vector<void*> latest_buffers_;
+  int moving_runs_ = 0;  ///< How many runs in a row, up to 2, have moved many of those.
   std::vector<size_t> workspace_offsets_;
   size_t workspace_bytes_ = 0;
   Memory counters_;

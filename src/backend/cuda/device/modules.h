@@ -20,12 +20,12 @@ class Modules {
   /// stay loaded for as long as this object.
   void load(std::span<Work* const> works, const Monitor& monitor);
 
-  /// Gives the calls their functions, and says whether load() has loaded them all. This alone may be
-  /// called beside the others, from any thread.
+  /// Gives the calls their functions, and says whether load() has loaded them all. This alone may
+  /// be called beside the others, from any thread.
   bool find(Work& work);
 
-  /// The same as load() for candidates, whose functions go with their last user. Gives, for each work, why it
-  /// cannot be compiled, or nothing. `meanwhile` are long jobs that share the threads.
+  /// The same as load() for candidates, whose functions go with their last user. Gives, for each
+  /// work, why it cannot be compiled, or nothing. `meanwhile` are long jobs that share the threads.
   std::vector<std::string> try_load(std::span<Work* const> works,
                                     std::span<const std::function<void()>> meanwhile,
                                     const Monitor& monitor);

@@ -191,8 +191,9 @@ void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const 
     for (TunedTask* tuned : tuned_tasks) {
       const Task& task = tuned->candidates.task();
       if (tuned->has_anchors() || task.is_empty(sizes)) continue;
-      if (!anchors.contains(tuned) || (task.bytes(sizes) <= kMostBytesTimedAhead &&
-                                       task.operations.evaluate(sizes) <= kMostOperationsTimedAhead))
+      if (!anchors.contains(tuned) ||
+          (task.bytes(sizes) <= kMostBytesTimedAhead &&
+           task.operations.evaluate(sizes) <= kMostOperationsTimedAhead))
         due.push_back(tuned);
     }
     const std::vector<Candidate> winners = settle(due, sizes, monitor);
