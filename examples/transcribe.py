@@ -53,7 +53,9 @@ def decode(context: plumb.Context, encoded: NDArray[Any], config: Any) -> Iterat
     for step in range(config.max_length - len(new)):
         inputs = {"input_ids": np.array([new]), "use_cache_branch": np.array([step > 0])}
         logits = context.run(inputs | {"encoder_hidden_states": encoded})["logits"][0, -1]
-        logits[config.suppress_tokens + (config.begin_suppress_tokens if step == 0 else [])] = -np.inf
+        logits[
+            config.suppress_tokens + (config.begin_suppress_tokens if step == 0 else [])
+        ] = -np.inf
         new = [int(logits.argmax())]
         if new == [config.eos_token_id]:
             return

@@ -207,7 +207,8 @@ void bind_context(nb::module_& module) {
       .def("finish", &Self::finish)
       .def("view", &Self::view)
       .def("output_shape", &Self::output_shape)
-      .def("bind_input", [](Self& self, Name name, nb::handle array) { self.bind_input(name, array); })
+      .def("bind_input",
+           [](Self& self, Name name, nb::handle array) { self.bind_input(name, array); })
       .def("forget_input", &Self::forget_input)
       .def("bind_input_address", &bind_input_address)
       .def("bind_output",

@@ -9,6 +9,9 @@
 namespace plumb::runtime {
 namespace {
 
+/// Few, so that a cache of a fixed size has room for what follows.
+constexpr int64_t kPromptTokens = 3;
+
 bool is_state_input(const Engine& engine, const std::string& name) {
   return std::ranges::count(engine.state_pairs(), name, &StatePair::input) > 0;
 }
@@ -117,7 +120,7 @@ Tensors StepInputs::call_with(int64_t tokens) {
 
 Tensors StepInputs::restart() {
   length_ = calls_ = 0;
-  return call_with(example_tokens_);
+  return call_with(has_open_tokens_ ? std::min(example_tokens_, kPromptTokens) : example_tokens_);
 }
 
 Tensors StepInputs::next() {

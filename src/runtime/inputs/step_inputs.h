@@ -12,7 +12,7 @@ class StepInputs {
   /// The example may lack its state, and is then the start of a sequence.
   StepInputs(const Engine& engine, Tensors example);
 
-  /// The example as it would be at the start of a sequence. next() goes on from there.
+  /// A call like the example, at the start of a sequence. next() goes on from there.
   Tensors restart();
   /// The call that follows the example, and then the one after that.
   Tensors next();

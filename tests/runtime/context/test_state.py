@@ -236,7 +236,7 @@ def test_check_finds_a_fault_that_only_a_later_call_shows():
     sequence = list(calls("appending", (3, 1)))
     result = plumb.check(engine, sequence, reference_model=appending_decoder())
     assert [case.passed for case in result.cases] == [True, False]
-    assert not plumb.explain(engine, sequence, reference_model=appending_decoder()).passed
+    assert plumb.explain(engine, sequence, reference_model=appending_decoder()).first_fault
 
 
 @pytest.mark.parametrize("kind", MODELS)

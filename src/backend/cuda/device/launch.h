@@ -32,8 +32,8 @@ struct BoundStep {
 
 /// Runs a range of steps kernel by kernel the first time, and as a CUDA graph from then on. When
 /// addresses or sizes change, only the nodes that use them are changed. Sizes that change most of
-/// the steps are run kernel by kernel, since the device can then start at once. For the same reason, a
-/// launch whose buffers keep moving is cut into a few graphs.
+/// the steps are run kernel by kernel, since the device can then start at once. For the same
+/// reason, a launch whose buffers keep moving is cut into a few graphs.
 class GraphLaunch final : public Launch {
  public:
   /// Gives their work, their operands' bytes and their constants to the steps that differ between
