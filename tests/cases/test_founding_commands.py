@@ -14,7 +14,8 @@ def test_a_saved_engine_gives_the_exact_answer(cli, tmp_path, make):
         tmp_path / name for name in ("model.onnx", "model.plumb", "in.npz", "out.npz")
     )
     onnx.save(case.model, model)
-    cli("build", model, "-o", engine, "--device", "cpu", "--precision", case.precision)
+    flags = [] if case.options.get("fusion", True) else ["--no-fusion"]
+    cli("build", model, "-o", engine, "--device", "cpu", "--precision", case.precision, *flags)
     for feed, expected in zip(case.feeds, case.expected, strict=True):
         np.savez(inputs, **feed)
         cli("run", engine, "--inputs", inputs, "--save-outputs", outputs)
