@@ -22,7 +22,7 @@ def test_the_python_examples_run(page):
         exec(compile(block, page, "exec"), names)
 
 
-@pytest.mark.parametrize("page", ["cli.md", "tensorrt.md"])
+@pytest.mark.parametrize("page", ["installing.md", "cli.md", "tensorrt.md"])
 def test_the_shell_examples_run(page):
     done = subprocess.run(
         ["bash", "-exc", "".join(manual.blocks(page, "bash"))], capture_output=True
