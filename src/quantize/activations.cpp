@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/half.h"
 
@@ -27,7 +28,7 @@ constexpr double kRoundingVariance = 1.0 / 12;
 /// of different channels are taken to be independent.
 class NoiseModel {
  public:
-  NoiseModel(const Statistics& statistics, const std::vector<const Layer*>& layers)
+  NoiseModel(const Statistics& statistics, const std::vector<const Layer*>& layers, bool shared)
       : statistics_(statistics),
         channels_(statistics.channels()),
         energies_(channels_.size()),
@@ -38,6 +39,11 @@ class NoiseModel {
         weight_peaks_[channel] = std::max(weight_peaks_[channel], std::abs(w));
       });
     }
+    if (!shared) return;
+    // A residual sum passes on every channel, even those that the layers' weights ignore.
+    const double total = std::reduce(energies_.begin(), energies_.end());
+    for (double& energy : energies_)
+      energy += total > 0 ? total / static_cast<double>(energies_.size()) : 1;
   }
 
   Factors no_factors() const { return Factors(channels_.size(), 1); }
@@ -171,10 +177,14 @@ Factors best_factors(const NoiseModel& model, const QuantizationRange& plain, DT
 
 }  // namespace
 
-InputEncoding choose_encoding(const Statistics& statistics,
-                              const std::vector<const Layer*>& layers) {
-  const NoiseModel model(statistics, layers);
+InputEncoding choose_encoding(const Statistics& statistics, const std::vector<const Layer*>& layers,
+                              bool shared) {
+  const NoiseModel model(statistics, layers, shared);
   const Factors none = model.no_factors();
+  if (layers.empty()) {
+    const QuantizationRange range = model.best_range(none);
+    return {.range = range, .plain_range = range};
+  }
   // A float's error is relative to each value, so neither clipping nor smoothing lessens it.
   if (is_float(*layers.front()->input_codes))
     return {.range = model.whole_range(none), .plain_range = model.whole_range(none)};

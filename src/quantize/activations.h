@@ -17,9 +17,10 @@ struct InputEncoding {
   std::optional<double> error;    ///< As QuantizedLayer::input_error.
 };
 
-/// For a tensor that all of `layers` read, in the codes that they have.
-InputEncoding choose_encoding(const Statistics& statistics,
-                              const std::vector<const Layer*>& layers);
+/// For a tensor that all of `layers` read, in the codes that they have. It is `shared` if a node
+/// that is no layer reads the codes too, and there may then be no layers.
+InputEncoding choose_encoding(const Statistics& statistics, const std::vector<const Layer*>& layers,
+                              bool shared);
 
 /// The operands of the QuantizeLinear that covers a range.
 struct ScaleAndZero {

@@ -8,6 +8,8 @@
 #include "core/parallel.h"
 #include "model/edit.h"
 #include "plumb/engine.h"
+#include "quantize/batches.h"
+#include "quantize/placement.h"
 #include "reference/array.h"
 
 namespace plumb::quantization {
@@ -24,32 +26,6 @@ Context open_in_fp32(const Model& model, const BuildOptions& given, const Monito
       .create_context();
 }
 
-/// People save a whole calibration set as one array, though the model's batch size is fixed. This
-/// gives the number of the model's batches in such a set, and otherwise 1.
-int64_t batches_in(const Tensors& set, const std::vector<TensorInfo>& inputs) {
-  int64_t batches = 0;
-  for (const TensorInfo& input : inputs) {
-    const auto given = set.find(input.name);
-    if (given == set.end() || input.shape.empty() || input.shape[0] < 1 ||
-        given->second.rank() != std::ssize(input.shape))
-      return 1;
-    const int64_t extent = given->second.shape()[0];
-    if (extent % input.shape[0] != 0 || (batches != 0 && batches != extent / input.shape[0]))
-      return 1;
-    batches = extent / input.shape[0];
-  }
-  return std::ssize(set) == std::ssize(inputs) ? std::max<int64_t>(batches, 1) : 1;
-}
-
-Tensors batch_of(Tensors set, int64_t batch, int64_t batches) {
-  for (auto& [name, tensor] : set) {
-    if (batches == 1) continue;
-    const int64_t size = tensor.shape()[0] / batches;
-    tensor = reference::slice(tensor, 0, batch * size, size);
-  }
-  return set;
-}
-
 Tensors copies_of(const Tensors& tensors, const std::function<bool(const std::string&)>& wanted) {
   Tensors copies;
   for (const auto& [name, tensor] : tensors) {
@@ -60,8 +36,10 @@ Tensors copies_of(const Tensors& tensors, const std::function<bool(const std::st
 
 class Calibrator {
  public:
-  Calibrator(const model::Model& model, const std::vector<Layer>& layers, int threads)
-      : model_(model), threads_(threads) {
+  Calibrator(const model::Model& model, const std::vector<Layer>& layers, const BuildOptions& build)
+      : model_(model), threads_(build.threads) {
+    for (const CodedOperand& operand : find_coded_operands(model, build, layers))
+      result_.statistics.try_emplace({operand.encoded_as, 1}, 1);
     for (const Layer& layer : layers) {
       if (layer.input_codes)
         result_.statistics.try_emplace({layer.input, layer.channel_axis}, layer.channel_axis);
@@ -113,7 +91,7 @@ Calibration calibrate(const model::Model& model, const std::vector<Layer>& layer
                       const Monitor& monitor) {
   std::optional<Tensors> set = inputs.next ? inputs.next() : std::nullopt;
   if (!set) return {};
-  Calibrator calibrator(model, layers, build.threads);
+  Calibrator calibrator(model, layers, build);
   const Model watched = calibrator.watched_model();
   Context context = open_in_fp32(watched, build, monitor);
   for (int64_t done = 0; set; set = inputs.next(), ++done) {

@@ -12,7 +12,7 @@ namespace plumb::quantization {
 using ChannelsOf = std::pair<std::string, int>;
 
 struct Calibration {
-  /// Of the layers' inputs. One that never had an element is left out.
+  /// Of the tensors that are to be codes. One that never had an element is left out.
   std::map<ChannelsOf, Statistics> statistics;
   int64_t sample_count = 0;
   /// The first few inputs, each with the model's outputs for it.

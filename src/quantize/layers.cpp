@@ -3,52 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/align.h"
 #include "core/text.h"
-#include "model/edit.h"
 #include "model/operator_name.h"
+#include "quantize/constants.h"
 #include "reference/array.h"
-#include "reference/reference.h"
 
 namespace plumb::quantization {
 namespace {
-
-/// The values of the tensors that exporters leave between an initializer and its layer.
-class Constants {
- public:
-  explicit Constants(const model::Model& model) : model_(model) {
-    constexpr std::string_view kPassing[] = {"Cast",  "Concat",  "Constant",  "Identity", "Reshape",
-                                             "Slice", "Squeeze", "Transpose", "Unsqueeze"};
-    for (const auto& [name, tensor] : model.graph.initializers) names_.insert(name);
-    const auto is_known = [&](const std::string& name) { return name.empty() || has(name); };
-    for (const model::Node& node : model.graph.nodes) {
-      if (std::ranges::count(kPassing, model::operator_name(node)) > 0 &&
-          std::ranges::all_of(node.inputs, is_known))
-        names_.insert(node.outputs.begin(), node.outputs.end());
-    }
-  }
-
-  bool has(const std::string& name) const { return names_.contains(name); }
-
-  /// In its declared type.
-  Tensor value(const std::string& name) const {
-    const auto& initializers = model_.graph.initializers;
-    if (const auto found = initializers.find(name); found != initializers.end())
-      return found->second;
-    DType type = DType::F32;
-    const auto note_type = [&](const model::Node&, const std::string& given, DType declared,
-                               Tensor&) { type = given == name ? declared : type; };
-    const Tensors results =
-        reference::evaluate(model::extract(model_, {}, {name}), {}, {.on_tensor = note_type});
-    return results.at(name).to(type);
-  }
-
- private:
-  const model::Model& model_;
-  std::unordered_set<std::string> names_;
-};
 
 std::optional<DType> activation_codes(Precision precision) {
   if (precision == Precision::INT8) return DType::U8;
@@ -74,10 +37,7 @@ class LayerFinder {
   /// The layer, or why there is none.
   std::variant<Layer, std::string> examine(size_t position) const {
     const model::Node& node = graph_.nodes[position];
-    std::optional<Precision> own;
-    for (const NodePrecision& pin : build_.node_precisions) {
-      if (glob_match(pin.nodes, node.label)) own = pin.precision;
-    }
+    const std::optional<Precision> own = own_precision(build_, node);
     const auto input_codes = activation_codes(own.value_or(build_.precision));
     if (!input_codes && (own || !options_.weights)) return "its precision is a float type";
     if (node.op_type == "ConvTranspose") return "transposed convolutions are not quantised";
@@ -144,13 +104,21 @@ class LayerFinder {
   std::unordered_map<std::string, std::vector<size_t>> readers_;
 };
 
+}  // namespace
+
 bool is_layer(const model::Node& node) {
   const std::string name = model::operator_name(node);
   return !node.custom && !node.dead &&
          (name == "Conv" || name == "ConvTranspose" || name == "Gemm" || name == "MatMul");
 }
 
-}  // namespace
+std::optional<Precision> own_precision(const BuildOptions& build, const model::Node& node) {
+  std::optional<Precision> own;
+  for (const NodePrecision& pin : build.node_precisions) {
+    if (glob_match(pin.nodes, node.label)) own = pin.precision;
+  }
+  return own;
+}
 
 WeightMatrix::WeightMatrix(const Layer& layer) : groups(layer.groups) {
   values = aligned(layer.weights).to(DType::F32);

@@ -50,6 +50,12 @@ struct WeightMatrix {
   int64_t outputs, inputs, taps, groups;
 };
 
+/// Whether it is of a kind that may have weights to quantise.
+bool is_layer(const model::Node& node);
+
+/// What BuildOptions::node_precisions gives the node, if anything.
+std::optional<Precision> own_precision(const BuildOptions& build, const model::Node& node);
+
 /// The layers that the options ask to quantise. The reason why one cannot be goes in `skipped`.
 std::vector<Layer> find_layers(const model::Model& model, const BuildOptions& build,
                                const QuantizeOptions& options,

@@ -79,7 +79,17 @@ void upgrade_softmax(Node& node, Editor& editor) {
   node.attributes["axis"] = int64_t{-1};
   if (axis == -1) return;
   const std::string shape = editor.add_node(node.label + "/shape", "Shape", {node.inputs.at(0)});
-  node.inputs[0] = editor.add_node(node.label + "/rows", "Flatten", node.inputs, {{"axis", axis}});
+  if (axis < 0) {
+    node.inputs[0] =
+        editor.add_node(node.label + "/rows", "Flatten", node.inputs, {{"axis", axis}});
+  } else {
+    // Unlike Flatten, this changes nothing if the axis is the last, so attention is still found.
+    Ints extents(axis, 0);
+    extents.push_back(-1);
+    node.inputs[0] = editor.add_node(
+        node.label + "/rows", "Reshape",
+        {node.inputs[0], editor.add_constant(node.label + "/extents", vector_of(extents))});
+  }
   const std::string result =
       std::exchange(node.outputs.at(0), editor.fresh_name(node.label + "/by_row"));
   editor.add_node({.name = editor.fresh_name(node.label + "/reshape"),

@@ -113,11 +113,13 @@ int bits_after_tensor_cores(int64_t terms) {
 }  // namespace
 
 RoundingModel::RoundingModel(const model::Model& model, const BuildOptions& options)
-    : precision_(options.precision), is_half_model_(is_half_model(model)) {
+    : is_half_model_(is_half_model(model)) {
+  const BuildOptions floats = runtime::with_float_precisions(options);
+  precision_ = floats.precision;
   for (const model::ValueInfo& input : model.graph.inputs) {
     if (options.fusion && input.dtype == DType::F32) wide_inputs_.insert(input.name);
   }
-  const auto pins = runtime::reaching_into_subgraphs(model, options).node_precisions;
+  const auto pins = runtime::reaching_into_subgraphs(model, floats).node_precisions;
   for (const model::Node* node : model::all_nodes(model)) {
     for (const NodePrecision& pin : pins) {
       if (glob_match(pin.nodes, node->label)) by_label_[node->label] = pin.precision;

@@ -16,6 +16,7 @@ using ir::ScalarOp;
 
 constexpr int kDivisorDepth = 4;
 constexpr int kMaskDepth = 3;
+constexpr int kCorrectionDepth = 6;
 
 template <class T>
 double largest_finite(std::span<const T> values) {
@@ -48,6 +49,19 @@ bool is_bounded(ScalarOp op) {
 bool applies(const ir::Node& node, std::initializer_list<ScalarOp> ops) {
   const auto* apply = node.as<ir::Elementwise>();
   return apply && std::ranges::count(ops, apply->op) > 0;
+}
+
+/// Whether the value is a product's sums of codes, perhaps corrected for zero points. The tiny
+/// scale that they are multiplied by only brings them back to the size of a layer's outputs.
+bool is_sum_of_codes(const ir::Value* value, int depth = kCorrectionDepth) {
+  const ir::Node& node = *value->producer;
+  if (is_product(node)) return fixed_operands(node).has_value();
+  const bool corrects =
+      node.is<ir::Cast>() || is_view(node) ||
+      (is_integer(value->dtype()) && applies(node, {ScalarOp::Add, ScalarOp::Sub}));
+  return corrects && depth > 0 && std::ranges::any_of(node.inputs, [&](const ir::Value* operand) {
+           return is_sum_of_codes(operand, depth - 1);
+         });
 }
 
 /// A rectifier's square is an activation, which every layer of a network may have.
@@ -195,9 +209,11 @@ Risk Risks::of_elementwise(const ir::Node& node, ScalarOp op) const {
       divides || applies(node, {ScalarOp::Sqrt, ScalarOp::Rsqrt, ScalarOp::Log, ScalarOp::Pow});
   if (tames && risk == Risk::Power) return Risk::Magnitude;
   const bool inverts = op == ScalarOp::Rsqrt || (divides && node.inputs[0]->constant());
+  const auto shrinks = [&](int k) {
+    return of(node.inputs[k]) == Risk::Tiny && !is_sum_of_codes(node.inputs[1 - k]);
+  };
   const bool stretches =
-      op == ScalarOp::Mul && (node.inputs[0] == node.inputs[1] ||
-                              of(node.inputs[0]) == Risk::Tiny || of(node.inputs[1]) == Risk::Tiny);
+      op == ScalarOp::Mul && (node.inputs[0] == node.inputs[1] || shrinks(0) || shrinks(1));
   return inverts || stretches || op == ScalarOp::Pow ? std::max(risk, Risk::Magnitude) : risk;
 }
 

@@ -89,7 +89,7 @@ Engine build(const Model& model, const BuildOptions& options, const Monitor& mon
       options.precision == Precision::INT8 || options.precision == Precision::FP8;
   if (eight_bits && !model::is_quantized(*model.source()))
     log(monitor, LogLevel::Warning,
-        "the model is not quantised, so it runs in fp32; see quantize()");
+        "the model is not quantised, so it runs in floats; see quantize()");
   const std::string& timings = options.timing_cache;
   if (!timings.empty()) state->cache().read_timing_cache(timings, monitor);
   state->compile(monitor);

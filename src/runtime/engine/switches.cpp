@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/backend.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -58,6 +59,20 @@ BuildOptions reaching_into_subgraphs(const model::Model& model, BuildOptions opt
   options.node_precisions = std::move(pins);
   for (const std::string& glob : Names(options.disable))
     std::ranges::move(nodes_inside(model, glob), std::back_inserter(options.disable));
+  return options;
+}
+
+BuildOptions with_float_precisions(BuildOptions options) {
+  const auto is_eight_bits = [](Precision precision) {
+    return precision == Precision::INT8 || precision == Precision::FP8;
+  };
+  std::erase_if(options.node_precisions,
+                [&](const NodePrecision& pin) { return is_eight_bits(pin.precision); });
+  if (!is_eight_bits(options.precision)) return options;
+  const std::string& device = options.device;
+  const bool for_gpu = device.starts_with("cuda") || device == "cpu:gpu-plan" ||
+                       (device == "auto" && backend::cuda_device_count() > 0);
+  options.precision = for_gpu ? Precision::FP16 : Precision::FP32;
   return options;
 }
 

@@ -92,12 +92,13 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   for (const model::Node* node : model::all_nodes(model)) variant->labels.push_back(node->label);
 
   report_progress(monitor, "rewriting", 0, 1);
-  rewrite::Journal journal(reaching_into_subgraphs(model, options), variant->labels, monitor);
+  const BuildOptions floats = with_float_precisions(options);
+  rewrite::Journal journal(reaching_into_subgraphs(model, floats), variant->labels, monitor);
   rewrite::optimize(*module.graph, target, journal);
   rewrite::legalize(*module.graph, target);
   report_progress(monitor, "planning", 0, 1);
   variant->program = std::make_unique<plan::Program>(
-      std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
+      std::move(module.graph), plan::Options{floats.precision, target, typical, options.disable},
       journal);
   variant->rewrites = journal.entries();
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);

@@ -1,0 +1,170 @@
+#include "quantize/rewriter.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "model/edit.h"
+#include "model/mapped_files.h"
+#include "quantize/opset.h"
+#include "quantize/placement.h"
+
+namespace plumb::quantization {
+namespace {
+
+/// The first opset whose QuantizeLinear and DequantizeLinear can express the layer.
+int opset_for(const Layer& layer) {
+  if (layer.weight_codes == DType::I4) return 21;
+  const bool has_float8 = layer.input_codes && is_float(*layer.input_codes);
+  return has_float8 || is_half(layer.float_type()) ? 19 : 13;
+}
+
+InputKey key_of(const Layer& layer) {
+  return {layer.input, layer.channel_axis, *layer.input_codes};
+}
+
+class Rewriter {
+ public:
+  Rewriter(const model::Model& model, const BuildOptions& build, const std::vector<Layer>& layers,
+           Encoder& encoder)
+      : source_(model),
+        model_(model),
+        editor_(model),
+        layers_(layers),
+        operands_(find_coded_operands(model, build, layers)),
+        encoder_(encoder) {
+    std::erase_if(operands_,
+                  [&](const CodedOperand& x) { return !encoder.has_range(x.encoded_as, 1); });
+  }
+
+  Quantization run(const Monitor& monitor) {
+    std::vector<QuantizedLayer> done;
+    for (const Layer& layer : layers_) {
+      report_progress(monitor, "quantising", std::ssize(done), std::ssize(layers_));
+      done.push_back(rewrite(layer));
+    }
+    for (const CodedOperand& operand : operands_) rewrite(operand);
+    editor_.flush(model_.graph);
+    raise_opset(model_, opset_for(std::ranges::max(layers_, {}, opset_for)), editor_);
+    model::finalize(model_);
+    remove_unused(model_.graph);
+    model::finalize(model_);
+    return {.model = Model(std::make_shared<const model::Model>(std::move(model_))),
+            .layers = std::move(done),
+            .ranges = std::move(ranges_)};
+  }
+
+ private:
+  const std::string& tensor_of(const CodedOperand& operand) const {
+    return source_.graph.nodes[operand.node].inputs[operand.input];
+  }
+
+  /// `like` is a layer that gives or takes a tensor of this one's type and rank.
+  const EncodedInput& encoded(const InputKey& key, const Layer& like) {
+    std::vector<const Layer*> readers;
+    for (const Layer& layer : layers_) {
+      if (layer.input_codes && key_of(layer) == key) readers.push_back(&layer);
+    }
+    const bool shared = std::ranges::any_of(operands_, [&](const CodedOperand& operand) {
+      return key == InputKey{tensor_of(operand), 1, DType::U8};
+    });
+    const EncodedInput& input = encoder_.input(key, like.float_type(), readers, shared);
+    ranges_[key.tensor] = input.encoding.plain_range;
+    return input;
+  }
+
+  std::string scale_channels(const std::string& x, const std::string& name,
+                             const std::string& constant_name, const std::vector<float>& factors,
+                             const Layer& like) {
+    Shape shape(like.weights.rank() - 1, 1);
+    shape[0] = std::ssize(factors);
+    const Tensor values = Tensor(shape, factors).to(like.float_type());
+    return editor_.add_node(name, "Mul", {x, editor_.add_constant(constant_name, values)});
+  }
+
+  /// The tensor times any factors, quantised and dequantised.
+  const std::string& dequantized(const InputKey& key, const EncodedInput& input,
+                                 const Layer& like) {
+    std::string& result = dequantized_[key];
+    if (!result.empty()) return result;
+    const std::string& name = key.tensor;
+    std::string x = name;
+    if (input.smoothed())
+      x = scale_channels(x, name + "/smoothed", name + "/factors", input.encoding.factors, like);
+    const std::string scale = editor_.add_constant(
+        name + "/scale", Tensor::scalar(input.operands.scale).to(like.float_type()));
+    const std::string zero = editor_.add_constant(
+        name + "/zero_point", Tensor::scalar(input.operands.zero_point).to(key.codes));
+    x = editor_.add_node(name + "/quantized", "QuantizeLinear", {x, scale, zero});
+    return result = editor_.add_node(name + "/dequantized", "DequantizeLinear", {x, scale, zero});
+  }
+
+  std::string add_weight_nodes(const Layer& layer, const EncodedWeights& weights) {
+    const std::string& name = source_.graph.nodes[layer.node].inputs[1];
+    std::vector<std::string> inputs{editor_.add_constant(name + "/codes", weights.codes),
+                                    editor_.add_constant(name + "/scale", weights.scales)};
+    const bool by_block = weights.block_size > 0;
+    // ONNX Runtime's integer kernels want a zero point even where it is 0.
+    if (!by_block)
+      inputs.push_back(editor_.add_constant(name + "/zero_point",
+                                            Tensor(layer.weight_codes, weights.scales.shape())));
+    decltype(model::Node::attributes) attributes{
+        {"axis", int64_t{layer.outputs_last == by_block ? 0 : 1}}};
+    if (by_block) attributes["block_size"] = weights.block_size;
+    return editor_.add_node(name + "/dequantized", "DequantizeLinear", inputs, attributes);
+  }
+
+  QuantizedLayer rewrite(const Layer& layer) {
+    model::Node& node = model_.graph.nodes[layer.node];
+    const EncodedInput* input = layer.input_codes ? &encoded(key_of(layer), layer) : nullptr;
+    if (input) node.inputs[0] = dequantized(key_of(layer), *input, layer);
+    const EncodedWeights& weights = encoder_.weights(layer, input);
+    if (weights.corrected_bias) {
+      std::vector<std::string>& names = model_.graph.nodes[layer.bias->node].inputs;
+      names.resize(std::max(names.size(), layer.bias->input + 1));
+      names[layer.bias->input] =
+          editor_.add_constant(node.label + "/bias", *weights.corrected_bias);
+    }
+    node.inputs[1] = add_weight_nodes(layer, weights);
+    return {node.label,
+            layer.weight_codes,
+            weights.relative_error,
+            layer.input_codes,
+            input ? input->encoding.error : std::nullopt,
+            input && input->smoothed(),
+            weights.corrected_bias.has_value()};
+  }
+
+  void rewrite(const CodedOperand& operand) {
+    const Layer& like = *operand.after;
+    const EncodedInput& input = encoded({operand.encoded_as, 1, DType::U8}, like);
+    if (input.smoothed() && !operand.keeps_channels) return;
+    const std::string& name = tensor_of(operand);
+    std::string x = dequantized({name, 1, DType::U8}, input, like);
+    if (input.smoothed()) {
+      std::vector<float> inverses = input.encoding.factors;
+      for (float& factor : inverses) factor = 1 / factor;
+      x = scale_channels(x, name + "/restored", name + "/inverse_factors", inverses, like);
+    }
+    model_.graph.nodes[operand.node].inputs[operand.input] = x;
+  }
+
+  const model::Model& source_;
+  model::Model model_;
+  Editor editor_;
+  const std::vector<Layer>& layers_;
+  std::vector<CodedOperand> operands_;
+  Encoder& encoder_;
+  std::map<InputKey, std::string> dequantized_;
+  std::map<std::string, QuantizationRange> ranges_;
+};
+
+}  // namespace
+
+Quantization rewrite_layers(const model::Model& model, const BuildOptions& build,
+                            const std::vector<Layer>& layers, Encoder& encoder,
+                            const Monitor& monitor) {
+  return model::MappedFiles(model).read(
+      [&] { return Rewriter(model, build, layers, encoder).run(monitor); });
+}
+
+}  // namespace plumb::quantization
