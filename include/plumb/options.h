@@ -16,7 +16,7 @@ namespace plumb {
 /// last two write each operand as a sum of two halves, and add three of the four products.
 ///
 /// INT8 and FP8 tell quantize() (plumb/quantize.h) which layers to quantise, and build() then takes
-/// the model that it gives. Whatever is not quantised is stored in fp16 on a GPU, else in fp32.
+/// the model that it gives. Whatever is not quantised is stored in fp32.
 enum class Precision : uint8_t { Declared, FP32, TF32, FP16, BF16, FP16X3, BF16X3, INT8, FP8 };
 
 PLUMB_API std::string_view to_string(Precision precision);
