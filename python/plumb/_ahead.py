@@ -24,7 +24,7 @@ class OutputsAhead:
         self._kept: tuple[Shapes, object, Allocated] | None = None
 
     def forecast(self, shapes: Shapes) -> Shapes | None:
-        """Note a call's shapes, and return the next call's if the same guess was right for these."""
+        """Note a call's shapes; return the next call's if the last guess was right."""
         if len(shapes) < _FEWEST_OUTPUTS:
             return None
         latest, self._latest = self._latest, shapes
