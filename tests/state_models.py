@@ -142,3 +142,21 @@ def plain_loop(engine, sequence, state):
         state = {FED_BACK[name]: value for name, value in outputs.items() if name in FED_BACK}
         results.append(next(iter(outputs.values())))
     return results, state
+
+
+def deep_decoder(layers=24):
+    """Enough caches and kernels for the paths that only a real decoder takes."""
+    inputs = "".join(f", float[batch, past, {WIDTH}] past_{k}" for k in range(layers))
+    outputs = "".join(f", float[batch, total, {WIDTH}] present_{k}" for k in range(layers))
+    body = "".join(
+        f"""present_{k} = Concat<axis = 1>(past_{k}, x{k})
+            mean{k} = ReduceMean<axes = [1]>(present_{k})
+            product{k} = MatMul(mean{k}, wq)
+            sum{k} = Add(x{k}, product{k})
+            x{k + 1} = Tanh(sum{k})
+        """
+        for k in range(layers)
+    )
+    token = f"float[batch, tokens, {WIDTH}]"
+    graph = f"deep ({token} x0 {inputs}) => ({token} x{layers} {outputs}) {{ {body} }}"
+    return parse(graph, wq=_weights(1)["wq"] / 4)
