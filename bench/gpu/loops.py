@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT / "build" / "python"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
 
 import plumb
 
+ROOT = Path(__file__).resolve().parents[2]
 CONTEXTS = (1024, 4096, 16384)
 TOKENS = 128
 """Generated at each context."""

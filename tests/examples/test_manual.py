@@ -3,9 +3,13 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import manual
+import plumb
+from small_models import saved
+from state_models import appending_decoder
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +32,12 @@ def test_the_shell_examples_run(page):
         ["bash", "-exc", "".join(manual.blocks(page, "bash"))], capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_the_examples_of_state_run():
+    saved(appending_decoder(), "decoder.onnx")
+    exec("".join(manual.blocks("state.md", "python")), {"plumb": plumb, "np": np})
+    subprocess.run(["bash", "-ec", "".join(manual.blocks("state.md", "bash"))], check=True)
 
 
 @pytest.mark.parametrize("command", ["build", "run", "bench", "inspect"])
