@@ -61,6 +61,19 @@ Value* overlap_and_add(Builder& b, const ir::ConvTranspose& op, const Node& node
                    result);
 }
 
+/// x [any, C, spatial...] as [any, phase... * depth, extents...], whose element at position q and
+/// phase r is x's at q * stride + r - offset, or 0.
+Value* phases_to_channels(Builder& b, Value* x, const Shape& strides, const Shape& offsets,
+                          int64_t depth, const Dims& extents) {
+  const Dims split = joined(to_dims(strides), {depth});
+  const Dims dims = joined({x->dims()[0], product(split)}, extents), at = indices_over(dims);
+  const Dims phase = reshape_coordinates({at[1]}, {dims[1]}, split);
+  Dims coordinates{at[0], phase.back()};
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    coordinates.push_back(at[2 + axis] * strides[axis] + phase[axis] - offsets[axis]);
+  return remap_or_zero(b, x, dims, coordinates);
+}
+
 }  // namespace
 
 ir::Window plain_window(Shape kernel) {
@@ -84,6 +97,28 @@ Shape kernel_in_strides(const ir::Window& window) {
   for (size_t axis = 0; axis < kernel.size(); ++axis)
     kernel[axis] = (kernel[axis] - 1) / window.strides[axis] + 1;
   return kernel;
+}
+
+bool gains_from_phases(const ir::Window& window, const Value* w, int64_t alignment) {
+  const int64_t channels = w->dims()[1].constant();
+  if (channels >= alignment || all_are(1, window.strides) || !all_are(1, window.dilations))
+    return false;
+  const int64_t packed =
+      channels_per_phase(channels, window.strides, alignment) * element_count(window.strides);
+  return packed * element_count(kernel_in_strides(window)) <=
+         alignment * element_count(window.kernel);
+}
+
+Values phases_as_channels(Builder& b, const Values& operands, const ir::Window& window,
+                          const Dims& result, int64_t alignment) {
+  Value *x = operands[0], *w = operands[1];
+  const int64_t depth = channels_per_phase(w->dims()[1].constant(), window.strides, alignment);
+  const Shape kernel = kernel_in_strides(window);
+  Dims extents = part(result, 2, x->rank());
+  for (size_t axis = 0; axis < kernel.size(); ++axis) extents[axis] += kernel[axis] - 1;
+  x = phases_to_channels(b, x, window.strides, window.pads_before, depth, extents);
+  w = phases_to_channels(b, w, window.strides, Shape(kernel.size(), 0), depth, to_dims(kernel));
+  return {x, folded(b, w)};
 }
 
 Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, const Shape& first,

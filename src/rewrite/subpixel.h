@@ -20,6 +20,12 @@ int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t align
 /// The extents of the kernel that remains.
 Shape kernel_in_strides(const ir::Window& window);
 
+/// Whether that leaves no more work than padding the few channels of the constant `w` does.
+bool gains_from_phases(const ir::Window& window, const Value* w, int64_t alignment);
+/// The operands of the convolution with that kernel and stride 1 which gives the same result.
+Values phases_as_channels(Builder& b, const Values& operands, const ir::Window& window,
+                          const Dims& result, int64_t alignment);
+
 /// From [N, groups * block... * K, spatial...] to [N, groups * K, spatial * block...], of which it
 /// keeps `result` from the pixel `first` on.
 Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, const Shape& first,

@@ -4,6 +4,7 @@
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/codes.h"
 #include "plan/products.h"
 
 namespace plumb::plan {
@@ -240,6 +241,8 @@ class Fuser {
   bool join_pointwise(const ir::Node& node) {
     const int group = latest_dependency(node);
     if (!has_room(group)) return false;
+    const auto is_later = [&](const ir::Value& value) { return latest_[value.id] > group; };
+    if (is_dequantized_later(graph_, node, is_later)) return false;
     // An epilogue cannot sum along its rows, so it would have to store the squares as well.
     if (fusion_.groups[group].kind == Group::Kind::Matrix && is_square_for_norm(node)) return false;
     std::vector<const ir::Value*> inside;

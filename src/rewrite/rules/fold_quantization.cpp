@@ -15,9 +15,9 @@ Match match_quantize(Node& root, const Site&) {
   return replace_root({}, [&root](Builder& b) { return lower_quantize(b, root); });
 }
 
-Match match_dequantize(Node& root, const Site&) {
+Match match_dequantize(Node& root, const Site& site) {
   if (!root.is<ir::Dequantize>() || !reads_constants(root)) return {};
-  if (feeds_quantized_product(root)) return {};
+  if (has_its_codes_read(root, site.target)) return {};
   return replace_root({}, [&root](Builder& b) { return lower_dequantize(b, root); });
 }
 

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "rewrite/affine.h"
 #include "rewrite/coordinates.h"
+#include "rewrite/quantized.h"
 #include "rewrite/rule.h"
 
 namespace plumb::rewrite {
@@ -24,8 +25,8 @@ struct Sibling {
 std::optional<Sibling> projection(Node& node, const Site& site) {
   if (!node.is<ir::MatMul>() || !is_matrix_type(node.output()->dtype())) return {};
   Sibling found{{&node}, node.output(), node.inputs[1]};
-  if (!found.weights->constant() || found.weights->rank() != 2 || found.weights->users.size() > 1)
-    return {};
+  const bool fixed = found.weights->constant() || as_quantized_weights(found.weights);
+  if (!fixed || found.weights->rank() != 2 || found.weights->users.size() > 1) return {};
   if (site.has_one_reader(found.result) && found.result->users[0]->is<ir::Elementwise>()) {
     const auto shift = shift_step(found.result->users[0]->output());
     if (shift)
@@ -41,6 +42,11 @@ std::optional<Sibling> projection(Node& node, const Site& site) {
                                                                   : std::nullopt;
 }
 
+bool can_join(const Sibling& a, const Sibling& b) {
+  const auto first = as_quantized_weights(a.weights), second = as_quantized_weights(b.weights);
+  return first && second ? are_alike(*first, *second) : !first && !second;
+}
+
 Values build_matmuls(Builder& b, Value* x, const std::vector<Sibling>& siblings) {
   Values weights, biases;
   for (const Sibling& sibling : siblings) {
@@ -48,7 +54,9 @@ Values build_matmuls(Builder& b, Value* x, const std::vector<Sibling>& siblings)
     const Tensor zeros(x->dtype(), {sibling.weights->dims()[1].constant()});
     biases.push_back(b.literal(sibling.bias.value_or(Constant(zeros))));
   }
-  Value* all = b.add(ir::MatMul{}, {x, add_folded(b, ir::Concat{1}, weights)});
+  Value* wide =
+      weights[0]->constant() ? add_folded(b, ir::Concat{1}, weights) : join_columns(b, weights);
+  Value* all = b.add(ir::MatMul{}, {x, wide});
   if (std::ranges::any_of(siblings, [](const Sibling& s) { return s.bias.has_value(); }))
     all = b.apply(ScalarOp::Add, {all, add_folded(b, ir::Concat{0}, biases)});
   Values results;
@@ -73,6 +81,7 @@ Match merge_matmuls(Node& root, const Site& site) {
   for (Node* user : users) {
     const auto sibling = projection(*user, site);
     if (!sibling || siblings.size() == kMostSiblings) continue;
+    if (!siblings.empty() && !can_join(siblings[0], *sibling)) continue;
     siblings.push_back(*sibling);
     patch.matched.insert(patch.matched.end(), sibling->nodes.begin(), sibling->nodes.end());
     patch.replaced.push_back(sibling->result);

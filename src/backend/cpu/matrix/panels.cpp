@@ -76,7 +76,7 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
     const int64_t width = round_up(count, simd.lanes);
     float* panel = panels + col * depth;
     if (count < width) std::fill_n(panel, width * depth, 0.0F);
-    if (is_narrow(count, depth, simd.lanes)) {
+    if (simd.has_narrow_panels && is_narrow(count, depth, simd.lanes)) {
       const int64_t along = by_columns ? 1 : source.stride;
       for (int64_t c = 0; c < count; ++c) {
         const float* column = source.data + (col + c) * (by_columns ? source.stride : 1);

@@ -7,21 +7,12 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/math-inl.h"
-
-// A tile of sums stays in registers only if every loop over it is unrolled.
-#undef PLUMB_EACH
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
-#define PLUMB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#include "backend/cpu/simd/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-/// With kStripRows, this fills 12 of 16 registers, or 24 of 32.
-constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
-constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLookAhead = 512;
 
 /// With nearly every register taken, GCC otherwise moves sums about and spills some, which costs a
@@ -175,17 +166,9 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
   const auto [rows, cols] = product.extent;
   const int64_t fetched = product.depth / 4 * kLineBytes;
   const bool dense = product.pieces.count == 0 && product.a.stride == product.depth;
-  const float* starts[kStripRows];
-  Pieces strip = product.pieces.count > 0 ? product.pieces : Pieces{starts, 0, &product.depth, 1};
-  for (int64_t row = 0, count = 0; row < rows; row += count) {
-    // Under four rows the adders wait on each other, so the last two strips share evenly.
-    const int64_t left = rows - row;
-    count = left <= kStripRows ? left : left < 2 * kStripRows ? left / 2 : kStripRows;
-    if (product.pieces.count > 0) {
-      strip.starts = product.pieces.starts + row;
-    } else {
-      for (int64_t r = 0; r < count; ++r) starts[r] = product.a.data + (row + r) * product.a.stride;
-    }
+  for (Strips strips(product); strips.next();) {
+    const Pieces& strip = strips.pieces;
+    const int64_t row = strips.row, count = strips.count;
     for (int64_t col = 0; col < cols; col += kPanelWidth) {
       const float* panel = product.panels + col * product.depth;
       if (is_narrow(cols - col, product.depth, kLanes)) {
@@ -200,7 +183,7 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         product.upcoming_bytes -= fetched;
       } else if (dense && col < 2 * kPanelWidth && row + 2 * count <= rows) {
         // Two panels' time brings in the next strip.
-        upcoming = reinterpret_cast<const char*>(starts[0] + count * product.depth) +
+        upcoming = reinterpret_cast<const char*>(strip.starts[0] + count * product.depth) +
                    col / kPanelWidth * fetched;
       }
       panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row,

@@ -108,6 +108,7 @@ struct VectorProducts {
   int64_t panel_width;
   void (*multiply_block)(BlockProduct& product, const Finish& finish);
   void (*multiply_channels)(const ChannelProduct& product, const Finish& finish);
+  bool has_narrow_panels = true;
 };
 const VectorProducts& vector_products();
 

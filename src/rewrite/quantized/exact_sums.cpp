@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "core/integers.h"
-#include "rewrite/quantized.h"
+#include "rewrite/quantized/parts.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -16,12 +16,8 @@ constexpr double kLargestExactSum = 1 << 24;
 constexpr int64_t kMostRuns = 8;
 constexpr int64_t kRunAlignment = 8;
 
-DType code_type(const QuantizedOperand& operand) { return operand.dequantize->inputs[0]->dtype(); }
-
 /// The distance from the least code to the greatest.
-double code_span(const QuantizedOperand& operand) {
-  return (1 << bit_size(code_type(operand))) - 1;
-}
+double code_span(const QuantizedOperand& operand) { return (1 << bit_size(operand.type())) - 1; }
 
 class CodeProduct {
  public:
@@ -38,7 +34,7 @@ class CodeProduct {
         target_(target) {}
 
   Value* build() {
-    if (is_float(code_type(product_.left)) || is_float(code_type(product_.right)))
+    if (is_float(product_.left.type()) || is_float(product_.right.type()))
       return multiply(left_, right_);
     const int64_t always_exact = longest_run_for_any_codes();
     if (depth_.bounds().hi <= always_exact) return multiply(left_, right_);
@@ -96,19 +92,13 @@ class CodeProduct {
     return run;
   }
 
-  Value* pad_axis(Value* x, int axis, const Size& extent) {
-    ir::Pad pad{ir::Pad::Mode::Fill, Dims(x->rank(), 0), Dims(x->rank(), 0)};
-    pad.after[axis] = extent - x->dims()[axis];
-    return pad.after[axis] == 0 ? x : add_folded(b_, pad, {x, b_.scalar(DType::F32, 0)});
-  }
-
   Value* multiply(Value* left, Value* right) {
     const DType operands = target_.has_tensor_cores ? DType::F16 : DType::F32;
     if (!conv_) return b_.add(ir::MatMul{operands}, {left, right});
     if (conv_->groups == 1 && right->constant()) {
       const Size channels = round_up(right->dims()[1].constant(), target_.matrix_alignment);
-      left = pad_axis(left, 1, channels);
-      right = pad_axis(right, 1, channels);
+      left = pad_axis(b_, left, 1, channels);
+      right = pad_axis(b_, right, 1, channels);
     }
     return b_.add(ir::Conv{conv_->window, conv_->groups, operands}, {left, right});
   }
@@ -137,13 +127,13 @@ class CodeProduct {
   /// [..., M, K] by [..., K, N] as [..., runs, M, run] by [..., runs, run, N], then a sum of runs.
   Value* add_batches(int64_t run) {
     const Size runs = ceil_div(depth_, run);
-    Value* left = b_.reshape(pad_axis(left_, left_axis_, runs * run),
+    Value* left = b_.reshape(pad_axis(b_, left_, left_axis_, runs * run),
                              joined(part(left_->dims(), 0, -1), {runs, run}));
     Axes runs_first = axes_between(0, left->rank());
     std::swap(runs_first[left_axis_ - 1], runs_first[left_axis_]);
     const Dims right_dims = joined(part(right_->dims(), 0, -2), {runs, run, right_->dims().back()});
     Value* right =
-        add_folded(b_, ir::Reshape{right_dims}, {pad_axis(right_, right_axis_, runs * run)});
+        add_folded(b_, ir::Reshape{right_dims}, {pad_axis(b_, right_, right_axis_, runs * run)});
     Value* sums = b_.cast(multiply(b_.transpose(left, runs_first), right), total_type());
     return b_.reshape(b_.reduce(ir::ReduceKind::Sum, sums, {sums->rank() - 3}),
                       product_.node->output()->dims());

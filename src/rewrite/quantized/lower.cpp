@@ -1,79 +1,17 @@
-#include "rewrite/quantized.h"
-
 #include <algorithm>
 #include <map>
 
 #include "core/narrow.h"
 #include "ir/dequantize.h"
+#include "rewrite/quantized/parts.h"
 #include "rewrite/rule.h"
 #include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::rewrite {
 namespace {
 
-// ---- Finding products
-
-/// Whether the node gives its operand's elements and zeros, which it can do to codes as well.
-bool moves_codes(const Node& node) {
-  if (const auto* pad = node.as<ir::Pad>())
-    return pad->mode != ir::Pad::Mode::Fill || splat(node.inputs[1]) == 0;
-  if (const auto* remap = node.as<ir::Remap>()) return remap->mask.empty();
-  return node.is<ir::Transpose>() || node.is<ir::Reshape>() || node.is<ir::Slice>() ||
-         node.is<ir::Broadcast>();
-}
-
 Value* scale_of(const Node& dequantize) {
-  return dequantize.inputs.size() > 2 ? dequantize.inputs[2] : nullptr;
-}
-
-/// The extents of the operand's scale, axis by axis of the operand; nothing if its views mix them.
-std::optional<Dims> scale_dims(const QuantizedOperand& found, int rank) {
-  const Value* scale = scale_of(*found.dequantize);
-  if (!scale || scale->count() == 1) return Dims(rank, 1);
-  if (found.dequantize->as<ir::Dequantize>()->blocks.size > 1) return {};
-  Dims dims = with_rank(scale->dims(), rank);
-  for (const Node* view : found.views) {
-    const auto* transpose = view->as<ir::Transpose>();
-    if (!transpose || view->output()->rank() != rank || std::ssize(dims) != rank) return {};
-    const Dims before = dims;
-    for (int axis = 0; axis < rank; ++axis) dims[axis] = before[transpose->perm[axis]];
-  }
-  return dims;
-}
-
-std::optional<QuantizedOperand> quantized_operand(const Node& product, int position) {
-  const Value* value = product.inputs[position];
-  const int rank = value->rank();
-  Nodes views;
-  for (; moves_codes(*value->producer); value = operand(value))
-    views.insert(views.begin(), value->producer);
-  if (!made_by<ir::Dequantize>(value)) return {};
-  const DType codes = operand(value)->dtype();
-  if (bit_size(codes) > 8 || codes == DType::F8E8M0 || operand(value, 1)->dtype() != codes)
-    return {};
-  const QuantizedOperand found{value->producer, std::move(views)};
-  const auto dims = scale_dims(found, rank);
-  if (!dims) return {};
-  const Size scales_in_sum =
-      product.is<ir::Conv>() ? plumb::product(part(*dims, 1, rank)) : (*dims)[rank - 1 - position];
-  return scales_in_sum == 1 ? std::optional(found) : std::nullopt;
-}
-
-bool reaches_quantized_product(const Value* value) {
-  return std::ranges::any_of(value->users, [](Node* user) {
-    return moves_codes(*user) ? reaches_quantized_product(user->output())
-                              : as_quantized_product(*user).has_value();
-  });
-}
-
-// ---- Elementwise forms
-
-Value* compute(Builder& b, ScalarOp op, const Values& operands) {
-  return add_folded(b, ir::Elementwise{op}, operands);
-}
-
-Value* converted(Builder& b, Value* x, DType to) {
-  return x->dtype() == to ? x : add_folded(b, ir::Cast{to}, {x});
+  return dequantize.inputs.size() > kScale ? dequantize.inputs[kScale] : nullptr;
 }
 
 /// The node's zero point or scale, shaped to broadcast to its result.
@@ -98,17 +36,6 @@ std::vector<Constant> constants_of(std::span<Value* const> values) {
   return constants;
 }
 
-/// A Dequantize's codes less its zero point.
-Value* centre(Builder& b, const Node& node, DType type) {
-  const ir::Blocks& blocks = node.as<ir::Dequantize>()->blocks;
-  const auto constants = constants_of(std::span(node.inputs).first(2));
-  if (!constants.empty() && is_float(type))
-    return b.literal(fold_dequantize(ir::Dequantize{type, blocks}, constants));
-  Value* codes = converted(b, node.inputs[0], type);
-  if (splat(node.inputs[1]) == 0) return codes;
-  return compute(b, ScalarOp::Sub, {codes, parameter_of(b, node, 1, blocks, type)});
-}
-
 Value* rescale(Builder& b, const Node& node, Value* centred) {
   const auto& op = *node.as<ir::Dequantize>();
   Value* scale = parameter_of(b, node, 2, op.blocks, DType::F32);
@@ -120,10 +47,12 @@ class Lowering {
   Lowering(ir::Graph& graph, const Target& target) : graph_(graph), target_(target) {}
 
   void run() {
+    if (multiplies_integers()) choose_signs(graph_, target_);
     replace_each([&](Builder& b, Node& node) {
-      const auto product = as_quantized_product(node);
-      return product ? multiply(b, *product) : nullptr;
+      if (const auto product = as_quantized_product(node)) return multiply(b, *product);
+      return keeps_weights_packed(node, target_) ? multiply_packed_weights(b, node) : nullptr;
     });
+    remove_dead_nodes(graph_);
     replace_each([&](Builder& b, Node& node) -> Value* {
       if (node.is<ir::Quantize>()) return lower_quantize(b, node);
       if (!node.is<ir::Dequantize>()) return nullptr;
@@ -143,8 +72,12 @@ class Lowering {
       Value* value = replacement(b, *node);
       if (!value) continue;
       replace_checked(graph_, node->output(), value, "lowering quantisation");
+      ir::Sensitivity mark = rewrite::sensitivity_of(*node);
+      // Codes carry no mark, but the division that makes them of a sensitive value is as written.
+      if (node->is<ir::Quantize>() && node->inputs[0]->sensitivity == ir::Sensitivity::Jump)
+        mark = ir::Sensitivity::Jump;
       for (auto added = node; added != nodes.begin() && (--added)->id >= first_new;)
-        raise_sensitivity(*added, rewrite::sensitivity_of(*node));
+        raise_sensitivity(*added, mark);
     }
   }
 
@@ -164,29 +97,30 @@ class Lowering {
     return codes;
   }
 
-  static Value* viewed_scale(Builder& b, const QuantizedOperand& found, int rank) {
-    Value* scale = scale_of(*found.dequantize);
-    if (scale->count() == 1) return add_folded(b, ir::Reshape{}, {scale});
-    scale = add_folded(b, ir::Reshape{with_rank(scale->dims(), rank)}, {scale});
-    for (const Node* view : found.views) scale = add_folded(b, view->op, {scale});
-    return scale;
+  Value* sums_of(Builder& b, const QuantizedProduct& product) {
+    if (takes_codes(product, target_)) return multiply_codes(b, product, target_);
+    Value* left = codes_of(product.left);
+    return sum_codes(b, product, left, codes_of(product.right), target_);
   }
 
   Value* multiply(Builder& b, const QuantizedProduct& product) {
     const Node& node = *product.node;
-    Value* left = codes_of(product.left);
-    Value* right = codes_of(product.right);
     const DType type = node.output()->dtype();
-    if (!is_float(type)) return b.cast(sum_codes(b, product, left, right, target_), type);
+    if (!is_float(type)) return b.cast(sums_of(b, product), type);
 
     // The scale comes first, so that the product's own kernel can apply it.
-    Value* left_scale = viewed_scale(b, product.left, left->rank());
-    Value* right_scale = viewed_scale(b, product.right, right->rank());
-    if (node.is<ir::Conv>() && right_scale->rank() > 0)
-      right_scale = add_folded(b, ir::Reshape{part(right_scale->dims(), 0, -1)}, {right_scale});
-    Value* scale = compute(b, ScalarOp::Mul, {left_scale, right_scale});
-    Value* sums = b.cast(sum_codes(b, product, left, right, target_), DType::F32);
+    Value* left = along_result(b, node, product.left, scale_of(*product.left.dequantize));
+    Value* right = along_result(b, node, product.right, scale_of(*product.right.dequantize));
+    Value* scale = compute(b, ScalarOp::Mul, {left, right});
+    Value* sums = b.cast(sums_of(b, product), DType::F32);
     return b.cast(b.apply(ScalarOp::Mul, {sums, scale}), type);
+  }
+
+  bool multiplies_integers() {
+    return std::ranges::any_of(graph_.nodes(), [&](Node& node) {
+      const auto product = as_quantized_product(node);
+      return product && is_integer(product->left.type()) && takes_codes(*product, target_);
+    });
   }
 
   ir::Graph& graph_;
@@ -196,17 +130,38 @@ class Lowering {
 
 }  // namespace
 
-std::optional<QuantizedProduct> as_quantized_product(Node& node) {
-  const auto* conv = node.as<ir::Conv>();
-  if (conv ? conv->window.kernel.empty() || conv->window.kernel.size() > 3 : !node.is<ir::MatMul>())
-    return {};
-  auto left = quantized_operand(node, 0), right = quantized_operand(node, 1);
-  if (!left || !right) return {};
-  return QuantizedProduct{&node, std::move(*left), std::move(*right)};
+Value* compute(Builder& b, ScalarOp op, const Values& operands) {
+  return add_folded(b, ir::Elementwise{op}, operands);
 }
 
-bool feeds_quantized_product(const Node& dequantize) {
-  return reaches_quantized_product(dequantize.output());
+Value* converted(Builder& b, Value* x, DType to) {
+  return x->dtype() == to ? x : add_folded(b, ir::Cast{to}, {x});
+}
+
+Value* pad_axis(Builder& b, Value* x, int axis, const Size& extent) {
+  ir::Pad pad{ir::Pad::Mode::Fill, Dims(x->rank(), 0), Dims(x->rank(), 0)};
+  pad.after[axis] = extent - x->dims()[axis];
+  return pad.after[axis] == 0 ? x : add_folded(b, pad, {x, b.scalar(x->dtype(), 0)});
+}
+
+Value* centre(Builder& b, const Node& node, DType type) {
+  const ir::Blocks& blocks = node.as<ir::Dequantize>()->blocks;
+  const auto constants = constants_of(std::span(node.inputs).first(2));
+  if (!constants.empty() && is_float(type))
+    return b.literal(fold_dequantize(ir::Dequantize{type, blocks}, constants));
+  Value* codes = converted(b, node.inputs[0], type);
+  if (splat(node.inputs[1]) == 0) return codes;
+  return compute(b, ScalarOp::Sub, {codes, parameter_of(b, node, 1, blocks, type)});
+}
+
+Value* along_result(Builder& b, const Node& product, const QuantizedOperand& found, Value* values) {
+  if (values->count() == 1) return add_folded(b, ir::Reshape{}, {values});
+  const int rank = found.dequantize->output()->rank();
+  values = add_folded(b, ir::Reshape{with_rank(values->dims(), rank)}, {values});
+  for (const Node* view : found.views) values = add_folded(b, view->op, {values});
+  // A filter's first axis is the result's second.
+  const bool of_filters = product.is<ir::Conv>() && found.side == 1;
+  return of_filters ? add_folded(b, ir::Reshape{part(values->dims(), 0, -1)}, {values}) : values;
 }
 
 Value* lower_quantize(Builder& b, const Node& node) {
