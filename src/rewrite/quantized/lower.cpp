@@ -76,8 +76,8 @@ class Lowering {
       // Codes carry no mark, but the division that makes them of a sensitive value is as written.
       if (node->is<ir::Quantize>() && node->inputs[0]->sensitivity == ir::Sensitivity::Jump)
         mark = ir::Sensitivity::Jump;
-      for (auto added = node; added != nodes.begin() && (--added)->id >= first_new;)
-        raise_sensitivity(*added, mark);
+      for (auto added = node; added != nodes.begin() && std::prev(added)->id >= first_new;)
+        raise_sensitivity(*--added, mark);
     }
   }
 
