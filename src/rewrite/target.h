@@ -28,7 +28,14 @@ struct Target {
   /// Integer products are fastest with an unsigned left operand, whatever its zero point.
   bool prefers_unsigned_codes = false;
 
-  static Target cpu() { return {}; }
+  static Target cpu() {
+    return {.int8_products = true,
+            .int8_grouped = true,
+            .int8_weights = true,
+            .int4_weights = true,
+            .code_alignment = 4,
+            .prefers_unsigned_codes = true};
+  }
   static Target gpu() { return {8, true, true, true}; }
 };
 

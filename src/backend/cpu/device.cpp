@@ -6,7 +6,7 @@
 #include "backend/backend.h"
 #include "backend/cpu/memory.h"
 #include "backend/cpu/routines.h"
-#include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/codes.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "plan/half_range.h"
@@ -156,7 +156,11 @@ class CpuDevice final : public Device {
 
   std::string name() const override { return processor_name(); }
   std::string fingerprint() const override { return fmt::format("cpu {}", vector_maps().target); }
-  rewrite::Target target() const override { return rewrite::Target::cpu(); }
+  rewrite::Target target() const override {
+    rewrite::Target target = rewrite::Target::cpu();
+    target.int8_products = target.int8_grouped = code_products().are_fast;
+    return target;
+  }
   bool is_host() const override { return true; }
 
   Memory allocate(size_t bytes) override { return allocate_memory(bytes); }

@@ -58,7 +58,9 @@ const void* Weights::arranged(const plan::Buffer& buffer, const std::string& for
 }
 
 Slot Resources::slot(plan::BufferId id) const {
-  if (id == staging()) return {Slot::kStaging, DType::F32};
+  for (const DType type : {DType::F32, DType::I32}) {
+    if (id == staging(type)) return {Slot::kStaging, type};
+  }
   const plan::Buffer& buffer = buffers.at(id);
   if (buffer.role != plan::Buffer::Role::Constant) return {id, buffer.dtype};
   return {Slot::kConstant, buffer.dtype, weights.plain(buffer)};

@@ -56,8 +56,10 @@ struct Resources {
   Weights& weights;
   int threads;
 
-  /// An id past the block's buffers, which stands for Frame::staging as F32.
-  plan::BufferId staging() const { return static_cast<plan::BufferId>(buffers.size()); }
+  /// An id past the block's buffers, which stands for Frame::staging as F32 or I32.
+  plan::BufferId staging(DType type) const {
+    return static_cast<plan::BufferId>(buffers.size()) + (type == DType::I32 ? 1 : 0);
+  }
   Slot slot(plan::BufferId id) const;
   /// Whether the view is of a constant and no symbol shapes it, so that it can be packed now.
   bool is_fixed(const plan::View& view) const;

@@ -4,13 +4,14 @@
 #include "backend/cpu/matrix/conv.h"
 
 #include "backend/cpu/matrix/product.h"
+#include "backend/cpu/matrix/words.h"
 #include "core/convert.h"
 
 namespace plumb::backend::cpu {
 namespace {
 
 struct CompiledConv {
-  const plan::Conv& step;
+  plan::Conv step;  ///< Its views count elements as the kernel does.
   const VectorProducts& simd;
   TileProgram epilogue;
   Slot x;
@@ -130,9 +131,10 @@ class ConvTask final : public ProductTask {
     return out;
   }
 
-  Matrix right(const Frame& frame, int64_t group) const override {
+  void pack_right(const Frame& frame, int64_t group, int64_t k, int64_t col, Extent extent,
+                  float* panels, float* room) const override {
     const Matrix w{frame.address(w_, w_offset_), w_.dtype, 1, shape_.taps() * group_channels_};
-    return w.from(0, group * group_filters_);
+    pack_block(simd(), w.from(k, group * group_filters_ + col), extent, panels, room);
   }
 
   ConvShape shape_;
@@ -146,29 +148,35 @@ class ConvTask final : public ProductTask {
   bool pointwise_;
 };
 
-std::optional<Panels> pack_filters(const plan::Conv& step, const VectorProducts& simd,
+std::optional<Panels> pack_filters(const plan::Conv& step, const Elements& elements,
                                    const Resources& resources) {
   if (!resources.is_fixed(step.w)) return std::nullopt;
   const plan::Buffer& buffer = resources.buffers[step.w.buffer];
+  const VectorProducts& simd = elements.simd();
+  const DType type = elements.type(buffer.dtype);
   const Extent each{product(std::span(step.w.dims).subspan(1)).constant(),
                     step.w.dims[0].constant() / step.groups};
   const std::string form = fmt::format("filters {} {}", step.groups, describe(step.w));
   const void* data = resources.weights.arranged(buffer, form, [&](const Tensor& given) {
-    const Tensor filters = dense_copy(given, step.w);
-    return pack_panels(simd, {filters.data(), buffer.dtype, 1, each.rows}, step.groups, each,
+    const Tensor filters = dense_copy(elements.tensor(given), step.w);
+    return pack_panels(simd, {filters.data(), type, 1, each.rows}, step.groups, each,
                        resources.threads);
   });
-  return Panels{data, buffer.dtype, each.rows, round_up(each.cols, simd.lanes)};
+  return Panels{data, type, each.rows, round_up(each.cols, simd.lanes)};
 }
 
 std::unique_ptr<Routine> compile_with(const plan::Conv& step, const plan::Kernel& epilogue,
                                       const Resources& resources) {
   if (auto depthwise = compile_depthwise(step, epilogue, resources)) return depthwise;
-  const VectorProducts& simd = vector_products();
-  const std::optional<Panels> packed = pack_filters(step, simd, resources);
-  return routine_of<ConvTask>(
-      CompiledConv{step, simd, TileProgram(epilogue, resources), resources.slot(step.x.buffer),
-                   packed ? Slot{} : resources.slot(step.w.buffer), packed});
+  const Elements elements(step.x, resources);
+  plan::Conv counted = step;
+  counted.x = elements.view(step.x);
+  counted.w = elements.view(step.w);
+  const std::optional<Panels> packed = pack_filters(counted, elements, resources);
+  return routine_of<ConvTask>(CompiledConv{
+      std::move(counted), packed ? elements.simd(*packed, step.groups) : elements.simd(),
+      TileProgram(epilogue, resources), elements.slot(step.x),
+      packed ? Slot{} : elements.slot(step.w), packed});
 }
 
 /// An epilogue that reduces runs as a kernel of its own, on sums kept whole in the staging buffer.
@@ -206,14 +214,14 @@ class StagedTask final : public Task {
   int64_t staging_bytes_;
 };
 
-plan::Kernel storing_sums(const Dims& axes, plan::BufferId buffer) {
+plan::Kernel storing_sums(const Dims& axes, plan::BufferId buffer, DType type) {
   Size offset;
   for (int k = 0; k < std::ssize(axes); ++k) offset = offset * axes[k] + Size::index(k, axes[k]);
   using plan::Instruction;
   return {axes,
           std::vector<bool>(axes.size()),
-          {{.op = Instruction::Accumulator{}},
-           {.op = Instruction::Store{buffer, offset}, .args = {0}}}};
+          {{.op = Instruction::Accumulator{}, .type = type},
+           {.op = Instruction::Store{buffer, offset}, .type = type, .args = {0}}}};
 }
 
 }  // namespace
@@ -266,9 +274,10 @@ void ConvShape::list_pixels(int64_t first, std::span<Pixel> pixels) const {
 
 std::unique_ptr<Routine> compile(const plan::Conv& step, const Resources& resources) {
   if (!step.epilogue.has_reduction()) return compile_with(step, step.epilogue, resources);
-  const plan::BufferId sums = resources.staging();
+  const DType type = plan::accumulator_type(resources.buffers[step.x.buffer].dtype);
+  const plan::BufferId sums = resources.staging(type);
   return routine_of<StagedTask>(
-      StagedConv{compile_with(step, storing_sums(step.epilogue.axes, sums), resources),
+      StagedConv{compile_with(step, storing_sums(step.epilogue.axes, sums, type), resources),
                  compile(plan::Generated{plan::detach_epilogue(step.epilogue, sums)}, resources),
                  product(step.epilogue.axes)});
 }

@@ -1,7 +1,9 @@
 // Convolution with one filter per channel: vectors run along the channels, and nothing is copied.
+// Codes are summed in fp32, which is exact for as many taps as the rewriter lets through.
 
 #include "backend/cpu/matrix/conv.h"
 #include "backend/cpu/matrix/product.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/tile/tiling.h"
 #include "core/convert.h"
 
@@ -13,7 +15,8 @@ struct CompiledDepthwise {
   const VectorProducts& simd;
   TileProgram epilogue;
   Slot x;
-  const float* filters;  ///< [taps, channels]
+  const float* filters;     ///< [taps, channels]
+  MapFunction to_integers;  ///< Null unless the operands are integer codes.
 };
 
 class DepthwiseTask final : public Task {
@@ -52,6 +55,10 @@ class DepthwiseTask final : public Task {
         Finish finish{.out = room.sums, .stride = channels};
         epilogue_.attach_head(frame, pixel, channel, finish);
         convolve(x, pixel, channel, tile, finish, room.taps);
+        if (compiled_.to_integers) {
+          const Plane sums{room.sums, 0, true};
+          compiled_.to_integers(&sums, room.sums, 0, {1, tile.count()});
+        }
         epilogue_.run(room.interpreter, {room.sums, channels}, pixel, channel, tile, true);
       }
     });
@@ -162,9 +169,10 @@ std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::K
   const void* filters = resources.weights.arranged(
       resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
       [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
-  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, TileProgram(epilogue, resources),
-                                                     resources.slot(step.x.buffer),
-                                                     static_cast<const float*>(filters)});
+  const Slot x = resources.slot(step.x.buffer);
+  return routine_of<DepthwiseTask>(CompiledDepthwise{
+      step, simd, TileProgram(epilogue, resources), x, static_cast<const float*>(filters),
+      is_integer(x.dtype) ? code_maps().convert(DType::F32, DType::I32) : nullptr});
 }
 
 }  // namespace plumb::backend::cpu

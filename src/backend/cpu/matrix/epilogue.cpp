@@ -64,8 +64,9 @@ bool Epilogue::is_plain_access(const Node& node) const {
 void Epilogue::find_head() {
   const std::vector<Node>& nodes = bound_.program.nodes;
   if (std::ranges::count(nodes, Kind::Accumulator, &Node::kind) != 1) return;
-  head_end_ =
-      static_cast<int>(std::ranges::find(nodes, Kind::Accumulator, &Node::kind) - nodes.begin());
+  const auto sums = std::ranges::find(nodes, Kind::Accumulator, &Node::kind);
+  if (sums->type != DType::F32) return;
+  head_end_ = static_cast<int>(sums - nodes.begin());
   find_addends();
   find_ramp();
   const std::vector<int>& readers = nodes[head_end_].readers;

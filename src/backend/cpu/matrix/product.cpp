@@ -68,8 +68,8 @@ class ProductTask::Worker {
       if (packed->dtype == DType::F32) return static_cast<const float*>(data);
       convert(packed->dtype, data, DType::F32, panels_, depth_at(k) * padded(block));
     } else {
-      pack_block(product_.simd_, product_.right(frame_, block.batch).from(k, block.col),
-                 {depth_at(k), block.extent.cols}, panels_, packing_room_);
+      product_.pack_right(frame_, block.batch, k, block.col, {depth_at(k), block.extent.cols},
+                          panels_, packing_room_);
     }
     return panels_;
   }
@@ -198,7 +198,7 @@ int64_t ProductTask::thread_bytes() const {
 }
 
 std::string ProductTask::tactic_named(std::string_view name) const {
-  return fmt::format("{}_{}x{}x{}{}", name, block_.rows, block_.cols, block_depth_,
+  return fmt::format("{}{}_{}x{}x{}{}", simd_.prefix, name, block_.rows, block_.cols, block_depth_,
                      packed_ ? "_packed" : "");
 }
 

@@ -49,7 +49,10 @@ class ProductTask : public Task {
   /// Sets part.a, or part.pieces, to the part that starts at [row, k].
   virtual void left(const Frame& frame, int64_t batch, int64_t row, int64_t k, const LeftRoom& room,
                     BlockProduct& part) const = 0;
-  virtual Matrix right(const Frame& frame, int64_t batch) const = 0;
+  /// Does pack_block to the part of the right operand that starts at [k, col].
+  virtual void pack_right(const Frame& frame, int64_t batch, int64_t k, int64_t col, Extent extent,
+                          float* panels, float* room) const = 0;
+  const VectorProducts& simd() const { return simd_; }
 
   /// The most rows that left() is asked to copy at once.
   static constexpr int64_t kMostCopiedRows = 17 * kStripRows - 1;

@@ -28,10 +28,10 @@ HWY_INLINE Ints field_of(Ints words) {
 }
 
 // ---- Codes times codes. A `Dot` adds to each sum the products of two words' four codes, in one or
-// more phases. None may saturate, as x86's instruction for bytes before VNNI does.
+// more phases. None may saturate.
 
-#if HWY_TARGET == HWY_AVX3
-struct Vnni {
+#if PLUMB_X86_VECTORS
+struct WholeWords {
   static constexpr int kPhases = 1;
   template <int>
   static HWY_INLINE Ints left(Ints words) {
@@ -41,14 +41,38 @@ struct Vnni {
   static HWY_INLINE Ints right(Ints words) {
     return words;
   }
-  /// Highway's target for this instruction would have all the other loops compiled once more.
+};
+
+/// Highway's target for this instruction would have all the other loops compiled once more.
+struct Vnni : WholeWords {
+#if HWY_TARGET == HWY_AVX3
+  static bool is_present() { return __builtin_cpu_supports("avx512vnni"); }
   static HWY_INLINE void add(Ints& sum, Ints a, Ints b) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
-};
+#elif HWY_TARGET == HWY_AVX2
+  static bool is_present() { return __builtin_cpu_supports("avxvnni"); }
+  static HWY_INLINE void add(Ints& sum, Ints a, Ints b) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  }
 #endif
+};
 
-#if PLUMB_X86_VECTORS
+/// Adds neighbouring products in 16 bits, which only a small right operand keeps from saturating.
+struct Pairwise : WholeWords {
+  static HWY_INLINE void add(Ints& sum, Ints a, Ints b) {
+#if HWY_TARGET == HWY_AVX3
+    const Ints dot{_mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1))};
+#elif HWY_TARGET == HWY_AVX2
+    const Ints dot{_mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1))};
+#else
+    const Ints dot{_mm_madd_epi16(_mm_maddubs_epi16(a.raw, b.raw), _mm_set1_epi16(1))};
+#endif
+    sum = Add(sum, dot);
+    asm("" : "+v"(sum.raw));
+  }
+};
+
 /// The even bytes, and then the odd ones, as pairs of 16 bits.
 template <bool kSignedLeft>
 struct Widening {
@@ -291,22 +315,29 @@ void multiply_packed(Rows a, int64_t rows, int64_t depth, const PackedPanel& pan
   }
 }
 
-template <class UnsignedDot>
-constexpr CodeProducts kTable{
-    {kLanes, kPanelWidth, multiply_block<UnsignedDot>, nullptr, false},
-    // Only a GPU's plan has these.
-    {kLanes, kPanelWidth, multiply_block<Widening<true>, 1>, nullptr, false},
-    PLUMB_X86_VECTORS,
-    expand,
-    multiply_packed};
+template <class Dot, int kVectors = kPanelVectors>
+constexpr VectorProducts kWordProducts{kLanes,  kPanelWidth, multiply_block<Dot, kVectors>,
+                                       nullptr, false,       "int8_"};
+
+template <class UnsignedDot, class SmallDot = UnsignedDot>
+constexpr CodeProducts kTable{kWordProducts<UnsignedDot>,
+                              kWordProducts<Widening<true>, 1>,  // Only a GPU's plan has these.
+                              kWordProducts<SmallDot>,
+                              PLUMB_X86_VECTORS,
+                              expand,
+                              multiply_packed};
 
 }  // namespace
 
 const CodeProducts* code_products_table() {
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) return &kTable<Vnni>;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (Vnni::is_present()) return &kTable<Vnni>;
 #endif
-  return &kTable<Widening<false>>;
+#if PLUMB_X86_VECTORS
+  return &kTable<Widening<false>, Pairwise>;
+#else
+  return &kTable<Widening<false> >;
+#endif
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE

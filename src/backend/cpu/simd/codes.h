@@ -34,6 +34,9 @@ struct CodeProducts {
   /// They treat the words, the first addend and the results as I32, and do no more of a Finish.
   VectorProducts unsigned_left;
   VectorProducts signed_left;
+  /// As unsigned_left, if the two codes in each half of a right word have sizes that add up to 128
+  /// or less. Without VNNI it is twice as fast.
+  VectorProducts small_right;
   /// Whether they are faster than products of floats.
   bool are_fast;
 

@@ -109,6 +109,7 @@ struct VectorProducts {
   void (*multiply_block)(BlockProduct& product, const Finish& finish);
   void (*multiply_channels)(const ChannelProduct& product, const Finish& finish);
   bool has_narrow_panels = true;
+  const char* prefix = "";  ///< Of the names of tactics that use these.
 };
 const VectorProducts& vector_products();
 

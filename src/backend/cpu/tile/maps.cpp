@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/task.h"
 #include "ir/extrema.h"
 
@@ -209,6 +209,7 @@ MapFunction find_map(ScalarOp op, DType type) {
     if (const MapFunction map = single ? vector_maps().find(op) : double_map(op)) return map;
     return single ? float_map<float>(op) : float_map<double>(op);
   }
+  if (const MapFunction map = code_maps().find(op, type)) return map;
   if (type == DType::Bool && op == ScalarOp::Not) {
     return map_of<uint8_t>([](uint8_t x) { return x == 0; });
   }

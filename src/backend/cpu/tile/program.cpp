@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backend/cpu/tile/code_maps.h"
 #include "backend/cpu/tile/maps.h"
 #include "core/fail.h"
 
@@ -16,6 +17,33 @@ class Lowering {
   Lowering(TileProgram& program, const Resources& resources)
       : program_(program), resources_(resources) {}
 
+  void lower(const plan::Kernel& kernel) {
+    const auto joined = join_code_maps(kernel);
+    std::vector<bool> is_part(joined.size());
+    for (const auto& map : joined) {
+      for (const int part : map ? map->parts : std::vector<int>()) is_part[part] = true;
+    }
+    for (size_t i = 0; i < joined.size(); ++i) {
+      if (is_part[i]) {
+        node_of_.push_back(-1);
+      } else if (const auto& map = joined[i]) {
+        lower(kernel.body[i], *map);
+      } else {
+        lower(kernel.body[i]);
+      }
+    }
+  }
+
+ private:
+  void lower(const Instruction& instruction, const JoinedMap& joined) {
+    per_row_ = instruction.per_row;
+    Node node{.kind = Kind::Map, .type = instruction.type, .map = joined.map};
+    for (const int arg : joined.args)
+      node.args.push_back(arg < 0 ? add({.kind = Kind::Literal}) : node_of_.at(arg));
+    program_.cost += std::ssize(joined.parts);
+    node_of_.push_back(add(std::move(node)));
+  }
+
   void lower(const Instruction& instruction) {
     per_row_ = instruction.per_row;
     Node node{.type = instruction.type};
@@ -26,7 +54,6 @@ class Lowering {
       indirect_[op->id] = node_of_.back();
   }
 
- private:
   void describe(const Instruction::Literal& op, Node& node) {
     if (is_float(node.type)) return convert(DType::F64, &op.real, node.type, &node.literal, 1);
     convert(DType::I64, &op.integer, node.type, &node.literal, 1);
@@ -206,8 +233,7 @@ void assign_registers(TileProgram& program) {
 TileProgram::TileProgram(const plan::Kernel& kernel, const Resources& resources)
     : axes(kernel.axes), reduced(kernel.reduced) {
   reduced.resize(axes.size());
-  Lowering lowering(*this, resources);
-  for (const Instruction& instruction : kernel.body) lowering.lower(instruction);
+  Lowering(*this, resources).lower(kernel);
   find_direct_stores(*this);
   assign_registers(*this);
 }
