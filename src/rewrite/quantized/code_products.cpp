@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/narrow.h"
+#include "rewrite/coordinates.h"
 #include "rewrite/quantized/parts.h"
 #include "rewrite/subpixel.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rewrite/coordinates.h"
 #include "rewrite/quantized/parts.h"
 #include "rewrite/sensitivity/sensitivity.h"
 

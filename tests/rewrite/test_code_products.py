@@ -1,0 +1,149 @@
+"""Products that read 8-bit codes, or packed weights, give exact sums at ragged sizes."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import plumb
+from quantized_models import distance, f32, model_of, node, run_in_onnxruntime
+
+RNG = np.random.default_rng(41)
+U8, I8 = np.uint8, np.int8
+SIGNS = [(U8, I8), (U8, U8), (I8, I8), (I8, U8)]
+
+
+def codes(dtype, *shape):
+    """Half of them are extremes, whose sums of pairs do not fit 16 bits."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = RNG.integers(low, high + 1, shape)
+    return np.where(RNG.random(shape) < 0.5, RNG.choice([low, high], shape), values).astype(dtype)
+
+
+def centred(x, zero):
+    return x.astype(np.int64) - zero
+
+
+def products(engine):
+    return [k for k in engine.inspect().kernels if k.name.startswith(("matmul", "conv"))]
+
+
+def convolve(x, w, groups=1, strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1)):
+    x = np.pad(x, [(0, 0), (0, 0), pads[::2], pads[1::2]])
+    span = [(k - 1) * d + 1 for k, d in zip(w.shape[2:], dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, span, axis=(2, 3))
+    windows = windows[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
+    windows = windows.reshape(len(x), groups, -1, *windows.shape[2:])
+    y = np.einsum("ngcyxij,gkcij->ngkyx", windows, w.reshape(groups, -1, *w.shape[1:]))
+    return y.reshape(len(x), len(w), *y.shape[3:])
+
+
+@pytest.mark.parametrize(("left", "right"), SIGNS)
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 1, 1), (1, 203, 3), (7, 64, 65), (29, 1539, 81), (131, 37, 270)]
+)
+def test_a_product_with_zero_points_is_exact(m, k, n, left, right, any_plan):
+    feed = {"a": codes(left, m, k), "za": codes(left)}
+    constants = {"b": codes(right, k, n), "zb": codes(right, n)}
+    model = model_of([node("MatMulInteger", "a b za zb")], feed, constants)
+    expected = centred(feed["a"], feed["za"]) @ centred(constants["b"], constants["zb"])
+    np.testing.assert_array_equal(plumb.run(model, feed, device=any_plan)["y"], expected)
+
+
+@pytest.mark.parametrize(("left", "right"), SIGNS)
+@pytest.mark.parametrize("batch", [(2, 3), (3,), (2, 1), ()])
+def test_a_product_of_two_inputs_broadcasts_its_batches(batch, left, right, any_plan):
+    feed = {"a": codes(left, 2, 3, 9, 21), "b": codes(right, *batch, 21, 18)}
+    feed |= {"za": codes(left), "zb": codes(right)}
+    model = model_of([node("MatMulInteger", "a b za zb")], feed)
+    expected = centred(feed["a"], feed["za"]) @ centred(feed["b"], feed["zb"])
+    np.testing.assert_array_equal(plumb.run(model, feed, device=any_plan)["y"], expected)
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize(("left", "right"), [(U8, I8), (I8, U8)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "kernel", "window"),
+    [
+        (3, 17, 1, 7, {"strides": (2, 2), "pads": (3, 3, 3, 3)}),
+        (1, 5, 1, 3, {"strides": (2, 2), "pads": (0, 1, 1, 0)}),
+        (21, 70, 1, 1, {}),
+        (16, 3, 1, 1, {"strides": (2, 1)}),
+        (260, 33, 1, 3, {"pads": (1, 1, 1, 1)}),
+        (8, 9, 1, 3, {"dilations": (2, 3), "pads": (2, 0, 1, 3)}),
+        (24, 15, 3, 3, {"pads": (1, 1, 1, 1)}),
+        (6, 4, 2, 2, {"pads": (1, 0, 0, 1)}),
+        (37, 37, 37, 3, {"strides": (1, 2), "pads": (1, 1, 1, 1)}),
+    ],
+)
+def test_a_convolution_is_exact(
+    channels, filters, groups, kernel, window, left, right, has_zero_points, any_plan
+):
+    feed = {"x": codes(left, 2, channels, 9, 11)}
+    constants = {"w": codes(right, filters, channels // groups, kernel, kernel)}
+    constants |= {"zx": codes(left) * has_zero_points, "zw": codes(right) * has_zero_points}
+    model = model_of([node("ConvInteger", "x w zx zw", group=groups, **window)], feed, constants)
+    x, w = centred(feed["x"], constants["zx"]), centred(constants["w"], constants["zw"])
+    got = plumb.run(model, feed, device=any_plan)["y"]
+    np.testing.assert_array_equal(got, convolve(x, w, groups, **window))
+
+
+def packed_model(dtype, depth, width, block, has_zero_points):
+    """x [rows, depth] times weights in blocks, and the weights as floats."""
+    low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+    w = RNG.integers(low, high + 1, (depth, width))
+    zero = RNG.integers(low, high + 1, (depth // block, width)) * has_zero_points
+    scale = f32(RNG.uniform(0.01, 0.1, zero.shape))
+    nodes = [node("DequantizeLinear", "q s z", "w", axis=0, block_size=block), node("MatMul", "x w")]
+    constants = {"q": w.astype(dtype), "s": scale, "z": zero.astype(dtype)}
+    model = model_of(nodes, {"x": f32(np.zeros((1, depth)))}, constants, open_sizes=True)
+    return model, (w - zero.repeat(block, 0)) * scale.repeat(block, 0).astype(np.float64)
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, I8, U8])
+@pytest.mark.parametrize(
+    ("depth", "width", "block"), [(16, 1, 16), (96, 67, 32), (800, 131, 800), (1152, 20, 128)]
+)
+def test_packed_weights_serve_any_number_of_rows(depth, width, block, dtype, has_zero_points):
+    model, weights = packed_model(dtype, depth, width, block, has_zero_points)
+    engine = plumb.build(model, device="cpu")
+    for rows in (1, 2, 5, 9, 10, 41):
+        x = f32(RNG.normal(size=(rows, depth)))
+        error = np.abs(engine.run({"x": x})["y"] - x @ weights)
+        assert (error <= 5e-7 * (np.abs(x) @ np.abs(weights))).all()
+    assert engine.run({"x": f32(np.zeros((0, depth)))})["y"].shape == (0, width)
+
+
+def residual_block():
+    """Convolutions, a pool and a sum between Q/DQ pairs. Scales are powers of two, so that every
+    runtime computes the same codes."""
+    nodes, constants = [], {}
+
+    def pair(x, scale, zero):
+        constants.update({f"{x}_s": f32(scale), f"{x}_z": I8(zero)})
+        nodes.append(node("QuantizeLinear", f"{x} {x}_s {x}_z", f"{x}_q"))
+        nodes.append(node("DequantizeLinear", f"{x}_q {x}_s {x}_z", f"{x}_d"))
+        return f"{x}_d"
+
+    def conv(x, y, groups=1):
+        constants[f"{y}_w"] = RNG.integers(-60, 61, (32, 32 // groups, 3, 3)).astype(I8)
+        constants[f"{y}_ws"] = f32(2.0 ** RNG.integers(-10, -8, 32) * groups**0.6 // 2**-10 / 1024)
+        nodes.append(node("DequantizeLinear", f"{y}_w {y}_ws", f"{y}_f", axis=0))
+        nodes.append(node("Conv", f"{x} {y}_f", y, pads=[1] * 4, group=groups))
+        return y
+
+    first = pair(conv(pair("x", 2**-5, 3), "first"), 2**-5, -128)
+    nodes.append(node("MaxPool", first, "pooled", kernel_shape=[3, 3], pads=[1] * 4))
+    pooled = pair("pooled", 2**-5, -128)
+    branch = pair(conv(pair(conv(pooled, "wise", 32), 2**-4, -9), "second"), 2**-3, 5)
+    nodes.append(node("Add", f"{branch} {pooled}", "sum"))
+    conv(pair("sum", 2**-3, -128), "y")
+    feed = {"x": f32(RNG.normal(size=(2, 32, 9, 10)))}
+    return model_of(nodes, feed, constants), feed
+
+
+@pytest.mark.parametrize("fusion", [True, False])
+def test_a_block_of_layers_gives_what_onnxruntime_gives(fusion, any_plan):
+    model, feed = residual_block()
+    got = plumb.run(model, feed, device=any_plan, fusion=fusion)["y"]
+    assert distance(got, run_in_onnxruntime(model, feed)["y"]) < 1e-6
