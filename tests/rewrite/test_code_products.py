@@ -93,7 +93,10 @@ def packed_model(dtype, depth, width, block, has_zero_points):
     w = RNG.integers(low, high + 1, (depth, width))
     zero = RNG.integers(low, high + 1, (depth // block, width)) * has_zero_points
     scale = f32(RNG.uniform(0.01, 0.1, zero.shape))
-    nodes = [node("DequantizeLinear", "q s z", "w", axis=0, block_size=block), node("MatMul", "x w")]
+    nodes = [
+        node("DequantizeLinear", "q s z", "w", axis=0, block_size=block),
+        node("MatMul", "x w"),
+    ]
     constants = {"q": w.astype(dtype), "s": scale, "z": zero.astype(dtype)}
     model = model_of(nodes, {"x": f32(np.zeros((1, depth)))}, constants, open_sizes=True)
     return model, (w - zero.repeat(block, 0)) * scale.repeat(block, 0).astype(np.float64)

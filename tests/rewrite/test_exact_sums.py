@@ -129,7 +129,8 @@ def test_operators_on_codes_give_the_same_codes_at_every_precision(any_plan):
         np.testing.assert_array_equal(result["y"], results[0]["y"])
 
 
-def test_the_gpu_multiplies_codes_as_halves_whatever_the_precision():
-    model = model_of([node("MatMulInteger", "a b")], {"a": large(64, 64)}, {"b": large(64, 64)})
+def test_without_a_kernel_for_codes_the_gpu_multiplies_them_as_halves():
+    x, w = large(1, 4, 9, 9), large(6, 2, 3, 3)
+    model = model_of([node("ConvInteger", "x w", group=2)], {"x": x}, {"w": w})
     kernels = plumb.inspect(model, device="cpu:gpu-plan", precision="fp32").kernels
-    assert [k.precision for k in kernels if k.name.startswith("matmul")] == ["fp16"]
+    assert [k.precision for k in kernels if k.name.startswith("conv")] == ["fp16"]
