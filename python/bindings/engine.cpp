@@ -142,6 +142,7 @@ nb::dict describe(const BuildOptions& options) {
   }
   nb::dict fields;
   fields["device"] = options.device;
+  fields["as_gpu"] = options.as_gpu;
   fields["precision"] = to_string(options.precision);
   fields["node_precisions"] = node_precisions;
   fields["min_shapes"] = options.min_shapes;
@@ -165,6 +166,7 @@ BuildOptions build_options_of(nb::handle options) {
                       .threads = field<int>(options, "threads"),
                       .timing_cache = field<std::string>(options, "timing_cache")};
   result.overflow = parse_overflow_policy(field<std::string>(options, "overflow"));
+  result.as_gpu = field<std::string>(options, "as_gpu");
   using Pairs = std::vector<std::pair<std::string, std::string>>;
   for (const auto& [nodes, precision] : field<Pairs>(options, "node_precisions")) {
     result.node_precisions.push_back({nodes, parse_precision(precision)});

@@ -33,6 +33,7 @@ def build(
 
     Args:
         device: "auto" (the default), "cpu", "cuda", "cuda:N" or "reference".
+        as_gpu: An older architecture, such as "sm_86", to whose features the GPU at hand is held.
         precision: "declared" (the default), "fp32", "tf32", "fp16", "bf16", "fp16x3"
             or "bf16x3"; or "int8" or "fp8", which quantise the model, calibrating on `inputs`.
         weights, block_size: Quantise the weights, as `plumb.quantize` does.

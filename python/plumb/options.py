@@ -19,6 +19,7 @@ class BuildKeywords(TypedDict, total=False):
     """The keywords of `plumb.build`, which every function that builds on the fly also takes."""
 
     device: str
+    as_gpu: str
     precision: str
     node_precisions: Mapping[str, str] | Iterable[tuple[str, str]]
     min_shapes: ShapesLike
@@ -51,6 +52,7 @@ class BuildOptions:
     threads: int = 0
     timing_cache: str = ""
     overflow: str = "recover"
+    as_gpu: str = ""
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, given as `plumb.build` takes them."""
@@ -98,6 +100,7 @@ def _to_pairs(pairs: Any) -> tuple[tuple[str, str], ...]:
 
 _CONVERTERS: dict[str, Any] = {
     "device": str,
+    "as_gpu": lambda name: str(name or ""),
     "precision": str,
     "node_precisions": _to_pairs,
     "overflow": str,

@@ -159,7 +159,9 @@ class Device {
 /// `threads` of 0 means all cores.
 std::unique_ptr<Device> open_cpu(int threads);
 /// Throws DeviceError, naming what is missing, if there is no such GPU or a library cannot load.
-std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache);
+/// `as_gpu` is as in BuildOptions; if it is empty, $PLUMB_AS_GPU takes its place.
+std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache,
+                                  std::string_view as_gpu = {});
 /// 0 where there is no driver, or the build has no CUDA backend.
 int cuda_device_count();
 

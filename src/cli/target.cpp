@@ -60,6 +60,7 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
   std::vector<Option> options = grouped(
       "Build",
       {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
+       {"--as-gpu", &as_gpu_, "ARCH", "Use only what an older GPU has, such as sm_86"},
        {"--precision", &precision_, "TYPE",
         "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or fp8"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
@@ -87,7 +88,7 @@ Option Target::tolerance_option() {
 }
 
 bool Target::changes_engine() const {
-  if (!options_file_.empty() || quantize_.any()) return true;
+  if (!options_file_.empty() || !as_gpu_.empty() || quantize_.any()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty() ||
          !overflow_.empty();
@@ -95,6 +96,7 @@ bool Target::changes_engine() const {
 
 BuildOptions Target::applied_to(BuildOptions options) const {
   if (!device_.empty()) options.device = device_;
+  if (!as_gpu_.empty()) options.as_gpu = as_gpu_;
   if (!precision_.empty()) options.precision = parse_precision(precision_);
   for (const std::string& text : node_precisions_) {
     options.node_precisions.push_back(parse_node_precision(text));

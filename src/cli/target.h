@@ -69,6 +69,7 @@ class Target {
 
   std::string path_;
   std::string device_;
+  std::string as_gpu_;
   std::string precision_;
   std::vector<std::string> node_precisions_;
   std::string overflow_;

@@ -23,6 +23,7 @@ Table overview(const Inspection& inspection, const BuildOptions& options) {
     if (!value.empty()) table.add({title, value});
   };
   add("device", inspection.device);
+  add("as GPU", options.as_gpu);
   add("precision", std::string(to_string(options.precision)));
   for (const NodePrecision& node : options.node_precisions) {
     add("", fmt::format("{} for {}", to_string(node.precision), node.nodes));
@@ -152,6 +153,7 @@ std::string to_json(const Inspection& inspection, const BuildOptions& options) {
       {"device", inspection.device},
       {"precision", to_string(options.precision)},
       {"node_precisions", Json::each(options.node_precisions, node_precision_json)},
+      {"as_gpu", options.as_gpu},
       {"overflow", to_string(options.overflow)},
       {"fusion", options.fusion},
       {"disabled", options.disable},

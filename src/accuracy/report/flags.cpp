@@ -59,6 +59,7 @@ std::vector<std::string> flags_of(const BuildOptions& options) {
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) flags.insert(flags.end(), {flag, value});
   };
+  add("--as-gpu", options.as_gpu);
   if (options.precision != Precision::Declared)
     add("--precision", std::string(to_string(options.precision)));
   for (const NodePrecision& pin : options.node_precisions)

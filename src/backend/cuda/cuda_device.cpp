@@ -1,6 +1,8 @@
+#include <cstdlib>
 #include <mutex>
 #include <set>
 
+#include "backend/architectures.h"
 #include "backend/cuda/device/launch.h"
 #include "backend/cuda/embedded.h"
 #include "backend/cuda/tuning/tuner.h"
@@ -13,8 +15,8 @@ namespace {
 
 /// What a device and its executables share. The mutex guards the weights and the tuner.
 struct Shared {
-  Shared(int ordinal, std::shared_ptr<Cache> cache)
-      : hardware(ordinal),
+  Shared(Hardware chosen, std::shared_ptr<Cache> cache)
+      : hardware(std::move(chosen)),
         context(hardware),
         weights(context),
         tuner(context, hardware, weights, std::move(cache)) {}
@@ -99,7 +101,7 @@ class CudaExecutable final : public Executable {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int ordinal, std::shared_ptr<Cache> cache) : shared_(ordinal, std::move(cache)) {}
+  CudaDevice(Hardware hardware, std::shared_ptr<Cache> cache) : shared_(std::move(hardware), std::move(cache)) {}
 
   std::string name() const override { return shared_.hardware.name; }
 
@@ -111,7 +113,7 @@ class CudaDevice final : public Device {
                        gpu.multiprocessors, driver_version(), embedded_digest());
   }
 
-  rewrite::Target target() const override { return rewrite::Target::gpu(); }
+  rewrite::Target target() const override { return gpu_target(shared_.hardware.gpu.architecture); }
   bool is_host() const override { return false; }
 
   Memory allocate(size_t bytes) override {
@@ -156,8 +158,12 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache) {
-  return std::make_unique<cuda::CudaDevice>(ordinal, std::move(cache));
+std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache, std::string_view as_gpu) {
+  cuda::Hardware hardware(ordinal);
+  if (const char* preset = std::getenv("PLUMB_AS_GPU"); preset != nullptr && as_gpu.empty())
+    as_gpu = preset;
+  if (!as_gpu.empty()) hardware.restrict_to(as_gpu);
+  return std::make_unique<cuda::CudaDevice>(std::move(hardware), std::move(cache));
 }
 
 }  // namespace plumb::backend

@@ -78,12 +78,14 @@ std::string messages_of(const NvrtcHandle& program) {
 
 }  // namespace
 
-std::string compile(const Source& source, int architecture, std::string* report) {
+std::string compile(const Source& source, int architecture, std::string* report, int runs_on) {
   const NvrtcHandle program = create_program(source);
   const std::string target =
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   std::vector<const char*> options = nvrtc().options;
   options.push_back(target.c_str());
+  const std::string assembled_for = fmt::format("--ptxas-options=-arch=sm_{}", runs_on);
+  if (runs_on != 0) options.push_back(assembled_for.c_str());
   if (report != nullptr) options.push_back("--ptxas-options=-v");
 
   const nvrtcResult result =

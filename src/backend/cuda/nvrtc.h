@@ -15,7 +15,10 @@ namespace plumb::backend::cuda {
 /// Throws DeviceError if NVRTC is missing or too old for the architecture, and InternalError, with
 /// the compiler's messages, if the program is wrong. `report`, if given, gets those messages and
 /// each kernel's registers, shared memory and spills.
-std::string compile(const Source& source, int architecture, std::string* report = nullptr);
+///
+/// With `runs_on`, the program is still held to the instructions of `architecture`, but is assembled
+/// for that later one.
+std::string compile(const Source& source, int architecture, std::string* report = nullptr, int runs_on = 0);
 
 /// "13.0 (/usr/local/cuda/lib64/libnvrtc.so.13)". Throws DeviceError if NVRTC cannot be loaded.
 std::string describe_nvrtc();

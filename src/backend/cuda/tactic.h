@@ -18,6 +18,14 @@ struct Gpu {
   int architecture = 90;  ///< 10 * major + minor.
   int multiprocessors = 132;
   int shared_bytes = 227 * 1024;  ///< The most that one block can have.
+  /// If not 0, the architecture of the GPU at hand, which runs code written for an older one. Then
+  /// `architecture` and `shared_bytes` are the older one's.
+  int runs_on = 0;
+  double clocks_per_microsecond = 1980;
+  double bytes_per_microsecond = 3.35e6;  ///< Of its memory.
+  int64_t cache_bytes = 50 << 20;         ///< L2.
+
+  int real_architecture() const { return runs_on != 0 ? runs_on : architecture; }
 };
 
 /// A whole NVRTC program with one extern "C" kernel. Equal texts are compiled once, so the text

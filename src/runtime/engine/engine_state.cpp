@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "backend/architectures.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "model/mapped_files.h"
@@ -55,14 +56,17 @@ EngineState::~EngineState() = default;
 
 void EngineState::open_device() {
   std::string& name = options_.device;
+  const std::string& as_gpu = options_.as_gpu;
+  const int architecture = as_gpu.empty() ? 90 : backend::parse_architecture(as_gpu).number;
+  if (name == "auto" && !as_gpu.empty()) name = "cuda";
   if (name == "auto") name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
   if (name == "cuda") name = "cuda:0";
   if (name == "cpu" || name == "cpu:gpu-plan" || is_reference()) {
     device_ = backend::open_cpu(options_.threads);
   } else {
-    device_ = backend::open_cuda(cuda_ordinal(name), cache_);
+    device_ = backend::open_cuda(cuda_ordinal(name), cache_, as_gpu);
   }
-  target_ = name == "cpu:gpu-plan" ? rewrite::Target::gpu() : device_->target();
+  target_ = name == "cpu:gpu-plan" ? backend::gpu_target(architecture) : device_->target();
   cache_->set_fingerprint(device_->fingerprint());
 }
 

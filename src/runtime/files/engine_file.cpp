@@ -25,6 +25,7 @@ std::string encode(const EngineRecord& record) {
                     {"device_name", record.device_name},
                     {"fingerprint", record.fingerprint},
                     {"device", options.device},
+                    {"as_gpu", options.as_gpu},
                     {"precision", to_string(options.precision)},
                     {"node_precisions", pins},
                     {"min_shapes", options.min_shapes},
@@ -50,6 +51,7 @@ EngineRecord decode(std::string_view text) {
   fields.at("device_name").get_to(record.device_name);
   fields.at("fingerprint").get_to(record.fingerprint);
   fields.at("device").get_to(options.device);
+  options.as_gpu = fields.value("as_gpu", "");
   options.precision = parse_precision(fields.at("precision").get<std::string>());
   for (const json& pin : fields.at("node_precisions")) {
     options.node_precisions.push_back(

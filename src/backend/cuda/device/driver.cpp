@@ -1,12 +1,11 @@
 #include "backend/cuda/device/driver.h"
 
+#include "backend/architectures.h"
 #include "core/fail.h"
 #include "core/fork.h"
 
 namespace plumb::backend::cuda {
 namespace {
-
-constexpr int kOldestArchitecture = 80;
 
 constexpr std::string_view kForked =
     "CUDA does not work in a process that was forked after its parent had used CUDA; load GPU "
@@ -49,18 +48,6 @@ void refuse_forked_process() {
   if (is_forked_since_start()) fail<DeviceError>("{}", kForked);
 }
 
-/// Dense fp16 operations per multiprocessor and clock, with fp32 sums; 0 if unknown.
-int tensor_rate(int architecture) {
-  switch (architecture) {
-    case 80: return 2048;
-    case 86:
-    case 89: return 1024;
-    case 90: return 4096;
-    case 100: return 8192;
-    default: return 0;
-  }
-}
-
 }  // namespace
 
 Driver::Driver() : generation(fork_generation()) {
@@ -99,12 +86,32 @@ Hardware::Hardware(int ordinal) {
   check(driver().cuDeviceTotalMem(&memory_bytes, device), "query the GPU");
   gpu.architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  if (gpu.architecture < kOldestArchitecture)
+  if (gpu.architecture < kArchitectures.front().number)
     fail<DeviceError>(
-        "cuda:{} ({}) has compute capability {}.{}, and Plumb needs 8.0 or later; use --device cpu",
+        "cuda:{} ({}) has compute capability {}.{}, and Plumb needs 7.5 or later; use --device cpu",
         ordinal, name, gpu.architecture / 10, gpu.architecture % 10);
   gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  gpu.clocks_per_microsecond = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;
+  const double transfers = 2 * (attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1e3);
+  gpu.bytes_per_microsecond = transfers * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  gpu.cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+}
+
+void Hardware::restrict_to(std::string_view as_gpu) {
+  const Architecture& other = parse_architecture(as_gpu);
+  if (other.number == gpu.architecture) return;
+  // From Hopper on, an architecture has instructions that no later one has.
+  if (other.number > gpu.architecture || other.number >= 90) {
+    fail<DeviceError>(
+        "{} is sm_{}, and cannot run the code of {}; --as-gpu takes the GPU's own architecture, "
+        "or an older one up to sm_89",
+        name, gpu.architecture, as_gpu);
+  }
+  name += fmt::format(" as {}", as_gpu);
+  gpu.runs_on = gpu.architecture;
+  gpu.architecture = other.number;
+  gpu.shared_bytes = std::min(gpu.shared_bytes, other.shared_bytes);
 }
 
 int Hardware::attribute(CUdevice_attribute which) const {
@@ -114,11 +121,10 @@ int Hardware::attribute(CUdevice_attribute which) const {
 }
 
 Device::Ceilings Hardware::ceilings(DType type) const {
-  const double clocks = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * gpu.multiprocessors;
-  const int fp32_rate = gpu.architecture == 80 ? 128 : 256;
-  const double transfers = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
-  return {clocks * (is_half(type) ? tensor_rate(gpu.architecture) : fp32_rate),
-          transfers * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
+  const Architecture& rates = nearest_architecture(gpu.real_architecture());
+  const int half_rate = rates.number == gpu.real_architecture() ? rates.half_rate : 0;
+  const double clocks = 1e6 * gpu.clocks_per_microsecond * gpu.multiprocessors;
+  return {clocks * (is_half(type) ? half_rate : rates.fp32_rate), 1e6 * gpu.bytes_per_microsecond};
 }
 
 // Nothing is checked here: this runs in destructors too, perhaps after the driver has shut down,

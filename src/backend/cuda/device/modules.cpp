@@ -97,7 +97,7 @@ Owned<CUfunction> Modules::build(const Source& source, const std::string& key) c
   if (cache_)
     if (const auto cubin = cache_->find(Cache::Kind::Code, key))
       return load_cubin(*cubin, source.entry);
-  std::string cubin = compile(source, gpu_.architecture);
+  std::string cubin = compile(source, gpu_.architecture, nullptr, gpu_.runs_on);
   Owned<CUfunction> function = load_cubin(cubin, source.entry);
   if (cache_) cache_->store(Cache::Kind::Code, key, std::move(cubin));
   return function;

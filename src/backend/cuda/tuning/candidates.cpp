@@ -7,6 +7,7 @@
 #include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/mma/mma.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -101,6 +102,11 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   }
   add(Family::Plain, codegen::tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
+  // Where Hopper's own instructions can do a step, the older ones would only lengthen the build.
+  const auto is_hoppers = [&](const Own& own) {
+    return own.family == Family::Hopper && is_enabled(own.kernels->name());
+  };
+  if (std::ranges::none_of(own_, is_hoppers)) add(Family::Mma, mma::tactics(problem));
 
   const plan::Kernel* epilogue = epilogue_of(task_.step);
   if (epilogue == nullptr) return;
@@ -159,10 +165,12 @@ std::optional<Candidate> Candidates::last_resort(const Bindings& sizes) const {
 
 std::vector<Candidate> Candidates::from_library(Family family, const Bindings& sizes,
                                                 std::span<const Candidate> ours) const {
+  // A library would bring the kernels of the GPU at hand, not those of the one that it stands for.
+  if (gpu_.runs_on != 0) return {};
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
   // wait for cuDNN to compile.
-  if (has_family(ours, Family::Hopper)) return propose(family, sizes, false, false);
+  if (has_family(ours, Family::Hopper) || (has_family(ours, Family::Mma) && is_half(task_.step.precision))) return propose(family, sizes, false, false);
   const auto fused_or_detached = [&](bool may_compile) {
     std::vector<Candidate> list = propose(family, sizes, false, may_compile);
     return list.empty() ? propose(family, sizes, true, may_compile) : list;
