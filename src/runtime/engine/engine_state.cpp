@@ -59,7 +59,11 @@ void EngineState::open_device() {
   const std::string& as_gpu = options_.as_gpu;
   const int architecture = as_gpu.empty() ? 90 : backend::parse_architecture(as_gpu).number;
   if (name == "auto" && !as_gpu.empty()) name = "cuda";
-  if (name == "auto") name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
+  if (name == "auto") {
+    name = backend::cuda_device_count() > 0 ? "cuda" : "cpu";
+    if (const auto obstacle = backend::cuda_obstacle())
+      log(monitor_, LogLevel::Warning, "running on the CPU and not on a GPU: {}", *obstacle);
+  }
   if (name == "cuda") name = "cuda:0";
   if (name == "cpu" || name == "cpu:gpu-plan" || is_reference()) {
     device_ = backend::open_cpu(options_.threads);
