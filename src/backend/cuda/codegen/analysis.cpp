@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/cuda/codegen/indexing.h"
+#include "backend/cuda/codegen/quantizing.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -65,44 +66,29 @@ std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Paramete
   const bool stores_halves = std::ranges::any_of(accesses_of(kernel), [&](const auto& access) {
     return access.is_store && is_half(parameters.dtype(access.buffer));
   });
-  std::vector<bool> tolerant(kernel.body.size(), stores_halves);
-  for (size_t n = kernel.body.size(); n-- > 0;) {
+  std::vector<bool> tolerant(kernel.body.size(), stores_halves || quantizes(kernel));
+  for (int n = static_cast<int>(kernel.body.size()); n-- > 0;) {
     const Instruction& instruction = kernel.body[n];
     const auto* store = instruction.as<Instruction::Store>();
     const bool passes = store
                             ? is_half(parameters.dtype(store->buffer)) ||
                                   (instruction.per_row && is_float(parameters.dtype(store->buffer)))
-                            : tolerant[n] && is_continuous(instruction);
+                            : (tolerant[n] && is_continuous(instruction)) || reciprocal_scale(kernel, n);
     for (const int arg : instruction.args) tolerant[arg] = tolerant[arg] && passes;
   }
   return tolerant;
 }
 
-bool only_becomes_codes(const plan::Kernel& kernel, int position) {
-  using enum ir::ScalarOp;
-  for (int n = position + 1; n < kernel.body.size(); ++n) {
-    const Instruction& reader = kernel.body[n];
-    if (std::ranges::count(reader.args, position) == 0) continue;
-    const auto* convert = reader.as<Instruction::Convert>();
-    if (convert &&
-        (is_narrow(convert->to) || (is_integer(convert->to) && bit_size(convert->to) <= 16)))
-      continue;
-    const auto* apply = reader.as<Instruction::Apply>();
-    const bool passes =
-        apply && (apply->op == Round || apply->op == Add || apply->op == Min || apply->op == Max);
-    if (!passes || !only_becomes_codes(kernel, n)) return false;
-  }
-  return true;
-}
-
 int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& parameters) {
   int width = 1;
+  bool only_codes = !kernel.has_reduction();
   for (const MemoryAccess& access : accesses_of(kernel)) {
     if (!pattern_of(access.offset, {axis, 2}).contiguous()) continue;
-    const int fills = kVectorBytes / static_cast<int>(byte_size(parameters.dtype(access.buffer)));
-    width = std::max(width, std::min(fills, kMaxWidth));
+    const DType type = parameters.dtype(access.buffer);
+    width = std::max(width, kVectorBytes / static_cast<int>(byte_size(type)));
+    only_codes = only_codes && byte_size(type) == 1 && type != DType::Bool;
   }
-  return width;
+  return only_codes ? width : std::min(width, kMaxWidth);
 }
 
 int dividing_width(const Size& extent, int limit) {

@@ -24,16 +24,13 @@ std::vector<int> stores_of(const plan::Kernel& kernel, bool per_row);
 /// The Loads that `roots` need, short of any Reduce's result, and whose addresses need no data.
 std::vector<int> direct_loads(const plan::Kernel& kernel, const std::vector<int>& roots);
 
-/// For each instruction, whether an error of about 1e-6 in it is lost in the rounding to a half:
-/// all that follows from it is continuous, and is stored as a half or is a statistic of such.
+/// For each instruction, whether an error of about 1e-6 in it is lost in a later rounding: all that
+/// follows from it is continuous, and is stored as a half, is a statistic of such, or is quantised
+/// by a reciprocal_scale().
 std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Parameters& parameters);
 
-/// Whether the instruction's value is only rounded, shifted and clamped, and then converted to a
-/// narrow type or to an integer of at most 16 bits.
-bool only_becomes_codes(const plan::Kernel& kernel, int position);
-
-/// The number of lanes, at most 8, that gives the narrowest contiguous access 16 bytes. If there
-/// is no contiguous access, 1.
+/// The number of lanes that gives the narrowest contiguous access 16 bytes: at most 8, unless an
+/// elementwise kernel moves nothing but codes. If there is no contiguous access, 1.
 int preferred_width(const plan::Kernel& kernel, int axis, const Parameters& parameters);
 
 /// The largest power of two, at most `limit`, known to divide `extent`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cuda/codegen/quantizing.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "plan/half_range.h"
@@ -44,6 +45,7 @@ Body::Body(const plan::Kernel& kernel, Parameters& parameters, int axis, int wid
       parameters_(&parameters),
       lanes_{axis, width},
       ragged_(width > 1 && dividing_width(kernel.axes[axis], width) != width),
+      literals_are_arguments_(parameters.multiplies_codes() || quantizes(kernel)),
       rough_(tolerates_roughness(kernel, parameters)),
       watched_(kernel.body.size()),
       values_(kernel.body.size()),
@@ -181,7 +183,36 @@ std::string Body::apply_code(Code& code, int n) {
   return fmt::format("{}_{}({})", form, ir::info(op).name, join(operands, ", "));
 }
 
+/// One of the forms that quantizing.h describes.
+std::optional<std::string> Body::short_form(Code& code, int n) {
+  const Instruction& instruction = kernel_->body[n];
+  const auto* literal = instruction.as<Instruction::Literal>();
+  if (literal && literals_are_arguments_ && instruction.type == DType::F32)
+    return parameters_->number(n, static_cast<float>(literal->real));
+  if (const std::optional<float> reciprocal = reciprocal_scale(*kernel_, n)) {
+    const std::string value = lane(code, instruction.args[0]);
+    return fmt::format("{} * {}", value, parameters_->number(n, *reciprocal));
+  }
+  if (is_redundant_relu(*kernel_, n)) return lane(code, instruction.args[0]);
+  if (const std::optional<Rounding> rounding = as_rounding(*kernel_, n)) {
+    const std::string value = lane(code, rounding->value);
+    return fmt::format("round_and_shift({}, {})", value,
+                       rounding->zero_point ? parameters_->number(n, *rounding->zero_point) : "0");
+  }
+  const std::optional<int> byte = widened_byte(*kernel_, n);
+  if (!byte) return std::nullopt;
+  const Instruction& code_of = kernel_->body[*byte];
+  if (code_of.as<Instruction::Load>() && !declarations_) {
+    lane(code, *byte);
+    return fmt::format("float_at({}, {})", packs_[*byte], varies_[*byte] ? "l" : "0");
+  }
+  if (code_of.as<Instruction::Convert>() && as_rounding(*kernel_, code_of.args[0]))
+    return fmt::format("clamp_to<{}>({})", type_name(code_of.type), lane(code, code_of.args[0]));
+  return std::nullopt;
+}
+
 std::string Body::expression(Code& code, int n) {
+  if (std::optional<std::string> form = short_form(code, n)) return std::move(*form);
   const Instruction& instruction = kernel_->body[n];
   const bool each_lane = varies_[n];
   for (const int arg : instruction.args) lane(code, arg);
@@ -246,8 +277,9 @@ std::string Body::spread(Code& code, int n, int width) {
 std::string Body::packed_value(Code& code, int n) {
   const Instruction& instruction = kernel_->body[n];
   const DType type = parameters_->dtype(instruction.as<Instruction::Store>()->buffer);
-  return fmt::format("pack<{}>({})", type_name(type),
-                     spread(code, instruction.args[0], width_of(n)));
+  const auto [function, value] =
+      code_packing(*kernel_, n, type).value_or(CodePacking{"pack", instruction.args[0]});
+  return fmt::format("{}<{}>({})", function, type_name(type), spread(code, value, width_of(n)));
 }
 
 void Body::write(Code& code, int n, const std::string& pack) {

@@ -69,6 +69,7 @@ class Body {
   bool all_uniform(const std::vector<Condition>& conditions) const;
   std::string expression(Code& code, int n);
   std::string apply_code(Code& code, int n);
+  std::optional<std::string> short_form(Code& code, int n);
   std::string index_name(int id, bool each_lane) const;
   std::string conditions_code(const std::vector<Condition>& conditions, bool each_lane,
                               bool in_range_too);
@@ -78,6 +79,8 @@ class Body {
   Parameters* parameters_;
   Lanes lanes_;
   bool ragged_;
+  /// Each layer of a quantised model has its own scales. As arguments, they let layers share a text.
+  bool literals_are_arguments_;
   std::vector<bool> varies_;
   std::vector<bool> rough_;
   std::vector<bool> watched_;

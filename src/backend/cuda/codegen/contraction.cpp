@@ -29,6 +29,11 @@ void describe(Contraction& result, const plan::MatMul& work, const plan::View& b
   result.a = element(work.a, in_batch(at[batch_rank], at.back()));
   result.b = element(b, in_batch(at.back(), at[batch_rank + 1]));
   result.batches = product(std::span(result.axes).first(batch_rank));
+  if (!work.scales) return;
+  const auto& [scale, zero_point, block] = *work.scales;
+  const Dims in_block{floor_div(at.back(), block), at[batch_rank + 1]};
+  result.b_scale = element(scale, in_block);
+  if (zero_point) result.b_zero_point = element(*zero_point, in_block);
 }
 
 void describe(Contraction& result, const plan::Conv& work, const plan::View& w) {
@@ -82,12 +87,30 @@ Contraction::Contraction(const plan::Step& step)
     : Contraction(step,
                   step.as<plan::Conv>() ? step.as<plan::Conv>()->w : step.as<plan::MatMul>()->b) {}
 
-Contraction::Contraction(const plan::Step& step, const plan::View& weights) {
+Contraction::Contraction(const plan::Step& step, const plan::View& weights)
+    : sum_type(plan::accumulator_type(step.precision)) {
   if (const auto* conv = step.as<plan::Conv>()) {
     describe(*this, *conv, weights);
   } else {
     describe(*this, *step.as<plan::MatMul>(), weights);
   }
+}
+
+int Contraction::read_a(std::vector<Instruction>& body) const {
+  body.push_back({a, sum_type});
+  return static_cast<int>(body.size()) - 1;
+}
+
+int Contraction::read_b(std::vector<Instruction>& body) const {
+  const auto last = [&] { return static_cast<int>(body.size()) - 1; };
+  const auto combine = [&](ir::ScalarOp op, const Instruction::Load& load) {
+    body.push_back({load});
+    body.push_back({Instruction::Apply{op}, DType::F32, {last() - 1, last()}});
+  };
+  body.push_back({b, sum_type});
+  if (b_zero_point) combine(ir::ScalarOp::Sub, *b_zero_point);
+  if (b_scale) combine(ir::ScalarOp::Mul, *b_scale);
+  return last();
 }
 
 std::optional<PackedConstant> repacked(const Problem& problem, const plan::View& view,

@@ -18,8 +18,14 @@ struct Contraction {
   const plan::Kernel* epilogue = nullptr;
   Dims axes;
   Instruction::Load a, b;
+  std::optional<Instruction::Load> b_zero_point, b_scale;
+  DType sum_type = DType::F32;
   Size batches = 1;  ///< Runs of rows, between which b or the epilogue's reductions change.
   Size groups = 1;   ///< Runs of columns, between which a changes.
+
+  /// Append the instructions that give an element of an operand, and give the last's position.
+  int read_a(std::vector<Instruction>& body) const;
+  int read_b(std::vector<Instruction>& body) const;
 
   int column_axis() const { return static_cast<int>(epilogue->axes.size()) - 1; }
   Size rows() const { return product(std::span(axes).first(column_axis())); }

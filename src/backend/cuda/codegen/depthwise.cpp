@@ -10,6 +10,7 @@ namespace plumb::backend::cuda::codegen {
 namespace {
 
 constexpr int kMaxWeightRegisters = 100;
+static_assert(kMaxWeightRegisters * 255 * 128 < 1 << 22, "depthwise.cuh sums codes exactly");
 constexpr int kMaxPatch = 400;
 constexpr int kRegistersInFlight = 48;
 constexpr int kMaxThreads = 256;
@@ -192,9 +193,11 @@ Recipes depthwise(const Problem& problem) {
   const int narrow = std::min(limit, 2 * taps_of(*conv) <= kMaxWeightRegisters ? 2 : 1);
 
   // Small tiles are quick when there is little to do, and large ones do less in all.
-  const std::array choices = {
+  std::vector choices = {
       std::pair{narrow, 8}, std::pair{narrow, 16},
       taps_of(*conv) <= kSmallWindow ? std::pair{limit, 8} : std::pair{narrow, 4}};
+  // It takes four channels of codes to fill a word.
+  if (element_bytes == 1 && taps_of(*conv) <= kMediumWindow) choices.emplace_back(limit, 4);
   std::vector<Tiling> tilings;
   Recipes recipes;
   for (const auto& [width, outputs] : choices) {

@@ -5,6 +5,9 @@
 // A thread makes a tile of outputs for a vector of channels, whose weights it keeps in registers.
 // It goes down the patch of inputs under the tile, loading a few rows ahead, so that it loads and
 // widens each input once. A block has kSlots vectors of channels times kTeam tiles of one image.
+//
+// Codes are summed as floats too, on top of kWholeNumbers: a hundred products of bytes stay within
+// 2^22, so the sum is exact and its low bits are the integer.
 
 struct Slide {
   int taps, stride, dilation, pad, tile;
@@ -76,7 +79,9 @@ DEVICE void depthwise(const Epilogue& epilogue, const T* x, const float* weights
 
     const T* corner = x + (((image * height + top) * width + left) * Channels + channel);
     Pack<T, V> patch[Y.patch()][X.patch()];
-    float sums[Y.tile][X.tile][V] = {};
+    constexpr bool kIntegers = kSame<Epilogue::Accumulator, i32>;
+    float sums[Y.tile][X.tile][V];
+    LANES(Y.tile * X.tile * V) sums[l / V / X.tile][l / V % X.tile][l % V] = kIntegers ? kWholeNumbers : 0;
     UNROLL for (int row = -Ahead; row < Y.patch(); ++row) {
       if (const int next = row + Ahead; next < Y.patch()) {
         const T* line = corner + next * width * Channels;
@@ -90,7 +95,7 @@ DEVICE void depthwise(const Epilogue& epilogue, const T* x, const float* weights
       if (row < 0) continue;
 
       float values[X.patch()][V];
-      LANES(X.patch() * V) values[l / V][l % V] = patch[row][l / V][l % V];
+      LANES(X.patch() * V) values[l / V][l % V] = float_at(patch[row][l / V], l % V);
       UNROLL for (int y = 0; y < Y.tile; ++y) {
         const int below = row - y * Y.stride;
         if (below < 0 || below > Y.reach() || below % Y.dilation != 0) continue;
@@ -109,8 +114,16 @@ DEVICE void depthwise(const Epilogue& epilogue, const T* x, const float* weights
       UNROLL for (int k = 0; k < X.tile; ++k) {
         if (out_width % X.tile != 0 && out_x + k >= out_width) continue;
         const Epilogue::Row at = epilogue.row_at(image, out_y + y, out_x + k);
+        Epilogue::Accumulator totals[V];
+        LANES(V) {
+          if constexpr (kIntegers) {
+            totals[l] = __float_as_uint(sums[y][k][l]) - kWholeNumberBits;
+          } else {
+            totals[l] = sums[y][k][l];
+          }
+        }
         const auto results =
-            epilogue.compute(at, channel, constants, epilogue.inputs(at, channel), sums[y][k]);
+            epilogue.compute(at, channel, constants, epilogue.inputs(at, channel), totals);
         epilogue.store(at, channel, results);
         LANES(R * V) moments[l / V][l % V].add(results.reduced[l / V][l % V]);
       }

@@ -22,14 +22,15 @@ int fields_of(const Statistic& statistic) {
 }  // namespace
 
 struct Epilogue::State {
-  State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide);
+  State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide, bool paired);
 
-  Body new_body();
+  Body new_body(int runs = 1);
   void open_at_row(Code& code, const std::string& signature) const;
   void write_rows(Code& code);
   void write_fetch(Code& code, const std::vector<int>& loads, bool constant);
   void write_compute(Code& code);
   void write_store(Code& code);
+  void write_pairs(Code& code);
   void write_partials(Code& code);
   void write_totals(Code& code);
   std::string assemble(const Code& members) const;
@@ -38,21 +39,26 @@ struct Epilogue::State {
   const int last;
   const int width;
   const bool wide;
+  const bool paired;
+  const DType accumulator;
   Parameters parameters;
   std::vector<Statistic> statistics;
   std::vector<int> constant_loads, input_loads, stores;
   int fields = 0;
+  int constant_registers = 0;
 
   std::vector<Access> inputs, outputs;
   std::string text;
   std::shared_ptr<const Source> finish;
 };
 
-Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide)
+Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide, bool paired)
     : kernel(kernel),
       last(static_cast<int>(kernel.axes.size()) - 1),
       width(width),
       wide(wide),
+      paired(paired),
+      accumulator(plan::accumulator_type(problem.step.precision)),
       parameters(problem),
       statistics(statistics_of(kernel)),
       stores(stores_of(kernel, false)) {
@@ -66,7 +72,11 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
     bool by_column = parameters.is_constant(load.buffer) && load.mask.empty();
     for (const int id : load.offset.index_ids()) by_column = by_column && id == last;
     (by_column ? constant_loads : input_loads).push_back(n);
-    if (by_column) continue;
+    if (by_column) {
+      const size_t lanes = load.offset.has_index() ? width : 1;
+      constant_registers += static_cast<int>((lanes * byte_size(parameters.dtype(load.buffer)) + 3) / 4);
+      continue;
+    }
     inputs.push_back({parameters.dtype(load.buffer)});
     if (load.mask.empty())
       inputs.back().view = plan::as_view(load.buffer, load.offset, kernel.axes);
@@ -84,6 +94,7 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
   write_fetch(members, input_loads, false);
   write_compute(members);
   write_store(members);
+  if (paired) write_pairs(members);
   write_partials(members);
   write_totals(members);
   text = assemble(members);
@@ -91,8 +102,8 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
       Source{"finish_reductions", text + std::string(embedded("codegen/finish.cuh"))});
 }
 
-Body Epilogue::State::new_body() {
-  Body body(kernel, parameters, last, width);
+Body Epilogue::State::new_body(int runs) {
+  Body body(kernel, parameters, last, runs * width);
   body.name_flat(first_axes(last), "at.flat");
   return body;
 }
@@ -150,7 +161,7 @@ void Epilogue::State::write_compute(Code& code) {
   code.close(";");
 
   open_at_row(code, fmt::format("Results compute(Row at, idx i{}, const Constants& fixed, const "
-                                "Inputs& given, const float (&accumulators)[kWidth])",
+                                "Inputs& given, const Accumulator (&accumulators)[kWidth])",
                                 last));
   for (int k = 0; k < constant_loads.size(); ++k) {
     body.use_fetched(constant_loads[k], fmt::format("fixed.in{}", k));
@@ -187,6 +198,21 @@ void Epilogue::State::write_store(Code& code) {
   // Not in compute(), which may be given rows that are out of range.
   if (std::ranges::any_of(stores, [&](int n) { return body.is_watched(n); }))
     code.line("{}.note(results.peak_rank);", parameters.watch());
+  code.close();
+}
+
+void Epilogue::State::write_pairs(Code& code) {
+  Body body = new_body(2);
+  open_at_row(code, fmt::format("void inputs_of_pair(Row at, idx i{}, Inputs& first, Inputs& second)", last));
+  for (int k = 0; k < input_loads.size(); ++k) {
+    code.line("{} in{};", body.pack_type(input_loads[k]), k);
+    body.fetch(code, input_loads[k], fmt::format("in{}", k));
+    code.line("split_runs(in{0}, first.in{0}, second.in{0});", k);
+  }
+  code.close();
+  open_at_row(code, fmt::format("void store_pair(Row at, idx i{}, const Results& first, const Results& second)", last));
+  for (int k = 0; k < stores.size(); ++k)
+    body.write(code, stores[k], fmt::format("join_runs(first.out{0}, second.out{0})", k));
   code.close();
 }
 
@@ -234,6 +260,8 @@ std::string Epilogue::State::assemble(const Code& members) const {
   code.append(preamble(wide));
   code.open("struct Epilogue");
   code.line("static constexpr int kWidth = {}, kReductions = {};", width, statistics.size());
+  code.line("static constexpr bool kPaired = {};", paired);
+  code.line("using Accumulator = {};", type_name(accumulator));
   for (const std::string& declaration : parameters.declarations()) code.line("{};", declaration);
   code.line("float* partials = nullptr;");
   code.line("idx parts = 0;");
@@ -251,12 +279,13 @@ std::string Epilogue::State::assemble(const Code& members) const {
   return code.text();
 }
 
-Epilogue::Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide)
-    : state_(std::make_shared<State>(problem, kernel, width, wide)) {}
+Epilogue::Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide, bool paired)
+    : state_(std::make_shared<State>(problem, kernel, width, wide, paired)) {}
 
 const std::string& Epilogue::text() const { return state_->text; }
 const std::vector<Epilogue::Access>& Epilogue::inputs() const { return state_->inputs; }
 const std::vector<Epilogue::Access>& Epilogue::outputs() const { return state_->outputs; }
+int Epilogue::constant_registers() const { return state_->constant_registers; }
 int Epilogue::reductions() const { return static_cast<int>(state_->statistics.size()); }
 
 bool Epilogue::needs_wide(const Bindings& sizes) const {

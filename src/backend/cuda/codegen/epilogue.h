@@ -18,6 +18,7 @@ namespace plumb::backend::cuda::codegen {
 ///     #define EPILOGUE_ARGUMENTS       // const Epilogue epilogue{EPILOGUE_ARGUMENTS};
 ///     struct Epilogue {
 ///       static constexpr int kWidth, kReductions;
+///       using Accumulator = float;                 // i32 if the product is of integers.
 ///       struct Row;
 ///       Row row(idx flat) const;                   // Counted row-major. What is not used of
 ///       Row row_at(idx i0, idx i1, ...) const;     // a Row costs nothing.
@@ -33,9 +34,14 @@ namespace plumb::backend::cuda::codegen {
 ///         float reduced[max(kReductions, 1)][kWidth];
 ///       };
 ///       Results compute(Row, idx column, const Constants&, const Inputs&,
-///                       const float (&accumulators)[kWidth]) const;
+///                       const Accumulator (&)[kWidth]) const;
 ///       void store(Row, idx column, const Results&) const;
 ///       mutable Watch<limit> watch;                // Sees what is stored; in watch.cuh.
+///
+///       // If kPaired, these move two neighbouring runs at once, from a multiple of 2 * kWidth.
+///       static constexpr bool kPaired;
+///       void inputs_of_pair(Row, idx column, Inputs& first, Inputs& second) const;
+///       void store_pair(Row, idx column, const Results& first, const Results& second) const;
 ///
 ///       // The caller cuts each image into `parts` (any may be empty) and sums `reduced` over
 ///       each.
@@ -49,8 +55,10 @@ namespace plumb::backend::cuda::codegen {
 class Epilogue {
  public:
   /// `width` is 1, 2, 4, 8 or 16. Each access is as wide as its alignment allows. `kernel` and
-  /// `problem`'s members must outlive this.
-  Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide = false);
+  /// `problem`'s members must outlive this. To be `paired`, it must have a width of 8, and inputs
+  /// and outputs of bytes in rows that are whole, aligned vectors of 16.
+  Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide = false,
+           bool paired = false);
 
   const std::string& text() const;
 
@@ -61,6 +69,9 @@ class Epilogue {
   };
   const std::vector<Access>& inputs() const;
   const std::vector<Access>& outputs() const;
+
+  /// The size of its Constants.
+  int constant_registers() const;
 
   /// The number of values to be reduced; a Mean and a Variance of one value count once.
   int reductions() const;

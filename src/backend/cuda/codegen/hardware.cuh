@@ -23,6 +23,37 @@ DEVICE unsigned floats_to_bf16x2(float low, float high) {
   return bits;
 }
 
+// Two integers, saturated to a byte each, with `above` shifted over them.
+template <bool Signed>
+DEVICE unsigned saturate_two(int low, int high, unsigned above) {
+  unsigned bits;
+  if constexpr (Signed) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(high), "r"(low), "r"(above));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(high), "r"(low), "r"(above));
+  }
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 890
+template <bool E5M2>
+DEVICE unsigned floats_to_f8x2(float low, float high) {
+  unsigned short bits;
+  if constexpr (E5M2) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+DEVICE float e4m3_to_float(unsigned short bits) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+  return f16_to_float(halves);
+}
+#endif
+
 DEVICE float max_or_nan(float a, float b) {
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));

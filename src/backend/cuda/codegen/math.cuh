@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/prelude.cuh"
+#include "codegen/codes.cuh"
 
 // op_NAME is the ir::ScalarOp of that name. rough_NAME is a cheaper form for floats, good to about
 // 1e-6, for results that end up as halves.

@@ -18,6 +18,9 @@ struct Minifloat {
   DEVICE explicit operator u32() const { return bits; }
 
   DEVICE float widened() const {
+#if __CUDA_ARCH__ >= 890
+    if (Mantissa == 3 && Bias == 7) return e4m3_to_float(bits);
+#endif
     const u32 magnitude = bits & (kSign - 1);
     float value = magnitude >> Mantissa
                       ? __uint_as_float((magnitude << kDropped) + kRebias)

@@ -191,6 +191,8 @@ DEVICE Pack<T, V> load(const T* from) {
     }
   } else if constexpr (kBytes == 4) {
     LANES(result.kWords) words[l] = reinterpret_cast<const u32*>(from)[l];
+  } else if constexpr (kBytes == 2 && sizeof(T) == 1) {
+    LANES(V / 2) words[l / 2] |= u32(reinterpret_cast<const u16*>(from)[l]) << l % 2 * 16;
   } else {
     LANES(V) result.set(l, from[l]);
   }
@@ -211,6 +213,8 @@ DEVICE void store(T* to, const Pack<T, V>& values) {
     reinterpret_cast<uint2*>(to)[l] = uint2{words[2 * l], words[2 * l + 1]};
   } else if constexpr (kBytes == 4) {
     LANES(values.kWords) reinterpret_cast<u32*>(to)[l] = words[l];
+  } else if constexpr (kBytes == 2 && sizeof(T) == 1) {
+    LANES(V / 2) reinterpret_cast<u16*>(to)[l] = u16(words[l / 2] >> l % 2 * 16);
   } else {
     LANES(V) to[l] = values.get(l);
   }

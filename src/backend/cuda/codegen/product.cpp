@@ -37,8 +37,9 @@ std::vector<int> depth_axes(const Contraction& c) {
 }
 
 void write_operand(Code& code, const char* name, const Contraction& c,
-                   const Instruction::Load& load, Parameters& parameters) {
-  const plan::Kernel kernel{c.axes, std::vector<bool>(c.axes.size()), {{load}}};
+                   decltype(&Contraction::read_a) read, Parameters& parameters) {
+  plan::Kernel kernel{c.axes, std::vector<bool>(c.axes.size())};
+  const int value = (c.*read)(kernel.body);
   Body body(kernel, parameters, 0, 1);
   body.name_flat(first_axes(c.column_axis()), "row");
   body.name_flat(depth_axes(c), "k");
@@ -46,15 +47,15 @@ void write_operand(Code& code, const char* name, const Contraction& c,
   define_coordinates(code, "row", digits_over(c.axes, first_axes(c.column_axis()), -1, 1),
                      parameters);
   define_coordinates(code, "k", digits_over(c.axes, depth_axes(c), -1, 1), parameters);
-  code.line("return {};", body.lane(code, 0));
+  code.line("return {};", body.lane(code, value));
   code.close(";");
 }
 
 FusedProgram tiled_program(const Problem& problem, const Contraction& c, bool wide) {
   Parameters parameters(problem);
   Code code;
-  write_operand(code, "a", c, c.a, parameters);
-  write_operand(code, "b", c, c.b, parameters);
+  write_operand(code, "a", c, &Contraction::read_a, parameters);
+  write_operand(code, "b", c, &Contraction::read_b, parameters);
   const std::string rows = parameters.value(batch_rows(c));
   const std::string groups = parameters.value(c.groups);
   const std::string columns = parameters.value(group_columns(c));
@@ -75,12 +76,14 @@ plan::Kernel as_reduction(const Contraction& c) {
 
   plan::Kernel kernel{c.axes, std::vector<bool>(c.axes.size(), true)};
   std::fill_n(kernel.reduced.begin(), c.column_axis() + 1, false);
-  constexpr int kProduct = 2;
-  kernel.body = {{c.a}, {c.b}, {Instruction::Apply{ir::ScalarOp::Mul}, DType::F32, {0, 1}}};
+  const int a = c.read_a(kernel.body);
+  const int b = c.read_b(kernel.body);
+  const int term = b + 1;
+  kernel.body.push_back({Instruction::Apply{ir::ScalarOp::Mul}, c.sum_type, {a, b}});
   for (Instruction instruction : epilogue.body) {
-    for (int& arg : instruction.args) arg += kProduct + 1;
+    for (int& arg : instruction.args) arg += term + 1;
     if (instruction.as<Instruction::Accumulator>()) {
-      instruction = {Instruction::Reduce{ir::ReduceKind::Sum}, DType::F32, {kProduct}};
+      instruction = {Instruction::Reduce{ir::ReduceKind::Sum}, c.sum_type, {term}};
     }
     kernel.body.push_back(std::move(instruction));
   }

@@ -92,6 +92,13 @@ std::string Parameters::value(const Size& size) {
   return entries_.back().name;
 }
 
+std::string Parameters::number(int n, float value) {
+  std::string name = fmt::format("number{}", n);
+  if (std::ranges::find(entries_, name, &Entry::name) == entries_.end())
+    entries_.push_back({"float", name, Argument{value}});
+  return name;
+}
+
 std::string Parameters::fault() {
   if (std::ranges::find(entries_, "fault", &Entry::name) == entries_.end()) {
     entries_.push_back({"int*", "fault", Argument{Pointer{Pointer::Space::Fault}}});

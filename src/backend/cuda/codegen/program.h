@@ -24,7 +24,9 @@ class Parameters {
   explicit Parameters(const Problem& problem)
       : buffers_(&problem.buffers),
         step_id_(problem.step.id),
-        overflow_limit_(problem.overflow_limit) {}
+        overflow_limit_(problem.overflow_limit),
+        multiplies_codes_(plan::is_code_type(problem.step.precision) &&
+                          (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
   plan::BufferId add_packed(int index, DType dtype);
@@ -34,6 +36,9 @@ class Parameters {
   std::string pointer(plan::BufferId buffer);
   /// A literal if the size is static. It must hold no index.
   std::string value(const Size& size);
+  /// A float that instruction n needs, as an argument.
+  std::string number(int n, float value);
+  bool multiplies_codes() const { return multiplies_codes_; }
   /// The last two arguments of checked_index().
   std::string fault();
   /// Whether stores to fp16 are to be watched for overflow.
@@ -68,6 +73,7 @@ class Parameters {
   const std::vector<plan::Buffer>* buffers_;
   int step_id_;
   int overflow_limit_;
+  bool multiplies_codes_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
   std::vector<Size> computed_;

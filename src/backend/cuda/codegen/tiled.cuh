@@ -1,6 +1,6 @@
 #pragma once
 
-// Any product, in fp32 multiply-adds. It follows an Epilogue of width 1.
+// Any product, in multiply-adds of fp32 or int32. It follows an Epilogue of width 1.
 
 constexpr int kTile = 64;
 constexpr int kTileDepth = 16;
@@ -13,9 +13,10 @@ constexpr int kPartsPerTile = kTileThreads / kTile;
 template <bool BAlongDepth, class A, class B>
 DEVICE void tiled_product(const Epilogue& epilogue, idx batch_rows, idx groups, idx group_columns,
                           idx depth, A a, B b) {
-  __shared__ float a_tile[kTileDepth][kTile + 1];
-  __shared__ float b_tile[kTileDepth][kTile + 1];
-  __shared__ float sums[kTile][kTile + 1];
+  using T = Epilogue::Accumulator;
+  __shared__ T a_tile[kTileDepth][kTile + 1];
+  __shared__ T b_tile[kTileDepth][kTile + 1];
+  __shared__ T sums[kTile][kTile + 1];
 
   idx batch = blockIdx.x;
   const idx tile_column = take_digit(batch, (group_columns + kTile - 1) / kTile) * kTile;
@@ -27,9 +28,9 @@ DEVICE void tiled_product(const Epilogue& epilogue, idx batch_rows, idx groups, 
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   grid_wait();
 
-  float accumulators[4][4] = {};
+  T accumulators[4][4] = {};
   for (idx start = 0; start < depth; start += kTileDepth) {
-    float next_a[4], next_b[4];
+    T next_a[4], next_b[4];
     const int b_k = BAlongDepth ? x : y, b_column = BAlongDepth ? y : x;
     LANES(4) {
       const int row = y + 16 * l, column = b_column + 16 * l;
@@ -42,12 +43,12 @@ DEVICE void tiled_product(const Epilogue& epilogue, idx batch_rows, idx groups, 
     LANES(4) a_tile[x][y + 16 * l] = next_a[l], b_tile[b_k][b_column + 16 * l] = next_b[l];
     __syncthreads();
     // Summing a slice by itself first keeps the rounding error of a long sum small.
-    float slice[4][4] = {};
+    T slice[4][4] = {};
 #pragma unroll 4
     for (int k = 0; k < kTileDepth; ++k) {
       LANES(16) slice[l / 4][l % 4] += a_tile[k][y + l / 4 * 16] * b_tile[k][x + l % 4 * 16];
     }
-    LANES(16) accumulators[l / 4][l % 4] += slice[l / 4][l % 4];
+    LANES(16) accumulators[l / 4][l % 4] = op_add(accumulators[l / 4][l % 4], slice[l / 4][l % 4]);
   }
   LANES(16) sums[y + l / 4 * 16][x + l % 4 * 16] = accumulators[l / 4][l % 4];
   __syncthreads();
@@ -60,7 +61,7 @@ DEVICE void tiled_product(const Epilogue& epilogue, idx batch_rows, idx groups, 
 #pragma unroll 1
   for (int row = part; row < rows; row += kPartsPerTile) {
     const Epilogue::Row at = epilogue.row(first_row + row);
-    const float sum[1] = {sums[row][own]};
+    const T sum[1] = {sums[row][own]};
     const auto results = epilogue.compute(at, column, constants, epilogue.inputs(at, column), sum);
     epilogue.store(at, column, results);
     LANES(Epilogue::kReductions) moments[l].add(results.reduced[l][0]);

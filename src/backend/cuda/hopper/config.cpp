@@ -35,14 +35,18 @@ bool suits(int columns, const Product& product) {
   return round_up(needed, columns) * 8 <= needed * 9;
 }
 
+/// The channels that take 16 bytes.
+int vector_of(const Product& product) { return 16 / product.element_bytes(); }
+
 int chunk_for(const Product& product, const Config& config) {
   const Gather gather = config.gather;
-  const int64_t channels = product.summed_channels(config.columns).bounds().hi;
-  if (gather == Gather::Patch && channels == 8) return 8;
-  if (channels <= 32) return channels <= 16 ? 16 : 32;
+  const int vector = vector_of(product);
+  const int64_t vectors = divide_up(product.summed_channels(config.columns).bounds().hi, vector);
+  if (gather == Gather::Patch && vectors == 1) return vector;
+  if (vectors <= 4) return vector * (vectors <= 2 ? 2 : 4);
   // Without taps, so few channels leave the tensor cores idle anyway.
-  const bool wasteful = round_up(channels, 64) * 4 > round_up(channels, 32) * 5;
-  return gather != Gather::Rows && wasteful ? 32 : 64;
+  const bool wasteful = round_up(vectors, 8) * 4 > round_up(vectors, 4) * 5;
+  return vector * (gather != Gather::Rows && wasteful ? 4 : 8);
 }
 
 /// The copies of A that one sum takes, at most.
@@ -58,9 +62,10 @@ void add_steps(Config config, const Product& product, std::vector<Config>& to) {
   if (config.gather == Gather::Patch || !product.channels.is_constant()) return;
   const int64_t boxes = count_boxes(config, product);
   for (config.boxes = 2; config.boxes <= 4; ++config.boxes) {
-    const int products = config.rows() * config.columns * config.chunk * config.boxes;
-    if (boxes % (int64_t{config.boxes} * config.split) == 0 && products <= 128 * 64 * 192)
-      to.push_back(config);
+    const int terms = config.chunk * config.boxes;
+    const int work = config.rows() * config.columns * terms * product.element_bytes();
+    const bool pays = sums_in_parts(product) ? terms <= kLongestPart : work <= 128 * 64 * 384;
+    if (boxes % (int64_t{config.boxes} * config.split) == 0 && pays) to.push_back(config);
   }
 }
 
@@ -96,8 +101,9 @@ void add_patches(Config config, const Product& product, const Demands& demands,
   config.blocks_across = blocks % 4 == 0 ? 2 : 1;
   add_clusters(config, product, demands, to);
   // A stride makes the patch larger, so that fewer of its channels may fit.
+  const int vector = vector_of(product);
   const int64_t area = element_count(product.window.strides);
-  while (config.chunk > 16 && config.chunk * area > 128) {
+  while (config.chunk > 2 * vector && config.chunk * area > 16 * vector) {
     config.chunk /= 2;
     add_clusters(config, product, demands, to);
   }
@@ -106,7 +112,7 @@ void add_patches(Config config, const Product& product, const Demands& demands,
       product.window.dilations[1] == 1 && blocks != 3) {
     config.fold = 4;
     config.blocks_across = blocks;
-    config.chunk = std::min(config.chunk, blocks > 2 ? 16 : 32);
+    config.chunk = std::min(config.chunk, vector * (blocks > 2 ? 2 : 4));
     to.push_back(config);
   }
 }

@@ -44,6 +44,11 @@ struct Config {
   std::string name() const;
 };
 
+/// Whether the tensor cores keep too few bits of its sums, which must then be added up in parts.
+inline bool sums_in_parts(const Product& product) { return is_narrow(product.dtype); }
+/// The most terms in such a part.
+inline constexpr int kLongestPart = 256;
+
 /// The configurations that could suit a product, at one size or another.
 std::vector<Config> configs_for(const Product& product, const Demands& demands);
 

@@ -19,13 +19,14 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   const int64_t pixels = product.input.empty()
                              ? schedule.rows * schedule.batches
                              : (plumb::product(product.input) * product.images).evaluate(sizes);
+  const double halves = product.element_bytes() / 2.0;
   cost::CostInputs in{};
   in.multiprocessors = gpu.multiprocessors;
   in.busy = std::min<int64_t>(blocks, all);
   in.tiles = divide_up(blocks, std::max(usable, 1));
   in.rows = schedule.rows * schedule.batches;
   in.columns = schedule.columns;
-  in.channels = channels;
+  in.channels = halves * static_cast<double>(channels);
   in.pixels = pixels;
   in.taps = product.taps();
   in.all_steps = schedule.steps;
@@ -43,7 +44,7 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   in.blocks = config.blocks;
   in.groups = config.groups;
   in.teams = config.teams;
-  in.chunk = config.chunk;
+  in.chunk = halves * config.chunk;
   in.boxes = config.boxes;
   in.split = config.split;
   in.occupancy = config.occupancy;
@@ -58,6 +59,7 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   in.reductions = demands.reductions;
   in.instructions = demands.instructions;
   in.traffic_bytes = demands.traffic_bytes;
+  in.sums_in_parts = sums_in_parts(product);
   return in;
 }
 

@@ -62,7 +62,7 @@ struct CostInputs {
   double tiles;  ///< Of the busiest multiprocessor.
   double rows;   ///< Of all batches.
   double columns;
-  double channels;
+  double channels;  ///< Two codes count as one, here and in `chunk`.
   double pixels;  ///< Of the input.
   double taps;
   double all_steps;     ///< Of a whole sum.
@@ -79,6 +79,7 @@ struct CostInputs {
   double a_load_bytes, b_slot_bytes, slices, slots_per_step, inputs_ahead;
   double a_depth, b_depth, b_stays;
   double reductions, instructions, traffic_bytes;
+  double sums_in_parts;
 };
 
 class Model {
@@ -121,8 +122,11 @@ class Model {
     const double product =
         std::max(kTensorClock * in_.tile_columns / 2, kSharedClock * (16 + in_.tile_columns / 4.0));
     const double step = kStep + kSlot * in_.slots_per_step + kBox * in_.boxes;
-    return overlapped(in_.steps * in_.slices * in_.blocks * in_.groups * product,
-                      in_.steps * step / resident, loads(resident));
+    const double products = in_.steps * in_.slices * in_.blocks * product;
+    // A warpgroup that sums in parts waits for each and adds it, and starts no product meanwhile.
+    const double waits = b_slots() * in_.blocks * kTensorClock * (100 + in_.tile_columns / 2);
+    return overlapped(products * in_.groups, in_.steps * step / resident, loads(resident),
+                      in_.sums_in_parts * (products + waits) / resident);
   }
 
   double multiprocessor() const {

@@ -31,7 +31,7 @@ class Tactic final : public KernelTactic {
       : family_(std::move(family)),
         instance_{family_->gpu,
                   family_->product,
-                  family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
+                  layout.paired ? *family_->in_pairs : family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
                   family_->demands,
                   config,
                   layout} {}
@@ -41,7 +41,7 @@ class Tactic final : public KernelTactic {
   std::vector<PackedConstant> packed() const override {
     const auto& [gpu, product, epilogue, demands, config, layout] = instance_;
     if (!product.weights) return {};
-    matrix::Panels panels{config.columns, config.chunk, layout.panel_terms, config.fold, {}};
+    matrix::Panels panels{config.columns, config.chunk, layout.panel_terms, config.fold, {}, layout.paired};
     if (config.gather == Gather::Patch) panels.taps = patch_taps(product, config, layout);
     return {matrix::pack(product, panels)};
   }
@@ -81,7 +81,7 @@ class Tactic final : public KernelTactic {
 KernelTactics tactics(const Problem& problem) {
   if (problem.gpu.architecture != 90) return {};
   std::optional<Product> product = matrix::describe(problem);
-  if (!product || !is_half(product->dtype) || !copy_engine_takes(product->window)) return {};
+  if (!product || !has_instruction_for(*product) || !copy_engine_takes(product->window)) return {};
   const auto family = std::make_shared<const Family>(problem, std::move(*product));
   KernelTactics result;
   for (const Config& config : configs_for(family->product, family->demands)) {

@@ -42,6 +42,8 @@ struct Schedule {
 /// Nothing if the instance cannot run at these sizes.
 std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& sizes);
 
+/// Whether wgmma takes its operands, in their types and layouts.
+bool has_instruction_for(const Product& product);
 Source write_source(const Instantiation& instance);
 
 /// Without its source.

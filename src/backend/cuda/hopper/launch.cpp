@@ -6,15 +6,13 @@
 namespace plumb::backend::cuda::hopper {
 namespace {
 
-constexpr int kElementBytes = 2;
-
 TensorMap start_map(const Instantiation& instance, const Product::Operand& operand,
                     const Bindings& sizes) {
   TensorMap map;
   map.base = {Pointer::Space::Buffer, operand.buffer,
-              operand.offset.evaluate(sizes) * kElementBytes};
+              operand.offset.evaluate(sizes) * instance.product.element_bytes()};
   map.dtype = instance.product.dtype;
-  const int row_bytes = instance.config.chunk * kElementBytes;
+  const int row_bytes = instance.config.chunk * instance.product.element_bytes();
   map.swizzle_bytes = row_bytes > 16 ? row_bytes : 0;
   return map;
 }
@@ -23,7 +21,7 @@ TensorMap start_map(const Instantiation& instance, const Product::Operand& opera
 void add_axis(TensorMap& map, int64_t extent, int64_t stride, int64_t box) {
   const bool moves = extent > 1 && stride != 0;
   map.dims.push_back(moves ? extent : 1);
-  if (map.dims.size() > 1) map.byte_strides.push_back(moves ? stride * kElementBytes : 16);
+  if (map.dims.size() > 1) map.byte_strides.push_back(moves ? stride * static_cast<int64_t>(byte_size(map.dtype)) : 16);
   map.box.push_back(box);
   map.element_strides.push_back(1);
 }
@@ -40,7 +38,7 @@ TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
   TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
   map.dims.insert(map.dims.begin(), product.channels.constant());
-  int64_t stride = kElementBytes;
+  int64_t stride = product.element_bytes();
   for (const int64_t extent : map.dims) map.byte_strides.push_back(stride *= extent);
   map.dims.push_back(product.images.evaluate(sizes));
   map.element_strides.assign(map.dims.size(), 1);

@@ -14,10 +14,11 @@ int folded_height(const Product& product, const Config& config) {
   return static_cast<int>(product.window.kernel[1] + (config.fold - 1) * product.window.strides[1]);
 }
 
-bool lay_out_rows(const Config& config, Layout& layout) {
-  layout.a_slot_bytes = layout.a_load_bytes = config.boxes * config.rows() * config.chunk * 2;
-  layout.a_group_bytes = 8 * config.chunk * 2;
-  layout.slices = config.boxes * config.chunk / 16;
+bool lay_out_rows(const Product& product, const Config& config, Layout& layout) {
+  const int chunk_bytes = config.chunk * product.element_bytes();
+  layout.a_slot_bytes = layout.a_load_bytes = config.boxes * config.rows() * chunk_bytes;
+  layout.a_group_bytes = 8 * chunk_bytes;
+  layout.slices = config.boxes * chunk_bytes / 32;
   layout.panels_per_slot = config.boxes;
   layout.panel_terms = config.chunk;
   return config.rows() <= kLongestBox;
@@ -25,24 +26,26 @@ bool lay_out_rows(const Config& config, Layout& layout) {
 
 bool lay_out_patch(const Product& product, const Config& config, Layout& layout) {
   const ir::Window& window = product.window;
+  const int chunk_bytes = config.chunk * product.element_bytes();
   const auto planes = static_cast<int>(window.strides[0]);
   const auto down = static_cast<int>(window.strides[1]);
   layout.plane_width =
       config.width() + static_cast<int>((window.kernel[0] - 1) * window.dilations[0]) / planes;
   layout.plane_height = (config.height() - 1) * down + 1 +
                         static_cast<int>((window.kernel[1] - 1) * window.dilations[1]);
-  const int row_bytes = layout.plane_width * config.chunk * 2;
+  const int row_bytes = layout.plane_width * chunk_bytes;
   layout.a_load_bytes = planes * layout.plane_height * row_bytes;
   layout.a_slot_bytes = planes * whole_spans(int64_t{layout.plane_height} * row_bytes);
   layout.a_group_bytes = row_bytes * down * config.fold;
   const int64_t taps = window.kernel[0] * folded_height(product, config);
-  layout.slices = static_cast<int>(divide_up(taps * config.chunk, 16));
+  layout.slices = static_cast<int>(divide_up(taps * chunk_bytes, 32));
 
   // Slots long enough that their barriers cost little, even where products are narrow; but four
   // should fit beside two patches.
-  layout.panel_terms = 64;
+  layout.panel_terms = 128 / product.element_bytes();
   const auto panels = static_cast<int>(divide_up(layout.slices, 4));
-  const int longest = std::min(24 * 1024, (224 * 1024 - 2 * layout.a_slot_bytes) / 4);
+  int longest = std::min(24 * 1024, (224 * 1024 - 2 * layout.a_slot_bytes) / 4);
+  if (sums_in_parts(product)) longest = std::min(longest, kLongestPart * config.columns);
   for (int count = 2; count * config.columns * 128 <= longest; ++count)
     if (panels % count == 0) layout.panels_per_slot = count;
   layout.slots_per_step = panels / layout.panels_per_slot;
@@ -79,11 +82,18 @@ void divide_registers(const Config& config, Layout& layout) {
   layout.consumer_registers = (pool - layout.producer_registers) / warpgroups / 8 * 8;
 }
 
-bool plan_early_loads(const Config& config, const Demands& demands, Layout& layout) {
+bool plan_early_loads(const Product& product, const Config& config, const Demands& demands, Layout& layout) {
   // For addresses, the constants of two runs, and the values in hand.
   constexpr int kWorking = 40;
-  const int spare = layout.consumer_registers - config.accumulators() - kWorking -
-                    24 * demands.reductions - demands.input_registers;
+  int working = kWorking + 24 * demands.reductions;
+  // Codes have a scale for each column, and often a correction, besides the bias.
+  if (product.element_bytes() == 1) working += std::max(2 * demands.constant_registers - 24, 0);
+  if (layout.paired) working += 2 * config.blocks * demands.input_registers;
+  // A part's sums are live in the main loop, where the constants of only one run are.
+  if (sums_in_parts(product))
+    working = std::max(working, config.columns / 2 + 16 + demands.constant_registers);
+  const int spare =
+      layout.consumer_registers - config.accumulators() - working - demands.input_registers;
   const int lines = config.accumulators() / 8;
   layout.inputs_ahead = demands.input_registers == 0
                             ? lines
@@ -97,11 +107,13 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
                               const Demands& demands) {
   Layout layout;
   const bool addressable = config.gather == Gather::Patch ? lay_out_patch(product, config, layout)
-                                                          : lay_out_rows(config, layout);
+                                                          : lay_out_rows(product, config, layout);
   divide_registers(config, layout);
-  if (!addressable || !plan_early_loads(config, demands, layout)) return std::nullopt;
-  layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * 2;
   choose_finisher(config, demands, layout);
+  layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&
+                  config.columns % 64 == 0 && !getenv("NO_PAIRS");
+  if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
+  layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
 
   const Size summed = product.summed_channels(config.columns) * product.taps();
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.
@@ -110,9 +122,9 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
       layout.inputs_ahead < config.accumulators() / 8 && summed.bounds().lo >= 256;
 
   // Every row of tiles reads all of B, which is free only while B stays in L2.
-  constexpr int64_t kCachedElements = 6 << 20;
+  constexpr int64_t kCachedBytes = 12 << 20;
   const Size weights = product.columns * summed;
-  if (weights.bounds().hi > kCachedElements) layout.band = 8;
+  if (weights.bounds().hi > kCachedBytes / product.element_bytes()) layout.band = 8;
   // L2 holds the end of what the kernel ahead went through, and generated kernels go forwards. But
   // a product that widens onto a residual stands between two of ours, which read and will read it.
   layout.backwards =
@@ -129,7 +141,7 @@ std::vector<Tap> patch_taps(const Product& product, const Config& config, const 
       const int64_t across = x * window.dilations[0];
       const int64_t pixel = y * window.dilations[1] * layout.plane_width + across / planes;
       const int64_t plane = across % planes * (layout.a_slot_bytes / planes);
-      taps.push_back({x, y, static_cast<int>(plane + pixel * config.chunk * 2)});
+      taps.push_back({x, y, static_cast<int>(plane + pixel * config.chunk * product.element_bytes())});
     }
   }
   std::ranges::sort(taps, {}, &Tap::offset);

@@ -24,13 +24,14 @@ struct Layout {
   int a_slot_bytes = 0;
   int a_load_bytes = 0;
   int a_group_bytes = 0;  ///< From eight rows to the next eight.
-  int slices = 0;         ///< Of 16 terms, to a step.
+  int slices = 0;         ///< Of 32 bytes of each row, to a step.
   int panel_terms = 0;
   int panels_per_slot = 1;
   int slots_per_step = 1;
   int b_slot_bytes = 0;
   int scratch_bytes = 0;
   Finisher finisher = Finisher::WholeTile;
+  bool paired = false;  ///< As the Epilogue.
 
   int plane_width = 0;  ///< Of a patch, in pixels.
   int plane_height = 0;

@@ -97,7 +97,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
         ring.claim(kALoadBytes);
       }
       LANES(kBoxes) {
-        const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunk * 2;
+        const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunkBytes;
         reader.read(sizes, map, to, ring.full(), step * kBoxes + l);
       }
     }

@@ -27,10 +27,16 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
     Finisher finisher(sizes, epilogue, Tile(sizes, unit), member);
     if (kTeams > 1 && unit != first_unit()) sync_named<kTwoTeams>(1 + team);
     Accumulators sums;
-    multiply(sizes, kGroups == 1 ? 0 : member / 4, a, b, sums, [&] {
+    const u32 group = kGroups == 1 ? 0 : member / 4;
+    const auto pass_turn = [&] {
       if (kTeams > 1 && unit + unit_stride() < units)
         arrive_named<kTwoTeams>(1 + (team + 1) % kTeams);
-    });
+    };
+    if constexpr (kSumsInParts) {
+      multiply_in_parts(sizes, group, a, b, sums, pass_turn);
+    } else {
+      multiply(sizes, group, a, b, sums, pass_turn);
+    }
     finisher.finish(sums, memory, team);
     epilogue.watch.report();
     if (kSplit > 1) break;

@@ -2,7 +2,7 @@
 
 #include "hopper/tiles.cuh"
 
-// The main loop. A slice is 16 terms of the sum: what one wgmma takes.
+// The main loop. A slice is what one wgmma takes of the sum: 16 halves, or 32 codes.
 namespace hopper {
 
 constexpr int kSlicesPerPanel = kPanelRowBytes / 32;
@@ -13,7 +13,7 @@ constexpr int kSlicesInLastSlot = kSlices - kLastSlot * kSlicesPerSlot;
 // Where a block of 64 rows starts in a slot of A. In a patch, it is a square of 8 by 8 pixels.
 DEVICE constexpr u32 block_offset(u32 block) {
   if (!kPatch) return block * 8 * kAGroupBytes;
-  return block / kBlocksAcross * 8 * kAGroupBytes + block % kBlocksAcross * 8 * kChunk * 2;
+  return block / kBlocksAcross * 8 * kAGroupBytes + block % kBlocksAcross * 8 * kChunkBytes;
 }
 
 DEVICE u64 b_descriptor(u32 slot, int slice) {
@@ -27,6 +27,11 @@ DEVICE u64 b_descriptor(u32 slot, int slice) {
   }
 }
 
+DEVICE u64 a_descriptor(u32 slot, int block, int slice) {
+  return descriptor<kChunkBytes, kAGroupBytes>(slot / 16 + block_offset(block) / 16 +
+                                               kSliceOffsets[slice]);
+}
+
 // Starts the first `slices` products of slot `part` of a step's B.
 DEVICE void start_products(Accumulators& sums, u32 a, u32 b, int part, int slices,
                            bool accumulate) {
@@ -35,8 +40,7 @@ DEVICE void start_products(Accumulators& sums, u32 a, u32 b, int part, int slice
     if (i >= slices) break;
     const int slice = part * kSlicesPerSlot + i;
     UNROLL for (int block = 0; block < kBlocks; ++block) {
-      const u32 low = a / 16 + block_offset(block) / 16 + kSliceOffsets[slice];
-      wgmma(sums[block], descriptor<kChunk * 2, kAGroupBytes>(low), b_descriptor(b, i),
+      wgmma(sums[block], a_descriptor(a, block, slice), b_descriptor(b, i),
             accumulate || slice > 0);
     }
   }
@@ -80,6 +84,44 @@ DEVICE void multiply(const Sizes& sizes, u32 group, RingA& a, RingB& b, Accumula
   UNROLL for (int block = 0; block < kBlocks; ++block) LANES(kColumns / 2) pin(sums[block][l]);
   a.release(used_a);
   if (!sizes.b_stays) b.release(used_b);
+}
+
+// The same for fp8, whose sums the tensor cores keep to about 14 bits. So each slot of B is summed
+// apart, one block of rows at a time, and then added in fp32. Meanwhile the tensor cores work for
+// another warpgroup.
+template <class Issued>
+DEVICE void multiply_in_parts(const Sizes& sizes, u32 group, RingA& a, RingB& b, Accumulators& sums,
+                              Issued issued) {
+  const Steps steps(sizes);
+  if (sizes.b_stays) b.index = b.parity = 0;
+  UNROLL for (int block = 0; block < kBlocks; ++block) LANES(kColumns / 2) sums[block][l] = 0;
+  Accumulator partial[kColumns / 2];
+  _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, a.advance()) {
+    const auto take_slot = [&](int part, bool last) __attribute__((always_inline)) {
+      b.await();
+      if (part == 0) a.await();
+      const u32 rows = in_own_block(a.slot()) + block_offset(group * kBlocks);
+      UNROLL for (int block = 0; block < kBlocks; ++block) {
+        begin_products();
+        LANES(last ? kSlicesInLastSlot : kSlicesPerSlot) {
+          wgmma(partial, a_descriptor(rows, block, part * kSlicesPerSlot + l),
+                b_descriptor(in_own_block(b.slot()), l), l > 0);
+        }
+        commit_products();
+        const bool ends_slot = block == kBlocks - 1;
+        if (ends_slot && last && step + 1 == steps.last) issued();
+        await_products<0>();
+        if (ends_slot && last) a.release(a.index);
+        if (ends_slot && !sizes.b_stays) b.release(b.index);
+        LANES(kColumns / 2) pin(partial[l]), sums[block][l] += partial[l];
+      }
+      b.advance();
+    };
+    _Pragma("unroll kRolled ? 1 : kSlotsPerStep") for (int part = 0; part < kLastSlot; ++part) {
+      take_slot(part, false);
+    }
+    take_slot(kLastSlot, true);
+  }
 }
 
 }  // namespace hopper

@@ -102,12 +102,12 @@ DEVICE void prefetch_to_l2(const TensorMap& map, int x, int y) {
                : "memory");
 }
 
-// Four floats to another block, counted by a barrier there.
-DEVICE void send(u32 to, u32 barrier, float4 values) {
+// Four words to another block, counted by a barrier there.
+DEVICE void send(u32 to, u32 barrier, uint4 values) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
       " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
-      "r"(barrier), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
+      "r"(barrier), "r"(values.x), "r"(values.y), "r"(values.z), "r"(values.w)
       : "memory");
 }
 
@@ -180,5 +180,6 @@ DEVICE void await_products() {
 
 // Keeps the compiler from moving a use of an accumulator across the instructions around it.
 DEVICE void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+DEVICE void pin(i32& accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
 
 }  // namespace hopper

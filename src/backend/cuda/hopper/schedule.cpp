@@ -9,10 +9,10 @@ namespace {
 constexpr int64_t kMostCounted = (int64_t{1} << 31) - 4096;
 
 /// A tensor map wants its base and its strides to be multiples of 16 bytes.
-bool is_addressable(const Product::Operand& operand, const Size& extent, const Bindings& sizes) {
+bool is_addressable(const Product& product, const Product::Operand& operand, const Size& extent, const Bindings& sizes) {
   const auto aligned = [&](const Size& elements) {
     const int64_t value = elements.evaluate(sizes);
-    return value >= 0 && value % 8 == 0 && value < (int64_t{1} << 39);
+    return value >= 0 && value % product.channel_alignment() == 0 && value < (int64_t{1} << 39);
   };
   const bool strided = aligned(operand.stride) && operand.stride.evaluate(sizes) > 0;
   return aligned(operand.offset) && std::ranges::all_of(operand.batch_strides, aligned) &&
@@ -25,8 +25,8 @@ bool can_load(const Product& product, const Bindings& sizes) {
   for (const Size& extent : product.input)
     if (extent.evaluate(sizes) == 0) return false;
   const Size& b_extent = product.transposed_b ? product.channels : product.columns;
-  return is_addressable(product.a, product.rows, sizes) &&
-         (product.weights || is_addressable(product.b, b_extent, sizes));
+  return is_addressable(product, product.a, product.rows, sizes) &&
+         (product.weights || is_addressable(product, product.b, b_extent, sizes));
 }
 
 Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {

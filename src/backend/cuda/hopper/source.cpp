@@ -23,7 +23,7 @@ constexpr struct {
                   {"hopper::SplitTile", "hopper/split_tile"},
                   {"matrix::UnalignedTile", "matrix/unaligned_tile"}};
 
-/// What each slice adds to the low word of A's descriptor. With eight channels a slice is two taps,
+/// What each slice adds to the low word of A's descriptor. With 16 bytes of channels a slice is two taps,
 /// and the leading offset goes from the first to the second.
 Shape slice_offsets(const Instantiation& instance) {
   const Config& config = instance.config;
@@ -35,12 +35,13 @@ Shape slice_offsets(const Instantiation& instance) {
     for (int64_t box = 0; box < config.boxes; ++box)
       starts.push_back(box * instance.layout.a_slot_bytes / config.boxes);
   }
+  const int chunk_bytes = config.chunk * instance.product.element_bytes();
   Shape offsets;
-  for (size_t i = 0; i < starts.size(); i += config.chunk == 8 ? 2 : 1) {
+  for (size_t i = 0; i < starts.size(); i += chunk_bytes == 16 ? 2 : 1) {
     const int64_t next = starts[std::min(i + 1, starts.size() - 1)];
-    const int64_t leading = config.chunk == 8 ? (next - starts[i]) / 16 : 1;
-    for (int channel = 0; channel < config.chunk; channel += 16)
-      offsets.push_back(leading << 16 | (starts[i] + 2 * channel) / 16);
+    const int64_t leading = chunk_bytes == 16 ? (next - starts[i]) / 16 : 1;
+    for (int byte = 0; byte < chunk_bytes; byte += 32)
+      offsets.push_back(leading << 16 | (starts[i] + byte) / 16);
   }
   return offsets;
 }
@@ -68,7 +69,6 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("ALoadBytes", layout.a_load_bytes);
   constants.add("AGroupBytes", layout.a_group_bytes);
   constants.add("Slices", layout.slices);
-  constants.add("PanelRowBytes", int64_t{2} * layout.panel_terms);
   constants.add("PanelsPerSlot", layout.panels_per_slot);
   constants.add("SlotsPerStep", layout.slots_per_step);
   constants.add("ConsumerRegisters", layout.consumer_registers);
@@ -83,6 +83,10 @@ void add_product(const Instantiation& instance, Constants& constants) {
   const Product& product = instance.product;
   const ir::Window pointwise{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}};
   const ir::Window& window = product.has_window() ? product.window : pointwise;
+  constants.add("ElementBytes", product.element_bytes());
+  constants.add("ChannelAlignment", product.channel_alignment());
+  constants.add("PanelRowBytes", int64_t{instance.layout.panel_terms} * product.element_bytes());
+  constants.flag("SumsInParts", sums_in_parts(product));
   constants.add("Axes", std::ssize(window.kernel));
   constants.list("Window", window.kernel);
   constants.list("Strides", window.strides);
@@ -103,20 +107,40 @@ void add_product(const Instantiation& instance, Constants& constants) {
                  }));
 }
 
+/// Its name in PTX. Empty if wgmma does not take it.
+std::string_view operand_name(DType type) {
+  switch (type) {
+    case DType::F16: return "f16";
+    case DType::BF16: return "bf16";
+    case DType::U8: return "u8";
+    case DType::I8: return "s8";
+    case DType::F8E4M3FN: return "e4m3";
+    case DType::F8E5M2: return "e5m2";
+    default: return "";
+  }
+}
+
 /// The instruction names every accumulator, so no template can write it.
 std::string wgmma_function(const Instantiation& instance) {
+  const Product& product = instance.product;
   const int count = instance.config.columns / 2;
+  const bool integers = is_integer(product.dtype);
+  // Floats have signs for the operands, and halves also say which are transposed.
+  std::string options = integers ? "" : ", 1, 1";
+  if (is_half(product.dtype)) options += fmt::format(", 0, {:d}", product.transposed_b);
+  const std::string types = fmt::format("k{}.{}.{}.{}", 32 / product.element_bytes(), integers ? "s32" : "f32",
+                                        operand_name(product.dtype), operand_name(product.b_dtype));
   return fmt::format(
-      "DEVICE void wgmma(float (&d)[{0}], u64 a, u64 b, int accumulate) {{\n"
+      "DEVICE void wgmma(Epilogue::Accumulator (&d)[{0}], u64 a, u64 b, int accumulate) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{3}, 0;\"\n"
-      "    \" wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{4}.{4}\"\n"
-      "    \" {{{5}}}, %{0}, %{2}, p, 1, 1, 0, {6:d}; }}\"\n"
+      "    \" wgmma.mma_async.sync.aligned.m64n{1}{4}\"\n"
+      "    \" {{{5}}}, %{0}, %{2}, p{6}; }}\"\n"
       "    : {7}\n"
       "    : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n"
       "}}\n",
-      count, 2 * count, count + 1, count + 2, instance.product.dtype == DType::F16 ? "f16" : "bf16",
-      listed(count, [](auto i) { return fmt::format("%{}", i); }), instance.product.transposed_b,
-      listed(count, [](auto i) { return fmt::format("\"+f\"(d[{}])", i); }));
+      count, 2 * count, count + 1, count + 2, types,
+      listed(count, [](auto i) { return fmt::format("%{}", i); }), options,
+      listed(count, [&](auto i) { return fmt::format("\"+{}\"(d[{}])", integers ? 'r' : 'f', i); }));
 }
 
 std::string entry_function(const Instantiation& instance, const std::string& entry) {
@@ -144,6 +168,11 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
 }
 
 }  // namespace
+
+bool has_instruction_for(const Product& product) {
+  // Only halves can be transposed on their way to the tensor cores.
+  return !operand_name(product.dtype).empty() && (is_half(product.dtype) || !product.transposed_b);
+}
 
 Source write_source(const Instantiation& instance) {
   Constants constants;

@@ -5,13 +5,18 @@
 
 namespace hopper {
 
+using matrix::FourSums;
+
+DEVICE u32 bits_of(float sum) { return __float_as_uint(sum); }
+DEVICE u32 bits_of(i32 sum) { return sum; }
+
 // Finishes a tile whose sums are split over the cluster. A piece is one run of one line of one
 // warp. The blocks own the pieces in turn; each sends its part of a piece to the owner, who adds
 // the parts in order of rank.
 class SplitTile {
  public:
   static constexpr u32 kPieces = kTeamWarps * kLines * kRuns;
-  static constexpr u32 kPartBytes = 32 * 8 * sizeof(float);
+  static constexpr u32 kPartBytes = 32 * 8 * sizeof(Accumulator);
 
   // The barrier waits for the parts that other blocks send.
   static DEVICE void init(Barrier barrier) {
@@ -35,13 +40,13 @@ class SplitTile {
   }
 
   DEVICE void finish(const Accumulators& sums, const Memory& memory, u32) {
-    float4* parts = memory.scratch<float4>() + threadIdx.x % 32;
+    FourSums* parts = memory.scratch<FourSums>() + threadIdx.x % 32;
     UNROLL for (int i = 0; i < kLines * kRuns; ++i) {
-      float v[8];
+      Accumulator v[8];
       matrix::take_run(sums, i / kRuns, i % kRuns, v);
       const u32 piece = warp_ * kLines * kRuns + i;
       const u32 owner = piece % kSplit;
-      float4* part = parts + (piece - owner + cluster_rank()) * 64;
+      FourSums* part = parts + (piece - owner + cluster_rank()) * 64;
       deliver(owner, part, memory.partial_sums(), {v[0], v[1], v[2], v[3]});
       deliver(owner, part + 32, memory.partial_sums(), {v[4], v[5], v[6], v[7]});
     }
@@ -49,11 +54,12 @@ class SplitTile {
     memory.partial_sums().wait(0);
     UNROLL for (int turn = 0; turn < kTurns; ++turn) {
       if (!places_[turn].in_range) continue;
-      float total[8] = {};
+      Accumulator total[8] = {};
       LANES(2 * kSplit) {
-        const float4 part = parts[((warp_ + turn * kTeamWarps) * 2 * kSplit + l) * 32];
-        float* half = total + l % 2 * 4;
-        half[0] += part.x, half[1] += part.y, half[2] += part.z, half[3] += part.w;
+        const FourSums part = parts[((warp_ + turn * kTeamWarps) * 2 * kSplit + l) * 32];
+        Accumulator* half = total + l % 2 * 4;
+        half[0] = op_add(half[0], part.x), half[1] = op_add(half[1], part.y);
+        half[2] = op_add(half[2], part.z), half[3] = op_add(half[3], part.w);
       }
       const Epilogue::Row& row = places_[turn].row;
       const u32 column = columns_[turn];
@@ -66,11 +72,12 @@ class SplitTile {
   static constexpr int kTurns = (kLines * kRuns + kSplit - 1) / kSplit;
 
   // The network between blocks is slow, and would carry even what a block sends to itself.
-  static DEVICE void deliver(u32 owner, float4* to, Barrier barrier, float4 values) {
+  static DEVICE void deliver(u32 owner, FourSums* to, Barrier barrier, FourSums values) {
     if (owner == cluster_rank()) {
       *to = values;
     } else {
-      send(in_block(shared_address(to), owner), in_block(barrier.address, owner), values);
+      send(in_block(shared_address(to), owner), in_block(barrier.address, owner),
+           {bits_of(values.x), bits_of(values.y), bits_of(values.z), bits_of(values.w)});
     }
   }
 

@@ -8,6 +8,7 @@
 namespace hopper {
 
 constexpr int kTileRows = 64 * kBlocks * kGroups;
+constexpr int kChunkBytes = kChunk * kElementBytes;
 constexpr int kTeamWarps = 4 * kGroups;
 constexpr int kConsumerWarps = kTeamWarps * kTeams;
 constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
@@ -15,7 +16,8 @@ constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
 // A thread's accumulators are kLines rows by kRuns runs of eight columns.
 constexpr int kLines = 2 * kBlocks;
 constexpr int kRuns = kColumns / 32;
-using Accumulators = float[kBlocks][kColumns / 2];
+using Accumulator = Epilogue::Accumulator;
+using Accumulators = Accumulator[kBlocks][kColumns / 2];
 
 struct Sizes {
   Divisor row_tiles;         // Of one batch.
@@ -62,7 +64,9 @@ struct Tile {
   }
 
   // Where its sums start, which is 0 unless the channels are in groups.
-  DEVICE int first_channel() const { return column / kGroupColumns * kGroupChannels / 8 * 8; }
+  DEVICE int first_channel() const {
+    return column / kGroupColumns * kGroupChannels / kChannelAlignment * kChannelAlignment;
+  }
 
   // The first output pixel of a patch.
   DEVICE uint2 origin(const Sizes& sizes) const {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <functional>
 #include <map>
 
 namespace plumb::backend::cuda::matrix {
@@ -80,7 +81,9 @@ Packing::Column column_at(const Product& product, const Panels& panels, int64_t 
   const int64_t run = position % 8 / 2;
   const int64_t in_run = position % 32 / 8 * 2 + position % 2;
   const bool folded = panels.fold > 1;
-  const int64_t column = folded ? in_run : position / 32 * 32 + run * 8 + in_run;
+  const int64_t first = panels.paired ? position / 64 * 64 + run * 16 + position / 32 % 2 * 8
+                                      : position / 32 * 32 + run * 8;
+  const int64_t column = folded ? in_run : first + in_run;
   if (column >= product.columns.constant()) return {};
   const int64_t group_start = column / product.group_columns() * product.group_channels();
   const int64_t tile_start = position - position % panels.columns;
@@ -88,7 +91,9 @@ Packing::Column column_at(const Product& product, const Panels& panels, int64_t 
           {folded ? run : 0, group_start - product.first_channel(tile_start)}};
 }
 
+template <class Element>
 Tensor lay_out_panels(const Packing& packing, const Tensor& values) {
+  constexpr int64_t kPerVector = 16 / sizeof(Element);
   const int64_t width = packing.panel_terms;
   const int64_t columns = std::ssize(packing.columns);
   const int64_t panels = std::ssize(packing.terms.begin()->second) / width;
@@ -97,11 +102,11 @@ Tensor lay_out_panels(const Packing& packing, const Tensor& values) {
     const Packing::Column& column = packing.columns[position];
     if (column.start < 0) continue;
     const int64_t* terms = packing.terms.at(column.pattern).data();
-    const uint16_t* weights = static_cast<const uint16_t*>(values.data()) + column.start;
+    const Element* weights = static_cast<const Element*>(values.data()) + column.start;
     // The copy engine's swizzle: bits 7 and up of an address flip those from 4 up.
-    const int64_t flip = position * width / 64 % (width / 8) * 8;
+    const int64_t flip = position * width / (8 * kPerVector) % (width / kPerVector) * kPerVector;
     for (int64_t panel = 0; panel < panels; ++panel, terms += width) {
-      uint16_t* row = static_cast<uint16_t*>(packed.data()) + (panel * columns + position) * width;
+      Element* row = static_cast<Element*>(packed.data()) + (panel * columns + position) * width;
       for (int64_t i = 0; i < width; ++i)
         if (terms[i] >= 0) row[i ^ flip] = weights[terms[i]];
     }
@@ -135,9 +140,10 @@ PackedConstant pack(const Product& product, const Panels& panels) {
       packing.terms[pattern] = terms_of(product, panels, pattern);
   }
   std::string form = form_of(packing);
-  return {product.b.buffer, std::move(form), [packing = std::move(packing)](const Tensor& values) {
-            return lay_out_panels(packing, values);
-          }};
+  const auto lay_out = product.element_bytes() == 1   ? lay_out_panels<uint8_t>
+                       : product.element_bytes() == 2 ? lay_out_panels<uint16_t>
+                                                      : lay_out_panels<uint32_t>;
+  return {product.b.buffer, std::move(form), std::bind_front(lay_out, std::move(packing))};
 }
 
 }  // namespace plumb::backend::cuda::matrix

@@ -22,6 +22,7 @@ struct Panels {
   /// A patch's, in the order of the sum, which then goes through them for each chunk in turn. If
   /// there are none, it goes through the chunks for each tap in turn.
   std::vector<Tap> taps;
+  bool paired = false;  ///< For an Epilogue that is: a lane's runs are neighbours, two by two.
 };
 
 PackedConstant pack(const Product& product, const Panels& panels);

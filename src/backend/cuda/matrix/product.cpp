@@ -43,12 +43,13 @@ bool add_batches(const plan::MatMul& matmul, Product& product) {
 }
 
 std::optional<Product> describe_matmul(const Problem& problem, const plan::MatMul& matmul) {
-  const auto& [a, b, tf32, epilogue] = matmul;
+  const auto& [a, b, tf32, epilogue, scales] = matmul;
   const size_t last = a.dims.size() - 1;
-  if (a.strides[last] != Size(1)) return std::nullopt;
+  if (scales || a.strides[last] != Size(1)) return std::nullopt;
 
   Product product;
   product.dtype = problem.buffers[a.buffer].dtype;
+  product.b_dtype = problem.buffers[b.buffer].dtype;
   product.epilogue = &epilogue;
   product.rows = a.dims[last - 1];
   product.columns = b.dims[last];
@@ -78,13 +79,15 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
   if (!is_fixed(problem, conv.w) || conv.w.dims.front() == Size(0)) return std::nullopt;
   const int64_t group_channels = conv.w.dims.back().constant();
   // With one channel to a group, nearly every product would be with a zero.
-  if (group_channels < 2 || group_channels * conv.groups % 8 != 0) return std::nullopt;
+  if (group_channels < 2) return std::nullopt;
   const ir::Window window{reversed(conv.window.kernel), reversed(conv.window.strides),
                           reversed(conv.window.dilations), reversed(conv.window.pads_before),
                           reversed(conv.window.pads_after)};
 
   Product product;
   product.dtype = problem.buffers[conv.x.buffer].dtype;
+  product.b_dtype = problem.buffers[conv.w.buffer].dtype;
+  if (group_channels * conv.groups % product.channel_alignment() != 0) return std::nullopt;
   product.epilogue = &conv.epilogue;
   product.columns = conv.w.dims.front();
   product.channels = group_channels * conv.groups;
@@ -114,7 +117,9 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
 }  // namespace
 
 int64_t Product::first_channel(int64_t tile_start) const {
-  return groups == 1 ? 0 : tile_start / group_columns() * group_channels() / 8 * 8;
+  if (groups == 1) return 0;
+  const int64_t exact = tile_start / group_columns() * group_channels();
+  return exact - exact % channel_alignment();
 }
 
 Size Product::summed_channels(int tile_columns) const {
@@ -124,7 +129,7 @@ Size Product::summed_channels(int tile_columns) const {
     const int64_t end_group = std::min(divide_up(start + tile_columns, group_columns()), groups);
     most = std::max(most, end_group * group_channels() - first_channel(start));
   }
-  return round_up(most, 8);
+  return round_up(most, channel_alignment());
 }
 
 std::optional<Product> describe(const Problem& problem) {

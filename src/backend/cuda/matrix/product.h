@@ -18,7 +18,8 @@ struct Product {
     std::array<Size, 2> batch_strides;  ///< Inner, outer.
   };
 
-  DType dtype = DType::F16;
+  DType dtype = DType::F16;    ///< A's.
+  DType b_dtype = DType::F16;  ///< Of the same size.
   Operand a;
   Operand b;
   std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
@@ -46,12 +47,15 @@ struct Product {
 
   const plan::Kernel* epilogue = nullptr;
 
+  int element_bytes() const { return static_cast<int>(byte_size(dtype)); }
   bool has_window() const { return !window.kernel.empty(); }
   bool is_batched() const { return batches[0] * batches[1] != Size(1); }
   int64_t taps() const { return element_count(window.kernel); }
 
   /// A tile sums over the channels of all the groups that its columns are in, from a multiple of
-  /// eight on, and its weights are zero where a column and a channel do not belong together.
+  /// channel_alignment() on, and its weights are zero where a column and a channel do not belong
+  /// together.
+  int channel_alignment() const { return element_bytes() == 1 ? 16 : 8; }
   int64_t group_channels() const { return channels.constant() / groups; }
   int64_t group_columns() const { return columns.constant() / groups; }
   int64_t first_channel(int64_t tile_start) const;

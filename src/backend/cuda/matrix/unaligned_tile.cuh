@@ -19,10 +19,10 @@ class UnalignedTile {
     Piece& piece = memory.scratch<Piece>()[team * kTeamWarps + warp_];
     UNROLL for (int line = 0; line < kLines; ++line) {
       UNROLL for (int run = 0; run < kRuns; ++run) {
-        float v[8];
+        Accumulator v[8];
         take_run(sums, line, run, v);
-        float4* to =
-            reinterpret_cast<float4*>(piece.rows[threadIdx.x % 32 / 4]) + threadIdx.x % 4 * 2;
+        FourSums* to =
+            reinterpret_cast<FourSums*>(piece.rows[threadIdx.x % 32 / 4]) + threadIdx.x % 4 * 2;
         __syncwarp();
         to[0] = {v[0], v[1], v[2], v[3]};
         to[1] = {v[4], v[5], v[6], v[7]};
@@ -34,7 +34,7 @@ class UnalignedTile {
 
  private:
   struct alignas(16) Piece {
-    float rows[8][36];  // Padded, so that neighbouring quads write to different banks.
+    Accumulator rows[8][36];  // Padded, so that neighbouring quads write to different banks.
   };
 
   DEVICE u32 column(int run) const { return tile_.column + 32 * run + threadIdx.x % 32; }
@@ -46,7 +46,7 @@ class UnalignedTile {
       places[l] = locate(sizes_, epilogue_, tile_, warp_, line, l);
       if (places[l].in_range) inputs[l] = epilogue_.inputs(places[l].row, column(run));
     }
-    float sums[8][1];
+    Accumulator sums[8][1];
     LANES(8) sums[l][0] = piece.rows[l][threadIdx.x % 32];
     LANES(8) pin(sums[l][0]);  // Or each would be read only in its turn, and waited for.
     LANES(8) {

@@ -30,7 +30,7 @@ class WholeTile {
     }
     UNROLL for (int run = 0; run < kRuns; ++run) {
       // The branch also keeps the compiler from holding stores back, in registers that it lacks.
-      if (tile_.column + 32 * run >= sizes_.columns) break;
+      if (first_column_of(tile_, run) >= sizes_.columns) break;
       const Epilogue::Constants constants =
           kRuns == 1 ? constants_ : from_lane(constants_, 4 * run + threadIdx.x % 4);
       RunMoments run_moments;
@@ -52,16 +52,39 @@ class WholeTile {
 
   DEVICE void load_inputs(int at) {
     const Place& place = places_[at % kLines];
-    inputs_[at] = {};
-    if (place.in_range && has_run(at / kLines))
-      inputs_[at] = epilogue_.inputs(place.row, column_of(tile_, at / kLines));
+    const int run = at / kLines;
+    if (run % kRunsTogether != 0) return;
+    LANES(kRunsTogether) inputs_[at + l * kLines] = {};
+    if (place.in_range && has_run(run)) load(epilogue_, place.row, column_of(tile_, run), at);
+  }
+
+  template <class E>
+  DEVICE void load(const E& epilogue, const Epilogue::Row& row, u32 column, int at) {
+    if constexpr (E::kPaired) {
+      epilogue.inputs_of_pair(row, column, inputs_[at], inputs_[at + kLines]);
+    } else {
+      inputs_[at] = epilogue.inputs(row, column);
+    }
+  }
+
+  template <class E>
+  DEVICE void store(const E& epilogue, int line, int run, const Epilogue::Results& results,
+                    bool in_range) {
+    const Epilogue::Row& row = places_[line].row;
+    if constexpr (!E::kPaired) {
+      if (in_range) epilogue.store(row, column_of(tile_, run), results);
+    } else if (run % 2 == 0) {
+      first_of_pair_[line] = results;
+    } else if (in_range) {
+      epilogue.store_pair(row, column_of(tile_, run - 1), first_of_pair_[line], results);
+    }
   }
 
   DEVICE void finish_line(const Accumulators& sums, const Epilogue::Constants& constants, int line,
                           int run, RunMoments& moments) {
     const int at = run * kLines + line;
     if (at + kInputsAhead < kRuns * kLines) load_inputs(at + kInputsAhead);
-    float values[8];
+    Accumulator values[8];
     take_run(sums, line, run, values);
     const Place& place = places_[line];
     const u32 column = column_of(tile_, run);
@@ -70,7 +93,7 @@ class WholeTile {
     Epilogue::Results results{};
     if (in_range || !kComputeLoads)
       results = epilogue_.compute(place.row, column, constants, inputs_[at], values);
-    if (in_range) epilogue_.store(place.row, column, results);
+    store(epilogue_, line, run, results, in_range);
     moments.add(results.reduced, line == 0, in_range);
   }
 
@@ -81,6 +104,7 @@ class WholeTile {
   Place places_[kLines];
   Epilogue::Constants constants_;  // Each quad keeps those of one run for the whole warp.
   Epilogue::Inputs inputs_[kRuns * kLines];
+  Epilogue::Results first_of_pair_[kLines];
 };
 
 }  // namespace matrix

@@ -66,6 +66,20 @@ inline unsigned floats_to_f16x2(float low, float high) {
 inline unsigned floats_to_bf16x2(float low, float high) {
   return bf16_bits(high) << 16 | bf16_bits(low);
 }
+inline int __float2int_rz(float x) { return x != x ? 0 : int(fmin(fmax(x, -0x1p31), 0x1p31 - 1)); }
+inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  const unsigned long long bytes = 1ull * high << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= unsigned(bytes >> (choice >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return result;
+}
+template <bool Signed>
+unsigned saturate_two(int low, int high, unsigned above) {
+  constexpr int kLeast = Signed ? -128 : 0;
+  const auto byte = [](int x) { return int(fmin(fmax(x, kLeast), kLeast + 255)) & 255; };
+  return above << 16 | byte(high) << 8 | byte(low);
+}
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline unsigned greatest_of_three(unsigned a, unsigned b, unsigned c) {
