@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <mutex>
 #include <set>
 
@@ -101,7 +100,8 @@ class CudaExecutable final : public Executable {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(Hardware hardware, std::shared_ptr<Cache> cache) : shared_(std::move(hardware), std::move(cache)) {}
+  CudaDevice(Hardware hardware, std::shared_ptr<Cache> cache)
+      : shared_(std::move(hardware), std::move(cache)) {}
 
   std::string name() const override { return shared_.hardware.name; }
 
@@ -158,11 +158,10 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache, std::string_view as_gpu) {
+std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache,
+                                  std::string_view as_gpu) {
   cuda::Hardware hardware(ordinal);
-  if (const char* preset = std::getenv("PLUMB_AS_GPU"); preset != nullptr && as_gpu.empty())
-    as_gpu = preset;
-  if (!as_gpu.empty()) hardware.restrict_to(as_gpu);
+  hardware.restrict_to(as_gpu);
   return std::make_unique<cuda::CudaDevice>(std::move(hardware), std::move(cache));
 }
 

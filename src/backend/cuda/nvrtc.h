@@ -16,9 +16,10 @@ namespace plumb::backend::cuda {
 /// the compiler's messages, if the program is wrong. `report`, if given, gets those messages and
 /// each kernel's registers, shared memory and spills.
 ///
-/// With `runs_on`, the program is still held to the instructions of `architecture`, but is assembled
-/// for that later one.
-std::string compile(const Source& source, int architecture, std::string* report = nullptr, int runs_on = 0);
+/// With `runs_on`, the program is still held to the instructions of `architecture`, but is
+/// assembled for that later one.
+std::string compile(const Source& source, int architecture, std::string* report = nullptr,
+                    int runs_on = 0);
 
 /// "13.0 (/usr/local/cuda/lib64/libnvrtc.so.13)". Throws DeviceError if NVRTC cannot be loaded.
 std::string describe_nvrtc();

@@ -11,7 +11,8 @@ constexpr const char* kReason =
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda(int /*ordinal*/, std::shared_ptr<Cache> /*cache*/, std::string_view /*as_gpu*/) {
+std::unique_ptr<Device> open_cuda(int /*ordinal*/, std::shared_ptr<Cache> /*cache*/,
+                                  std::string_view /*as_gpu*/) {
   throw DeviceError(kReason);
 }
 

@@ -56,7 +56,8 @@ class Fenced {
   size_t mapped_, usable_, bytes_;
 };
 
-/// Puts each header's text in the place of its #include, unless it is in `seen`.
+/// Puts each header's text in the place of its #include, unless it is in `seen`. The shim has
+/// its own for those that hold PTX.
 std::string expanded(std::string_view text, std::vector<std::string>& seen) {
   constexpr std::string_view kInclude = "#include \"";
   std::string result;
@@ -66,7 +67,7 @@ std::string expanded(std::string_view text, std::vector<std::string>& seen) {
     result += text.substr(0, at);
     if (!std::ranges::count(seen, path)) {
       seen.push_back(path);
-      result += expanded(embedded(path), seen);
+      result += path == "mma/ptx.cuh" ? "#include <warp.h>\n" : expanded(embedded(path), seen);
     }
     text.remove_prefix(end + 1);
   }
@@ -83,6 +84,7 @@ std::string translation_unit(const std::vector<const Source*>& sources) {
     text.erase(text.find("extern \"C\""), std::strlen("extern \"C\""));
     unit += fmt::format(
         "namespace k{0} {{\n{1}\n}}\n#undef EPILOGUE_PARAMETERS\n#undef EPILOGUE_ARGUMENTS\n"
+        "#undef MMA_TYPES\n"
         "extern \"C\" bool kernel{0}(Machine* m, const u64* a, const int* b, int n) {{\n"
         "  return machine = m, call(k{0}::{2}, a, b, n);\n}}\n",
         n, text, sources[n]->entry);
@@ -109,6 +111,7 @@ std::shared_ptr<void> build_library(const std::string& unit) {
 struct Memory {
   std::deque<Fenced> buffers, packed;
   Fenced workspace;
+  std::vector<char> counters;
   int fault = INT_MAX;
   uint8_t overflow = 0;
 
@@ -119,8 +122,9 @@ struct Memory {
       case Pointer::Space::Workspace: return workspace.data() + pointer.byte_offset;
       case Pointer::Space::Fault: return &fault;
       case Pointer::Space::Overflow: return &overflow;
-      default: fail_internal("generated kernels have no counters");
+      case Pointer::Space::Counters: break;
     }
+    return counters.data() + pointer.byte_offset;
   }
 };
 
@@ -170,7 +174,8 @@ Emulator::Emulator(const std::vector<std::shared_ptr<const Source>>& sources) {
 Outcome Emulator::run(const Launches& launches, const std::vector<plan::Buffer>& buffers,
                       const std::vector<Tensor>& contents, const std::vector<Tensor>& packed,
                       bool backwards) const {
-  Memory memory{.workspace = Fenced(launches.workspace_bytes)};
+  Memory memory{.workspace = Fenced(launches.workspace_bytes),
+                .counters = std::vector<char>(launches.counter_bytes)};
   for (const Tensor& values : contents) memory.buffers.emplace_back(values);
   for (const Tensor& values : packed) memory.packed.emplace_back(values);
   bool allowed = true;
@@ -186,6 +191,7 @@ Outcome Emulator::run(const Launches& launches, const std::vector<plan::Buffer>&
     run_launch(kernels_.at(launch.source->text), launch, memory, backwards, [&] { allow(true); });
   }
 
+  ensure(std::ranges::all_of(memory.counters, std::logical_not()), "counters are left at zero");
   Outcome outcome;
   for (size_t id = 0; id < contents.size(); ++id) {
     ensure(memory.buffers[id].margins_are_intact(), "nothing is written outside a buffer");

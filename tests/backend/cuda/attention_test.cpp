@@ -195,7 +195,7 @@ TEST_P(AttentionCase, EveryTacticMatchesFloat64AndRepeatsItsBits) {
   REQUIRE_GPU();
   const Layer model(GetParam());
   const std::vector<double> exact = model.exact();
-  const KernelTactics tactics = model.tactics({});
+  const KernelTactics tactics = model.tactics(gpu_at_hand().value());
   parallel_jobs(std::ssize(tactics), [&](int64_t i) {
     SCOPED_TRACE(tactics[i]->name());
     Layer layer(GetParam());

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <random>
 
+#include "backend/cuda/device/driver.h"
+
 namespace plumb::backend::cuda {
 
 using plan::BufferId;
@@ -26,6 +28,16 @@ Size row_major_offset(const Dims& axes) {
 }
 
 }  // namespace
+
+std::optional<Gpu> gpu_at_hand(std::string_view as_gpu) {
+  try {
+    Hardware hardware(0);
+    hardware.restrict_to(as_gpu);
+    return hardware.gpu;
+  } catch (const DeviceError&) {
+    return std::nullopt;
+  }
+}
 
 std::optional<std::string> MemoryCache::find(Kind kind, std::string_view key) {
   const std::scoped_lock lock(mutex_);
@@ -131,7 +143,7 @@ void Workbench::bind(const Bindings& sizes) {
     messages.emplace_back(message);
   }};
   if (!device) {
-    device = open_cuda(0, cache);
+    device = open_cuda(0, cache, as_gpu);
     queue = device->create_queue();
     const Unit unit{&buffers, &segment};
     executable = std::move(device->compile({&unit, 1}, sizes, monitor)[0]);

@@ -8,12 +8,16 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cuda/tactic.h"
 
 /// Builds segments by hand and runs them on the GPU.
 namespace plumb::backend::cuda {
 
 #define REQUIRE_GPU() \
   if (cuda_device_count() == 0) GTEST_SKIP() << "there is no GPU"
+
+/// The first GPU as open_cuda() sees it; nothing if there is none, or it cannot run as `as_gpu`.
+std::optional<Gpu> gpu_at_hand(std::string_view as_gpu = {});
 
 class MemoryCache final : public Cache {
  public:
@@ -70,6 +74,7 @@ class Workbench {
   /// Whether a logged message holds `text`.
   bool logged(std::string_view text) const;
 
+  std::string as_gpu;
   std::shared_ptr<MemoryCache> cache = std::make_shared<MemoryCache>();
   std::vector<plan::Buffer> buffers;
   plan::Segment segment;

@@ -63,10 +63,12 @@ struct FlashAttention {
   DEVICE void fetch_stage(int stage, int key_end) {
     const int first = stage * kStageKeys;
     if (first < key_end) {
-      fetch(shared.operands.k[stage % Stages], p.k.of(at.batch, at.key_head) + first * p.k.row_stride,
-            p.k.row_stride, key_end - first, p.depth);
-      fetch(shared.operands.v[stage % Stages], p.v.of(at.batch, at.key_head) + first * p.v.row_stride,
-            p.v.row_stride, key_end - first, p.value_depth);
+      fetch(shared.operands.k[stage % Stages],
+            p.k.of(at.batch, at.key_head) + first * p.k.row_stride, p.k.row_stride, key_end - first,
+            p.depth);
+      fetch(shared.operands.v[stage % Stages],
+            p.v.of(at.batch, at.key_head) + first * p.v.row_stride, p.v.row_stride, key_end - first,
+            p.value_depth);
     }
     close_copy_group();
   }
@@ -160,8 +162,8 @@ struct FlashAttention {
     grid_release();
     grid_wait();
 
-    fetch(block.shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride, p.q.row_stride,
-          p.queries - at.first_row, p.depth);
+    fetch(block.shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+          p.q.row_stride, p.queries - at.first_row, p.depth);
     LANES(Stages) block.fetch_stage(l, key_end);
     _Pragma("unroll 1") for (int stage = 0; stage * kStageKeys < key_end; ++stage) {
       block.consume(stage);

@@ -64,8 +64,9 @@ struct Traits {
 int resident_blocks(const Gpu& gpu, int threads, int registers, int shared_bytes) {
   if (registers > kMostRegisters) return 0;
   return std::min(
-      {kRegisterFile / (threads * padded(registers, 8)), nearest_architecture(gpu.architecture).threads / threads,
-      (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes)});
+      {kRegisterFile / (threads * padded(registers, 8)),
+       nearest_architecture(gpu.architecture).threads / threads,
+       (gpu.shared_bytes + kReservedSharedBytes) / (shared_bytes + kReservedSharedBytes)});
 }
 
 Instantiation plain(const plan::Attention& work, int rows_per_thread) {
@@ -94,7 +95,8 @@ constexpr std::array<Tiling, 6> kTilings = {{{1, 1, 4, 32, 2},
 
 Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) {
   const auto [row_warps, tiles, key_warps, keys, most_stages] = tiling;
-  // Without cp.async, only other blocks can hide a copy, and one stage leaves room for more of them.
+  // Without cp.async, only other blocks can hide a copy, and one stage leaves room for more of
+  // them.
   const int stages = gpu.architecture >= 80 ? most_stages : 1;
   const int depths = traits.depth + traits.value_depth;
   const int rows = 16 * tiles * row_warps;
@@ -180,8 +182,10 @@ bool suits_tensor_cores(const Size& head) {
 }  // namespace
 
 std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu) {
-  const bool has_instruction = type == DType::F16 || (type == DType::BF16 && gpu.architecture >= 80);
-  if (!has_instruction || !suits_tensor_cores(work.q.dims[3]) || !suits_tensor_cores(work.v.dims[3]))
+  const bool has_instruction =
+      type == DType::F16 || (type == DType::BF16 && gpu.architecture >= 80);
+  if (!has_instruction || !suits_tensor_cores(work.q.dims[3]) ||
+      !suits_tensor_cores(work.v.dims[3]))
     return {plain(work, 4), plain(work, 1)};
   const Traits traits(work);
   std::vector<Instantiation> list = {plain(work, 4)};

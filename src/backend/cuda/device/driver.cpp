@@ -1,5 +1,7 @@
 #include "backend/cuda/device/driver.h"
 
+#include <cstdlib>
+
 #include "backend/architectures.h"
 #include "core/fail.h"
 #include "core/fork.h"
@@ -105,11 +107,15 @@ Hardware::Hardware(int ordinal) {
   gpu.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   gpu.clocks_per_microsecond = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;
   const double transfers = 2 * (attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1e3);
-  gpu.bytes_per_microsecond = transfers * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  gpu.bytes_per_microsecond =
+      transfers * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   gpu.cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 }
 
 void Hardware::restrict_to(std::string_view as_gpu) {
+  if (const char* preset = std::getenv("PLUMB_AS_GPU"); preset != nullptr && as_gpu.empty())
+    as_gpu = preset;
+  if (as_gpu.empty()) return;
   const Architecture& other = parse_architecture(as_gpu);
   if (other.number == gpu.architecture) return;
   // From Hopper on, an architecture has instructions that no later one has.

@@ -125,8 +125,9 @@ struct Hardware {
   /// Throws DeviceError if there is no such GPU, or it is too old.
   explicit Hardware(int ordinal);
 
-  /// Leaves `gpu` only what an architecture such as "sm_86" has. Throws UsageError for an unknown
-  /// one, and DeviceError for one whose code this GPU cannot run.
+  /// Leaves `gpu` only what an architecture such as "sm_86" has; if it is empty, the one in
+  /// $PLUMB_AS_GPU, if any. Throws UsageError for an unknown one, and DeviceError for one whose
+  /// code this GPU cannot run.
   void restrict_to(std::string_view as_gpu);
 
   int attribute(CUdevice_attribute which) const;

@@ -56,6 +56,7 @@ Terms terms_by_tap(const Product& product, const Panels& panels, const Pattern& 
     for (int64_t chunk = 0; chunk < chunks; ++chunk)
       add_chunk(product, panels, pattern, start, chunk, terms);
   }
+  terms.resize(round_up(std::ssize(terms), panels.panel_terms), -1);
   return terms;
 }
 

@@ -44,7 +44,8 @@ class CostModel {
     blocks_ = static_cast<double>(divide_up(blocks, multiprocessors));
     const int by_registers = 65536 / config_.threads() / std::min(layout_.registers + 16, 255);
     const int by_memory = blocks_that_fit(architecture_.shared_bytes, layout_.shared_bytes);
-    at_once_ = std::min<double>(blocks_, std::min(std::max(layout_.resident, by_registers), by_memory));
+    at_once_ =
+        std::min<double>(blocks_, std::min(std::max(layout_.resident, by_registers), by_memory));
     const double busy = std::min(1.0, static_cast<double>(blocks) / multiprocessors);
     cache_rate_ = std::min(kCacheRateOfOne, kCacheRateOfEach / busy);
     turns_ = static_cast<double>(divide_up(schedule.share, config_.groups));
@@ -91,8 +92,8 @@ class CostModel {
   }
 
   double epilogue_bytes() const {
-    const double used = std::min(1.0, 1.0 * config_.fold * static_cast<double>(schedule_.columns) /
-                                          config_.tile_columns());
+    const double used = std::min(
+        1.0, 1.0 * config_.fold * static_cast<double>(schedule_.columns) / config_.tile_columns());
     const double partial_sums = config_.split ? 8 : 0;
     return elements() * (partial_sums + used * family_.demands.traffic_bytes /
                                             static_cast<double>(schedule_.splits));
@@ -128,11 +129,13 @@ class CostModel {
 double memory_bytes(const Instantiation& instance, const Schedule& schedule,
                     const Bindings& sizes) {
   const Family& family = instance.family;
-  const int64_t row_bytes = family.product.channels.evaluate(sizes) * family.product.element_bytes();
-  const int64_t activations =
-      schedule.batches * schedule.rows * (row_bytes + schedule.columns * family.demands.traffic_bytes);
+  const int64_t row_bytes =
+      family.product.channels.evaluate(sizes) * family.product.element_bytes();
+  const int64_t activations = schedule.batches * schedule.rows *
+                              (row_bytes + schedule.columns * family.demands.traffic_bytes);
   const int64_t weights = schedule.columns * schedule.steps * instance.config.row_bytes;
-  return static_cast<double>(weights + (activations > family.gpu.cache_bytes / 2 ? activations : 0));
+  return static_cast<double>(weights +
+                             (activations > family.gpu.cache_bytes / 2 ? activations : 0));
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ class Tactic final : public KernelTactic {
                           .panel_terms = config.step_pieces() * terms,
                           .fold = config.fold,
                           .paired = layout.paired};
-    if (config.gather == Gather::Patch) panels.taps = patch_taps(family.product, config, layout.patch);
+    if (config.gather == Gather::Patch)
+      panels.taps = patch_taps(family.product, config, layout.patch);
     return {matrix::pack(family.product, panels)};
   }
 
@@ -82,10 +83,11 @@ class Tactic final : public KernelTactic {
       return Pointer{Pointer::Space::Buffer, operand.buffer,
                      operand.offset.evaluate(sizes) * product.element_bytes()};
     };
-    std::vector<Argument> list{start(product.a),
-                               product.weights ? Pointer{Pointer::Space::Packed} : start(product.b)};
+    std::vector<Argument> list{
+        start(product.a), product.weights ? Pointer{Pointer::Space::Packed} : start(product.b)};
     if (instance_.config.split)
-      list.insert(list.end(), {Pointer{Pointer::Space::Workspace}, Pointer{Pointer::Space::Counters}});
+      list.insert(list.end(),
+                  {Pointer{Pointer::Space::Workspace}, Pointer{Pointer::Space::Counters}});
     return list;
   }
 

@@ -24,10 +24,10 @@ DEVICE u32 round_to_tf32(u32 bits) {
 }
 
 // Like multiply_add(), each takes 32 bytes of the sum from 16 rows and 8 columns.
-#define MMA_PRODUCT(shape, sum, constraint)                                            \
-  asm("mma.sync.aligned." shape ".row.col" sum MMA_TYPES sum                           \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
-      : constraint(c[0]), constraint(c[1]), constraint(c[2]), constraint(c[3])         \
+#define MMA_PRODUCT(shape, sum, constraint)                                    \
+  asm("mma.sync.aligned." shape ".row.col" sum MMA_TYPES sum                   \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+      : constraint(c[0]), constraint(c[1]), constraint(c[2]), constraint(c[3]) \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
 
 DEVICE void multiply_tf32(float* c, const u32 (&a)[4], u32 b_low, u32 b_high) {

@@ -27,7 +27,8 @@ bool can_load(const Product& product, const Bindings& sizes) {
   if (channels == 0 || channels > kMostCounted) return false;
   if (!product.input.empty()) {
     const int64_t pixels = element_count(evaluate(product.input, sizes));
-    const int64_t pieces = pixels * product.images.evaluate(sizes) * channels / piece_terms(product);
+    const int64_t pieces =
+        pixels * product.images.evaluate(sizes) * channels / piece_terms(product);
     if (pixels == 0 || pieces > kMostCounted) return false;
   }
   const Size& b_extent = product.transposed_b ? product.channels : product.columns;
@@ -105,7 +106,8 @@ std::vector<Argument> size_words(const Instantiation& instance, const Schedule& 
   values.insert(values.end(),
                 {s.batches, s.rows, s.columns, product.channels.evaluate(sizes), s.steps});
   for (const Product::Operand* operand : {&product.a, &product.b}) {
-    for (const Size& stride : {operand->stride, operand->batch_strides[0], operand->batch_strides[1]})
+    for (const Size& stride :
+         {operand->stride, operand->batch_strides[0], operand->batch_strides[1]})
       values.push_back(stride.evaluate(sizes) / piece_terms(product));
   }
   values.insert(values.end(), {s.splits, s.share});

@@ -161,12 +161,13 @@ Source write_source(const Instantiation& instance, const std::vector<Argument>& 
   std::string entry = instance.config.name(product);
   std::ranges::replace(entry, '-', '_');
   return {entry, fmt::format("{}\n#define MMA_TYPES \"{}{}\"\n"
-                             "namespace mma {{\nusing Element = {};\nusing Bits = u{};\n{}}}\n"
+                             "namespace mma {{\nusing Element = {};\nusing RightElement = {};\n"
+                             "using Bits = u{};\n{}}}\n"
                              "#include \"mma/matrix.cuh\"\n#include \"matrix/{}_tile.cuh\"\n{}",
                              instance.epilogue().text(), ptx_type(product.dtype),
                              ptx_type(product.b_dtype), codegen::type_name(product.dtype),
-                             8 * product.element_bytes(), constants.text(),
-                             instance.layout.unaligned ? "unaligned" : "whole",
+                             codegen::type_name(product.b_dtype), 8 * product.element_bytes(),
+                             constants.text(), instance.layout.unaligned ? "unaligned" : "whole",
                              entry_function(instance, entry, words, is_static))};
 }
 

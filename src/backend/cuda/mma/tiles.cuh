@@ -93,7 +93,8 @@ struct Tile {
 
   // Where its sums start, in pieces, which is 0 unless the channels are in groups.
   DEVICE u32 first_piece() const {
-    return column / kGroupColumns * kGroupChannels / kChannelAlignment * (kChannelAlignment / kPieceTerms);
+    return column / kGroupColumns * kGroupChannels / kChannelAlignment *
+           (kChannelAlignment / kPieceTerms);
   }
 
   // The first output pixel of a patch.

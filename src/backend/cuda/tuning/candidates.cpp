@@ -171,7 +171,9 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
   // wait for cuDNN to compile.
-  if (has_family(ours, Family::Hopper) || (has_family(ours, Family::Mma) && is_half(task_.step.precision))) return propose(family, sizes, false, false);
+  if (has_family(ours, Family::Hopper) ||
+      (has_family(ours, Family::Mma) && is_half(task_.step.precision)))
+    return propose(family, sizes, false, false);
   const auto fused_or_detached = [&](bool may_compile) {
     std::vector<Candidate> list = propose(family, sizes, false, may_compile);
     return list.empty() ? propose(family, sizes, true, may_compile) : list;

@@ -13,6 +13,7 @@
 #define UNROLL
 #define __global__
 #define __shared__ static
+#define __constant__
 #define __launch_bounds__(...)
 #define threadIdx machine->thread
 #define blockIdx machine->block
@@ -33,6 +34,7 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void atomicMin(int* at, int value) { *at = value < *at ? value : *at; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }

@@ -21,8 +21,9 @@ struct Case {
   Bindings sizes;
   Ending ending = Ending::Nothing;
   Gpu gpu;
+  KernelTactics (*family)(const Problem&) = hopper::tactics;
 
-  KernelTactics tactics() const { return hopper::tactics({step, buffers, gpu}); }
+  KernelTactics tactics() const { return family({step, buffers, gpu}); }
   /// Those that can run at `sizes`.
   KernelTactics usable_tactics() const;
 
