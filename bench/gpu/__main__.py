@@ -22,15 +22,15 @@ Action = Callable[["Trial"], Figures | None]
 class Trial:
     """One workload's processes and figures."""
 
-    def __init__(self, workload: Workload, root: Path) -> None:
+    def __init__(self, workload: Workload, root: Path, options: argparse.Namespace) -> None:
         self.name = str(workload)
         self.figures: Figures = {}
         files = Files(root / self.name)
         files.folder.mkdir(parents=True)
         self.torch = Remote("torch_side", "TorchSide", workload, files)
         # Loading is timed in a process that has built nothing.
-        self.builder = Remote("plumb_side", "PlumbSide", files)
-        self.runner = Remote("plumb_side", "PlumbSide", files)
+        self.builder = Remote("plumb_side", "PlumbSide", files, options.as_gpu, options.disable)
+        self.runner = Remote("plumb_side", "PlumbSide", files, options.as_gpu, options.disable)
 
     def attempt(self, action: Action) -> None:
         if "failure" in self.figures:
@@ -86,6 +86,10 @@ def _parse() -> tuple[list[Workload], argparse.Namespace]:
     parser.add_argument(
         "--watch-cost", action="store_true", help="also time the overflow watch on against off"
     )
+    parser.add_argument("--as-gpu", default="", help="hold Plumb to an older GPU, such as sm_86")
+    parser.add_argument(
+        "--disable", action="append", default=[], help="as for plumb build, such as 'tactic:cudnn*'"
+    )
     parser.add_argument("--seconds", type=float, default=1, help="to time each side for")
     parser.add_argument("--jobs", type=int, default=1, help="builds at once; they slow each other")
     parser.add_argument(
@@ -112,7 +116,7 @@ def main() -> int:
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(
             max(1, (os.cpu_count() or 1) // len(workloads))
         )
-        trials = [Trial(workload, options.keep or Path(scratch)) for workload in workloads]
+        trials = [Trial(workload, options.keep or Path(scratch), options) for workload in workloads]
         try:
             results = _run(trials, options)
             for name, figures in results.items():

@@ -48,9 +48,10 @@ class _Log(plumb.Monitor):
 
 
 class PlumbSide:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, as_gpu: str, disable: list[str]) -> None:
         os.environ["PLUMB_CACHE_DIR"] = str(files.folder / "cache")
         self._files = files
+        self._as_gpu, self._disable = as_gpu, disable
         self._cuda = _Cuda()
 
     def build(self) -> dict[str, float | str]:
@@ -101,6 +102,12 @@ class PlumbSide:
     ) -> tuple[float, plumb.Engine]:
         start = time.perf_counter()
         engine = plumb.build(
-            self._files.model, device="cuda", precision="fp16", overflow=overflow, monitor=monitor
+            self._files.model,
+            device="cuda",
+            precision="fp16",
+            as_gpu=self._as_gpu,
+            disable=self._disable,
+            overflow=overflow,
+            monitor=monitor,
         )
         return time.perf_counter() - start, engine

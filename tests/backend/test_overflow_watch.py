@@ -6,7 +6,8 @@ import pytest
 import plumb
 from small_models import parse
 
-FAMILIES = ["wgmma*", "cublaslt-*", "cublaslt+*", "cudnn-*", "cudnn+*", "tiled", "dot*", "depthw*"]
+FAMILIES = ["wgmma*", "mma*", "tiled", "dot*", "depthw*"]
+FAMILIES += ["cublaslt-*", "cublaslt+*", "cudnn-*", "cudnn+*"]
 
 
 def halves(shape, fill=0.0):
@@ -77,6 +78,10 @@ def test_a_product_flags_one_element(model, any_plan):
         (product(333, 256, 264), "wgmma*", ["*split*"]),
         (product(333, 256, 67), "wgmma*", ["*split*"]),
         (product(16, 8192, 256), "wgmma*", []),
+        (product(333, 256, 264), "mma*", ["*split*"]),
+        (product(333, 256, 67), "mma*", []),
+        (product(16, 8192, 256), "mma*", []),
+        (convolution(64, 1), "mma*", []),
         (product(333, 256, 264), "cublaslt-*", []),
         (product(333, 256, 264), "cublaslt+*", []),
         (product(333, 256, 264), "tiled", []),

@@ -45,7 +45,7 @@ class OnDevice {
   OnDevice(Device& device, const Case& c, const KernelTactics& all = {}, std::string tactic = "")
       : device_(device), case_(c), segment_{{c.step}}, tactic_(std::move(tactic)) {
     std::vector<std::string>& disabled = segment_.steps[0].disabled_tactics;
-    if (!all.empty()) disabled = {"cudnn*", "cublas*", "wgmma*", "mma*"};
+    if (!all.empty()) disabled = {"cudnn*", "cublas*", "wgmma*", "mma*", "fma*"};
     for (const auto& other : all) {
       if (other->name() != tactic_) disabled.push_back(other->name());
     }

@@ -1,4 +1,5 @@
 #include "backend/cuda/attention/attention.h"
+#include "backend/architectures.h"
 
 #include <cfloat>
 #include <cmath>
@@ -165,14 +166,23 @@ class AttentionCase : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(, AttentionCase, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
 
-TEST_P(AttentionCase, CompilesForAmpereAndHopperWithinTheirSharedMemory) {
+TEST_P(AttentionCase, FitsTheSharedMemoryOfEveryArchitecture) {
+  const Layer layer(GetParam());
+  for (const Architecture& architecture : kArchitectures) {
+    const std::vector<NamedLaunch> launches =
+        launches_of(layer, {architecture.number, 40, architecture.shared_bytes});
+    EXPECT_FALSE(launches.empty());
+    for (const auto& [name, launch] : launches)
+      EXPECT_LE(launch.shared_bytes, architecture.shared_bytes) << name;
+  }
+}
+
+TEST_P(AttentionCase, CompilesForAmpereAndHopper) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   const Layer layer(GetParam());
   for (const Gpu& gpu : kAmpereAndHopper) {
     const std::vector<NamedLaunch> launches = launches_of(layer, gpu);
     ASSERT_FALSE(launches.empty());
-    for (const auto& [name, launch] : launches)
-      EXPECT_LE(launch.shared_bytes, gpu.shared_bytes) << name;
     EXPECT_FALSE(compile(*launches.back().second.source, gpu.architecture).empty());
   }
 }

@@ -165,12 +165,10 @@ Recipe recipe_for(const Problem& problem, const Tiling& tiling) {
   const auto each = static_cast<double>(instructions_per_thread(conv, tiling));
   const auto estimate = [=, gpu = problem.gpu](const Bindings& sizes) {
     const double arithmetic = static_cast<double>(blocks.evaluate(sizes)) * threads * each /
-                              kInstructionsPerMicrosecondPerMultiprocessor;
-    const double memory =
-        static_cast<double>(bytes.evaluate(sizes)) / kBytesPerMicrosecondPerMultiprocessor;
+                              instructions_per_microsecond(gpu);
+    const double memory = static_cast<double>(bytes.evaluate(sizes)) / bytes_per_microsecond(gpu);
     const int launches = reductions > 0 && parts.evaluate(sizes) > 1 ? 2 : 1;
-    return launches * kLaunchMicroseconds + each / 1000 +
-           std::max(arithmetic, memory) / gpu.multiprocessors;
+    return launches * kLaunchMicroseconds + each / 1000 + std::max(arithmetic, memory);
   };
   return {fmt::format("depthwise-{}x{}x{}-b{}x{}", tiling.down, tiling.across, tiling.width,
                       tiling.team, tiling.slots),

@@ -23,6 +23,24 @@ DEVICE unsigned floats_to_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
+#else
+DEVICE unsigned floats_to_f16x2(float low, float high) {
+  unsigned bits;
+  asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+      : "=r"(bits)
+      : "f"(low), "f"(high));
+  return bits;
+}
+
+DEVICE unsigned float_to_bf16(float x) {
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+DEVICE unsigned floats_to_bf16x2(float low, float high) {
+  return float_to_bf16(high) << 16 | float_to_bf16(low);
+}
+#endif
 
 // Two integers, saturated to a byte each, with `above` shifted over them.
 template <bool Signed>
@@ -55,6 +73,7 @@ DEVICE float e4m3_to_float(unsigned short bits) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 800
 DEVICE float max_or_nan(float a, float b) {
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
@@ -67,23 +86,6 @@ DEVICE float min_or_nan(float a, float b) {
   return result;
 }
 #else
-DEVICE unsigned floats_to_f16x2(float low, float high) {
-  unsigned bits;
-  asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
-      : "=r"(bits)
-      : "f"(low), "f"(high));
-  return bits;
-}
-
-DEVICE unsigned float_to_bf16(float x) {
-  const unsigned bits = __float_as_uint(x);
-  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-DEVICE unsigned floats_to_bf16x2(float low, float high) {
-  return float_to_bf16(high) << 16 | float_to_bf16(low);
-}
-
 DEVICE float max_or_nan(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
 DEVICE float min_or_nan(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
 #endif

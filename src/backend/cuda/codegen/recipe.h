@@ -20,8 +20,11 @@ using Recipes = std::vector<Recipe>;
 
 // Rough figures for estimates.
 inline constexpr double kLaunchMicroseconds = 0.75;
-inline constexpr double kBytesPerMicrosecondPerMultiprocessor = 19e3;
-inline constexpr double kInstructionsPerMicrosecondPerMultiprocessor = 150e3;
+inline double bytes_per_microsecond(const Gpu& gpu) { return 0.75 * gpu.bytes_per_microsecond; }
+/// Counting each thread's.
+inline double instructions_per_microsecond(const Gpu& gpu) {
+  return 76 * gpu.clocks_per_microsecond * gpu.multiprocessors;
+}
 
 Recipe elementwise(const plan::Kernel& kernel, Parameters parameters);
 

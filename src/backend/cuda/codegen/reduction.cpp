@@ -45,8 +45,7 @@ double estimate(const RowShape& shape, const Gpu& gpu, const Bindings& sizes, Sp
   const double threads = rows * split.teams.team * static_cast<double>(split.parts);
   const double launches = split.parts > 1 ? shape.stages + 1 : 1;
   return launches * kLaunchMicroseconds + latency +
-         threads * instructions /
-             (gpu.multiprocessors * kInstructionsPerMicrosecondPerMultiprocessor);
+         threads * instructions / instructions_per_microsecond(gpu);
 }
 
 Split split_for(const RowShape& shape, const Gpu& gpu, int64_t rows, int64_t length) {

@@ -63,7 +63,7 @@ struct PatchLoader {
   int left, top;
 
   DEVICE PatchLoader(const Sizes& sizes, const Tile& tile, const uint4* a)
-      : image(a + u64(tile.batch) * sizes.input[1] * sizes.input[0] * kPixelPieces),
+      : image(a + u64(tile.batch) * sizes.input[1] * sizes.input[0] * kPixelStride),
         sizes(sizes),
         first_piece(tile.first_piece()),
         left(int(tile.origin(sizes).x) * kStrides[0] - kPads[0]),
@@ -81,7 +81,7 @@ struct PatchLoader {
       const u32 x = left + across;
       const u32 y = top + down;
       const bool real = x < sizes.input[0] && y < sizes.input[1] && piece < kPixelPieces;
-      const uint4* from = image + int((y * sizes.input[0] + x) * kPixelPieces + piece);
+      const uint4* from = image + int((y * sizes.input[0] + x) * kPixelStride + piece);
       const u32 in_row = across % kStrides[0] * kPlaneWidth + across / kStrides[0];
       u8* to = patch + down * kPatchPitch + in_row * kPixelPitch + within * 16;
       if constexpr (kAsync) {

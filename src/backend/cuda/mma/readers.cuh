@@ -89,7 +89,7 @@ struct PixelReader {
     LANES(kPasses) {
       // A row past the end repeats the last, and is not stored.
       u32 rest = least(tile.index * kTileRows + own_row() + l * kPassRows, sizes.rows - 1);
-      int stride = kPixelPieces;
+      int stride = kPixelStride;
       corners[l] = limits[l] = 0;
       UNROLL for (int axis = 0; axis < kAxes; ++axis) {
         const int corner = int(rest % sizes.output[axis]) * kStrides[axis] - kPads[axis];
@@ -110,7 +110,7 @@ struct PixelReader {
     u32 tap = kTapPieces % kStepPieces == 0 ? step * kStepPieces / kTapPieces : in_sum / kTapPieces;
     int offset = first_piece + in_sum - tap * kTapPieces;
     const bool real = tap < kTaps && (kGroupChannels == 0 || offset < kPixelPieces);
-    int stride = kPixelPieces;
+    int stride = kPixelStride;
     u32 word = 0;
     u32 guards = 0;
     UNROLL for (int axis = 0; axis < kAxes; ++axis) {

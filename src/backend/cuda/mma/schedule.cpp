@@ -28,7 +28,7 @@ bool can_load(const Product& product, const Bindings& sizes) {
   if (!product.input.empty()) {
     const int64_t pixels = element_count(evaluate(product.input, sizes));
     const int64_t pieces =
-        pixels * product.images.evaluate(sizes) * channels / piece_terms(product);
+        pixels * (product.images * product.a.stride).evaluate(sizes) / piece_terms(product);
     if (pixels == 0 || pieces > kMostCounted) return false;
   }
   const Size& b_extent = product.transposed_b ? product.channels : product.columns;

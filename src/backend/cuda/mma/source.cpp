@@ -85,6 +85,7 @@ void add_window(const Instantiation& instance, Constants& constants) {
   constants.list("Pads", window.pads_before);
   constants.list("FieldBits", field_bits(window));
   constants.add("PixelPieces", windowed ? product.channels.constant() / piece_terms(product) : 1);
+  constants.add("PixelStride", windowed ? product.a.stride.constant() / piece_terms(product) : 1);
   constants.add("TapPieces", windowed ? tap_pieces(product, instance.config).constant() : 1);
   constants.list("PieceOffsets", piece_offsets(instance),
                  instance.config.gather == Gather::Patch ? "__constant__ const" : "constexpr");

@@ -166,8 +166,6 @@ std::optional<Candidate> Candidates::last_resort(const Bindings& sizes) const {
 
 std::vector<Candidate> Candidates::from_library(Family family, const Bindings& sizes,
                                                 std::span<const Candidate> ours) const {
-  // A library would bring the kernels of the GPU at hand, not those of the one that it stands for.
-  if (gpu_.runs_on != 0) return {};
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
   // wait for cuDNN to compile.

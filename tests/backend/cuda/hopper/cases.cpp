@@ -173,7 +173,11 @@ std::vector<double> Case::values(plan::BufferId buffer) const {
   // A mean so far from zero would show a variance that was taken as E[x^2] - E[x]^2.
   const double centre = buffer == kBias && ending == Ending::Statistics ? 8192 : 0;
   std::vector<double> result(buffers[buffer].count.evaluate(sizes));
-  for (double& value : result) value = centre + (static_cast<int>(random() % 9) - 4) / 4.0;
+  const DType type = buffers[buffer].dtype;
+  for (double& value : result) {
+    value = is_integer(type) ? static_cast<int>(random() % 256) - (type == DType::I8 ? 128 : 0)
+                             : centre + (static_cast<int>(random() % 9) - 4) / 4.0;
+  }
   return result;
 }
 

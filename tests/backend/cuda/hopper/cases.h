@@ -27,7 +27,7 @@ struct Case {
   /// Those that can run at `sizes`.
   KernelTactics usable_tactics() const;
 
-  /// Small multiples of 1/4 for each buffer that is read, so that every sum is exact in fp32.
+  /// Bytes, or small multiples of 1/4, for each buffer that is read, so that every sum is exact.
   std::vector<double> values(plan::BufferId buffer) const;
   /// What a buffer that is written should hold, in float64.
   std::vector<double> expected(plan::BufferId buffer) const;

@@ -1,5 +1,7 @@
 #include "cases.h"
 
+#include <algorithm>
+
 #include "backend/architectures.h"
 #include "backend/cuda/mma/mma.h"
 
@@ -10,6 +12,51 @@ Case with_tf32(Case c) {
   if (auto* conv = std::get_if<plan::Conv>(&c.step.work)) conv->tf32 = true;
   if (auto* matmul = std::get_if<plan::MatMul>(&c.step.work)) matmul->tf32 = true;
   return c;
+}
+
+/// Makes a case of fp32 one of codes, whose sums are stored as `result`.
+Case with_codes(DType left, DType right, DType result, Case c) {
+  using plan::Instruction;
+  c.step.precision = c.buffers[hopper::kA].dtype = left;
+  c.buffers[hopper::kOutput].dtype = c.buffers[hopper::kResidual].dtype = result;
+  plan::Buffer& b = c.buffers[hopper::kB];
+  b.dtype = right;
+  if (b.role == plan::Buffer::Role::Constant)
+    b.constant = ir::Constant(Tensor({b.count.constant()}, c.values(hopper::kB)).to(right));
+  if (is_float(left)) return c;
+  auto* conv = std::get_if<plan::Conv>(&c.step.work);
+  auto& body = (conv ? conv->epilogue : std::get<plan::MatMul>(c.step.work).epilogue).body;
+  for (Instruction& instruction : body)
+    for (int& arg : instruction.args) ++arg;
+  body[0].type = DType::I32;
+  body.insert(body.begin() + 1, {Instruction::Convert{DType::F32}, DType::F32, {0}});
+  return c;
+}
+
+std::vector<Case> cases_of_codes() {
+  using namespace hopper;
+  using enum Ending;
+  using enum DType;
+  const plan::View columns{-1, 0, {2, 272, 43}, {43 * 272, 1, 272}};
+  return {
+      with_codes(U8, I8, F32,
+                 matmul_case("int8_weights",
+                             {dense({37, 1104}), dense({1104, 56}), true, ResidualAndRelu, F32})),
+      with_codes(I8, U8, F32,
+                 matmul_case("int8_keys", {dense({2, 21, 272}), columns, false, Nothing, F32})),
+      with_codes(
+          I8, I8, F32,
+          conv_case("int8_window", {{2, 9, 7, 48}, 56, square_window(3, 1, 1), Nothing, F32})),
+      with_codes(U8, I8, F32,
+                 conv_case("int8_groups",
+                           {{1, 9, 7, 96}, 72, square_window(3, 2, 1), Nothing, F32, {}, 4})),
+      with_codes(
+          F8E4M3FN, F8E5M2, F16,
+          matmul_case("fp8_weights", {dense({37, 528}), dense({528, 56}), true, Nothing, F32})),
+      with_codes(F8E4M3FN, F8E4M3FN, F8E4M3FN,
+                 conv_case("fp8_in_and_out",
+                           {{1, 9, 7, 32}, 112, square_window(3, 1, 1), ResidualAndRelu, F32})),
+  };
 }
 
 }  // namespace
@@ -28,7 +75,7 @@ std::vector<Case> small_cases() {
   const Size s0 = Size::symbol(0, "s0", {0, 1 << 14});
   const Size s1 = Size::symbol(1, "s1", {0, 1 << 14});
   const plan::View padded_rows{-1, 0, {2, 37, s0}, {37 * 144, 144, 1}};
-  return {
+  std::vector<Case> cases{
       matmul_case("sum_of_many_steps",
                   {dense({s0, 1096}), dense({1096, 56}), true, ResidualAndRelu, F16, {37}}),
       matmul_case("wide_tiles", {dense({131, 200}), dense({200, 248}), true, Nothing, BF16}),
@@ -68,6 +115,12 @@ std::vector<Case> small_cases() {
       conv_case("small_volume",
                 {{2, 5, 7, 6, 16}, 32, {{2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}, {0, 1, 1}}}),
   };
+  std::ranges::move(cases_of_codes(), std::back_inserter(cases));
+  return cases;
+}
+
+bool lacks_instruction(const Case& c) {
+  return is_float(c.step.precision) && is_narrow(c.step.precision) && c.gpu.architecture < 89;
 }
 
 std::vector<Case> all_cases() {

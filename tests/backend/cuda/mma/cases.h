@@ -11,6 +11,9 @@ using hopper::Case;
 /// The case for this family's tactics, on a GPU of this architecture.
 Case on(int architecture, Case c);
 
+/// Whether it multiplies fp8 on a GPU that cannot.
+bool lacks_instruction(const Case& c);
+
 /// Ragged in every extent, between them reaching every path of the kernel, and small enough to run
 /// on the host.
 std::vector<Case> small_cases();

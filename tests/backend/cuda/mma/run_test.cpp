@@ -36,6 +36,7 @@ void check_on_the_host(size_t stride) {
   size_t seen = 0;
   for (size_t n = 0; n < cases.size(); ++n) {
     Case& c = cases[n] = on(kKinds[(n + stride) % kKinds.size()], cases[n]);
+    if (lacks_instruction(c)) c = on(89, c);
     for (auto& tactic : c.usable_tactics()) {
       if (seen++ % stride != 0) continue;
       const Launches launches = tactic->bind(c.sizes).value();
@@ -64,6 +65,7 @@ class OnTheGpu : public ::testing::TestWithParam<std::tuple<int, Case>> {
     if (!gpu) GTEST_SKIP() << "there is no GPU that can run this architecture's code";
     Case here = on(architecture, c);
     here.gpu = *gpu;
+    if (lacks_instruction(here)) GTEST_SKIP() << "this architecture has no fp8";
     hopper::check(here, most);
   }
 };

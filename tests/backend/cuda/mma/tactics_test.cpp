@@ -109,7 +109,7 @@ TEST(EveryArchitecture, HasTacticsForEachCaseThatFitItsSharedMemory) {
         EXPECT_LE(tactic->bind(c.sizes)->kernels.at(0).shared_bytes, architecture.shared_bytes);
         EXPECT_TRUE(std::isfinite(tactic->estimate(c.sizes))) << tactic->name();
       }
-      EXPECT_FALSE(names.empty());
+      EXPECT_EQ(names.empty(), lacks_instruction(c));
     }
   }
 }
