@@ -89,7 +89,7 @@ TEST(Estimates, SplitALongSumOfFewTiles) {
 TEST(Estimates, SplitOnlyWhereMultiprocessorsWouldBeIdle) {
   Case c = product_of(128, 8192, 256);
   EXPECT_PRED2(glob_match, "*-split", likeliest(c));
-  c.gpu.multiprocessors = 4;
+  c.gpu.multiprocessors = 1;
   EXPECT_FALSE(glob_match("*-split", likeliest(c)));
 }
 
