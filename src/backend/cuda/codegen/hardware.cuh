@@ -11,6 +11,7 @@ DEVICE float f16_to_float(unsigned short bits) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
 DEVICE unsigned floats_to_f16x2(float low, float high) {
   unsigned bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -22,7 +23,57 @@ DEVICE unsigned floats_to_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
+#else
+DEVICE unsigned floats_to_f16x2(float low, float high) {
+  unsigned bits;
+  asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+      : "=r"(bits)
+      : "f"(low), "f"(high));
+  return bits;
+}
 
+DEVICE unsigned float_to_bf16(float x) {
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+DEVICE unsigned floats_to_bf16x2(float low, float high) {
+  return float_to_bf16(high) << 16 | float_to_bf16(low);
+}
+#endif
+
+// Two integers, saturated to a byte each, with `above` shifted over them.
+template <bool Signed>
+DEVICE unsigned saturate_two(int low, int high, unsigned above) {
+  unsigned bits;
+  if constexpr (Signed) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(high), "r"(low), "r"(above));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(high), "r"(low), "r"(above));
+  }
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 890
+template <bool E5M2>
+DEVICE unsigned floats_to_f8x2(float low, float high) {
+  unsigned short bits;
+  if constexpr (E5M2) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+DEVICE float e4m3_to_float(unsigned short bits) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+  return f16_to_float(halves);
+}
+#endif
+
+#if __CUDA_ARCH__ >= 800
 DEVICE float max_or_nan(float a, float b) {
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
@@ -34,6 +85,10 @@ DEVICE float min_or_nan(float a, float b) {
   asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
 }
+#else
+DEVICE float max_or_nan(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+DEVICE float min_or_nan(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
+#endif
 
 DEVICE unsigned greatest_of_three(unsigned a, unsigned b, unsigned c) { return max(max(a, b), c); }
 
