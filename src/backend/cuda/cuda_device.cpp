@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "backend/architectures.h"
 #include "backend/cuda/embedded.h"
 #include "backend/cuda/executable.h"
 #include "core/fail.h"
@@ -10,8 +11,8 @@ namespace {
 
 /// What a device and its executables share. The tuner's lock guards the weights too.
 struct Shared {
-  Shared(int ordinal, std::shared_ptr<Cache> cache)
-      : hardware(ordinal),
+  Shared(Hardware chosen, std::shared_ptr<Cache> cache)
+      : hardware(std::move(chosen)),
         context(hardware),
         weights(context),
         tuner(context, hardware, weights, std::move(cache)) {}
@@ -24,7 +25,8 @@ struct Shared {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int ordinal, std::shared_ptr<Cache> cache) : shared_(ordinal, std::move(cache)) {}
+  CudaDevice(Hardware hardware, std::shared_ptr<Cache> cache)
+      : shared_(std::move(hardware), std::move(cache)) {}
 
   std::string name() const override { return shared_.hardware.name; }
 
@@ -36,7 +38,7 @@ class CudaDevice final : public Device {
                        gpu.multiprocessors, driver_version(), embedded_digest());
   }
 
-  rewrite::Target target() const override { return rewrite::Target::gpu(); }
+  rewrite::Target target() const override { return gpu_target(shared_.hardware.gpu.architecture); }
   bool is_host() const override { return false; }
 
   Memory allocate(size_t bytes) override {
@@ -82,8 +84,11 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache) {
-  return std::make_unique<cuda::CudaDevice>(ordinal, std::move(cache));
+std::unique_ptr<Device> open_cuda(int ordinal, std::shared_ptr<Cache> cache,
+                                  std::string_view as_gpu) {
+  cuda::Hardware hardware(ordinal);
+  hardware.restrict_to(as_gpu);
+  return std::make_unique<cuda::CudaDevice>(std::move(hardware), std::move(cache));
 }
 
 }  // namespace plumb::backend
