@@ -31,7 +31,15 @@ struct Target {
   /// With fewer channels, a convolution that filters each by itself is no matrix kernel.
   int64_t least_depthwise_channels = 0;
 
-  static Target cpu() { return {.least_depthwise_channels = 16}; }
+  static Target cpu() {
+    return {.int8_products = true,
+            .int8_grouped = true,
+            .int8_weights = true,
+            .int4_weights = true,
+            .code_alignment = 4,
+            .prefers_unsigned_codes = true,
+            .least_depthwise_channels = 16};
+  }
   static Target gpu() { return {8, true, true, true}; }
 };
 

@@ -53,9 +53,11 @@ Expr sample(Expr x, const Exprs& lead, const std::vector<Taps>& axes) {
   for (const Taps& taps : axes) {
     const Size& extent = x.dims()[corners[0].coordinates.size()];
     std::vector<Corner> next;
+    // Floats are quicker to clamp. Past 2^24, the bound is lowered so that it cannot round up.
+    const Size last = extent - 1 - floor_div(extent, 1 << 24);
     for (const Tap& tap : taps) {
       const Expr place =
-          clamp(cast(tap.place, DType::I64), x.emitter().size(0), x.emitter().size(extent - 1));
+          cast(clamp(tap.place, number(tap.place, 0), size_as(tap.place, last)), DType::I64);
       for (const Corner& corner : corners) {
         next.push_back({corner.coordinates, both(ScalarOp::Mul, corner.weight, tap.weight),
                         both(ScalarOp::And, corner.valid, tap.valid)});

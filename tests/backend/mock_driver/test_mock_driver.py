@@ -132,3 +132,29 @@ def test_a_real_model_builds_loads_and_launches(cli, machine, tmp_path, model, a
     timed = cli("bench", engine, "--inputs", inputs, "--duration", "0", "--json", env=env)
     assert json.loads(timed.stdout)["device"] == f"cuda:0 (Mock sm_{architecture})"
     assert not [path for path in (tmp_path / "new").rglob("*") if path.is_file()]
+
+
+@pytest.fixture
+def wide_layer(tmp_path):
+    text = "layer (float[2048,2048] a, float[2048,2048] b) => (float[2048,2048] y) { y = MatMul(a, b) }"
+    return small_models.saved(small_models.parse(text), tmp_path / "wide.onnx")
+
+
+def test_a_slow_build_says_why_and_what_would_be_faster(cli, machine, wide_layer, tmp_path):
+    def notes(*flags):
+        slow = [
+            "--device",
+            "cuda",
+            "--disable",
+            "tactic:*ma-*",
+            "--disable",
+            "tactic:cu*",
+            "-o",
+            tmp_path / "wide.plumb",
+        ]
+        return cli("build", wide_layer, *slow, *flags, env=machine(90, 13000)).stderr
+
+    default = notes()
+    assert "'tiled', the slow kernel of last resort" in default
+    assert default.count("--precision fp16 is estimated to be") == 1
+    assert "--precision fp16" not in notes("--precision", "fp32")

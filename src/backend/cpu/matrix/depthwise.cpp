@@ -1,8 +1,10 @@
 // Convolution whose groups are narrower than a vector, as in one filter per channel: vectors run
 // along the filters, and nothing is copied.
+// Codes are summed in fp32, which is exact for as many taps as the rewriter lets through.
 
 #include "backend/cpu/matrix/conv.h"
 #include "backend/cpu/matrix/product.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/tile/tiling.h"
 #include "core/convert.h"
 
@@ -17,6 +19,7 @@ struct CompiledDepthwise {
   const float* filters;  ///< [taps, channels of a group, filters]
   /// For each filter, the first channel of its group. Empty if each channel has one filter.
   std::vector<int32_t> sources;
+  MapFunction to_integers;  ///< Null unless the operands are integer codes.
 };
 
 class DepthwiseTask final : public Task {
@@ -58,6 +61,10 @@ class DepthwiseTask final : public Task {
         Finish finish{.out = room.sums, .stride = channels};
         epilogue_.attach_head(frame, pixel, channel, finish);
         convolve(x, pixel, channel, tile, finish, room.taps);
+        if (compiled_.to_integers) {
+          const Plane sums{room.sums, 0, true};
+          compiled_.to_integers(&sums, room.sums, 0, {1, tile.count()});
+        }
         epilogue_.run(room.interpreter, {room.sums, channels}, pixel, channel, tile, true);
       }
     });
@@ -188,16 +195,19 @@ std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::K
   const VectorProducts& simd = vector_products();
   if (!resources.is_fixed(step.w)) return nullptr;
   auto sources = find_sources(step, simd.lanes);
-  if (!sources) return nullptr;
+  if (!sources || (!sources->empty() && plan::is_code_type(resources.buffers[step.x.buffer].dtype)))
+    return nullptr;
   plan::View by_tap = step.w;
   std::ranges::rotate(by_tap.dims, by_tap.dims.begin() + 1);
   std::ranges::rotate(by_tap.strides, by_tap.strides.begin() + 1);
   const void* filters = resources.weights.arranged(
       resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
       [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
-  return routine_of<DepthwiseTask>(
-      CompiledDepthwise{step, simd, TileProgram(epilogue, resources), resources.slot(step.x.buffer),
-                        static_cast<const float*>(filters), std::move(*sources)});
+  const Slot x = resources.slot(step.x.buffer);
+  return routine_of<DepthwiseTask>(CompiledDepthwise{
+      step, simd, TileProgram(epilogue, resources), x, static_cast<const float*>(filters),
+      std::move(*sources),
+      is_integer(x.dtype) ? code_maps().convert(DType::F32, DType::I32) : nullptr});
 }
 
 }  // namespace plumb::backend::cpu

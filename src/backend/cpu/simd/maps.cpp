@@ -285,8 +285,11 @@ void transpose(const float* in, int64_t in_stride, float* out, int64_t out_strid
 #if HWY_TARGET != HWY_SCALAR
   const hn::FixedTag<float, 4> four;
   done = {extent.rows / 4 * 4, extent.cols / 4 * 4};
-  for (int64_t r = 0; r < done.rows; r += 4) {
-    for (int64_t c = 0; c < done.cols; c += 4) {
+  // The inner loop runs along the side whose lines lie further apart, and so uses up each at once.
+  const bool along_out = out_stride > in_stride;
+  for (int64_t outer = 0; outer < (along_out ? done.cols : done.rows); outer += 4) {
+    for (int64_t inner = 0; inner < (along_out ? done.rows : done.cols); inner += 4) {
+      const int64_t r = along_out ? inner : outer, c = along_out ? outer : inner;
       const float* from = in + r * in_stride + c;
       const auto x0 = LoadU(four, from), x1 = LoadU(four, from + in_stride);
       const auto x2 = LoadU(four, from + 2 * in_stride), x3 = LoadU(four, from + 3 * in_stride);

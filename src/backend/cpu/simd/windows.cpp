@@ -87,7 +87,45 @@ void reduce_by_width(const WindowReduction& w) {
   reduce_by_stride<kMaximum, hn::CappedTag<float, 1>>(w);
 }
 
+template <class Read>
+HWY_INLINE void gather_rows(const ColumnGather& g, int64_t col, const Read& read) {
+  for (int64_t r = 0; r < g.extent.rows; ++r) {
+    const int64_t first = g.first + r * g.row_stride + (g.row_offsets ? g.row_offsets[r] : 0);
+    read(g.x + first, g.out + r * g.extent.cols + col);
+  }
+}
+
 }  // namespace
+
+void gather_any_columns(const ColumnGather g) {
+  const hn::ScalableTag<float> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  const auto lanes = static_cast<int32_t>(Lanes(d));
+  for (int64_t next = 0; next < g.extent.cols; next += lanes) {
+    const int64_t col = HWY_MAX(HWY_MIN(next, g.extent.cols - lanes), 0);
+    const int32_t* offsets = g.col_offsets + col;
+    const int64_t count = HWY_MIN(lanes, g.extent.cols);
+    const auto all = count == lanes ? LoadU(di, offsets) : Zero(di);
+    const int32_t base = HWY_MIN(GetLane(MinOfLanes(di, all)), g.span - 2 * lanes);
+    const int32_t reach = GetLane(MaxOfLanes(di, all)) - base;
+    if (count < lanes || base < 0 || reach >= 2 * lanes) {
+      gather_rows(g, col, [&](const float* row, float* out) HWY_ATTR {
+        for (int64_t c = 0; c < count; ++c)
+          hwy::CopyBytes<sizeof(float)>(row + offsets[c], out + c);
+      });
+      continue;
+    }
+    const auto places = Sub(all, Set(di, base));
+    const auto indices = IndicesFromVec(d, And(places, Set(di, lanes - 1)));
+    const auto in_first = RebindMask(d, Lt(places, Set(di, lanes)));
+    gather_rows(g, col, [&](const float* row, float* out) HWY_ATTR {
+      auto x = TableLookupLanes(LoadU(d, row + base), indices);
+      if (reach >= lanes)
+        x = IfThenElse(in_first, x, TableLookupLanes(LoadU(d, row + base + lanes), indices));
+      StoreU(x, d, out);
+    });
+  }
+}
 
 void reduce_any_windows(const WindowReduction& w) {
   w.maximum ? reduce_by_width<true>(w) : reduce_by_width<false>(w);
@@ -98,6 +136,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plumb::backend::cpu {
+
+HWY_EXPORT(gather_any_columns);
+void gather_columns(const ColumnGather& gather) {
+  HWY_DYNAMIC_DISPATCH(gather_any_columns)(gather);
+}
 
 HWY_EXPORT(reduce_any_windows);
 void reduce_windows(const WindowReduction& reduction) {

@@ -26,4 +26,19 @@ struct WindowReduction {
 /// Uses the vectors of this CPU, along the columns.
 void reduce_windows(const WindowReduction& reduction);
 
+/// out[r * extent.cols + c] = x[first + r * row_stride + row_offsets[r] + col_offsets[c]], for any
+/// 4-byte elements. The least of col_offsets is 0, and the greatest is below `span`.
+struct ColumnGather {
+  const float* x;
+  int64_t first, row_stride;
+  const int64_t* row_offsets;  ///< Null for zeros.
+  const int32_t* col_offsets;
+  int32_t span;
+  float* out;
+  Extent extent;
+};
+
+/// Columns that lie close together, as in resizing, are loaded as whole vectors and shuffled.
+void gather_columns(const ColumnGather& gather);
+
 }  // namespace plumb::backend::cpu

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/windows.h"
 #include "backend/cpu/tile/maps.h"
 
 namespace plumb::backend::cpu {
@@ -136,6 +137,27 @@ void Footprint::for_each_run(Extent extent, Move move) const {
   }
 }
 
+bool Footprint::gather(const float* buffer, Extent extent, float* out) const {
+  if (masked_ || points_.used || extent.rows < 2 || extent.cols < kShortRun) return false;
+  if (cols_.used ? find_runs(extent.cols) * kShortRun <= extent.cols : col_stride_ != 2)
+    return false;
+  const auto offset = [&](int64_t c) {
+    return c * col_stride_ + (cols_.used ? cols_.offsets[c] : 0);
+  };
+  int64_t least = offset(0), most = least;
+  for (int64_t c = 1; c < extent.cols; ++c) {
+    least = std::min(least, offset(c));
+    most = std::max(most, offset(c));
+  }
+  // Columns from all over an image are better read one row after another.
+  if (most - least > 4 * extent.cols) return false;
+  int32_t* offsets = run_ends_;
+  for (int64_t c = 0; c < extent.cols; ++c) offsets[c] = static_cast<int32_t>(offset(c) - least);
+  gather_columns({buffer, first_ + least, row_stride_, rows_.used ? rows_.offsets : nullptr,
+                  offsets, static_cast<int32_t>(most - least + 1), out, extent});
+  return true;
+}
+
 Plane Footprint::load(const void* buffer, DType type, void* out) const {
   const auto bytes = static_cast<int64_t>(byte_size(type));
   const bool regular = !rows_.used && !cols_.used && !points_.used;
@@ -148,6 +170,9 @@ Plane Footprint::load(const void* buffer, DType type, void* out) const {
                             static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
     return Plane::dense(out, extent);
   }
+  if (bytes == sizeof(float) &&
+      gather(static_cast<const float*>(buffer), extent, static_cast<float*>(out)))
+    return Plane::dense(out, extent);
   if (masked_) std::memset(out, 0, extent.count() * bytes);
   with_bits_of(type, [&]<class T>(T) {
     for_each_run(extent, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
