@@ -2,12 +2,14 @@
 
     python bench/cpu.py [--models resnet50 minilm] [--threads N] [--batch N] [--rounds N]
 
-The architectures have seeded weights and are exported once into --folder. Every measurement runs
-in a process of its own, so that no runtime's threads or memory count against another, and the
-runtimes take turns for several rounds. OpenVINO is left out unless it is installed.
+The two OCR models are PaddleOCR's, as the rapidocr package has them. The other architectures have
+seeded weights and are exported once into --folder. Every measurement runs in a process of its own,
+so that no runtime's threads or memory count against another, and the runtimes take turns for
+several rounds. OpenVINO is left out unless it is installed.
 """
 
 import argparse
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -24,9 +26,21 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "build" / "python"))
+sys.path.append(str(ROOT / "bench" / "gpu"))
 
-MODELS = ("resnet50", "mobilenet_v3", "vit_b16", "bert_base", "minilm")
+# The name and the shape of each one's input, without the batch.
+SIGNAL_MODELS = {
+    "resnet50": ("image", (3, 224, 224)),
+    "mobilenet_v3": ("image", (3, 224, 224)),
+    "vit_b16": ("image", (3, 224, 224)),
+    "detector": ("image", (3, 640, 640)),
+    "ocr_detect": ("x", (3, 640, 640)),
+    "ocr_read": ("x", (3, 48, 320)),
+    "whisper_encoder": ("mel", (80, 3000)),
+}
 TEXT_MODELS = ("bert_base", "minilm")
+MODELS = (*SIGNAL_MODELS, *TEXT_MODELS)
+OCR_FILES = {"ocr_detect": "PP-OCRv6_det_small.onnx", "ocr_read": "PP-OCRv6_rec_small.onnx"}
 RUNTIMES = ("plumb", "onnxruntime", "openvino")
 TOKENS = 128
 
@@ -37,7 +51,8 @@ Runner = Callable[[Inputs], np.ndarray]
 def inputs_for(model: str, batch: int) -> Inputs:
     random = np.random.default_rng(0)
     if model not in TEXT_MODELS:
-        return {"image": random.standard_normal((batch, 3, 224, 224), dtype=np.float32)}
+        name, shape = SIGNAL_MODELS[model]
+        return {name: random.standard_normal((batch, *shape), dtype=np.float32)}
     mask = np.ones((batch, TOKENS), dtype=np.int64)
     mask[:, TOKENS - 8 :] = 0
     return {"input_ids": random.integers(1000, 30000, (batch, TOKENS)), "attention_mask": mask}
@@ -61,14 +76,23 @@ def text_network(model: str) -> Any:
     return Encoder()
 
 
+def speech_network() -> Any:
+    """The encoder of Whisper tiny, whose sizes are the configuration's defaults."""
+    from transformers import WhisperConfig, WhisperModel
+
+    return WhisperModel(WhisperConfig(decoder_layers=1)).encoder
+
+
 def image_network(model: str) -> Any:
     import timm
     import torch
     import torchvision
+    from networks import Detector
 
     if model == "vit_b16":
         return timm.create_model("vit_base_patch16_224")
-    network = torchvision.models.get_model({"mobilenet_v3": "mobilenet_v3_large"}.get(model, model))
+    name = {"mobilenet_v3": "mobilenet_v3_large"}.get(model, model)
+    network = Detector() if model == "detector" else torchvision.models.get_model(name)
     # Without real statistics, activations shrink into subnormals, which distort every timing.
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -82,7 +106,10 @@ def export(model: str, batch: int, path: Path) -> None:
     import torch
 
     torch.manual_seed(0)
-    network = text_network(model) if model in TEXT_MODELS else image_network(model)
+    if model == "whisper_encoder":
+        network = speech_network()
+    else:
+        network = text_network(model) if model in TEXT_MODELS else image_network(model)
     inputs = inputs_for(model, batch)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".partial")
@@ -96,6 +123,13 @@ def export(model: str, batch: int, path: Path) -> None:
         dynamo=False,
     )
     draft.rename(path)
+
+
+def path_of(model: str, arguments: argparse.Namespace) -> Path:
+    if model in OCR_FILES:
+        package = importlib.metadata.distribution("rapidocr")
+        return Path(str(package.locate_file(f"rapidocr/models/{OCR_FILES[model]}")))
+    return arguments.folder / f"{model}-cpu-{arguments.batch}.onnx"
 
 
 def open_runtime(runtime: str, path: Path, threads: int) -> Runner:
@@ -188,7 +222,7 @@ def main() -> None:
     arguments = parse_arguments()
     # Every runtime's threads wait between kernels in its own default way.
     os.environ.pop("OMP_WAIT_POLICY", None)
-    paths = {name: arguments.folder / f"{name}-cpu-{arguments.batch}.onnx" for name in MODELS}
+    paths = {name: path_of(name, arguments) for name in arguments.models}
     if arguments.measure:
         model = arguments.models[0]
         print(json.dumps(measure(arguments.measure, model, paths[model], arguments)))

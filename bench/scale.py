@@ -1,4 +1,4 @@
-"""Plumb at the edges of scale: python bench/scale.py [nodes] [weights] [threads] [limits]"""
+"""Plumb at the edges of scale: python bench/scale.py [PART...]"""
 
 import argparse
 import os
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+import onnx.parser
 import psutil
 from onnx import TensorProto, helper, numpy_helper
 
@@ -97,6 +98,68 @@ def nodes(folder: Path, device: str) -> None:
         seconds.append(_succeeded(built).seconds)
         print(f"{count} nodes: built in {built.seconds:.2f} s ({built.cpu_seconds:.2f} s of CPU)")
     print(f"ten times the nodes take {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def _padded_windows(layers: int) -> onnx.ModelProto:
+    """Each layer pads its length to a window, as Swin does, and takes a softmax in each."""
+    body = "".join(
+        f"""size{k} = Shape <start=1, end=2> (x{k})
+        window{k} = Constant <value_ints=[{3 + k % 5}]> ()
+        rest{k} = Mod (size{k}, window{k})  short{k} = Sub (window{k}, rest{k})
+        more{k} = Mod (short{k}, window{k})  pads{k} = Concat <axis=0> (zeros, more{k})
+        padded{k} = Pad (x{k}, pads{k})  whole{k} = Shape (padded{k})
+        cut{k} = Concat <axis=0> (rows, window{k})  windows{k} = Reshape (padded{k}, cut{k})
+        mixed{k} = Softmax (windows{k})  x{k + 1} = Reshape (mixed{k}, whole{k})
+        """
+        for k in range(layers)
+    )
+    constants = "<int64[3] zeros = {0, 0, 0}, int64[2] rows = {0, -1}>"
+    return _parsed(f"(float[b,n] x0) => (float[b,?] x{layers}) {constants} {{ {body} }}")
+
+
+def _own_batch_names(count: int) -> onnx.ModelProto:
+    inputs = ", ".join(f"float[batch{k},8] x{k}" for k in range(count))
+    names = ", ".join(f"x{k}" for k in range(count))
+    return _parsed(f"({inputs}) => (float[?,?] y) {{ y = Concat <axis=1> ({names}) }}")
+
+
+def _dense_block(layers: int) -> onnx.ModelProto:
+    """Each layer appends to all that came before it."""
+    body = "".join(
+        f"""mean{k} = ReduceMean <axes=[1]> (x{k})  x{k + 1} = Concat <axis=1> (x{k}, mean{k})
+        """
+        for k in range(layers)
+    )
+    return _parsed(f"(float[b,4,n] x0) => (float[b,?,n] x{layers}) {{ {body} }}")
+
+
+def _wide_split(parts: int) -> onnx.ModelProto:
+    names = ", ".join(f"part{k}" for k in range(parts))
+    body = " ".join(f"bent{k} = Softmax (part{k})" for k in range(parts))
+    joined = f"y = Concat <axis=1> ({names.replace('part', 'bent')})"
+    cut = f"{names} = Split <axis=1> (x)"
+    return _parsed(f"(float[2,{4 * parts}] x) => (float[2,?] y) {{ {cut} {body} {joined} }}")
+
+
+def _parsed(text: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> growth {text}')
+
+
+def growth(_folder: Path, device: str) -> None:
+    """Graphs whose cost can grow faster than they do."""
+    trials: list[tuple[str, Callable[..., object], Callable[[int], onnx.ModelProto], int]] = [
+        ("layers that pad to a window", plumb.build, _padded_windows, 5),
+        ("inputs with their own batch names", plumb.build, _own_batch_names, 100),
+        ("layers of dense concatenation", plumb.build, _dense_block, 20),
+        ("parts of a Split, explained", plumb.explain, _wide_split, 40),
+    ]
+    for what, command, make, size in trials:
+        seconds = []
+        for model in (make(size), make(10 * size)):
+            start = time.process_time()
+            command(model, device=device, threads=1)
+            seconds.append(time.process_time() - start)
+        print(f"{size} and {10 * size} {what}: {seconds[0]:.3f} and {seconds[1]:.3f} s of CPU")
 
 
 def weights(folder: Path, device: str) -> None:
@@ -212,7 +275,7 @@ def limits(folder: Path, _device: str) -> None:
 
 
 PARTS: dict[str, Callable[[Path, str], None]] = {
-    part.__name__: part for part in (nodes, weights, threads, limits)
+    part.__name__: part for part in (nodes, growth, weights, threads, limits)
 }
 
 if __name__ == "__main__":

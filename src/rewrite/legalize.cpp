@@ -85,7 +85,7 @@ Value* taps_inside(Builder& b, const Value* x, const ir::Window& window, const D
 /// A large window that overlaps its neighbours is pooled along one axis after another, which takes
 /// the sum of its sides and not their product.
 Value* pool_by_axis(Builder& b, const ir::Pool& op, Value* x) {
-  constexpr int64_t kMostTapsAtOnce = 64;
+  constexpr int64_t kMostTapsAtOnce = 32;
   const ir::Window& all = op.window;
   const size_t rank = all.kernel.size();
   const int64_t taps = element_count(all.kernel);

@@ -136,7 +136,7 @@ def test_a_real_model_builds_loads_and_launches(cli, machine, tmp_path, model, a
 
 @pytest.fixture
 def wide_layer(tmp_path):
-    text = "layer (float[2048,2048] a, float[2048,2048] b) => (float[2048,2048] y) { y = MatMul(a, b) }"
+    text = "g (float[2048,2048] a, float[2048,2048] b) => (float[2048,2048] y) { y = MatMul(a, b) }"
     return small_models.saved(small_models.parse(text), tmp_path / "wide.onnx")
 
 

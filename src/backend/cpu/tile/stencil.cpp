@@ -65,7 +65,7 @@ bool Stencil::match_operand(const Node& operand) {
   }
   if (kind_ != ir::ReduceKind::Sum && kind_ != ir::ReduceKind::Mean) return false;
   // A longer plain sum is a statistic, which the reducer adds up more accurately.
-  constexpr int64_t kLongestPlainSum = 64;
+  constexpr int64_t kLongestPlainSum = 32;
   if (operand.op != ir::ScalarOp::Mul) return taps_ <= kLongestPlainSum;
   for (const int k : {0, 1}) {
     data_ = argument(k);
