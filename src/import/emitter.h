@@ -68,6 +68,9 @@ class Emitter {
   Symbols& symbols() { return symbols_; }
   Knowledge& knowledge() { return knowledge_; }
 
+  /// As Request has it.
+  std::function<bool(const ir::Sources&)> fuses_recurrence;
+
   /// What the nodes and guards that follow are made for.
   struct Origin {
     ir::Sources sources;

@@ -26,6 +26,7 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   auto graph = std::make_unique<ir::Graph>();
   symbols.begin_pass();
   Emitter emitter(symbols, *graph, signature.overturned);
+  emitter.fuses_recurrence = request.fuses_recurrence;
   try {
     add_results(*graph, source,
                 Scope(emitter, source, nullptr, request.monitor).run(inputs.declare(emitter)));

@@ -75,6 +75,8 @@ struct Request {
   /// If given, the signature accepts it, or the import throws InputError to say why it cannot run.
   const Example* example = nullptr;
   Monitor monitor;
+  /// Whether a recurrent node may be one operator, and not a loop. If empty, all may.
+  std::function<bool(const ir::Sources&)> fuses_recurrence;
 };
 
 /// Thrown, when there is no example, if the program's very structure hangs on an input's values (a

@@ -32,6 +32,16 @@ struct AttentionOptions {
   bool operator==(const AttentionOptions&) const = default;
 };
 
+/// What a recurrent layer does at each step, with ONNX's order of gates and default activations.
+/// The GRU applies its reset gate after the product (linear_before_reset).
+enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
+
+constexpr int gate_count(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
+constexpr int state_count(Cell cell) { return cell == Cell::Lstm ? 2 : 1; }
+constexpr const char* to_string(Cell cell) {
+  return cell == Cell::Lstm ? "lstm" : cell == Cell::Gru ? "gru" : "rnn";
+}
+
 /// How an update meets the row already there. Updates apply in order, so the last Replace wins.
 enum class ScatterKind : uint8_t { Replace, Add, Mul, Max, Min };
 

@@ -410,6 +410,28 @@ Type rule(const Attention&, const Types& in) {
   return {in[0].dtype, {q[0], q[1], q[2], v[3]}};
 }
 
+Types rule(const Recurrent& op, const Types& in) {
+  const size_t states = state_count(op.cell);
+  const size_t floats = 2 + states + (op.cell == Cell::Gru ? 1 : 0);
+  expect_count(in, floats, floats + 1);
+  expect_float(in[0]);
+  expect_rank("the input", in[0], 4);
+  expect_rank("R", in[1], 3);
+  const DType dtype = in[0].dtype;
+  const Size &steps = in[0].dims[0], &batch = in[0].dims[1], &directions = in[0].dims[2];
+  const Size& hidden = in[1].dims[2];
+  expect_type("R", in[1], {dtype, {directions, hidden * gate_count(op.cell), hidden}});
+  expect_type("the input", in[0], {dtype, {steps, batch, directions, in[1].dims[1]}});
+  Types results{{dtype, {steps, batch, directions, hidden}}};
+  for (size_t k = 0; k < states; ++k) {
+    results.push_back({dtype, {directions, batch, hidden}});
+    expect_type("the initial state", in[2 + k], results.back());
+  }
+  if (op.cell == Cell::Gru) expect_type("the bias", in[3], {dtype, {directions, hidden}});
+  if (in.size() > floats) expect_type("the lengths", in.back(), {DType::I32, {batch}});
+  return results;
+}
+
 Types rule(const TopK& op, const Types& in) {
   const Type& x = only(in);
   expect_axis(0, x);

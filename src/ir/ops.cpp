@@ -13,7 +13,8 @@ std::string name_of(const Op& op) {
       "parameter", "literal", "iota", "elementwise", "cast", "reduce", "scan", "reshape",
       "transpose", "broadcast", "slice", "concat", "pad", "remap", "gather", "index", "wrap_index",
       "scatter", "conv", "conv_transpose", "matmul", "pool", "norm", "softmax", "attention", "top_k",
-      "suppress", "read_sizes", "require", "if", "loop", "custom", "quantize", "dequantize"};
+      "suppress", "read_sizes", "require", "if", "loop", "custom", "quantize", "dequantize",
+      "recurrent"};
   // clang-format on
   static_assert(kNames.size() == std::variant_size_v<Op>);
   std::string name = kNames[op.index()];
@@ -25,6 +26,8 @@ std::string name_of(const Op& op) {
           return fmt::format("{}_{}", name, to_string(held.kind));
         else if constexpr (std::is_same_v<T, Softmax>)
           return held.log ? "log_softmax" : name;
+        else if constexpr (std::is_same_v<T, Recurrent>)
+          return to_string(held.cell);
         else if constexpr (std::is_same_v<T, Norm>)
           return held.centred ? name : "rms_norm";
         else

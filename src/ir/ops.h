@@ -239,6 +239,18 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// All T steps of a recurrent layer of H units and G gates, for B samples, in D directions.
+///
+/// Operands: x [T, B, D, G * H], the input's share of the gates, biases included; the recurrent
+/// weights [D, G * H, H]; each initial state [D, B, H]; for a GRU, the bias [D, H] that its reset
+/// gate scales; and optionally I32 lengths [B]. From its length on, a sample keeps its states and
+/// gives zeros. Results: every step's output [T, B, D, H], then each last state.
+struct Recurrent {
+  Cell cell;
+  bool reverse = false;  ///< Of the first direction. A second one always goes backwards.
+  bool operator==(const Recurrent&) const = default;
+};
+
 /// The first k of a stable sort along the last axis: values, and I64 positions. NaN is largest.
 struct TopK {
   Size k;
@@ -299,10 +311,11 @@ struct Custom {
   bool operator==(const Custom&) const = default;
 };
 
-using Op = std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape,
-                        Transpose, Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex,
-                        Scatter, Conv, ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK,
-                        Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize>;
+using Op =
+    std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape, Transpose,
+                 Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex, Scatter, Conv,
+                 ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK, Suppress, ReadSizes,
+                 Require, If, Loop, Custom, Quantize, Dequantize, Recurrent>;
 
 /// "conv", "gelu", "reduce_mean".
 std::string name_of(const Op& op);

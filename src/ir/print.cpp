@@ -93,6 +93,11 @@ void describe(const T& op, Parts& parts) {
     parts.push_back(fmt::format("blocks of {} along {}", op.blocks.size, op.blocks.axis));
 }
 
+void describe(const Recurrent& op, Parts& parts) {
+  if (op.cell == Cell::Relu) parts.emplace_back("relu");
+  if (op.reverse) parts.emplace_back("reverse");
+}
+
 void describe(const TopK& op, Parts& parts) {
   if (!op.largest) parts.emplace_back("smallest");
 }

@@ -134,6 +134,7 @@ void BlockPlanner::lower(Item& item, rewrite::Journal& journal) {
     item.step->name = ir::name_of(node.op);
     item.step->sources = node.sources;
     list_buffers(*item.step);
+    if (node.is<ir::Recurrent>()) journal.record(kFuseRecurrence, node.sources);
     return;
   }
 

@@ -30,9 +30,13 @@ inline constexpr rewrite::RuleInfo kAddInNorm{
 inline constexpr rewrite::RuleInfo kSplitProduct{
     "split-product", false, "Computes an fp16x3 or bf16x3 product from three products of halves."};
 
+inline constexpr rewrite::RuleInfo kFuseRecurrence{
+    "fuse-recurrence", false,
+    "Runs all steps of an LSTM, GRU or RNN in one kernel, not in a loop."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout, kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut};
+  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
+          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kFuseRecurrence};
 }
 
 }  // namespace plumb::plan

@@ -119,6 +119,9 @@ std::vector<BufferId> buffers_that_may_overflow(const Step& step,
   // Attention gives a mean of its values, but tensor cores round the weights, whose sum may then
   // pass 1.
   if (const auto* attention = step.as<Attention>()) found = {attention->output.buffer};
+  // The hidden state is rounded for the next step's product, whatever the output's type.
+  if (const auto* layer = step.as<Recurrent>(); layer && step.precision == DType::F16)
+    return {layer->output};
   if (const auto* scan = step.as<Scan>()) found = {scan->output};
   if (const auto* scatter = step.as<Scatter>()) {
     if (scatter->kind == ir::ScatterKind::Add || scatter->kind == ir::ScatterKind::Mul)

@@ -122,6 +122,19 @@ struct Scatter {
   ir::ScatterKind kind;
 };
 
+/// The weights are of the step's precision, to which the hidden state is rounded for each product,
+/// and the output is of that type or F32. All other floats are F32, so the states are carried in
+/// it.
+struct Recurrent {
+  BufferId x, weights, output;
+  std::vector<BufferId> initial, last;  ///< The hidden state, then an LSTM's cell state.
+  std::optional<BufferId> bias, lengths;
+  Size steps, batch;
+  int64_t directions, hidden;
+  ir::Cell cell;
+  bool reverse = false;
+};
+
 struct Suppress {
   BufferId boxes, candidates, threshold, limit, output;
   Size groups, n;
@@ -129,7 +142,7 @@ struct Suppress {
 
 /// One kernel, as the user sees it. A backend may use more than one launch for it.
 struct Step {
-  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress> work;
+  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress, Recurrent> work;
   int id = 0;        ///< Unique in the program.
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
   std::vector<int32_t> sources;

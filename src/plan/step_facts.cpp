@@ -46,6 +46,14 @@ Touched touched_by(const Step& step) {
           [](const Scatter& w) {
             return Touched{{}, {}, {w.data, w.rows, w.updates}, {w.output}, {w.n, w.m, w.width}};
           },
+          [](const Recurrent& w) {
+            Touched touched{{}, {}, w.initial, w.last, {w.steps, w.batch}};
+            touched.read.insert(touched.read.end(), {w.x, w.weights});
+            if (w.bias) touched.read.push_back(*w.bias);
+            if (w.lengths) touched.read.push_back(*w.lengths);
+            touched.written.push_back(w.output);
+            return touched;
+          },
           [](const Suppress& w) {
             return Touched{
                 {}, {}, {w.boxes, w.candidates, w.threshold, w.limit}, {w.output}, {w.groups, w.n}};
@@ -121,6 +129,7 @@ std::string_view kind_of(const Step& step) {
           [](const TopK&) { return "top_k"; },
           [](const Scan&) { return "scan"; },
           [](const Scatter&) { return "scatter"; },
+          [](const Recurrent&) { return "recurrent"; },
           [](const Suppress&) { return "suppress"; },
       },
       step.work);
@@ -143,6 +152,11 @@ double count_flops(const Step& step, const Bindings& sizes) {
   if (const auto* w = step.as<Attention>()) {
     return 2 * (count_at(w->q.dims, sizes) + count_at(w->output.dims, sizes)) *
            count_at({w->k.dims[2]}, sizes);
+  }
+  if (const auto* w = step.as<Recurrent>()) {
+    return 2 *
+           count_at({w->steps, w->batch, w->directions, gate_count(w->cell), w->hidden, w->hidden},
+                    sizes);
   }
   return 0;
 }

@@ -162,7 +162,8 @@ class Driver {
 };
 
 /// Gives a region the constants among its node's unchanging operands as literals, so that they can
-/// be folded and packed there. Some, such as an LSTM's sliced weights, are constants only by now.
+/// be folded and packed there. Some, such as a looped LSTM's sliced weights, are constants only by
+/// now.
 void share_constants(const Node& node, ir::Graph& region) {
   const auto* loop = node.as<ir::Loop>();
   const auto body = std::ranges::find_if_not(region.nodes(), &Node::is<ir::Parameter>);

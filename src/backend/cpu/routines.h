@@ -10,6 +10,7 @@ std::unique_ptr<Routine> compile(const plan::Generated& step, const Resources& r
 std::unique_ptr<Routine> compile(const plan::MatMul& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Conv& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Attention& step, const Resources& resources);
+std::unique_ptr<Routine> compile(const plan::Recurrent& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::TopK& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Scan& step, const Resources& resources);
 std::unique_ptr<Routine> compile(const plan::Scatter& step, const Resources& resources);

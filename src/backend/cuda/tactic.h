@@ -66,6 +66,8 @@ struct KernelLaunch {
   std::array<int, 3> cluster{1, 1, 1};
   int shared_bytes = 0;  ///< Dynamic.
   std::vector<Argument> arguments;
+  /// Its blocks wait for each other, so the driver must run all of them at once, or refuse.
+  bool cooperative = false;
 };
 
 struct Launches {

@@ -116,6 +116,7 @@ struct Kind {
   size_t states;
   std::vector<std::string> activations;
   Step step;
+  ir::Cell cell;  ///< With those activations.
 };
 
 class Recurrence {
@@ -131,6 +132,64 @@ class Recurrence {
         activations_(read_activations(c, kind_.activations, directions_)) {}
 
   Operands run() const {
+    const std::optional<ir::Cell> cell = fused_cell();
+    return cell ? as_one_operator(*cell) : as_loops();
+  }
+
+ private:
+  /// Nothing if the layer has an option that ir::Recurrent lacks, or the user wants the loop.
+  std::optional<ir::Cell> fused_cell() const {
+    const bool resets_first = kind_.cell == ir::Cell::Gru && !c_.flag("linear_before_reset");
+    if (resets_first || c_.has("clip") || c_.flag("input_forget") || c_.optional(7) ||
+        x_.dtype() == DType::F64 || !hidden_.is_constant() || hidden_ == 0)
+      return std::nullopt;
+    const bool rectifies = kind_.cell == ir::Cell::Tanh && activations_[0].name == "relu";
+    const size_t count = kind_.activations.size();
+    for (size_t k = 0; k < count * directions_; ++k) {
+      if (activations_[k].name != (rectifies ? "relu" : kind_.activations[k % count]))
+        return std::nullopt;
+    }
+    const Emitter& emitter = c_.emitter();
+    if (emitter.fuses_recurrence && !emitter.fuses_recurrence(emitter.origin().sources))
+      return std::nullopt;
+    return rectifies ? ir::Cell::Relu : kind_.cell;
+  }
+
+  Operands as_one_operator(ir::Cell cell) const {
+    const Size width = hidden_ * kind_.gates;
+    const Size features = c_.input(1).dim(-1);
+    const Expr w = conform(c_.input(1), {directions_, width, features}, "W");
+    Expr x = matmul(x_, transpose(reshape(w, {width * directions_, features}), {1, 0}));
+    Expr reset_bias = zeros({directions_, hidden_});
+    if (c_.optional(3)) {
+      const Expr both = conform(c_.optional(3), {directions_, 2 * width}, "B");
+      Expr own = slice(both, 1, width, width);
+      if (cell == ir::Cell::Gru) {
+        reset_bias = slice(own, 1, 2 * hidden_, hidden_);
+        own = pad_axis(slice(own, 1, 0, 2 * hidden_), 1, 0, hidden_, 0);
+      }
+      x = x + flatten(slice(both, 1, 0, width) + own);
+    }
+    Exprs operands{reshape(x, {x.dim(0), x.dim(1), directions_, width}),
+                   conform(c_.input(2), {directions_, width, hidden_}, "R")};
+    const Dims state_dims{directions_, x.dim(1), hidden_};
+    for (size_t k = 0; k < kind_.states; ++k) {
+      const Expr given = c_.optional(5 + k);
+      operands.push_back(given ? conform(time_first(given), state_dims, "the initial state")
+                               : zeros(state_dims));
+    }
+    if (cell == ir::Cell::Gru) operands.push_back(reset_bias);
+    if (const Expr lengths = c_.optional(4))
+      operands.push_back(cast(conform(lengths, {x.dim(1)}, "sequence_lens"), DType::I32));
+
+    const Exprs made = c_.emitter().node(ir::Recurrent{cell, direction_ == "reverse"}, operands);
+    Operands results{
+        transpose(made[0], batch_first_ ? ir::Axes{1, 0, 2, 3} : ir::Axes{0, 2, 1, 3})};
+    for (size_t k = 1; k < made.size(); ++k) results.emplace_back(time_first(made[k]));
+    return results;
+  }
+
+  Operands as_loops() const {
     std::vector<Exprs> outputs(1 + kind_.states);
     for (int64_t d = 0; d < directions_; ++d) {
       const Exprs results = sweep(d, d == 1 || direction_ == "reverse");
@@ -144,7 +203,7 @@ class Recurrence {
     return results;
   }
 
- private:
+  Expr zeros(const Dims& dims) const { return full(c_.emitter(), x_.dtype(), dims, 0); }
   Expr time_first(Expr x) const { return batch_first_ ? transpose(x, {1, 0, 2}) : x; }
 
   /// One direction's part of an input whose first axis is the direction; none if it is left out.
@@ -158,7 +217,7 @@ class Recurrence {
     for (size_t k = 0; k < kind_.states; ++k) {
       const Expr given = c_.optional(5 + k);
       state.push_back(given ? part(time_first(given), direction, dims, "the initial state")
-                            : full(c_.emitter(), x_.dtype(), dims, 0));
+                            : zeros(dims));
     }
     return state;
   }
@@ -206,10 +265,14 @@ class Recurrence {
   std::vector<Activation> activations_;
 };
 
-Operands rnn(const Call& c) { return Recurrence(c, {1, 1, {"Tanh"}, rnn_step}).run(); }
-Operands gru(const Call& c) { return Recurrence(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).run(); }
+Operands rnn(const Call& c) {
+  return Recurrence(c, {1, 1, {"tanh"}, rnn_step, ir::Cell::Tanh}).run();
+}
+Operands gru(const Call& c) {
+  return Recurrence(c, {3, 1, {"sigmoid", "tanh"}, gru_step, ir::Cell::Gru}).run();
+}
 Operands lstm(const Call& c) {
-  return Recurrence(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).run();
+  return Recurrence(c, {4, 2, {"sigmoid", "tanh", "tanh"}, lstm_step, ir::Cell::Lstm}).run();
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ bool is_pointwise(const ir::Node& node) {
 Group::Kind kind_of(const ir::Node& node) {
   if (is_product(node)) return Group::Kind::Matrix;
   if (node.is<ir::Attention>() || node.is<ir::TopK>() || node.is<ir::Scan>() ||
-      node.is<ir::Scatter>() || node.is<ir::Suppress>()) {
+      node.is<ir::Scatter>() || node.is<ir::Suppress>() || node.is<ir::Recurrent>()) {
     return Group::Kind::Sealed;
   }
   if (node.is<ir::ReadSizes>() || node.is<ir::Require>() || node.is<ir::If>() ||

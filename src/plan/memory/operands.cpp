@@ -260,6 +260,29 @@ BufferId Operands::result(const ir::Value& value, DType dtype) {
       .buffer;
 }
 
+Recurrent Operands::recurrent(const ir::Node& node) {
+  const auto& op = *node.as<ir::Recurrent>();
+  const DType operands = precisions_.operands(node);
+  const ir::Value& y = *node.output();
+  Recurrent work{.x = whole(*node.inputs[0], DType::F32),
+                 .weights = whole(*node.inputs[1], operands),
+                 .output = result(y, precisions_.stored(y) == operands ? operands : DType::F32),
+                 .steps = y.dims()[0],
+                 .batch = y.dims()[1],
+                 .directions = y.dims()[2].constant(),
+                 .hidden = y.dims()[3].constant(),
+                 .cell = op.cell,
+                 .reverse = op.reverse};
+  size_t next = 2;
+  for (const ir::Value* state : std::span(node.outputs).subspan(1)) {
+    work.initial.push_back(whole(*node.inputs[next++], DType::F32));
+    work.last.push_back(result(*state, DType::F32));
+  }
+  if (op.cell == ir::Cell::Gru) work.bias = whole(*node.inputs[next++], DType::F32);
+  if (next < node.inputs.size()) work.lengths = whole(*node.inputs[next], DType::I32);
+  return work;
+}
+
 Step Operands::step(const ir::Node& node) {
   const ir::Value& x = *node.inputs[0];
   const ir::Value& y = *node.output();
@@ -274,6 +297,9 @@ Step Operands::step(const ir::Node& node) {
     if (node.is<ir::Conv>()) step.work = conv(node);
     if (node.is<ir::MatMul>()) step.work = matmul(node);
     if (node.is<ir::Attention>()) step.work = attention(node);
+  } else if (node.is<ir::Recurrent>()) {
+    step.precision = precisions_.operands(node);
+    step.work = recurrent(node);
   } else if (const auto* top = node.as<ir::TopK>()) {
     step.work = TopK{whole(x, dtype),       result(y, dtype), result(*node.outputs[1], DType::I64),
                      span(0, x.rank() - 1), x.dims().back(),  top->k,

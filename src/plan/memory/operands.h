@@ -26,6 +26,7 @@ class Operands {
   Conv conv(const ir::Node& node);
   MatMul matmul(const ir::Node& node);
   Attention attention(const ir::Node& node);
+  Recurrent recurrent(const ir::Node& node);
 
   View channels_last(const ir::Value& value, DType dtype);
   View matrix(const ir::Value& value, DType dtype, bool rows_merge);

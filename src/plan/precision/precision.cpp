@@ -77,7 +77,7 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision,
   }
   risks_.emplace(graph, uses_fp16, surroundings);
   for (const ir::Node& node : graph.nodes()) {
-    if (is_product(node) || node.is<ir::Attention>()) {
+    if (is_product(node) || node.is<ir::Attention>() || node.is<ir::Recurrent>()) {
       choose_operands(node, journal);
     }
     for (const ir::Value* value : node.outputs) {

@@ -34,7 +34,7 @@ class Precisions {
   std::string_view kept_wide(const ir::Value& value) const { return values_[value.id].reason; }
   Evaluation evaluation(const ir::Value& value) const;
 
-  /// Of a Conv, MatMul or Attention.
+  /// Of a Conv, MatMul, Attention or Recurrent.
   DType operands(const ir::Node& node) const { return nodes_[node.id].operands; }
   bool allows_tf32(const ir::Node& node) const;
 

@@ -205,7 +205,8 @@ Risk Risks::of_result(const ir::Node& node) const {
   if (const auto* apply = node.as<ir::Elementwise>()) return of_elementwise(node, apply->op);
   const ir::Value* first = node.inputs[0];
   if (is_product(node)) return of_operands(node) == Risk::None ? Risk::None : Risk::Magnitude;
-  if (node.is<ir::Attention>() || ir::has_effects(node.op) || !node.regions.empty()) {
+  if (node.is<ir::Attention>() || node.is<ir::Recurrent>() || ir::has_effects(node.op) ||
+      !node.regions.empty()) {
     return Risk::None;
   }
   if (const auto* reduce = node.as<ir::Reduce>()) {

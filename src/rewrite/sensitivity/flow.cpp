@@ -100,6 +100,7 @@ bool mixes_points(const Node& node) {
 }
 
 bool is_layer(const Node& node) {
+  if (node.is<ir::Recurrent>()) return node.output()->dims().back().bounds().hi > kLongestShortSum;
   if (!is_matrix_work(node)) return false;
   return node.is<ir::Attention>() || (!sums_few_terms(node) && !mixes_points(node) &&
                                       std::ranges::none_of(node.inputs, holds_counts) &&

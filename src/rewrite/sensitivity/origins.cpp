@@ -110,7 +110,8 @@ class Origins {
     if (value->constant()) return is_table_of_integers(value) ? Origin::Whole : Origin::Constant;
     if (const auto* apply = node.as<ir::Elementwise>()) return of_elementwise(node, apply->op);
     if (is_matrix_work(node)) return of_product(node);
-    if (node.is<ir::Norm>() || node.is<ir::Softmax>()) return Origin::Activation;
+    if (node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Recurrent>())
+      return Origin::Activation;
     const Values& sources = flow_.sources_of(value);
     if (sources.empty()) return Origin::Input;
     if (node.is<ir::Dequantize>())

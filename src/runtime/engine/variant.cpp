@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/custom.h"
+#include "plan/choices.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
 #include "runtime/engine/switches.h"
@@ -13,6 +14,21 @@
 
 namespace plumb::runtime {
 namespace {
+
+std::vector<std::string> node_labels(const model::Model& model) {
+  std::vector<std::string> labels;
+  for (const model::Node* node : model::all_nodes(model)) labels.push_back(node->label);
+  return labels;
+}
+
+/// The importer has obeyed these switches already. Asking again tells the journal that they
+/// matched.
+void note_recurrence_switches(const model::Model& model, rewrite::Journal& journal) {
+  for (const model::Node* node : model::all_nodes(model)) {
+    if (node->op_type.ends_with("LSTM") || node->op_type == "GRU" || node->op_type == "RNN")
+      journal.allows(plan::kFuseRecurrence, {node->id});
+  }
+}
 
 void check_custom_operators(const Variant& variant, const backend::Device& device) {
   plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
@@ -76,8 +92,13 @@ std::string Variant::describe(const ir::Sources& sources) const {
 import::Module import_for(const model::Model& model, const BuildOptions& options,
                           const import::Example* example, const Monitor& monitor) {
   report_progress(monitor, "importing", 0, 1);
-  return import::import_model(
-      model, {options.min_shapes, options.opt_shapes, options.max_shapes, example, monitor});
+  std::optional<rewrite::Journal> switches;
+  const auto fuses_recurrence = [&](const ir::Sources& sources) {
+    if (!switches) switches.emplace(reaching_into_subgraphs(model, options), node_labels(model));
+    return switches->allows(plan::kFuseRecurrence, sources);
+  };
+  return import::import_model(model, {options.min_shapes, options.opt_shapes, options.max_shapes,
+                                      example, monitor, fuses_recurrence});
 }
 
 std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Module module,
@@ -89,7 +110,7 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   variant->signature.typical.resize(variant->signature.symbol_count);
   const Bindings& typical = variant->signature.typical;
   variant->index_limits = find_index_limits(*module.graph);
-  for (const model::Node* node : model::all_nodes(model)) variant->labels.push_back(node->label);
+  variant->labels = node_labels(model);
 
   report_progress(monitor, "rewriting", 0, 1);
   rewrite::Journal journal(reaching_into_subgraphs(model, options), variant->labels, monitor);
@@ -100,6 +121,7 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
       std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
       journal);
   variant->rewrites = journal.entries();
+  note_recurrence_switches(model, journal);
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
   if (overflow_limit > 0) variant->watched = find_watched_steps(*variant->program);

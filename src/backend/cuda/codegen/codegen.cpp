@@ -51,6 +51,7 @@ KernelTactics tactics(const Problem& problem) {
                  [&](const plan::MatMul&) { return for_product(problem); },
                  [&](const plan::Conv&) { return for_product(problem); },
                  [&](const plan::Attention&) { return Recipes{}; },
+                 [&](const plan::Recurrent&) { return Recipes{}; },
                  [&](const plan::TopK& work) { return Recipes{top_k(problem, work)}; },
                  [&](const plan::Scan& work) { return Recipes{scan(problem, work)}; },
                  [&](const plan::Scatter& work) { return Recipes{scatter(problem, work)}; },

@@ -76,7 +76,7 @@ CUgraphNode Graph::add_kernel(const KernelCall& call, const Frame& frame, const 
     check(driver().cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value), kBuild);
   for (CUgraphNode earlier : after) {
     CUgraphEdgeData edge{};
-    if (overlaps_launches(gpu_) && is_kernel(earlier)) {
+    if (overlaps_launches(gpu_) && !call.launch.cooperative && is_kernel(earlier)) {
       edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
     }

@@ -62,7 +62,7 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
 
 void enqueue(const KernelCall& call, const Frame& frame, const Gpu& gpu, CUstream stream) {
   std::vector<CUlaunchAttribute> attributes = attributes_of(call);
-  if (overlaps_launches(gpu)) {
+  if (overlaps_launches(gpu) && !call.launch.cooperative) {
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
@@ -161,6 +161,10 @@ std::vector<CUlaunchAttribute> attributes_of(const KernelCall& call) {
     dims.x = cluster[0];
     dims.y = cluster[1];
     dims.z = cluster[2];
+  }
+  if (call.launch.cooperative) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE});
+    attributes.back().value.cooperative = 1;
   }
   if (call.makes_room) {
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT});

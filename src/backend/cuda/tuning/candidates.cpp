@@ -7,6 +7,7 @@
 #include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/recurrent/recurrent.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -97,6 +98,11 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   if (task_.step.as<plan::Attention>()) {
     add(Family::Attention, attention::tactics(problem));
     if (!own_.empty()) own_.front().family = Family::Plain;
+    return;
+  }
+  if (task_.step.as<plan::Recurrent>()) {
+    add(Family::Plain, recurrent::stepwise_tactics(problem));
+    add(Family::Recurrent, recurrent::persistent_tactics(problem));
     return;
   }
   add(Family::Plain, codegen::tactics(problem));

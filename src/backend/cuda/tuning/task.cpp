@@ -166,6 +166,16 @@ class Localizer {
     write(work.kind);
   }
 
+  void visit(plan::Recurrent& work) {
+    visit_dense({&work.x, &work.weights, &work.output},
+                {work.steps, work.batch, work.directions, work.hidden});
+    for (size_t k = 0; k < work.initial.size(); ++k) renumber({&work.initial[k], &work.last[k]});
+    if (work.bias) renumber({&*work.bias});
+    if (work.lengths) renumber({&*work.lengths});
+    write(work.cell, work.reverse);
+    task_.operations *= 2 * gate_count(work.cell) * work.hidden;
+  }
+
   void visit(plan::Suppress& work) {
     visit_dense({&work.boxes, &work.candidates, &work.threshold, &work.limit, &work.output},
                 {work.groups, work.n});
