@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/joins.h"
 #include "plan/kernel/kernel_edit.h"
 #include "plan/kernel/loop_order.h"
 #include "plan/memory/operands.h"
@@ -90,6 +91,10 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
   }
   assemble(std::move(items), journal, next_step_id);
   block_.buffers = storages_.buffers();
+  for (Stage& stage : block_.stages) {
+    auto* segment = std::get_if<Segment>(&stage);
+    if (segment && options.target.has_tensor_cores) mark_joins(*segment, block_.buffers);
+  }
   mark_lasting();
 }
 

@@ -152,6 +152,9 @@ struct Step {
   std::vector<BufferId> writes;
   /// Globs of tactics that the user has switched off for this step.
   std::vector<std::string> disabled_tactics;
+  /// A backend may run this many of the next steps together with this one, in its place. None of
+  /// their buffers share memory.
+  int joined = 0;
 
   template <class T>
   const T* as() const {

@@ -3,9 +3,9 @@
 
 #include "backend/cuda/device/launch.h"
 #include "backend/cuda/embedded.h"
+#include "backend/cuda/tuning/joins.h"
 #include "backend/cuda/tuning/tuner.h"
 #include "core/fail.h"
-#include "plan/half_range.h"
 
 namespace plumb::backend {
 namespace cuda {
@@ -29,10 +29,8 @@ struct Shared {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Shared& shared, const Unit& unit) : shared_(shared), unit_(unit) {
-    for (const plan::Step& step : unit.segment->steps) {
-      Task task = make_task(step, *unit.buffers, buffers_.emplace_back());
-      if (!plan::buffers_that_may_overflow(step, *unit.buffers).empty())
-        task.overflow_limit = unit.overflow_limit;
+    for (size_t i = 0; i < unit.segment->steps.size(); ++i) {
+      Task task = task_at(unit, i, shared.hardware.gpu, buffers_.emplace_back());
       tasks_.push_back(&shared.tuner.enter(std::move(task)));
     }
   }

@@ -20,6 +20,11 @@ struct Gpu {
   int shared_bytes = 227 * 1024;  ///< The most that one block can have.
 };
 
+/// In blocks.
+inline int largest_cluster(const Gpu& gpu) {
+  return gpu.architecture == 90 ? 16 : gpu.architecture > 90 ? 8 : 1;
+}
+
 /// A whole NVRTC program with one extern "C" kernel. Equal texts are compiled once, so the text
 /// holds nothing that is particular to a step, such as its id or its buffers' ids.
 struct Source {

@@ -89,14 +89,15 @@ Arena plan_arena(const Segment& segment, const std::vector<Buffer>& buffers,
   Arena arena;
   FreeList free;
   for (size_t k = 0; k < segment.steps.size(); ++k) {
-    each_temporary(segment.steps[k], [&](BufferId id, Life& life) {
+    const auto place = [&](BufferId id, Life& life) {
       if (life.placed) return;
       const auto bytes = static_cast<size_t>(buffers[id].bytes().evaluate(sizes));
       life.bytes = round_up(bytes, kArenaAlignment);
       life.offset = free.take(life.bytes);
       life.placed = true;
       arena.slots.push_back({id, life.offset});
-    });
+    };
+    for (int n = 0; n <= segment.steps[k].joined; ++n) each_temporary(segment.steps[k + n], place);
     each_temporary(segment.steps[k], [&](BufferId, const Life& life) {
       if (life.last_step == k) free.give_back(life.offset, life.bytes);
     });

@@ -3,37 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 
-#include "backend/cuda/attention/instantiation.h"
+#include "backend/cuda/attention/program.h"
+#include "backend/cuda/attention/split.h"
 #include "core/integers.h"
-#include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
 namespace {
-
-/// Rows, keys and tiles are counted in ints, with room for a tile past the end.
-constexpr int64_t kMostCounted = int64_t{1} << 30;
-
-/// Writes the members of Attention<T>. A size that is not static becomes a parameter.
-class Binder {
- public:
-  std::string size(const Size& value) {
-    if (value.is_constant()) return std::to_string(value.constant());
-    sizes_.push_back(value);
-    return fmt::format("size{}", sizes_.size() - 1);
-  }
-  std::string count(const Size& value) { return fmt::format("int({})", size(value)); }
-  std::string heads(std::string_view pointer, const plan::View& view) {
-    std::vector<std::string> members = {fmt::format("{} + {}", pointer, size(view.offset))};
-    for (int axis = 0; axis < 3; ++axis) members.push_back(size(view.strides[axis]));
-    return '{' + join(members, ", ") + '}';
-  }
-  const Dims& sizes() const { return sizes_; }
-
- private:
-  Dims sizes_;
-};
 
 /// Boxes of `rows` rows by 64 columns. Nothing for a view that is empty or broadcast.
 std::optional<TensorMap> tensor_map(const plan::View& view, DType type, int rows,
@@ -60,31 +36,18 @@ class AttentionTactic final : public KernelTactic {
       : work_(work),
         type_(type),
         gpu_(problem.gpu),
-        overflow_limit_(type == DType::F16 ? problem.overflow_limit : 0),
-        instance_(std::move(instance)) {
-    Binder binder;
-    const std::string members = problem_text(binder);
-    sizes_ = binder.sizes();
-    source_ = std::make_shared<Source>(Source{"attention", program_text(members)});
-  }
+        instance_(std::move(instance)),
+        program_(problem, work, instance_, extra()) {}
 
   std::string name() const override { return instance_.name; }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
     const Shape output = evaluate(work_.output.dims, sizes);
     if (element_count(output) == 0) return Launches{};
-    KernelLaunch launch{source_};
+    KernelLaunch launch = program_.launch(sizes);
     launch.grid = {tiles(output), divide_up(output[3], instance_.value_columns), 1};
     if (std::max({output[2], keys(sizes), launch.grid[0]}) > kMostCounted || launch.grid[1] > 65535)
       return std::nullopt;
-    launch.block[0] = instance_.threads;
-    launch.shared_bytes = instance_.shared_bytes;
-    for (const plan::View* view : {&work_.q, &work_.k, &work_.v, &work_.output})
-      launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, view->buffer});
-    launch.arguments.emplace_back(Pointer{Pointer::Space::Overflow});
-    if (work_.bias)
-      launch.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work_.bias->buffer});
-    for (const Size& size : sizes_) launch.arguments.emplace_back(size.evaluate(sizes));
     if (instance_.mapped_keys > 0 && !add_maps_and_runs(launch, sizes)) return std::nullopt;
     return Launches{{std::move(launch)}};
   }
@@ -120,49 +83,19 @@ class AttentionTactic final : public KernelTactic {
     return true;
   }
 
-  std::string program_text(const std::string& members) const {
-    std::string parameters = "const T* q, const T* k, const T* v, T* out, u8* overflow";
-    if (work_.bias) parameters += ", const float* bias";
-    for (size_t i = 0; i < sizes_.size(); ++i) parameters += fmt::format(", i64 size{}", i);
-    std::string arguments = "{" + members + ", {overflow}}";
-    if (instance_.mapped_keys > 0) {
-      for (const char* map : {"q_map", "k_map", "v_map"})
-        parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
-      parameters += ", int tiles, int run";
-      arguments += ", q_map, k_map, v_map, tiles, run";
-    }
-    const char* element = type_ == DType::F16 ? "f16" : type_ == DType::BF16 ? "bf16" : "float";
-    return fmt::format(
-        "constexpr int kOverflowLimit = {8};\n{0}\nusing T = {1};\nusing Kernel = {2};\n"
-        "static_assert({3} == 0 || sizeof(Kernel::Shared) == {3});\n"
-        "extern \"C\" __global__ __launch_bounds__({4}, {5}) void attention({6}) {{\n"
-        "  Kernel::run({7});\n}}\n",
-        instance_.preamble, element, instance_.type, instance_.shared_bytes, instance_.threads,
-        instance_.least_blocks, parameters, arguments, overflow_limit_);
-  }
-
-  std::string problem_text(Binder& binder) const {
-    const auto& [q, k, v, bias, output, options] = work_;
-    return join({binder.heads("q", q), binder.heads("k", k), binder.heads("v", v),
-                 binder.heads("out", output), bias ? binder.heads("bias", *bias) : "{}",
-                 bias ? binder.size(bias->strides[3]) : "0", binder.count(q.dims[1]),
-                 binder.count(floor_div(q.dims[1], k.dims[1])), binder.count(q.dims[2]),
-                 binder.count(k.dims[2]), binder.count(q.dims[3]), binder.count(v.dims[3]),
-                 fmt::format("__uint_as_float({}u)",
-                             std::bit_cast<uint32_t>(static_cast<float>(options.scale))),
-                 fmt::format("{}, {}, {}, {:e}f", options.causal, options.zero_masked_rows,
-                             options.zero_nan_rows, ir::AttentionOptions::kReplacingBias),
-                 fmt::format("{}", options.bias_replaces)},
-                ", ");
+  Program::Extra extra() const {
+    if (instance_.mapped_keys == 0) return {};
+    std::string parameters;
+    for (const char* map : {"q_map", "k_map", "v_map"})
+      parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
+    return {parameters + ", int tiles, int run", ", q_map, k_map, v_map, tiles, run"};
   }
 
   const plan::Attention& work_;
   DType type_;
   Gpu gpu_;
-  int overflow_limit_;
   Instantiation instance_;
-  Dims sizes_;
-  std::shared_ptr<const Source> source_;
+  Program program_;
 };
 
 }  // namespace
@@ -175,6 +108,7 @@ KernelTactics tactics(const Problem& problem) {
   KernelTactics list;
   for (Instantiation& instance : instantiations(*work, type, problem.gpu))
     list.push_back(std::make_unique<AttentionTactic>(*work, type, problem, std::move(instance)));
+  std::ranges::move(split_tactics(problem), std::back_inserter(list));
   return list;
 }
 

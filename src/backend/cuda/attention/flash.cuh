@@ -19,12 +19,13 @@ struct FlashAttention {
   using Weigher = Softmax<T, kBias, BiasWidth, Keys>;
 
   // Rows are padded by 8 elements, which puts those of one matrix in different banks.
+  struct Operands {
+    T q[kRows][Depth + 8];
+    T k[Stages][kStageKeys][Depth + 8];
+    T v[Stages][kStageKeys][ValueDepth + 8];
+  };
   union Shared {
-    struct {
-      T q[kRows][Depth + 8];
-      T k[Stages][kStageKeys][Depth + 8];
-      T v[Stages][kStageKeys][ValueDepth + 8];
-    };
+    Operands operands;
     // A row's weighted sums, then its largest score and its total weight.
     float parts[KeyWarps][kRows][ValueDepth + 8];
   };
@@ -62,21 +63,23 @@ struct FlashAttention {
   DEVICE void fetch_stage(int stage, int key_end) {
     const int first = stage * kStageKeys;
     if (first < key_end) {
-      fetch(shared.k[stage % Stages], p.k.of(at.batch, at.key_head) + first * p.k.row_stride,
-            p.k.row_stride, key_end - first, p.depth);
-      fetch(shared.v[stage % Stages], p.v.of(at.batch, at.key_head) + first * p.v.row_stride,
-            p.v.row_stride, key_end - first, p.value_depth);
+      fetch(shared.operands.k[stage % Stages],
+            p.k.of(at.batch, at.key_head) + first * p.k.row_stride, p.k.row_stride, key_end - first,
+            p.depth);
+      fetch(shared.operands.v[stage % Stages],
+            p.v.of(at.batch, at.key_head) + first * p.v.row_stride, p.v.row_stride, key_end - first,
+            p.value_depth);
     }
     close_copy_group();
   }
 
   DEVICE void load_queries(int d) {
     UNROLL for (int t = 0; t < Tiles; ++t) load_matrices<false>(
-        queries[t][d], &shared.q[warp_row + 16 * t + lane % 16][16 * d + lane / 16 * 8]);
+        queries[t][d], &shared.operands.q[warp_row + 16 * t + lane % 16][16 * d + lane / 16 * 8]);
   }
 
   DEVICE void multiply_keys(float (&scores)[Tiles][Keys / 2], int slot) {
-    const auto* k = &shared.k[slot][key_warp * Keys + lane / 16 * 8 + lane % 8];
+    const auto* k = &shared.operands.k[slot][key_warp * Keys + lane / 16 * 8 + lane % 8];
     UNROLL for (int d = 0; d < Depth / 16; ++d) {
       if constexpr (!kHoldsQueries) load_queries(d);
       UNROLL for (int group = 0; group < Keys / 16; ++group) {
@@ -90,7 +93,7 @@ struct FlashAttention {
   }
 
   DEVICE void multiply_values(const float (&scores)[Tiles][Keys / 2], int slot) {
-    const auto* v = &shared.v[slot][key_warp * Keys + lane % 16];
+    const auto* v = &shared.operands.v[slot][key_warp * Keys + lane % 16];
     UNROLL for (int group = 0; group < Keys / 16; ++group) {
       u32 weights[Tiles][4];
       LANES(Tiles) softmax[l].weigh(p, scores[l], group, weights[l]);
@@ -151,27 +154,30 @@ struct FlashAttention {
     store<4, Aligned ? 4 : 1>(out, pack<T>(values), Aligned ? 4 : p.value_depth - column);
   }
 
-  DEVICE static void run(const Attention<T>& p) {
-    extern __shared__ uint4 memory[];
-    FlashAttention block{p, *reinterpret_cast<Shared*>(memory)};
-    const Place& at = block.at;
+  // Goes through all the keys, and leaves the warps' parts in shared memory.
+  DEVICE void sweep() {
     const int key_end = p.keys_seen(at.first_row + kRows);
-    grid_release();
-    grid_wait();
-
-    fetch(block.shared.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride, p.q.row_stride,
-          p.queries - at.first_row, p.depth);
-    LANES(Stages) block.fetch_stage(l, key_end);
+    fetch(shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+          p.q.row_stride, p.queries - at.first_row, p.depth);
+    LANES(Stages) fetch_stage(l, key_end);
     _Pragma("unroll 1") for (int stage = 0; stage * kStageKeys < key_end; ++stage) {
-      block.consume(stage);
+      consume(stage);
       if ((stage + Stages) * kStageKeys < key_end) __syncthreads();
-      block.fetch_stage(stage + Stages, key_end);
+      fetch_stage(stage + Stages, key_end);
     }
     await_copy_groups<0>();
     __syncthreads();
 
-    LANES(Tiles) block.share_parts(l);
+    LANES(Tiles) share_parts(l);
     __syncthreads();
+  }
+
+  DEVICE static void run(const Attention<T>& p) {
+    FlashAttention block{p, *dynamic_shared<Shared>()};
+    const Place& at = block.at;
+    grid_release();
+    grid_wait();
+    block.sweep();
     constexpr int kPieces = ValueDepth / 4;
     _Pragma("unroll 4") for (u32 i = threadIdx.x; i < kRows * kPieces; i += kThreads) {
       const int row = i / kPieces, column = i % kPieces * 4;

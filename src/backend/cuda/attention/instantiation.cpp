@@ -188,4 +188,13 @@ std::vector<Instantiation> instantiations(const plan::Attention& work, DType typ
   return list;
 }
 
+std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
+                                                const Gpu& gpu) {
+  if (!is_half(type) || gpu.architecture < 80 || !suits_tensor_cores(work.q.dims[3]) ||
+      !suits_tensor_cores(work.v.dims[3]))
+    return std::nullopt;
+  const Traits traits(work);
+  return flash(traits, gpu, {1, 1, 4, traits.depth + traits.value_depth <= 128 ? 32 : 16, 2});
+}
+
 }  // namespace plumb::backend::cuda::attention

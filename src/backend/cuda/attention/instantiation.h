@@ -28,4 +28,9 @@ struct Instantiation {
 
 std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu);
 
+/// FlashAttention with one tile of rows, whose keys its warps share, if tensor cores can do the
+/// work.
+std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
+                                                const Gpu& gpu);
+
 }  // namespace plumb::backend::cuda::attention

@@ -1,5 +1,7 @@
 // One vector of points for each thread.
 
+#include "backend/cuda/codegen/elementwise.h"
+
 #include <algorithm>
 
 #include "backend/cuda/codegen/body.h"
@@ -8,8 +10,6 @@
 
 namespace plumb::backend::cuda::codegen {
 namespace {
-
-constexpr int kThreads = 256;
 
 /// The axis along which neighbouring points are neighbours in memory.
 std::optional<int> fastest_axis(const plan::Kernel& kernel, const MemoryAccess& access) {
@@ -88,10 +88,11 @@ Mapping map_threads(const plan::Kernel& kernel, const Parameters& parameters) {
   return mapping;
 }
 
-Code body_code(const plan::Kernel& kernel, const Mapping& mapping, Parameters& parameters) {
+Code body_code(const plan::Kernel& kernel, const Mapping& mapping, Parameters& parameters,
+               std::string_view block) {
   Code code;
   Body body(kernel, parameters, mapping.axis, mapping.width);
-  code.line("const idx thread = idx(blockIdx.x) * {} + threadIdx.x;", kThreads);
+  code.line("const idx thread = idx({}) * {} + threadIdx.x;", block, kElementwiseThreads);
   code.line("if (thread >= {}) return;", parameters.value(count_of(mapping.digits)));
   define_coordinates(code, "thread", mapping.digits, parameters);
   for (const int axis : mapping.overhanging) {
@@ -118,21 +119,29 @@ Code body_code(const plan::Kernel& kernel, const Mapping& mapping, Parameters& p
 
 }  // namespace
 
-Recipe elementwise(const plan::Kernel& kernel, Parameters parameters) {
+ElementwiseCode elementwise_code(const plan::Kernel& kernel, Parameters& parameters,
+                                 std::string_view block) {
   const Mapping mapping = map_threads(kernel, parameters);
   const bool transposes = !mapping.overhanging.empty();
   const bool ragged = dividing_width(kernel.axes[mapping.axis], mapping.width) != mapping.width;
   if (ragged && !transposes && kernel.axes.size() > 1) {
     if (const std::optional<plan::Kernel> flat = flattened(kernel)) {
-      return elementwise(*flat, std::move(parameters));
+      return elementwise_code(*flat, parameters, block);
     }
   }
 
-  const std::string name = transposes ? "transpose" : "elementwise";
-  const Code code = body_code(kernel, mapping, parameters);
+  Code code = body_code(kernel, mapping, parameters, block);
   parameters.computes(product(kernel.axes));
-  const GeneratedKernel program(name, kernel_text(name, {kThreads}, parameters, code), parameters);
-  return {name, [program, threads = count_of(mapping.digits)](const Bindings& sizes) {
+  return {std::move(code), count_of(mapping.digits), transposes};
+}
+
+Recipe elementwise(const plan::Kernel& kernel, Parameters parameters) {
+  constexpr int kThreads = kElementwiseThreads;
+  const ElementwiseCode written = elementwise_code(kernel, parameters, "blockIdx.x");
+  const std::string name = written.transposes ? "transpose" : "elementwise";
+  const GeneratedKernel program(name, kernel_text(name, {kThreads}, parameters, written.code),
+                                parameters);
+  return {name, [program, threads = written.threads](const Bindings& sizes) {
             Launches launches;
             const int64_t blocks = divide_up(threads.evaluate(sizes), kThreads);
             if (blocks > 0) launches.kernels.push_back(program.launch(sizes, blocks, kThreads));

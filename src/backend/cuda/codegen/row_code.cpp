@@ -22,6 +22,11 @@ class RowWriter {
     parameters.computes(product(kernel.axes));
   }
 
+  Code repeated(Teams teams, plan::BufferId own) {
+    own_ = own;
+    return resident(teams);
+  }
+
   Code resident(Teams teams) {
     chunks_ = static_cast<int>(divide_up(shape_.length.constant(), teams.team));
     first_ = "member";
@@ -32,7 +37,7 @@ class RowWriter {
     declarations.line("constexpr int team = {}, slots = {};", teams.team, teams.slots);
     body_.keep_points(declarations, chunks_);
 
-    locate("blockIdx.x");
+    locate(own_ ? "turn" : "blockIdx.x");
     for (int pass = 0; pass < shape_.passes; ++pass) {
       if (pass == 0 || chunks_ <= kChunksForEarlyConstants) fetch_chunks(body_, pass, true);
     }
@@ -203,7 +208,8 @@ class RowWriter {
     for (const int n : roots(pass)) {
       if (!kernel_.body[n].as<Instruction::Store>()) continue;
       const std::string pack = body.packed_value(code_, n);
-      code_.open("if (live)");
+      const bool shared = own_ && kernel_.body[n].as<Instruction::Store>()->buffer != own_;
+      code_.open("if (live{})", shared ? " && blockIdx.x == 0" : "");
       body.write(code_, n, pack);
       body.watch(code_, n);
       code_.close();
@@ -266,7 +272,7 @@ class RowWriter {
   }
 
   void store_rows() {
-    code_.line("if (!live || member != 0) return;");
+    code_.line("if (!live || member != 0{}) return;", own_ ? " || blockIdx.x != 0" : "");
     for (const int n : stores_of(kernel_, true)) body_.store(code_, n);
   }
 
@@ -277,8 +283,9 @@ class RowWriter {
   Code code_;
   Size count_ = 1;
   int chunks_ = 0;
-  std::string first_;            ///< The position of a thread's chunk 0.
-  std::string in_row_ = "true";  ///< Whether chunk `c`, at `at`, is to be visited.
+  std::optional<plan::BufferId> own_;  ///< As repeated_rows_code() has it.
+  std::string first_;                  ///< The position of a thread's chunk 0.
+  std::string in_row_ = "true";        ///< Whether chunk `c`, at `at`, is to be visited.
 };
 
 }  // namespace
@@ -310,6 +317,11 @@ std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
                           const RowShape& shape, Teams teams, Parameters& parameters) {
   const Code code = RowWriter(kernel, shape, parameters).resident(teams);
   return kernel_text(entry, {teams.threads()}, parameters, code);
+}
+
+Code repeated_rows_code(const plan::Kernel& kernel, const RowShape& shape, Teams teams,
+                        Parameters& parameters, plan::BufferId own) {
+  return RowWriter(kernel, shape, parameters).repeated(teams, own);
 }
 
 std::string streaming_text(const std::string& entry, const plan::Kernel& kernel,

@@ -36,6 +36,12 @@ struct Teams {
 std::string resident_text(const std::string& entry, const plan::Kernel& kernel,
                           const RowShape& shape, Teams teams, Parameters& parameters);
 
+/// The same as the body of a function that every block of another kernel calls for every row, a
+/// block's worth for each value of `turn`. Each block has a buffer `own` to itself, and only the
+/// first stores to the others.
+Code repeated_rows_code(const plan::Kernel& kernel, const RowShape& shape, Teams teams,
+                        Parameters& parameters, plan::BufferId own);
+
 inline constexpr int kMaxRowThreads = 512;
 inline constexpr int kMaxColumnThreads = 256;
 

@@ -163,7 +163,9 @@ void GraphLaunch::record(Replay& replay) const {
   std::vector<Footprint> footprints;
   footprints.reserve(due_.size());
   for (const BoundStep* step : due_) footprints.push_back(footprint(*step));
-  const std::vector<std::vector<int>> waits = dependencies(footprints);
+  std::vector<std::vector<int>> waits = dependencies(footprints);
+  if (std::getenv("PLUMB_X_CHAIN"))
+    for (int i = 1; i < std::ssize(waits); ++i) waits[i] = {i - 1};
 
   replay.graph.emplace(context_, gpu_);
   replay.parts.clear();

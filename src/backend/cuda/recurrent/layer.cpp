@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "backend/cuda/codegen/code.h"
+
 namespace plumb::backend::cuda::recurrent {
 namespace {
 
-const char* type_name(DType type) {
-  return type == DType::F16 ? "f16" : type == DType::BF16 ? "bf16" : "float";
-}
+using codegen::type_name;
 
 Pointer buffer(plan::BufferId id) { return {Pointer::Space::Buffer, id}; }
 

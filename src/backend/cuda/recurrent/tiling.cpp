@@ -21,10 +21,6 @@ constexpr int64_t kMostUnits = 8192;
 
 int pieces_of(int total, int each) { return static_cast<int>(divide_up(total, each)); }
 
-int largest_cluster(const Gpu& gpu) {
-  return gpu.architecture == 90 ? 16 : gpu.architecture > 90 ? 8 : 1;
-}
-
 class Tiler {
  public:
   Tiler(const plan::Recurrent& work, DType type, const Gpu& gpu)

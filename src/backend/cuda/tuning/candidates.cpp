@@ -6,6 +6,7 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
+#include "backend/cuda/decoding/decoding.h"
 #include "backend/cuda/hopper/hopper.h"
 #include "backend/cuda/recurrent/recurrent.h"
 #include "core/fail.h"
@@ -96,6 +97,13 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   const auto add = [&](Family family, KernelTactics tactics) {
     for (auto& tactic : tactics) own_.push_back({std::move(tactic), family});
   };
+  if (!task_.join.followers.empty()) {
+    std::vector<Problem> run{problem};
+    for (const plan::Step& step : task_.join.followers)
+      run.push_back({step, task_.buffers, gpu_, task_.overflow_limit});
+    own_.push_back({decoding::joined_tactic(run), Family::Joined});
+  }
+  if (task_.join.when && provably(*task_.join.when)) return;
   if (task_.step.as<plan::Attention>()) {
     add(Family::Attention, attention::tactics(problem));
     if (!own_.empty()) own_.front().family = Family::Plain;
@@ -107,6 +115,7 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
     return;
   }
   add(Family::Plain, codegen::tactics(problem));
+  add(Family::Matvec, decoding::matvec_tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
 
   const plan::Kernel* epilogue = epilogue_of(task_.step);
@@ -126,6 +135,10 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
 
 bool Candidates::is_contested() const { return own_.size() != 1 || !inputs_of(task_.step).empty(); }
 
+bool Candidates::may_run(Family family, const Bindings& sizes) const {
+  return task_.is_joined(sizes) == (family == Family::Joined);
+}
+
 bool Candidates::is_enabled(const std::string& name) const {
   return std::ranges::none_of(task_.step.disabled_tactics,
                               [&](const std::string& glob) { return glob_match(glob, name); });
@@ -133,10 +146,13 @@ bool Candidates::is_enabled(const std::string& name) const {
 
 std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
   const auto bind = [this, &own](const Bindings& sizes) -> std::optional<Work> {
+    if (!may_run(own.family, sizes)) return std::nullopt;
     std::optional<Launches> launches = own.kernels->bind(sizes);
     if (!launches) return std::nullopt;
     Work work = to_work(std::move(*launches));
-    const bool brief = overlaps_launches(gpu_) && task_.bytes(sizes) <= kMostBriefBytes;
+    const bool prefetches = own.family == Family::Matvec || own.family == Family::Joined;
+    const bool brief =
+        overlaps_launches(gpu_) && (prefetches || task_.bytes(sizes) <= kMostBriefBytes);
     for (Call& call : work.calls) std::get<KernelCall>(call).makes_room = brief;
     return work;
   };
@@ -217,6 +233,7 @@ std::shared_ptr<const Tactic> Candidates::find(const std::string& text) const {
 }
 
 std::optional<Request> Candidates::request(const Bindings& sizes, bool detached) const {
+  if (task_.is_joined(sizes)) return std::nullopt;
   const std::vector<plan::Buffer>& buffers = detached ? detached_.buffers : task_.buffers;
   const auto operand = [&](const plan::View& view) { return operand_of(view, buffers, sizes); };
   Request result{task_.step};

@@ -8,7 +8,7 @@
 namespace plumb::backend::cuda {
 
 /// Tactics of one family share their code, and so any fault in it.
-enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Attention, Recurrent };
+enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Attention, Recurrent, Matvec, Joined };
 inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
 constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
 
@@ -88,6 +88,8 @@ class Candidates {
     std::vector<plan::Buffer> buffers;
   };
 
+  /// Only the kernel that does the work of all the joined steps may run where they are joined.
+  bool may_run(Family family, const Bindings& sizes) const;
   bool is_enabled(const std::string& name) const;
   std::shared_ptr<const Tactic> own_tactic(const Own& own) const;
   std::optional<Request> request(const Bindings& sizes, bool detached) const;

@@ -21,17 +21,24 @@ class Localizer {
       : task_(task), buffers_(buffers), originals_(originals) {}
 
   void run() {
-    plan::Step& step = task_.step;
-    write(step.work.index(), step.precision);
-    std::visit([&](auto& work) { visit(work); }, step.work);
-    for (auto* list : {&step.reads, &step.writes})
-      for (plan::BufferId& buffer : *list) buffer = local(buffer);
-    for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+    visit_step(task_.step);
+    const Size operations = task_.operations;
+    for (plan::Step& follower : task_.join.followers) visit_step(follower);
+    task_.operations = operations;
+    if (task_.join.when) write(*task_.join.when);
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
 
  private:
+  void visit_step(plan::Step& step) {
+    write(step.work.index(), step.precision);
+    std::visit([&](auto& work) { visit(work); }, step.work);
+    for (auto* list : {&step.reads, &step.writes})
+      for (plan::BufferId& buffer : *list) buffer = local(buffer);
+    for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+  }
+
   template <class... Values>
   void write(const Values&... values) {
     (write_one(values), ...);
@@ -207,18 +214,22 @@ int64_t Task::bytes(const Bindings& sizes) const {
 }
 
 bool Task::is_empty(const Bindings& sizes) const {
+  if (is_joined(sizes)) return join.followers.empty();
   return std::ranges::all_of(step.writes, [&](plan::BufferId buffer) {
     return buffers[buffer].count.evaluate(sizes) <= 0;
   });
 }
 
 bool Task::writes(plan::BufferId buffer) const {
-  return std::ranges::find(step.writes, buffer) != step.writes.end();
+  const auto stores = [&](const plan::Step& one) {
+    return std::ranges::count(one.writes, buffer) > 0;
+  };
+  return stores(step) || std::ranges::any_of(join.followers, stores);
 }
 
 Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
-               std::vector<plan::BufferId>& originals) {
-  Task task{step};
+               std::vector<plan::BufferId>& originals, Join join) {
+  Task task{.step = step, .join = std::move(join)};
   originals.clear();
   Localizer(task, buffers, originals).run();
   return task;

@@ -7,6 +7,13 @@
 
 namespace plumb::backend::cuda {
 
+/// A step's part in a run of steps that share a kernel (plan::Step::joined).
+struct Join {
+  /// The sizes at which they do. The first step then does the work of all, and the others nothing.
+  std::optional<Condition> when;
+  std::vector<plan::Step> followers;  ///< Of the first.
+};
+
 /// A step with buffers of its own, numbered from 0. The layers of a model mostly repeat, and steps
 /// with one signature are generated, compiled, tuned and bound once.
 struct Task {
@@ -23,7 +30,10 @@ struct Task {
   /// As Unit's, but 0 for a step that cannot overflow. It is no part of the signature, so an engine
   /// keeps its tactics, and its bits, when the watch is turned on or off.
   int overflow_limit = 0;
+  /// The followers' buffers are among the task's.
+  Join join;
 
+  bool is_joined(const Bindings& sizes) const { return join.when && join.when->holds(sizes); }
   /// Sizes whose extents are within the same powers of two share a tactic.
   std::string bucket(const Bindings& sizes) const;
   /// Of all its buffers.
@@ -35,7 +45,7 @@ struct Task {
 
 /// `originals` gets the id in `buffers` of each of the task's buffers.
 Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
-               std::vector<plan::BufferId>& originals);
+               std::vector<plan::BufferId>& originals, Join join = {});
 
 /// The epilogue of a MatMul or Conv; else null.
 const plan::Kernel* epilogue_of(const plan::Step& step);
