@@ -30,11 +30,19 @@ struct ViewChain {
   }
 };
 
-/// Attention stores its operand, which without the factor must still fit the type.
-bool fits_unscaled(const Value* x, double factor, const Site& site) {
+/// Whether x shows an input of the graph to which new rows have been added.
+bool is_updated_cache(Value* x) {
+  const Node& update = *ViewChain(x).root->producer;
+  return (update.is<ir::Concat>() || update.is<ir::Scatter>()) &&
+         ViewChain(update.inputs[0]).root->producer->is<ir::Parameter>();
+}
+
+/// Attention stores its operand, which without the factor must still fit the type. A cache
+/// is left to the overflow watch, since the factor would cost a copy of all of it in every call.
+bool fits_unscaled(Value* x, double factor, const Site& site) {
   if (!site.stores_fp16 || x->dtype() == DType::F16) return true;
   if (factor >= 1) return factor <= kLargestFactor;
-  return magnitude_bound(x) <= float_format(DType::F16).largest;
+  return is_updated_cache(x) || magnitude_bound(x) <= float_format(DType::F16).largest;
 }
 
 Match attention_scale(Node& root, const Site& site) {
