@@ -42,7 +42,7 @@ def test_keys_that_fit_fp16_only_with_their_factor_are_recovered(any_plan):
 CASES = [
     (Decoder(), "fp16", "attention-split-cluster4"),
     (Decoder(896, 14, 2, 64, 4864), "fp16", "attention-split-cluster16"),
-    (Decoder(72, 20, 1, 20, 9000, centred=True), "bf16", "attention-split"),
+    (Decoder(72, 40, 2, 20, 9000, centred=True), "bf16", "attention-split"),
     (Decoder(264, 2, 2, 128, 72), "fp16", "attention-split-cluster8"),
 ]
 
