@@ -34,9 +34,12 @@ inline constexpr rewrite::RuleInfo kFuseRecurrence{
     "fuse-recurrence", false,
     "Runs all steps of an LSTM, GRU or RNN in one kernel, not in a loop."};
 
+inline constexpr rewrite::RuleInfo kUpdateInPlace{
+    "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
   return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kFuseRecurrence};
+          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace, kFuseRecurrence};
 }
 
 }  // namespace plumb::plan

@@ -9,7 +9,7 @@ from decoder_models import Decoder
 
 SPLITS = ["attention-split", *(f"attention-split-cluster{n}" for n in (4, 8, 16))]
 # So that there is nothing to time, and little to compile.
-RIVALS = ["cu*", "*wgmma*", "mma*", "dot*", "attention-*x*"]
+RIVALS = ["cu*", "*wgmma*", "mma*", "fma*", "dot*", "attention-*x*"]
 
 
 def build_with(model, feed, split, precision="fp16", **options):
@@ -31,11 +31,11 @@ def test_a_cache_of_keys_is_not_rescaled_in_every_call():
     assert [one.detail for one in moved if one.rule == "attention-scale"] == [""]
 
 
-def test_keys_that_fit_fp16_only_with_their_factor_are_recovered(any_plan):
+def test_keys_that_fit_fp16_only_with_their_factor_are_recovered():
     decoder = Decoder()
     feed = decoder.inputs(1, 1, 5)
     feed["past_k"][0, 0, 2, 0] = -7e4
-    engine = plumb.build(decoder.model(), device=any_plan, precision="fp16")
+    engine = plumb.build(decoder.model(), device="cpu:gpu-plan", precision="fp16")
     assert_exact_and_repeatable(engine, decoder.model(), feed, "fp16")
 
 

@@ -112,7 +112,7 @@ def build_with(layer, precision, tactic, feed):
     ]
     others = [f"tactic:recurrent*-{other}-s*" for other in teams if other != team]
     others += [f"tactic:recurrent*-s{2**n}" for n in range(7) if f"s{2**n}" != samples]
-    others += ["tactic:cu*", "tactic:*wgmma*", "tactic:dot*"]
+    others += [f"tactic:{name}*" for name in ("cu", "wgmma", "mma", "fma", "dot", "matvec")]
     options = {"precision": precision, "disable": others, "opt_shapes": shapes_of(feed)}
     engine = plumb.build(layer.model(), device="cuda", **options)
     if not any(name.endswith(tactic) for name in tactics_at(engine, feed)):

@@ -129,11 +129,13 @@ KernelTactics split_tactics(const Problem& problem) {
       work.k.dims[2].bounds().hi <= kFewestKeysOfSplit)
     return {};
   const plan::Attention folded = with_heads_as_queries(work, group.constant());
-  const std::optional<Instantiation> flash =
-      flash_for_few_rows(folded, problem.buffers[work.q.buffer].dtype, problem.gpu);
-  if (!flash) return {};
   KernelTactics list;
   for (const int cluster : {1, 4, 8, 16}) {
+    // The largest cluster is for caches that it takes in one stage. That leaves shared memory for
+    // the weights of the kernels that follow.
+    const std::optional<Instantiation> flash = flash_for_few_rows(
+        folded, problem.buffers[work.q.buffer].dtype, problem.gpu, cluster == 16 ? 1 : 2);
+    if (!flash) return {};
     auto tactic = std::make_unique<SplitTactic>(problem, folded, *flash, cluster);
     if (cluster <= largest_cluster(problem.gpu) &&
         tactic->shared_bytes() <= problem.gpu.shared_bytes)

@@ -44,9 +44,10 @@ struct MatvecShape {
            rows * (2 * depth + products * columns * (kMatvecThreads / 32) * 4);
   }
 
-  /// One block for each multiprocessor, if that leaves room for a neighbouring kernel's.
+  /// One block for each multiprocessor, if that leaves room for a neighbouring kernel's. They are
+  /// no larger than need be, since the next kernel starts to load only where it fits.
   int64_t columns_of_block(const Gpu& gpu) const {
-    const int64_t even = round_up(divide_up(all_columns, gpu.multiprocessors), kColumnMultiple);
+    const int64_t even = divide_up(all_columns, gpu.multiprocessors);
     if (products * even <= kMostHeldColumns &&
         weight_bytes(even) <= knob("PLUMB_X_RESIDENT", gpu.shared_bytes * 2 / 3) &&
         shared_bytes(even, most_rows) <= gpu.shared_bytes)
@@ -96,8 +97,8 @@ class MatvecProgram {
                     twins ? ", const T* weights1" : "", twins ? " SECOND_PARAMETERS" : "");
     source_ = std::make_shared<Source>(Source{
         "matvec",
-        fmt::format("#define NO_HINT {}\n{}{}using T = {};\n#include \"decoding/matvec.cuh\"\n{}",
-                    knob("PLUMB_X_NO_HINT", 0), epilogues_[0].text(),
+        fmt::format("{}{}using T = {};\n#include \"decoding/matvec.cuh\"\n{}",
+                    epilogues_[0].text(),
                     twins ? as_second_epilogue(epilogues_[1].text()) : "",
                     codegen::type_name(steps.back().step.precision),
                     codegen::kernel_text("matvec", {kMatvecThreads, kMatvecRegisters}, parameters_,

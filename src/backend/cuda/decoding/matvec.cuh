@@ -45,26 +45,19 @@ struct Matvec {
 #endif
   }
 
-  // Bulk copies leave the load units free for the kernel that is still running.
+  // Bulk copies leave the load units free for the kernel that is still running, and the hint keeps
+  // the weights from pushing activations out of L2.
   DEVICE void fetch_weights(int product, const T* weights, i64 pitch) const {
     T(*to)[kPitch] = shared.weights + product * Columns;
     weights += first_column * pitch;
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x >= columns) return;
-#if NO_HINT
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1], %2, [%3];" ::"r"(shared_address(to[threadIdx.x])),
-        "l"(weights + threadIdx.x * pitch), "n"(2 * Depth), "r"(shared_address(&shared.arrived))
-        : "memory");
-#else
     asm volatile(
         "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
         " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1], %2, [%3], once; }" ::"r"(shared_address(to[threadIdx.x])),
         "l"(weights + threadIdx.x * pitch), "n"(2 * Depth), "r"(shared_address(&shared.arrived))
         : "memory");
-#endif
 #else
     copy_rows(to[0], kPitch, weights, pitch, columns);
 #endif
@@ -105,8 +98,8 @@ struct Matvec {
       const Pack<T, 8> b = piece(x + least(g, rows - 1) * Depth, true);
       UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         const T* column = shared.weights[16 * tile + g];
-        const Pack<T, 8> upper = piece(column, true);
-        const Pack<T, 8> lower = piece(column + 8 * kPitch, 16 * tile + 8 < kHeld);
+        const Pack<T, 8> upper = piece(column, 16 * tile + g < kHeld);
+        const Pack<T, 8> lower = piece(column + 8 * kPitch, 16 * tile + 8 + g < kHeld);
         LANES(2) {
           const u32 a[4] = {upper.words[2 * l], lower.words[2 * l], upper.words[2 * l + 1],
                             lower.words[2 * l + 1]};
@@ -116,10 +109,10 @@ struct Matvec {
       }
     }
     UNROLL for (int tile = 0; tile < kTiles; ++tile) LANES(4) {
-      const int row = 2 * t + l % 2, held = 16 * tile + l / 2 * 8;
+      const int row = 2 * t + l % 2, held = 16 * tile + l / 2 * 8 + g;
       float sum = sums[0][tile][l];
       UNROLL for (int set = 1; set < kSets; ++set) sum += sums[set][tile][l];
-      if (row < rows && held < kHeld) parts[(warp * rows + row) * kHeld + held + g] = sum;
+      if (row < rows && held < kHeld) parts[(warp * rows + row) * kHeld + held] = sum;
     }
   }
 

@@ -8,6 +8,7 @@
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/decoding/decoding.h"
 #include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/mma/mma.h"
 #include "backend/cuda/recurrent/recurrent.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -73,14 +74,14 @@ bool may_win(const Task& task, const Bindings& sizes) {
 
 Library* Libraries::get(Family family) {
   Slot& slot = slots_[static_cast<size_t>(family)];
-  if (!std::exchange(slot.tried, true)) {
+  std::call_once(slot.tried, [&] {
     try {
       slot.library =
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
     }
-  }
+  });
   return slot.library.get();
 }
 
@@ -117,6 +118,11 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   add(Family::Plain, codegen::tactics(problem));
   add(Family::Matvec, decoding::matvec_tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
+  // Where Hopper's own instructions can do a step, the older ones would only lengthen the build.
+  const auto is_hoppers = [&](const Own& own) {
+    return own.family == Family::Hopper && is_enabled(own.kernels->name());
+  };
+  if (std::ranges::none_of(own_, is_hoppers)) add(Family::Mma, mma::tactics(problem));
 
   const plan::Kernel* epilogue = epilogue_of(task_.step);
   if (epilogue == nullptr) return;
@@ -185,7 +191,9 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
   // wait for cuDNN to compile.
-  if (has_family(ours, Family::Hopper)) return propose(family, sizes, false, false);
+  if (has_family(ours, Family::Hopper) ||
+      (has_family(ours, Family::Mma) && is_half(task_.step.precision)))
+    return propose(family, sizes, false, false);
   const auto fused_or_detached = [&](bool may_compile) {
     std::vector<Candidate> list = propose(family, sizes, false, may_compile);
     return list.empty() ? propose(family, sizes, true, may_compile) : list;

@@ -13,6 +13,7 @@
 #define UNROLL
 #define __global__
 #define __shared__ static
+#define __constant__
 #define __launch_bounds__(...)
 #define threadIdx machine->thread
 #define blockIdx machine->block
@@ -33,6 +34,7 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void atomicMin(int* at, int value) { *at = value < *at ? value : *at; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
@@ -65,6 +67,20 @@ inline unsigned floats_to_f16x2(float low, float high) {
 }
 inline unsigned floats_to_bf16x2(float low, float high) {
   return bf16_bits(high) << 16 | bf16_bits(low);
+}
+inline int __float2int_rz(float x) { return x != x ? 0 : int(fmin(fmax(x, -0x1p31), 0x1p31 - 1)); }
+inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  const unsigned long long bytes = 1ull * high << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= unsigned(bytes >> (choice >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return result;
+}
+template <bool Signed>
+unsigned saturate_two(int low, int high, unsigned above) {
+  constexpr int kLeast = Signed ? -128 : 0;
+  const auto byte = [](int x) { return int(fmin(fmax(x, kLeast), kLeast + 255)) & 255; };
+  return above << 16 | byte(high) << 8 | byte(low);
 }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
