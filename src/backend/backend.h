@@ -49,6 +49,12 @@ class Queue {
   virtual void download(void* host, const void* device, size_t bytes) = 0;
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
+  /// Gives a function that queues at once all that `work` would, or none if the queue cannot.
+  /// `work` only copies on the device and runs launches, which must outlive the function. Nothing
+  /// runs now. The function gives false, and queues nothing, while the caller is capturing the
+  /// stream.
+  virtual std::function<bool()> record(const std::function<void()>& /*work*/) { return nullptr; }
+
   /// Waits. Gives, and forgets, the lowest id of a step that has met an index out of range.
   virtual std::optional<int> synchronize() = 0;
 

@@ -38,8 +38,9 @@ inline constexpr rewrite::RuleInfo kUpdateInPlace{
     "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
 
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace, kFuseRecurrence};
+  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction, kFollowLayout,
+          kKeepWide,      kSharePadded,     kAddInNorm,     kSplitProduct,
+          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence};
 }
 
 }  // namespace plumb::plan

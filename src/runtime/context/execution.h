@@ -68,6 +68,14 @@ class Execution {
   void profile_into(std::unordered_map<const plan::Step*, double>* times) { profile_ = times; }
 
  private:
+  /// What the body of a loop keeps for run_counted_loop().
+  struct CountedLoop {
+    Allocation numbers;  ///< Of the first `numbered` trips.
+    int64_t numbered = 0;
+    std::vector<int64_t> key;      ///< Of the last run, if that was a counted one.
+    std::function<bool()> replay;  ///< Made when a key comes a second time.
+  };
+
   struct Frame {
     explicit Frame(const plan::Block& block);
 
@@ -77,6 +85,7 @@ class Execution {
     std::vector<Destination> destinations;  ///< By buffer.
     std::vector<BoundSegments> bound;       ///< By stage.
     Allocation iteration;                   ///< Of a loop's body.
+    CountedLoop counted;
   };
 
   void run_block(Frame& frame, std::span<const Interruption> interruptions);
@@ -95,6 +104,16 @@ class Execution {
   Frame& call(const plan::Block& region, std::span<const DeviceTensor> arguments);
   Frame& frame_of(const plan::Block& region);
   void receive(const plan::Port& port, const Shape& shape);
+
+  // In counted_loop.cpp. `each` are the body's results, for their shapes.
+  /// False if the loop needs the host between its trips, and has not been run.
+  bool run_counted_loop(Frame& frame, const plan::HostStep& step, const ir::Loop& op);
+  void place_counted_loop(Frame& frame, const plan::HostStep& step,
+                          std::span<const DeviceTensor> each, size_t carried, int64_t trips);
+  std::vector<int64_t> counted_loop_key(const Frame& frame, const plan::HostStep& step,
+                                        int64_t trips);
+  void queue_counted_trips(const Frame& frame, const plan::HostStep& step,
+                           std::span<const DeviceTensor> each, size_t carried, int64_t trips);
 
   std::shared_ptr<const Variant> variant_;
   const model::Graph& source_;

@@ -94,6 +94,7 @@ void Execution::run_if(Frame& frame, const plan::HostStep& step) {
 }
 
 void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loop& op) {
+  if (run_counted_loop(frame, step, op)) return;
   const plan::Block& region = step.regions[0];
   Frame& body = frame_of(region);
   const auto carried = static_cast<size_t>(op.carried);

@@ -196,7 +196,8 @@ std::vector<Instantiation> instantiations(const plan::Attention& work, DType typ
   return list;
 }
 
-std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type, const Gpu& gpu, int stages) {
+std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
+                                                const Gpu& gpu, int stages) {
   if (!is_half(type) || gpu.architecture < 80 || !suits_tensor_cores(work.q.dims[3]) ||
       !suits_tensor_cores(work.v.dims[3]))
     return std::nullopt;

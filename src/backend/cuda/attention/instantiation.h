@@ -30,6 +30,7 @@ std::vector<Instantiation> instantiations(const plan::Attention& work, DType typ
 
 /// FlashAttention with one tile of rows, whose keys its warps share, if tensor cores can do the
 /// work.
-std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type, const Gpu& gpu, int stages);
+std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
+                                                const Gpu& gpu, int stages);
 
 }  // namespace plumb::backend::cuda::attention

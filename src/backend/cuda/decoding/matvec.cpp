@@ -97,8 +97,7 @@ class MatvecProgram {
                     twins ? ", const T* weights1" : "", twins ? " SECOND_PARAMETERS" : "");
     source_ = std::make_shared<Source>(Source{
         "matvec",
-        fmt::format("{}{}using T = {};\n#include \"decoding/matvec.cuh\"\n{}",
-                    epilogues_[0].text(),
+        fmt::format("{}{}using T = {};\n#include \"decoding/matvec.cuh\"\n{}", epilogues_[0].text(),
                     twins ? as_second_epilogue(epilogues_[1].text()) : "",
                     codegen::type_name(steps.back().step.precision),
                     codegen::kernel_text("matvec", {kMatvecThreads, kMatvecRegisters}, parameters_,

@@ -1,5 +1,7 @@
 #include "backend/cuda/device/queue.h"
 
+#include "backend/cuda/device/graph.h"
+
 #include <bit>
 #include <utility>
 
@@ -87,6 +89,26 @@ void StreamQueue::download(void* host, const void* device, size_t bytes) {
 void StreamQueue::copy(void* to, const void* from, size_t bytes) {
   const ContextScope scope = context_.enter();
   cuda::copy(to, from, bytes, stream_);
+}
+
+std::function<bool()> StreamQueue::record(const std::function<void()>& work) {
+  const ContextScope scope = context_.enter();
+  if (is_capturing(stream_)) return nullptr;
+  // The work is captured as a library's is, on a stream of the graph's own.
+  const auto enqueue = [&](CUstream capturing, std::span<void* const>) {
+    stream_ = capturing;
+    work();
+  };
+  const auto restore = [stream = stream_](StreamQueue* queue) { queue->stream_ = stream; };
+  const std::unique_ptr<StreamQueue, decltype(restore)> restorer(this, restore);
+  const auto graph = std::make_shared<Graph>(context_, Gpu{});
+  graph->add(Work{{LibraryCall{{}, enqueue}}}, {}, {});
+  return [this, graph] {
+    const ContextScope inner = context_.enter();
+    if (is_capturing(stream_)) return false;
+    graph->launch(stream_);
+    return true;
+  };
 }
 
 std::optional<int> StreamQueue::synchronize() {

@@ -30,6 +30,7 @@ class StreamQueue final : public Queue {
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
+  std::function<bool()> record(const std::function<void()>& work) override;
   std::optional<int> synchronize() override;
   void mark() override;
   std::vector<double> take_marks() override;

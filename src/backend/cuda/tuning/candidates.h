@@ -9,7 +9,17 @@
 namespace plumb::backend::cuda {
 
 /// Tactics of one family share their code, and so any fault in it.
-enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Mma, Attention, Recurrent, Matvec, Joined };
+enum class Family : uint8_t {
+  Cublas,
+  Cudnn,
+  Plain,
+  Hopper,
+  Mma,
+  Attention,
+  Recurrent,
+  Matvec,
+  Joined
+};
 inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
 constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
 
