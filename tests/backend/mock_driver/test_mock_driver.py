@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 import small_models
@@ -72,6 +73,23 @@ def test_a_cuda_12_driver_gets_no_library_of_cuda_13(cli, machine):
     for library in ("cuBLASLt", "cuDNN"):
         assert found[library]["ok"] or "[cuda12]" in found[library]["detail"]
     assert "libcublasLt.so.13" not in found["cuBLASLt"]["detail"]
+
+
+def test_a_choice_made_without_a_library_warns_each_time_it_is_used(cli, machine, tmp_path):
+    env, engine = machine(86, 12040), tmp_path / "model.plumb"
+    if findings(cli, env)["cuBLASLt"]["ok"]:
+        pytest.skip("needs a machine without CUDA 12's cuBLAS")
+    product = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]>'
+        "product (float[256, 256] a, float[256, 256] b) => (float[256, 256] y) { y = MatMul(a, b) }"
+    )
+    model = small_models.saved(product, tmp_path / "model.onnx")
+    build = ("build", model, "-o", engine, "--verbose")
+    said = [
+        cli(*command, env=env).stderr for command in (build, build, ("run", engine, "--verbose"))
+    ]
+    assert ["going on without it" in text for text in said] == [True, True, True]
+    assert [": chose " in text for text in said] == [True, False, False]
 
 
 TENSORRT_SCRIPT = """

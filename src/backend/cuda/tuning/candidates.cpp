@@ -26,10 +26,6 @@ constexpr int64_t kFewestLibraryKeys = 512;
 constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
 constexpr std::string_view kDetached = "+epilogue";
 
-std::string_view name_of(Family library) {
-  return library == Family::Cublas ? "cublaslt" : "cudnn";
-}
-
 std::optional<Candidate> bound(std::shared_ptr<const Tactic> tactic, const Bindings& sizes) {
   std::optional<Work> work = tactic->bind(sizes);
   if (!work) return std::nullopt;
@@ -78,6 +74,7 @@ Library* Libraries::get(Family family) {
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
+      slot.missing = true;
     }
   });
   return slot.library.get();
@@ -183,6 +180,12 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
       (ours.empty() || task_.operations.evaluate(sizes) >= kFewestOperationsToRecompile))
     list = fused_or_detached(true);
   return list;
+}
+
+std::optional<Family> Candidates::missing_library() const {
+  for (const Family family : kLibraries)
+    if (covers(family, task_.step) && libraries_.is_missing(family)) return family;
+  return std::nullopt;
 }
 
 std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes, bool detached,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "backend/cuda/libraries/library.h"
@@ -12,6 +13,9 @@ namespace plumb::backend::cuda {
 enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Mma, Attention };
 inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
 constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
+constexpr std::string_view name_of(Family library) {
+  return library == Family::Cublas ? "cublaslt" : "cudnn";
+}
 
 /// One way to run a task at any size, ours or a library's.
 struct Tactic {
@@ -41,6 +45,8 @@ class Libraries {
 
   /// Null if it cannot be loaded.
   Library* get(Family family);
+  /// Whether it was wanted, and could not be loaded.
+  bool is_missing(Family family) const { return slots_[static_cast<size_t>(family)].missing; }
   /// Why those that could not be loaded could not, each given once.
   std::vector<std::string> take_failures();
 
@@ -49,6 +55,7 @@ class Libraries {
     std::once_flag tried;
     std::unique_ptr<Library> library;
     std::string failure;
+    std::atomic<bool> missing = false;
   };
   Context context_;
   std::shared_ptr<Cache> cache_;
@@ -72,6 +79,8 @@ class Candidates {
   /// The library's, if it has a chance against `ours`. Safe to call for two libraries at once.
   std::vector<Candidate> from_library(Family family, const Bindings& sizes,
                                       std::span<const Candidate> ours) const;
+  /// A library that might have offered some, had it loaded.
+  std::optional<Family> missing_library() const;
   /// The plainest of ours that can run, even if it is switched off.
   std::optional<Candidate> last_resort(const Bindings& sizes) const;
 

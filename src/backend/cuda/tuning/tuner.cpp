@@ -28,6 +28,11 @@ constexpr double kLibraryHandicap = 1.03;
 constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
 constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
 
+/// A choice that a library could not take part in is kept apart from those that it could.
+std::string cache_key(const std::string& key, std::optional<Family> missing) {
+  return missing ? fmt::format("{} without {}", key, name_of(*missing)) : key;
+}
+
 Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const Monitor& monitor) {
   const plan::Step& step = candidates.task().step;
   std::optional<Candidate> candidate = candidates.last_resort(sizes);
@@ -127,6 +132,17 @@ std::optional<Candidate> Tuner::recall(TunedTask& tuned, const Bindings& sizes) 
   return std::move(*winner);
 }
 
+std::optional<std::string> Tuner::cached_choice(const std::string& key) {
+  if (!cache_) return std::nullopt;
+  if (auto text = cache_->find(Cache::Kind::Tactic, key)) return text;
+  // Trying the library again also repeats the warning, if it still does not load.
+  for (const Family library : kLibraries) {
+    auto text = cache_->find(Cache::Kind::Tactic, cache_key(key, library));
+    if (text && libraries_.get(library) == nullptr) return text;
+  }
+  return std::nullopt;
+}
+
 std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bindings& sizes,
                                                     const Monitor& monitor) {
   if (std::optional<Candidate> latest = tuned.latest(sizes)) return std::move(*latest);
@@ -138,7 +154,7 @@ std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bind
       const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
       tuned.add_winner(
           *key, (only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0]).tactic);
-    } else if (const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, *key) : std::nullopt) {
+    } else if (const auto text = cached_choice(*key)) {
       tuned.add_winner(*key, tuned.candidates.find(*text));
     } else {
       return found;
@@ -167,7 +183,10 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
   for (const TuningJob& job : jobs) {
     const Candidate& winner = winners[job.tuned] = job.candidates.front();
     job.tuned->add_winner(job.key, winner.tactic);
-    if (cache_) cache_->store(Cache::Kind::Tactic, job.key, winner.tactic->text());
+    if (cache_)
+      cache_->store(Cache::Kind::Tactic,
+                    cache_key(job.key, job.tuned->candidates.missing_library()),
+                    winner.tactic->text());
   }
   for (const std::string& failure : libraries_.take_failures())
     log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);

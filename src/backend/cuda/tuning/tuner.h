@@ -41,6 +41,8 @@ class Tuner {
     std::vector<Candidate> candidates;
   };
 
+  /// A tactic's text, unless it was chosen without a library that now loads.
+  std::optional<std::string> cached_choice(const std::string& key);
   /// The winner if one is known or cached; else the key under which to keep one.
   std::variant<Candidate, std::string> look_up(TunedTask& tuned, const Bindings& sizes,
                                                const Monitor& monitor);
