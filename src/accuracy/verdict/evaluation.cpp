@@ -84,16 +84,23 @@ Evaluation::Evaluation(model::Model model, Tensors inputs, reference::Options op
   for (const auto& [name, tensor] : choices_) changes_[name];
 }
 
-bool Evaluation::draw_fine(const Watch& watch) {
-  if (fine_draws_ >= kMostFineDraws) return false;
-  evaluate({.number = fine_draws_++}, watch);
+int Evaluation::most_fine_draws(int64_t elements) {
+  constexpr int64_t kSamples = 16;
+  return std::max(kMostFineDraws, static_cast<int>(kSamples / std::max<int64_t>(elements, 1)));
+}
+
+bool Evaluation::draw_fine(int most, const Watch& watch) {
+  if (fine_draws_ >= most) return false;
+  const int number = fine_draws_++;
+  evaluate({.number = number, .rounds_foldable = number >= kMostFineDraws}, watch);
   return true;
 }
 
 bool Evaluation::draw_coarse(int most) {
   if (fine_draws_ == 0) return draw_fine();
   if (coarse_draws_ >= most) return false;
-  evaluate({.number = kMostFineDraws + coarse_draws_++, .is_coarse = true}, {});
+  evaluate({.number = kMostFineDraws + coarse_draws_++, .is_coarse = true, .rounds_foldable = true},
+           {});
   return true;
 }
 

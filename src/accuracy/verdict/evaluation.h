@@ -42,6 +42,8 @@ class Evaluation {
  public:
   /// One draw of a whole tensor's floor can be small by luck, so a near miss gets up to this many.
   static constexpr int kMostFineDraws = 4;
+  /// A tensor of a few elements gives so few samples in each draw that it needs more.
+  static int most_fine_draws(int64_t elements);
 
   /// `exact` holds those of the model's outputs that are to be measured. Each draw makes the
   /// `choices`, so that its error is that of rounding and not of a choice that flipped.
@@ -50,7 +52,7 @@ class Evaluation {
 
   using Watch = std::function<void(const std::string& name, const Tensor& value)>;
   /// Each makes one more draw of its kind, unless the most have been made. A fine one comes first.
-  bool draw_fine(const Watch& watch = {});
+  bool draw_fine(int most = kMostFineDraws, const Watch& watch = {});
   bool draw_coarse(int most);
   int fine_draws() const { return fine_draws_; }
   int coarse_draws() const { return coarse_draws_; }

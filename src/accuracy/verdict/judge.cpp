@@ -86,8 +86,9 @@ Verdict Judge::judge(const Tensors& got, const Probe& probe) {
 
 /// The first draw also gives each tensor of the survey its floor.
 bool Judge::draw_fine(Evaluation& evaluation) {
-  if (&evaluation != &*plain_ || evaluation.fine_draws() > 0) return evaluation.draw_fine();
-  return evaluation.draw_fine([&](const std::string& name, const Tensor& value) {
+  const int one_more = evaluation.fine_draws() + 1;
+  if (&evaluation != &*plain_ || one_more > 1) return evaluation.draw_fine(one_more);
+  return evaluation.draw_fine(one_more, [&](const std::string& name, const Tensor& value) {
     const auto facts = survey_.find(name);
     if (facts == survey_.end()) return;
     const double floor =
@@ -131,7 +132,7 @@ Judge::Weighing Judge::weigh_one(const std::string& tensor, const Tensor& got,
     const int draws = evaluation.fine_draws();
     const bool floor_may_excuse =
         !any_set(limits) || (limits.tolerance && c.error > kErrorBesideZero);
-    if (!c.passed && floor_may_excuse && draws < Evaluation::kMostFineDraws &&
+    if (!c.passed && floor_may_excuse && draws < Evaluation::most_fine_draws(exact.count()) &&
         (draws < 2 || floor_ratio(c) < kHopeless * kMargin)) {
       weighing.need = Need::FineDraw;
       return weighing;

@@ -151,3 +151,12 @@ def test_the_smallest_results_of_exact_arithmetic_whose_constants_are_merged(pre
     h = net.add("MatMul", "h", "x", np.round(net.normal(32, 32) * 4) / 8)
     net.add("Div", "y", net.add("Add", "shifted", net.add("Mul", "scaled", h, 0.75), 1.0), 7.0)
     assert_passes(net.model("y"), {"x": np.round(noise(64, 32) * 4) / 8}, device, precision)
+
+
+def test_single_numbers_whose_first_draws_are_small_by_luck():
+    net = Net(x=[1])
+    scaled = net.add("Div", "t48", net.add("Div", "t42", "x", [0.875]), 1.0625)
+    model = net.model(net.add("Add", "t55", scaled, 2.4375))
+    feeds = [{"x": np.float32([k / 256])} for k in range(-1024, 0)]
+    report = plumb.check(model, feeds, device="cpu")
+    assert report.verdict == "passed", report
