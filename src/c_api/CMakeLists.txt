@@ -1,0 +1,1 @@
+plumb_layer(c_api USES accuracy)
