@@ -19,12 +19,13 @@ find_package(nlohmann_json REQUIRED)
 
 # In dependency order: a layer may use only layers before it.
 foreach(layer core report model io reference ir import network rewrite plan backend runtime quantize
-    accuracy)
+    accuracy c_api)
   add_subdirectory(src/${layer})
 endforeach()
 
 include(cmake/library.cmake)
 add_subdirectory(src/cli)
+add_subdirectory(src/triton)
 if(PLUMB_PYTHON)
   add_subdirectory(python)
 endif()

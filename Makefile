@@ -9,6 +9,7 @@
 #   make races    the tests of threads under ThreadSanitizer
 #   make arm      build for aarch64, and run the C++ tests and the founding cases under qemu
 #   make wheel    a wheel in dist/ that carries the libraries it needs
+#   make triton   dist/triton/plumb, a backend for NVIDIA's Triton Inference Server
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -24,18 +25,18 @@ CUDA ?= $(if $(shell command -v nvidia-smi),1)
 
 BIN := $(abspath $(VENV))/bin
 CMAKE_WITH_CLANG = cmake -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(CLANG)
-CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: build demo test test-all lint tidy format fuzz sanitize races arm wheel packages clang clean
+.PHONY: build demo test test-all lint tidy format fuzz sanitize races arm wheel triton packages clang clean
 .NOTPARALLEL:
 
 build: build/build.ninja
-	cmake --build build -j $(JOBS) --target plumb plumb_python
+	cmake --build build -j $(JOBS) --target plumb plumb_python triton_plumb
 
 demo: build
 	PYTHONPATH=$(CURDIR)/build/python $(BIN)/python examples/demo.py build/demo
 
-test: $(VENV)/.requirements build/build.ninja
+test: $(VENV)/.requirements $(VENV)/.requirements-triton build/build.ninja
 	cmake --build build -j $(JOBS)
 	ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
@@ -71,7 +72,7 @@ fuzz: $(VENV)/.requirements | clang
 
 # Python itself leaks, so only the C++ tests look for leaks. CUDA maps memory into the shadow gap.
 sanitize: export ASAN_OPTIONS = protect_shadow_gap=0:allocator_may_return_null=1
-sanitize: $(VENV)/.requirements | clang
+sanitize: $(VENV)/.requirements $(VENV)/.requirements-triton | clang
 	$(CMAKE_WITH_CLANG) -B build-address -DPLUMB_SANITIZE=address,undefined -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build build-address -j $(JOBS)
 	ctest --test-dir build-address --output-on-failure -j $(JOBS)
@@ -110,8 +111,14 @@ wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | 
 	PATH="$(BIN):$$PATH" pip wheel --no-deps --no-build-isolation --wheel-dir build-wheel/unrepaired .
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
+# In a folder of its own, since it is for machines with a GPU even where this one has none.
+triton: $(CUDA_WHEELS) $(BIN)/pip | packages
+	cmake -B build-triton -G Ninja -DPLUMB_PYTHON=OFF -DPLUMB_TESTS=OFF -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build build-triton -j $(JOBS) --target triton_plumb
+	cmake --install build-triton --component triton --prefix dist/triton --strip
+
 clean:
-	rm -rf build build-fuzz build-address build-thread build-arm build-wheel dist
+	rm -rf build build-fuzz build-address build-thread build-arm build-wheel build-triton dist
 
 packages:
 	@scripts/install-packages $(shell cat apt-packages.txt)
@@ -125,8 +132,9 @@ $(BIN)/pip: | packages
 
 # .requirements-build records that requirements-build.txt is installed, and so on.
 $(VENV)/.%: %.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	$(BIN)/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) -r $<
 	@touch $@
+$(VENV)/.requirements-triton: PIP_FLAGS = --no-deps
 
 build/build.ninja: $(VENV)/.requirements-build $(if $(CUDA),$(CUDA_WHEELS)) | packages
 	cmake -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python

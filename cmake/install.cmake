@@ -14,8 +14,8 @@ endif()
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-set_target_properties(plumb_library PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The soname is that of the C API, which only grows. C++ symbols have a version of their own.
+set_target_properties(plumb_library PROPERTIES VERSION 1.${PROJECT_VERSION} SOVERSION 1)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(plumb PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries}")
 
@@ -25,5 +25,13 @@ install(DIRECTORY include/plumb TYPE INCLUDE)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/plumb)
 install(EXPORT plumb NAMESPACE plumb:: FILE plumb-config.cmake DESTINATION ${package})
-write_basic_package_version_file(plumb-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program that was written for one release compiles against every later one.
+write_basic_package_version_file(plumb-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/plumb-config-version.cmake DESTINATION ${package})
+
+# With --component triton: the folder plumb/, for a Triton server's folder of backends. It holds
+# every library that the backend needs, but for those that the server itself runs on.
+set(backend DESTINATION plumb COMPONENT triton EXCLUDE_FROM_ALL)
+install(TARGETS triton_plumb RUNTIME_DEPENDENCY_SET needed LIBRARY ${backend})
+install(RUNTIME_DEPENDENCY_SET needed LIBRARY ${backend}
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|z|dl|pthread|gcc_s|stdc\\+\\+)\\.so")

@@ -7,7 +7,12 @@ add_library(plumb_library SHARED ${PROJECT_BINARY_DIR}/library.cpp)
 add_library(plumb::plumb ALIAS plumb_library)
 
 list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_FILE:\\1>" OUTPUT_VARIABLE archives)
-set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set(exports ${PROJECT_BINARY_DIR}/exports.map)
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/plumb/*.h)
+add_custom_command(OUTPUT ${exports}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${exports} -P ${CMAKE_CURRENT_LIST_DIR}/exports.cmake
+  DEPENDS ${headers} ${CMAKE_CURRENT_LIST_DIR}/exports.cmake ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_sources(plumb_library PRIVATE ${exports})
 target_link_options(plumb_library PRIVATE
   LINKER:--whole-archive ${archives} LINKER:--no-whole-archive LINKER:--version-script=${exports})
 target_link_libraries(plumb_library PRIVATE ${layers})

@@ -231,9 +231,10 @@ PLUMB_API PlumbStatus plumb_context_read_state(PlumbContext* context, size_t inp
 /* Copies it from the host. */
 PLUMB_API PlumbStatus plumb_context_set_state(PlumbContext* context, size_t input,
                                               const PlumbTensor* tensor);
-/* Row k of every state becomes the former row rows[k], as in a beam search. */
+/* Row k of every state becomes the former row rows[k], as in a beam search. `axis` is the
+ * batch's. */
 PLUMB_API PlumbStatus plumb_context_reorder_state(PlumbContext* context, const int64_t* rows,
-                                                  size_t count);
+                                                  size_t count, int32_t axis);
 
 /* ---- Checking against the float64 reference */
 

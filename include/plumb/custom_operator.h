@@ -52,10 +52,28 @@ using CustomOperators = std::vector<CustomOperator>;
 PLUMB_API Model with_operators(const Model& model, const CustomOperators& operators);
 
 /// Loads a shared library, which runs its code, and calls the function below in it. The library
-/// stays loaded. No model or engine file ever causes this.
+/// stays loaded. No model or engine file ever causes this. Throws FileError for a library that was
+/// compiled for another OperatorInterface.
 PLUMB_API CustomOperators load_operators(const std::string& library_path);
+
+/// What Plumb and a library of operators must agree on to read each other's objects.
+struct OperatorInterface {
+  /// Goes up when a type that an operator sees changes its layout or meaning.
+  uint32_t version = 1;
+  // These differ between C++ standard libraries, and between their modes.
+  uint32_t string_size = sizeof(std::string);
+  uint32_t operator_size = sizeof(CustomOperator);
+  uint32_t tensor_size = sizeof(Tensor);
+
+  bool operator==(const OperatorInterface&) const = default;
+};
 
 }  // namespace plumb
 
 /// What a library of operators defines.
 extern "C" PLUMB_API void plumb_register_operators(plumb::CustomOperators* operators);
+
+extern "C" {
+/// Including this header puts it in the library, for load_operators() to read.
+[[gnu::used]] PLUMB_API inline const plumb::OperatorInterface plumb_operator_interface{};  // NOLINT
+}

@@ -82,6 +82,8 @@ nb::tuple build_within(const Model& model, nb::handle settings, double tolerance
 
 }  // namespace
 
+CheckOptions check_options_of(nb::handle request) { return options_of(request); }
+
 void bind_accuracy(nb::module_& module) {
   using nb::handle;
   module.def("check", &check_subject<Engine>);

@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "plumb/accuracy.h"
 #include "plumb/engine.h"
 #include "plumb/report.h"
 
@@ -27,6 +28,7 @@ void bind_addresses(nb::module_& module);
 void bind_calibration_caches(nb::module_& module);
 void bind_accuracy(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_sampling(nb::module_& module);
 
 /// A result as JSON and as text, which plumb.results makes an object of.
 using Rendered = std::pair<std::string, std::string>;
@@ -50,5 +52,7 @@ nb::list describe(const std::vector<TensorInfo>& tensors);
 nb::dict describe(const BuildOptions& options);
 /// From plumb.BuildOptions.
 BuildOptions build_options_of(nb::handle options);
+/// From plumb.accuracy._Request.
+CheckOptions check_options_of(nb::handle request);
 
 }  // namespace plumb::python

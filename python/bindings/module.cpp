@@ -61,4 +61,5 @@ NB_MODULE(_core, module) {
   bind_calibration_caches(module);
   bind_accuracy(module);
   bind_quantize(module);
+  bind_sampling(module);
 }

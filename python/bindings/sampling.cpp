@@ -10,7 +10,7 @@ void bind_sampling(nb::module_& module) {
       .def("__init__",
            [](SamplingCheck* self, const Engine& engine, double rate, double budget,
               nb::handle request, const std::string& folder, int max_saved) {
-             const ExplainOptions check = explain_options_of(request);
+             const CheckOptions check = check_options_of(request);
              new (self) SamplingCheck(
                  engine, {rate, budget, check.limits, check.output_limits, folder, max_saved});
            })

@@ -38,6 +38,7 @@ from plumb.results import (
     Survey,
     ToleranceSearch,
 )
+from plumb.sampling import SamplingCheck, SamplingMetrics
 
 __version__ = _core.version()
 
@@ -63,6 +64,8 @@ __all__ = [
     "Network",
     "Quantization",
     "Reduction",
+    "SamplingCheck",
+    "SamplingMetrics",
     "Survey",
     "OverflowCounts",
     "TapStatistics",

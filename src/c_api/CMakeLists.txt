@@ -1,1 +1,1 @@
-plumb_layer(c_api USES accuracy)
+plumb_layer(c_api USES accuracy quantize)

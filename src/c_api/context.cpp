@@ -212,7 +212,7 @@ PlumbStatus plumb_context_set_state(PlumbContext* context, size_t input,
   });
 }
 
-PlumbStatus plumb_context_reorder_state(PlumbContext* context, const int64_t* rows, size_t count) {
+PlumbStatus plumb_context_reorder_state(PlumbContext* context, const int64_t* rows, size_t count, int32_t axis) {
   return with_context(
-      context, [&](PlumbContext& c) { c.context.reorder_state({given(rows, "rows"), count}); });
+      context, [&](PlumbContext& c) { c.context.reorder_state({given(rows, "rows"), count}, axis); });
 }

@@ -6,13 +6,22 @@
 namespace plumb::c_api {
 namespace {
 
+Model quantized(const Model& model, const BuildOptions& build, const PlumbOptions& options) {
+  const bool has_codes = quantizes_activations(build);
+  if (!has_codes && !options.quantize.weights) return model;
+  InputStream samples;
+  if (has_codes && !options.input_files.empty())
+    samples = stream_inputs(options.input_files, model.inputs(), options.check.shapes);
+  return quantize(model, build, options.quantize, samples, options.monitor).model;
+}
+
 Engine build_with(const Model& model, BuildOptions base, const PlumbOptions& options) {
   if (!options.load.device.empty()) base.device = options.load.device;
   if (options.load.threads > 0) base.threads = options.load.threads;
   base.timing_cache = options.timing_cache;
   for (const auto& change : options.build_changes) change(base);
   if (!options.options_file.empty()) base = read_options(options.options_file, base);
-  return build(model, base, options.monitor);
+  return build(quantized(model, base, options), base, options.monitor);
 }
 
 Engine from_source(const Model& model, const PlumbOptions& options) {
@@ -21,7 +30,7 @@ Engine from_source(const Model& model, const PlumbOptions& options) {
 }
 
 Engine with_changes(const Engine& loaded, const PlumbOptions& options) {
-  if (options.build_changes.empty() && options.options_file.empty()) return loaded;
+  if (options.build_changes.empty() && options.options_file.empty() && !options.quantize.weights) return loaded;
   log(options.monitor, LogLevel::Note,
       "building the engine again from its source graph, with these options");
   return build_with(loaded.model(), loaded.options(), options);

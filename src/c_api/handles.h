@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "plumb/c_api.h"
 #include "plumb/cancel.h"
+#include "plumb/quantize.h"
 #include "plumb/sampling.h"
 
 // What the C API's functions share: error handling, conversions, and the handles that several read.
@@ -101,6 +102,7 @@ struct PlumbOptions {
   std::string timing_cache;
   std::string options_file;
   plumb::LoadOptions load;
+  plumb::QuantizeOptions quantize;
 
   plumb::CheckOptions check;
   std::vector<std::string> input_files;

@@ -56,6 +56,11 @@ void add_operators(PlumbOptions& options, Text library) {
   for (CustomOperator& op : load_operators(library)) options.load.operators.push_back(std::move(op));
 }
 
+void set_weights(PlumbOptions& options, Text type) {
+  if (type != "int8" && type != "int4") fail<UsageError>("'{}' is not int8 or int4", type);
+  options.quantize.weights = type == "int8" ? DType::I8 : DType::I4;
+}
+
 struct Setting {
   std::string_view name;
   void (*set)(PlumbOptions& o, Text v);
@@ -78,11 +83,12 @@ constexpr Setting kSettings[] = {
     {"min_shapes", set_profile<&BuildOptions::min_shapes>},
     {"opt_shapes", set_profile<&BuildOptions::opt_shapes>},
     {"max_shapes", set_profile<&BuildOptions::max_shapes>},
-    {"fusion", [](O o, Text v) { assign(o, &BuildOptions::fusion, switch_from(v)); }},
     {"no_fusion", [](O o, Text v) { assign(o, &BuildOptions::fusion, !switch_from(v)); }},
     {"disable", [](O o, Text v) { append(o, &BuildOptions::disable, v); }},
     {"state", [](O o, Text v) { append(o, &BuildOptions::state, parse_state_pair(v)); }},
     {"as_gpu", [](O o, Text v) { assign(o, &BuildOptions::as_gpu, v); }},
+    {"weights", set_weights},
+    {"block_size", [](O o, Text v) { o.quantize.block_size = number_from<int64_t>(v); }},
     {"options", [](O o, Text v) { o.options_file = v; }},
 
     {"tolerance", set_limit<&Limits::tolerance>},

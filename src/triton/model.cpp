@@ -84,9 +84,9 @@ void ServedModel::apply_parameters(const Json& parameters) {
 }
 
 void ServedModel::apply_parameter(const std::string& name, const std::string& value) {
-  if (is_among(name, {"inputs", "shapes", "seed", "sweep", "seconds", "state"}))
+  if (is_among(name, {"seed", "sweep", "seconds", "state"}))
     refuse("the parameter '{}' has no meaning in a server", name);
-  const bool is_models_file = is_among(name, {"operators", "options"});
+  const bool is_models_file = is_among(name, {"operators", "options", "inputs"});
   const std::string resolved = is_models_file ? (file_.parent_path() / value).string() : value;
   check(plumb_options_set(options_.get(), name.c_str(), resolved.c_str()));
 

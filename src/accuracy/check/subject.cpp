@@ -112,9 +112,15 @@ void note_strangers(const model::Model& model, const SavedRun& saved, const Moni
 
 Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed,
                runtime::Overflows overflows) {
-  // The engine converts what it is given, and the reference must start from the same values.
   // A new context makes the same random draws as the reference does.
-  Run run{.outputs = runtime::create_context(engine, overflows).run(inputs)};
+  return run_that_gave(runtime::create_context(engine, overflows).run(inputs), engine, inputs,
+                       with_recomputed, overflows);
+}
+
+Run run_that_gave(Tensors outputs, const Engine& engine, const Tensors& inputs,
+                  bool with_recomputed, runtime::Overflows overflows) {
+  Run run{.outputs = std::move(outputs)};
+  // The engine converts what it is given, and the reference must start from the same values.
   for (const auto& [name, tensor] : inputs) {
     const model::Graph& graph = engine.model().source()->graph;
     run.inputs[name] = runtime::convert_input(runtime::declared_input(graph, name), tensor);

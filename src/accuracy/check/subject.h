@@ -19,6 +19,10 @@ struct Run {
 Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed = false,
                runtime::Overflows overflows = runtime::Overflows::Ignored);
 
+/// The same, where the engine has given its outputs already.
+Run run_that_gave(Tensors outputs, const Engine& engine, const Tensors& inputs,
+                  bool with_recomputed, runtime::Overflows overflows);
+
 /// One run for each iteration. Its outputs are the model's that were saved, and the saved tensors
 /// that lead to no other. Throws UsageError if the tensors do not belong to the model or the
 /// inputs.

@@ -65,7 +65,7 @@ void Sampler::execute(runtime::ContextState& context) {
     // Before the call, which may write its outputs or its state over them.
     RecordedCall call{context.copy_inputs()};
     execute_counting(context);
-    call.outputs = context.copy_outputs();
+    call.outputs = context.fetch_outputs();
     start_check(std::move(call));
   } catch (...) {
     end_turn();

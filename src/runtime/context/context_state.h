@@ -26,7 +26,8 @@ class ContextState {
   void set_seed(uint64_t seed) { setup_.draws = {.seed = seed}; }
 
   void enqueue();
-  void execute() {
+  void execute();
+  void execute_unobserved() {
     setup_.draws.begin_call();
     executor_->execute();
   }
@@ -38,6 +39,8 @@ class ContextState {
   DeviceTensor output(const std::string& name);
   Tensor fetch(const std::string& name);
   Tensors fetch_outputs();
+  /// Copies, on the host, of all that the next call will read, state included.
+  Tensors copy_inputs();
   TapOrigin tap(const std::string& name, bool statistics_only);
   void clear_taps();
   TapStatistics tap_statistics(const std::string& name);

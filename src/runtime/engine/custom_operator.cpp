@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/fail.h"
 #include "model/custom.h"
@@ -48,6 +49,34 @@ void attach(model::Graph& graph, const CustomOperators& operators) {
   }
 }
 
+void require_same_interface(void* library, const std::string& path) {
+  const auto* theirs =
+      static_cast<const OperatorInterface*>(dlsym(library, "plumb_operator_interface"));
+  // A library is without it if it is older than the symbol, or hides it. Those are of version 1.
+  const uint32_t version = theirs ? theirs->version : 1;
+  constexpr OperatorInterface kOurs;
+  if (version != kOurs.version) {
+    fail<FileError>(
+        "'{}' was compiled for version {} of the custom operators' interface, and this Plumb has "
+        "version {}; compile it again with this release's headers",
+        path, version, kOurs.version);
+  }
+  if (theirs && *theirs != kOurs) {
+    fail<FileError>(
+        "'{}' was compiled with another C++ standard library than Plumb, or in another mode, such "
+        "as _GLIBCXX_USE_CXX11_ABI=0 or _GLIBCXX_DEBUG; compile it again without",
+        path);
+  }
+}
+
+[[noreturn]] void fail_to_open(const std::string& path, std::string_view cause) {
+  // The loader names a version of libplumb, or a symbol of it, that is not there.
+  const bool is_for_another_plumb = cause.find("libplumb.so") != std::string_view::npos ||
+                                    cause.find("symbol: _ZN5plumb") != std::string_view::npos;
+  fail<FileError>("cannot load the operators of '{}': {}{}", path, cause,
+                  is_for_another_plumb ? "; compile it again with this release's headers" : "");
+}
+
 }  // namespace
 
 Model with_operators(const Model& model, const CustomOperators& operators) {
@@ -68,14 +97,13 @@ CustomOperators load_operators(const std::string& library_path) {
   // Without a slash, dlopen would search the system's folders and not the current one.
   const std::string path =
       library_path.find('/') == std::string::npos ? "./" + library_path : library_path;
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail<FileError>("cannot load the operators of '{}': {}", library_path, dlerror());
+  std::unique_ptr<void, int (*)(void*)> library(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
+  if (!library) fail_to_open(library_path, dlerror());
   auto* entry = reinterpret_cast<decltype(&plumb_register_operators)>(
-      dlsym(library, "plumb_register_operators"));
-  if (!entry) {
-    dlclose(library);
-    fail<FileError>("'{}' does not define plumb_register_operators", library_path);
-  }
+      dlsym(library.get(), "plumb_register_operators"));
+  if (!entry) fail<FileError>("'{}' does not define plumb_register_operators", library_path);
+  require_same_interface(library.get(), library_path);
+  std::ignore = library.release();
   CustomOperators operators;
   entry(&operators);
   return operators;

@@ -8,6 +8,7 @@
 
 #include "core/fork.h"
 #include "plumb/engine.h"
+#include "runtime/engine/call_observer.h"
 #include "runtime/engine/variant.h"
 #include "runtime/files/cache.h"
 
@@ -56,6 +57,7 @@ class EngineState {
   bool is_first_warning(std::string subject);
 
   Tensors run_in_pooled_context(const Tensors& inputs);
+  ObserverSlot& observer() { return observer_; }
 
  private:
   void open_device();
@@ -84,6 +86,7 @@ class EngineState {
   std::vector<std::unique_ptr<ContextState>> idle_contexts_;
   std::atomic<uint64_t> pooled_contexts_ = 0;
   std::set<std::string> warned_of_;
+  ObserverSlot observer_;
 };
 
 }  // namespace plumb::runtime
