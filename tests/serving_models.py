@@ -62,3 +62,16 @@ def halving_loop():
 
 ENDLESS = {"x": np.full(4, np.inf, np.float32)}
 FINITE = {"x": np.full(4, 6, np.float32)}
+
+
+def differences():
+    """Each output is the difference of two inputs, so their common offset cancels."""
+    weights = np.eye(64, dtype=np.float32) - np.roll(np.eye(64, dtype=np.float32), 1, axis=0)
+    return small_models.parse(
+        "g (float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, w) }", w=weights
+    )
+
+
+def readings(offset):
+    """For differences(). As the offset drifts upwards, fp16 keeps less of what varies."""
+    return {"x": normal(4, 64) + np.float32(offset)}

@@ -1,0 +1,71 @@
+"""A Ray Serve deployment that runs its requests in batches.
+
+    cd examples && serve run ray_serve:application path=../build/demo/model.plumb
+
+A request is a JSON object with one row of each input, and the response has one of each output.
+"""
+
+import asyncio
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+import plumb
+
+Row = dict[str, np.ndarray]
+
+
+def run_rows(engine: plumb.Engine, rows: list[Row]) -> list[Row | plumb.InputError]:
+    """Run rows of one shape together. If that fails, find the bad ones, so they fail alone."""
+    try:
+        outputs = engine.run({name: np.stack([row[name] for row in rows]) for name in rows[0]})
+    except plumb.InputError as error:
+        if len(rows) == 1:
+            return [error]
+        return run_rows(engine, rows[: len(rows) // 2]) + run_rows(engine, rows[len(rows) // 2 :])
+    return [{name: batch[k] for name, batch in outputs.items()} for k in range(len(rows))]
+
+
+@serve.deployment(max_ongoing_requests=64)
+class Predictor:
+    def __init__(self, engine_file: bytes) -> None:
+        # Ray shows a replica only its own GPUs, and sets OMP_NUM_THREADS to its share of the cores.
+        self.engine = plumb.load(engine_file, device="auto")
+
+    @serve.batch(max_batch_size=32, batch_wait_timeout_s=0.005)
+    async def predict(self, rows: list[Row]) -> list[Row | plumb.InputError]:
+        by_shape = defaultdict(list)
+        for k, row in enumerate(rows):
+            by_shape[tuple(array.shape for array in row.values())].append(k)
+        results = {}
+        for group in by_shape.values():
+            # On a thread, so that the next batch gathers meanwhile.
+            answers = await asyncio.to_thread(run_rows, self.engine, [rows[k] for k in group])
+            results.update(zip(group, answers, strict=True))
+        return [results[k] for k in range(len(rows))]
+
+    async def __call__(self, request: Request) -> JSONResponse:
+        try:
+            body = await request.json()
+            row = {info.name: np.asarray(body[info.name]) for info in self.engine.inputs}
+        except (KeyError, TypeError, ValueError) as error:
+            return JSONResponse({"error": f"not a row of each input: {error!r}"}, 400)
+        result = await self.predict(row)
+        if isinstance(result, plumb.InputError):
+            return JSONResponse({"error": str(result)}, 400)
+        return JSONResponse({name: array.tolist() for name, array in result.items()})
+
+
+def application(arguments: dict[str, Any]) -> serve.Application:
+    # The file travels through Ray's object store, so the nodes need no shared folder.
+    engine_file = ray.put(Path(arguments["path"]).read_bytes())
+    return Predictor.options(
+        num_replicas=int(arguments.get("replicas", 1)),
+        ray_actor_options={"num_gpus": float(arguments.get("gpus", 0))},
+    ).bind(engine_file)
