@@ -18,6 +18,8 @@ from ray import serve
 from ray.cluster_utils import Cluster
 from ray.serve.context import _get_global_client
 
+from triton_server import free_ports
+
 
 def post(port, request):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
@@ -32,7 +34,7 @@ def listening_addresses():
 
 
 def use_serve():
-    port = ray._common.network_utils.find_free_port()
+    (port,) = free_ports(1)
     serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
     serve.run(ray_serve.application({"path": "model.plumb", "replicas": 2}))
     requests = json.loads(Path("requests.json").read_text())

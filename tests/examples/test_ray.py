@@ -49,7 +49,7 @@ def session(engine):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps it on loopback.
             "CUDA_VISIBLE_DEVICES": "",
-            "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{manual.ROOT / 'examples'}",
+            "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{manual.ROOT}/examples:{manual.ROOT}/tests",
         }
         command = [sys.executable, Path(__file__).with_name("ray_session.py")]
         subprocess.run(command, cwd=folder, env=environment, check=True, timeout=600)

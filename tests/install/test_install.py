@@ -31,6 +31,8 @@ def test_the_library_exports_only_what_the_public_headers_declare(prefix):
     symbols = run("nm", "-DC", "--defined-only", next(prefix.rglob("libplumb.so"))).splitlines()
     assert any("plumb::build(" in symbol for symbol in symbols)
     for symbol in symbols:
+        if re.match(r"\w+ (A PLUMB_|T plumb_\w+@@PLUMB_\d+$)", symbol):
+            continue  # The versions, and the C API, whose list has a test of its own.
         name = re.match(r"\w+ \w (?:[a-z ]+ for )?plumb::([\w:]+)", symbol)
         assert name and set(name[1].split("::")) - {""} <= declared, symbol
 
@@ -46,6 +48,22 @@ def test_a_separate_project_links_it_and_runs_the_examples(prefix, tmp_path):
     run("cmake", "--build", build)
     assert "probabilities: 2x10" in run(build / "consumer", cwd=tmp_path)
     assert run(build / "example/own_buffers").split() == ["0", "24", "41", "0"]
+
+
+def test_a_project_in_c_alone_links_it_and_runs_the_example(prefix, tmp_path):
+    manual.furnish(tmp_path)
+    (tmp_path / "app.c").write_text(*manual.blocks("c.md", "c"))
+    (tmp_path / "CMakeLists.txt").write_text(
+        """cmake_minimum_required(VERSION 3.22)
+        project(app LANGUAGES C)
+        find_package(plumb 0.0.1 REQUIRED)  # An earlier release than there has been.
+        add_executable(app app.c)
+        target_link_libraries(app PRIVATE plumb::plumb)"""
+    )
+    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert "class 0: 0." in run(tmp_path / "build/app", cwd=tmp_path)
+    assert "[libplumb.so.1]" in run("readelf", "-d", tmp_path / "build/app")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 #include "accuracy/sampling/sampler.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -130,6 +131,7 @@ std::thread Sampler::take_thread() {
 
 void Sampler::run_check(RecordedCall call) {
   is_checking = true;
+  ::pthread_setname_np(::pthread_self(), "plumb-check");
   std::ignore = ::nice(kNiceness);  // On Linux this is the calling thread's alone.
   const Clock::time_point start = Clock::now();
   // Inside a team of one, whatever the check runs stays on this thread.

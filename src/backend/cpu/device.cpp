@@ -44,8 +44,17 @@ class CpuQueue final : public Queue {
     if (bytes > 0 && to != from) std::memmove(to, from, bytes);
   }
 
-  std::optional<int> synchronize() override { return std::exchange(fault_, std::nullopt); }
-  void report_fault(int step) { fault_ = std::min(step, fault_.value_or(step)); }
+  void end_call() override { call_has_failed_ = false; }
+  std::optional<int> synchronize() override {
+    end_call();
+    return std::exchange(fault_, std::nullopt);
+  }
+  void report_fault(int step) {
+    fault_ = std::min(step, fault_.value_or(step));
+    call_has_failed_ = true;
+  }
+  /// The rest of such a call is left out, so that a bad request costs a server little.
+  bool call_has_failed() const { return call_has_failed_; }
 
   void mark() override { marks_.push_back(Clock::now()); }
   std::vector<double> take_marks() override {
@@ -58,6 +67,7 @@ class CpuQueue final : public Queue {
 
  private:
   std::optional<int> fault_;
+  bool call_has_failed_ = false;
   std::vector<Clock::time_point> marks_;
 };
 
@@ -91,7 +101,7 @@ class CpuLaunch final : public Launch {
                 .thread_stride = thread_bytes_,
                 .threads = threads_,
                 .index_fault = &fault};
-    for (int step = first; step < last; ++step) {
+    for (int step = first; step < last && !queue_.call_has_failed(); ++step) {
       CancelWhen::poll();
       const int id = segment_.steps[step].id;
       frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};

@@ -156,6 +156,8 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
 }
 
 void Execution::run_custom(Frame& frame, const plan::HostStep& step, const ir::Custom& op) {
+  // The CPU runs no kernel after an index out of range, and the user's code must not get the gaps.
+  if (resources_.device().is_host()) resources_.synchronize();
   for (const plan::Port& port : step.results) {
     place(frame, port.buffer, frame.block->buffers[port.buffer].bytes().evaluate(sizes_));
   }

@@ -68,3 +68,35 @@ def test_a_file_that_is_no_library_is_refused(tmp_path):
     (tmp_path / "text.so").write_text("not code")
     with pytest.raises(plumb.FileError, match=r"text\.so"):
         plumb.build(model(), device="cpu", operators=tmp_path / "text.so")
+
+
+def stamped_library(folder, *flags):
+    """Its code must never run."""
+    source = "#include <plumb/custom_operator.h>\n"
+    source += "void plumb_register_operators(plumb::CustomOperators*) { __builtin_trap(); }"
+    command = ["g++", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-O2", *flags]
+    path = folder / "stamped.so"
+    command += [f"-I{ROOT}/include", "-xc++", "-", "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+def test_a_library_for_another_version_of_the_interface_is_refused(tmp_path):
+    header = (ROOT / "include/plumb/custom_operator.h").read_text()
+    (tmp_path / "plumb").mkdir()
+    (tmp_path / "plumb/custom_operator.h").write_text(header.replace("version = ", "version = 9"))
+    with pytest.raises(plumb.FileError, match=r"version 9\d+ of .* compile it again"):
+        plumb.build(model(), device="cpu", operators=stamped_library(tmp_path, f"-I{tmp_path}"))
+
+
+def test_a_library_with_other_strings_is_refused(tmp_path):
+    library = stamped_library(tmp_path, "-D_GLIBCXX_USE_CXX11_ABI=0")
+    with pytest.raises(plumb.FileError, match=r"another C\+\+ standard library"):
+        plumb.build(model(), device="cpu", operators=library)
+
+
+def test_a_library_for_another_libplumb_says_to_compile_it_again(library, tmp_path):
+    old = library.read_bytes().replace(b"libplumb.so.1", b"libplumb.so.0")
+    (tmp_path / "old.so").write_bytes(old)
+    with pytest.raises(plumb.FileError, match=r"libplumb\.so\.0.*compile it again"):
+        plumb.build(model(), device="cpu", operators=tmp_path / "old.so")
