@@ -27,7 +27,7 @@ enum {
   PLUMB_MODEL_ERROR = 3,       /* The model breaks the ONNX specification, or a limit. */
   PLUMB_UNSUPPORTED_ERROR = 4, /* The model is valid, but Plumb cannot do this with it. */
   PLUMB_INPUT_ERROR = 5,       /* A wrong type, shape or value, such as an index out of range. */
-  PLUMB_DEVICE_ERROR = 6,      /* The device or a library is missing, failed, or is out of memory. */
+  PLUMB_DEVICE_ERROR = 6, /* The device or a library is missing, failed, or is out of memory. */
   PLUMB_CANCELLED = 7,
   PLUMB_OUT_OF_MEMORY = 8, /* On the host. */
   PLUMB_INTERNAL_ERROR = 9
@@ -112,7 +112,8 @@ PLUMB_API PlumbStatus plumb_options_set(PlumbOptions* options, const char* name,
 
 /* An engine keeps the function, and calls it from whichever thread runs or checks it. So `user`
  * must outlive the engine, its contexts and its sampling check. */
-PLUMB_API PlumbStatus plumb_options_set_log(PlumbOptions* options, PlumbLogFunction log, void* user);
+PLUMB_API PlumbStatus plumb_options_set_log(PlumbOptions* options, PlumbLogFunction log,
+                                            void* user);
 /* For builds, loads and plumb_check. */
 PLUMB_API PlumbStatus plumb_options_set_cancel(PlumbOptions* options, PlumbCancelFunction cancel,
                                                void* user);

@@ -30,8 +30,8 @@ struct SamplingOptions {
 
 struct SamplingMetrics {
   int64_t calls = 0;
-  int64_t skipped = 0;       ///< Chosen, but over the budget.
-  int64_t checked = 0;       ///< Those that got a verdict, the next two among them.
+  int64_t skipped = 0;  ///< Chosen, but over the budget.
+  int64_t checked = 0;  ///< Those that got a verdict, the next two among them.
   int64_t failed = 0;
   int64_t inconclusive = 0;
   int64_t aborted = 0;       ///< Checks that ended in an error, as when the model's file changed.

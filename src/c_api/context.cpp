@@ -48,7 +48,8 @@ void* reserve_input(PlumbContext& c, size_t index, const Shape& shape) {
   return tensor.data;
 }
 
-void queue_copy(backend::Queue& queue, void* to, const void* from, size_t size, PlumbCopyKind kind) {
+void queue_copy(backend::Queue& queue, void* to, const void* from, size_t size,
+                PlumbCopyKind kind) {
   if (size == 0) return;
   given(to, "to");
   given(from, "from");
@@ -95,7 +96,8 @@ PlumbStatus plumb_context_set_deadline(PlumbContext* context, double seconds) {
 
 PlumbStatus plumb_context_set_cancel(PlumbContext* context, PlumbCancelFunction cancel,
                                      void* user) {
-  return with_context(context, [&](PlumbContext& c) { c.cancelled = condition_from(cancel, user); });
+  return with_context(context,
+                      [&](PlumbContext& c) { c.cancelled = condition_from(cancel, user); });
 }
 
 // ---- Binding

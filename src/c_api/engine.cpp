@@ -30,7 +30,8 @@ Engine from_source(const Model& model, const PlumbOptions& options) {
 }
 
 Engine with_changes(const Engine& loaded, const PlumbOptions& options) {
-  if (options.build_changes.empty() && options.options_file.empty() && !options.quantize.weights) return loaded;
+  if (options.build_changes.empty() && options.options_file.empty() && !options.quantize.weights)
+    return loaded;
   log(options.monitor, LogLevel::Note,
       "building the engine again from its source graph, with these options");
   return build_with(loaded.model(), loaded.options(), options);
@@ -70,7 +71,8 @@ PlumbStatus plumb_engine_build_from_memory(const void* bytes, size_t size,
 
 PlumbStatus plumb_engine_load(const char* path, const PlumbOptions* options, PlumbEngine** engine) {
   return create_engine(options, engine, [&](const PlumbOptions& settings) {
-    return with_changes(plumb::load(given(path, "path"), settings.load, settings.monitor), settings);
+    return with_changes(plumb::load(given(path, "path"), settings.load, settings.monitor),
+                        settings);
   });
 }
 

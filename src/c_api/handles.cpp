@@ -120,13 +120,10 @@ PlumbTensorInfo TensorList::describe(size_t index) const {
   const TensorInfo& info = at(index);
   const Entry& entry = *entries_[index];
   const bool has_max = entry.max_shape && entry.max_shape->size() == info.shape.size();
-  return {info.name.c_str(),
-          model::onnx_code(info.dtype),
-          static_cast<int32_t>(info.shape.size()),
-          info.shape.data(),
-          entry.dim_names.data(),
-          has_max ? entry.max_shape->data() : nullptr,
-          entry.flags};
+  return {
+      info.name.c_str(), model::onnx_code(info.dtype), static_cast<int32_t>(info.shape.size()),
+      info.shape.data(), entry.dim_names.data(),       has_max ? entry.max_shape->data() : nullptr,
+      entry.flags};
 }
 
 DescribedEngine::DescribedEngine(Engine compiled) : engine(std::move(compiled)) {

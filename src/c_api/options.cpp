@@ -3,6 +3,7 @@
 
 #include "c_api/handles.h"
 #include "core/text.h"
+#include "plumb/options_file.h"
 
 namespace plumb::c_api {
 namespace {
@@ -52,7 +53,8 @@ void set_profile(PlumbOptions& options, Text text) {
 }
 
 void add_operators(PlumbOptions& options, Text library) {
-  for (CustomOperator& op : load_operators(library)) options.load.operators.push_back(std::move(op));
+  for (CustomOperator& op : load_operators(library))
+    options.load.operators.push_back(std::move(op));
 }
 
 void set_weights(PlumbOptions& options, Text type) {

@@ -174,12 +174,4 @@ Engine Target::open(Console& console, const InputFlags& inputs) const {
   return result->engine;
 }
 
-NodePrecision parse_node_precision(const std::string& text) {
-  const size_t split = text.find_last_of("=:");
-  if (split == std::string::npos || split == 0) {
-    throw UsageError(fmt::format("'{}' is not a node's precision; write it as NODE=fp32", text));
-  }
-  return {text.substr(0, split), parse_precision(text.substr(split + 1))};
-}
-
 }  // namespace plumb::cli

@@ -88,7 +88,4 @@ class Target {
   const InputFlags* calibration_ = nullptr;
 };
 
-/// "GLOB=fp32" or "GLOB:fp32".
-NodePrecision parse_node_precision(const std::string& text);
-
 }  // namespace plumb::cli

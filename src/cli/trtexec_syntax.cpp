@@ -8,6 +8,7 @@
 
 #include "cli/target.h"
 #include "plumb/error.h"
+#include "plumb/options_file.h"
 
 namespace plumb::cli::trtexec {
 namespace {

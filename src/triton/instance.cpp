@@ -212,8 +212,9 @@ void Instance::copy_outputs(Request& request, std::optional<int64_t> first_row) 
     }
     if (!output.buffer) request.allocate(output, info, shape, gpu_);
     if (shape != output.shape || result.dtype != info.dtype) {
-      throw Failure(api::ErrorCode::Internal,
-                    fmt::format("'{}' did not get the type and shape that were foreseen", info.name));
+      throw Failure(
+          api::ErrorCode::Internal,
+          fmt::format("'{}' did not get the type and shape that were foreseen", info.name));
     }
     if (output.buffer->data != data) copy(*output.buffer, {data, output.buffer->size, gpu_});
   }

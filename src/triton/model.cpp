@@ -104,9 +104,10 @@ std::string ServedModel::device_of(api::InstanceKind kind, int32_t gpu) const {
   std::string device = kind == api::InstanceKind::Gpu ? fmt::format("cuda:{}", gpu) : "cpu";
   const bool agrees = own_device_ == "auto" || device.starts_with(own_device_);
   if (!agrees) {
-    refuse("the parameter 'device' is {}, but an instance is on {}; give its group the kind "
-           "KIND_MODEL, or drop the parameter",
-           own_device_, device);
+    refuse(
+        "the parameter 'device' is {}, but an instance is on {}; give its group the kind "
+        "KIND_MODEL, or drop the parameter",
+        own_device_, device);
   }
   return device;
 }

@@ -111,7 +111,8 @@ void Request::answer(api::Error* error, const Timing& timing) {
       instance_, request, error == nullptr, timing.start, timing.compute_start, timing.compute_end,
       timing.end));
   if (!response_) log_if_failed(api::TRITONBACKEND_ResponseNew(&response_, request));
-  if (response_) log_if_failed(api::TRITONBACKEND_ResponseSend(response_, api::kFinalResponse, error));
+  if (response_)
+    log_if_failed(api::TRITONBACKEND_ResponseSend(response_, api::kFinalResponse, error));
   log_if_failed(api::TRITONBACKEND_RequestRelease(request, api::kReleaseAll));
 }
 

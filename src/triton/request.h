@@ -61,7 +61,8 @@ class Request {
   std::vector<RequestOutput> outputs;               ///< Those that it asks for.
 
  private:
-  void read_input(api::Input* input, const PlumbEngine* engine, const Signature& signature, int gpu);
+  void read_input(api::Input* input, const PlumbEngine* engine, const Signature& signature,
+                  int gpu);
   void answer(api::Error* error, const Timing& timing);
 
   api::Instance* instance_;

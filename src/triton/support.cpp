@@ -24,14 +24,10 @@ api::ErrorCode code_of(PlumbStatus status) {
     case PLUMB_USAGE_ERROR:
     case PLUMB_FILE_ERROR:
     case PLUMB_MODEL_ERROR:
-    case PLUMB_INPUT_ERROR:
-      return api::ErrorCode::InvalidArgument;
-    case PLUMB_UNSUPPORTED_ERROR:
-      return api::ErrorCode::Unsupported;
-    case PLUMB_CANCELLED:
-      return api::ErrorCode::Cancelled;
-    default:
-      return api::ErrorCode::Internal;
+    case PLUMB_INPUT_ERROR: return api::ErrorCode::InvalidArgument;
+    case PLUMB_UNSUPPORTED_ERROR: return api::ErrorCode::Unsupported;
+    case PLUMB_CANCELLED: return api::ErrorCode::Cancelled;
+    default: return api::ErrorCode::Internal;
   }
 }
 

@@ -180,7 +180,8 @@ static void goes_on_after_bad_calls(void) {
                              {kX, 999, 2, kXShape}};
   float y[4];
   FAILS(plumb_context_execute(context), PLUMB_INPUT_ERROR, "'x'");
-  FAILS(plumb_context_fetch_output(context, 0, y, sizeof y), PLUMB_USAGE_ERROR, "not been computed");
+  FAILS(plumb_context_fetch_output(context, 0, y, sizeof y), PLUMB_USAGE_ERROR,
+        "not been computed");
   for (size_t k = 0; k < sizeof bad / sizeof *bad; ++k)
     EXPECT(plumb_context_set_input(context, 0, &bad[k]) == PLUMB_INPUT_ERROR);
   FAILS(plumb_context_set_input(context, 1, &kXTensor), PLUMB_USAGE_ERROR, "index 1");

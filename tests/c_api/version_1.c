@@ -81,7 +81,8 @@ size_t plumb_dtype_size(PlumbDType);
 PlumbStatus plumb_options_create(PlumbOptions**);
 void plumb_options_destroy(PlumbOptions*);
 PlumbStatus plumb_options_set(PlumbOptions*, const char*, const char*);
-PlumbStatus plumb_options_set_log(PlumbOptions*, void (*)(void*, PlumbLogLevel, const char*), void*);
+PlumbStatus plumb_options_set_log(PlumbOptions*, void (*)(void*, PlumbLogLevel, const char*),
+                                  void*);
 PlumbStatus plumb_options_set_cancel(PlumbOptions*, int (*)(void*), void*);
 PlumbStatus plumb_engine_build(const char*, const PlumbOptions*, PlumbEngine**);
 PlumbStatus plumb_engine_build_from_memory(const void*, size_t, const PlumbOptions*, PlumbEngine**);
@@ -117,13 +118,15 @@ PlumbStatus plumb_context_output(PlumbContext*, size_t, PlumbTensor*);
 PlumbStatus plumb_context_fetch_output(PlumbContext*, size_t, void*, size_t);
 PlumbStatus plumb_context_copy(PlumbContext*, void*, const void*, size_t, PlumbCopyKind);
 PlumbStatus plumb_context_overflow_counts(const PlumbContext*, int64_t*, int64_t*);
-PlumbStatus plumb_check(const PlumbEngine*, const PlumbTensor*, size_t, const PlumbOptions*, PlumbReport**);
+PlumbStatus plumb_check(const PlumbEngine*, const PlumbTensor*, size_t, const PlumbOptions*,
+                        PlumbReport**);
 PlumbVerdict plumb_report_verdict(const PlumbReport*);
 double plumb_report_error(const PlumbReport*);
 const char* plumb_report_text(const PlumbReport*);
 const char* plumb_report_json(const PlumbReport*);
 void plumb_report_destroy(PlumbReport*);
-PlumbStatus plumb_sampling_check_create(const PlumbEngine*, const PlumbOptions*, PlumbSamplingCheck**);
+PlumbStatus plumb_sampling_check_create(const PlumbEngine*, const PlumbOptions*,
+                                        PlumbSamplingCheck**);
 PlumbStatus plumb_sampling_check_metrics(const PlumbSamplingCheck*, PlumbSamplingMetrics*);
 PlumbStatus plumb_sampling_check_wait(const PlumbSamplingCheck*);
 void plumb_sampling_check_destroy(PlumbSamplingCheck*);

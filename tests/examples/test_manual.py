@@ -15,7 +15,9 @@ def _furnished_folder(tmp_path, monkeypatch, plumb_path):
     monkeypatch.setenv("PATH", str(plumb_path.parent), prepend=os.pathsep)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "python.md", "serving.md", "tensorrt.md", "onnxruntime.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", "python.md", "serving.md", "tensorrt.md", "onnxruntime.md"]
+)
 def test_the_python_examples_run(page):
     names = {}
     for block in manual.blocks(page, "python"):

@@ -1,6 +1,7 @@
 #include "accuracy/check/batching.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "accuracy/verdict/compare.h"
 #include "core/fail.h"

@@ -97,7 +97,8 @@ CustomOperators load_operators(const std::string& library_path) {
   // Without a slash, dlopen would search the system's folders and not the current one.
   const std::string path =
       library_path.find('/') == std::string::npos ? "./" + library_path : library_path;
-  std::unique_ptr<void, int (*)(void*)> library(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
+  std::unique_ptr<void, int (*)(void*)> library(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL),
+                                                dlclose);
   if (!library) fail_to_open(library_path, dlerror());
   auto* entry = reinterpret_cast<decltype(&plumb_register_operators)>(
       dlsym(library.get(), "plumb_register_operators"));

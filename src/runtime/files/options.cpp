@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/fail.h"
+#include "plumb/options_file.h"
 
 namespace plumb {
 namespace {
@@ -103,6 +104,13 @@ Precision parse_precision(std::string_view name) {
       "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or "
       "fp8",
       name);
+}
+
+NodePrecision parse_node_precision(std::string_view text) {
+  const size_t split = text.find_last_of("=:");
+  if (split == std::string_view::npos || split == 0)
+    fail<UsageError>("'{}' is not a node's precision; write it as NODE=fp32", text);
+  return {std::string(text.substr(0, split)), parse_precision(text.substr(split + 1))};
 }
 
 std::string_view to_string(OverflowPolicy policy) {

@@ -7,10 +7,10 @@
 #include <atomic>
 #include <thread>
 
+#include "model/graph.h"
 #include "plumb/cancel.h"
 #include "plumb/custom_operator.h"
 #include "plumb/error.h"
-#include "model/graph.h"
 #include "plumb/network.h"
 
 namespace plumb {
