@@ -57,7 +57,7 @@ class Triton:
         self.models.mkdir(parents=True)
         self.log = folder / "triton.log"
         self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
-        self._local = threading.local()
+        self._connections = {}
         package = Path(importlib.util.find_spec("pytriton").submodule_search_locations[0])
         self._command = [
             package / "tritonserver/bin/tritonserver",
@@ -86,6 +86,8 @@ class Triton:
         return self
 
     def __exit__(self, *exception):
+        for connection in self._connections.values():
+            connection.close()  # Or the server would wait for it.
         self.process.terminate()
         try:
             status = self.process.wait(60)
@@ -153,15 +155,16 @@ class Triton:
 
     def call(self, path, request=None, tensors=b""):
         """Return the response's JSON, and the bytes that follow it."""
-        if not hasattr(self._local, "http"):
-            self._local.http = http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=120)
+        connection = self._connections.setdefault(
+            threading.get_ident(), http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=120)
+        )
         length = "Inference-Header-Content-Length"
         if request is None:
-            self._local.http.request("GET", path)
+            connection.request("GET", path)
         else:
             text = json.dumps(request).encode()
-            self._local.http.request("POST", path, text + tensors, {length: str(len(text))})
-        response = self._local.http.getresponse()
+            connection.request("POST", path, text + tensors, {length: str(len(text))})
+        response = connection.getresponse()
         body = response.read()
         end = int(response.getheader(length, len(body)))
         answer = json.loads(body[:end] or "{}")

@@ -98,7 +98,8 @@ def test_shared_memory_is_read_and_written_and_nothing_beside_it(
 def test_a_batch_joins_shared_memory_and_a_body(triton, name, device, region):
     write, read = region
     batching = "preferred_batch_size: 4 max_queue_delay_microseconds: 30000000"
-    triton.serve(name, dense(), instances(device) + f"dynamic_batching {{ {batching} }}")
+    config = f"max_batch_size: 4 dynamic_batching {{ {batching} }} {instances(device)}"
+    triton.serve(name, dense(), config)
     write(X.tobytes().ljust(REGION_BYTES))
     with ThreadPoolExecutor(1) as pool:
         in_body = pool.submit(triton.infer, name, {"x": -X})
