@@ -74,6 +74,8 @@ struct OperatorInterface {
 extern "C" PLUMB_API void plumb_register_operators(plumb::CustomOperators* operators);
 
 extern "C" {
-/// Including this header puts it in the library, for load_operators() to read.
-[[gnu::used]] PLUMB_API inline const plumb::OperatorInterface plumb_operator_interface{};  // NOLINT
+/// Including this header puts it in the library, for load_operators() to read. It is weak and not
+/// inline, since the loader would merge the inline variables of all libraries into one.
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+[[gnu::weak]] PLUMB_API extern const plumb::OperatorInterface plumb_operator_interface{};
 }

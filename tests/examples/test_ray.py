@@ -48,6 +48,10 @@ def session(engine):
             "RAY_TMPDIR": name,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps it on loopback.
+            # A busy machine is slow to start these.
+            "RAY_agent_register_timeout_ms": "300000",
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "300",
+            "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "300",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{manual.ROOT}/examples:{manual.ROOT}/tests",
         }
