@@ -1,6 +1,6 @@
 """A Ray Serve deployment that runs its requests in batches.
 
-    cd examples && serve run ray_serve:application path=../build/demo/model.plumb
+    serve run --app-dir examples ray_serve:application path=model.plumb replicas=2
 
 A request is a JSON object with one row of each input, and the response has one of each output.
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import ray
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -34,9 +33,9 @@ def run_rows(engine: plumb.Engine, rows: list[Row]) -> list[Row | plumb.InputErr
 
 @serve.deployment(max_ongoing_requests=64)
 class Predictor:
-    def __init__(self, engine_file: bytes) -> None:
+    def __init__(self, path: str) -> None:
         # Ray shows a replica only its own GPUs, and sets OMP_NUM_THREADS to its share of the cores.
-        self.engine = plumb.load(engine_file, device="auto")
+        self.engine = plumb.load(path, device="auto")
 
     @serve.batch(max_batch_size=32, batch_wait_timeout_s=0.005)
     async def predict(self, rows: list[Row]) -> list[Row | plumb.InputError]:
@@ -63,9 +62,8 @@ class Predictor:
 
 
 def application(arguments: dict[str, Any]) -> serve.Application:
-    # The file travels through Ray's object store, so the nodes need no shared folder.
-    engine_file = ray.put(Path(arguments["path"]).read_bytes())
+    """Every node must see the file, since Serve may start a replica anywhere at any time."""
     return Predictor.options(
         num_replicas=int(arguments.get("replicas", 1)),
         ray_actor_options={"num_gpus": float(arguments.get("gpus", 0))},
-    ).bind(engine_file)
+    ).bind(str(Path(arguments["path"]).resolve()))

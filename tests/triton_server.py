@@ -156,7 +156,8 @@ class Triton:
     def call(self, path, request=None, tensors=b""):
         """Return the response's JSON, and the bytes that follow it."""
         connection = self._connections.setdefault(
-            threading.get_ident(), http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=120)
+            threading.get_ident(),
+            http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=120),
         )
         length = "Inference-Header-Content-Length"
         if request is None:

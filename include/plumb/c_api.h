@@ -223,6 +223,21 @@ PLUMB_API PlumbStatus plumb_context_copy(PlumbContext* context, void* to, const 
 PLUMB_API PlumbStatus plumb_context_overflow_counts(const PlumbContext* context, int64_t* detected,
                                                     int64_t* recovered);
 
+/* ---- State: see the option "state". A call that leaves a state input unset goes on from the last.
+ */
+
+PLUMB_API PlumbStatus plumb_context_reset_state(PlumbContext* context);
+/* A copy, on the host, of what that input would be next. Valid until the next such call. */
+PLUMB_API PlumbStatus plumb_context_read_state(PlumbContext* context, size_t input,
+                                               PlumbTensor* tensor);
+/* Copies it from the host. */
+PLUMB_API PlumbStatus plumb_context_set_state(PlumbContext* context, size_t input,
+                                              const PlumbTensor* tensor);
+/* Row k of every state becomes the former row rows[k], as in a beam search. `axis` is the
+ * batch's. */
+PLUMB_API PlumbStatus plumb_context_reorder_state(PlumbContext* context, const int64_t* rows,
+                                                  size_t count, int32_t axis);
+
 /* ---- Checking against the float64 reference */
 
 typedef int32_t PlumbVerdict;

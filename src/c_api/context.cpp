@@ -193,3 +193,30 @@ PlumbStatus plumb_context_overflow_counts(const PlumbContext* context, int64_t* 
     *given(recovered, "recovered") = counts.recovered;
   });
 }
+
+// ---- State
+
+PlumbStatus plumb_context_reset_state(PlumbContext* context) {
+  return with_context(context, [&](PlumbContext& c) { c.context.reset_state(); });
+}
+
+PlumbStatus plumb_context_read_state(PlumbContext* context, size_t input, PlumbTensor* tensor) {
+  return with_context(context, [&](PlumbContext& c) {
+    c.state = c.context.read_state(c.input(input));
+    *given(tensor, "tensor") = view_of(c.state.data(), c.state.dtype(), c.state.shape());
+  });
+}
+
+PlumbStatus plumb_context_set_state(PlumbContext* context, size_t input,
+                                    const PlumbTensor* tensor) {
+  return with_context(context, [&](PlumbContext& c) {
+    c.context.set_state(c.input(input), host_tensor_from(tensor));
+  });
+}
+
+PlumbStatus plumb_context_reorder_state(PlumbContext* context, const int64_t* rows, size_t count,
+                                        int32_t axis) {
+  return with_context(context, [&](PlumbContext& c) {
+    c.context.reorder_state({given(rows, "rows"), count}, axis);
+  });
+}

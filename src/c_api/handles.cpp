@@ -128,7 +128,7 @@ PlumbTensorInfo TensorList::describe(size_t index) const {
 
 DescribedEngine::DescribedEngine(Engine compiled) : engine(std::move(compiled)) {
   const auto state_flag = [&](const TensorInfo& info, std::string StatePair::* side) -> uint32_t {
-    return std::ranges::count(engine.options().state, info.name, side) > 0 ? PLUMB_TENSOR_STATE : 0;
+    return std::ranges::count(engine.state_pairs(), info.name, side) > 0 ? PLUMB_TENSOR_STATE : 0;
   };
   const auto max_shape = [&](const TensorInfo& info) {
     const auto found = engine.options().max_shapes.find(info.name);

@@ -4,6 +4,7 @@
 #include "c_api/handles.h"
 #include "core/text.h"
 #include "plumb/options_file.h"
+#include "plumb/state.h"
 
 namespace plumb::c_api {
 namespace {
@@ -86,6 +87,7 @@ constexpr Setting kSettings[] = {
     {"max_shapes", set_profile<&BuildOptions::max_shapes>},
     {"no_fusion", [](O o, Text v) { assign(o, &BuildOptions::fusion, !switch_from(v)); }},
     {"disable", [](O o, Text v) { append(o, &BuildOptions::disable, v); }},
+    {"state", [](O o, Text v) { append(o, &BuildOptions::state, parse_state_pair(v)); }},
     {"as_gpu", [](O o, Text v) { assign(o, &BuildOptions::as_gpu, v); }},
     {"weights", set_weights},
     {"block_size", [](O o, Text v) { o.quantize.block_size = number_from<int64_t>(v); }},

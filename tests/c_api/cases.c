@@ -193,6 +193,29 @@ static void goes_on_after_bad_calls(void) {
   plumb_context_destroy(context);
 }
 
+/* totals.onnx adds x to a running total of each row. */
+static void keeps_state(void) {
+  PlumbEngine* engine = built("totals.onnx", OPTIONS("state", "after=before"));
+  PlumbTensorInfo info;
+  OK(plumb_engine_input(engine, 1, &info));
+  EXPECT(info.flags == PLUMB_TENSOR_STATE);
+  PlumbContext* context = context_of(engine);
+  const PlumbTensor x = {(float[]){1, 10}, PLUMB_FP32, 1, (int64_t[]){2}};
+  PlumbTensor state;
+  OK(plumb_context_set_input(context, 0, &x));
+  EXPECT(gives(context, (float[]){-1, -10}, 8) && gives(context, (float[]){-2, -20}, 8));
+  OK(plumb_context_reorder_state(context, (int64_t[]){1, 0}, 2, 0));
+  EXPECT(gives(context, (float[]){-21, -12}, 8));
+  OK(plumb_context_read_state(context, 1, &state));
+  EXPECT(state.shape[0] == 2 && memcmp(state.data, (float[]){21, 12}, 8) == 0);
+  OK(plumb_context_reset_state(context));
+  EXPECT(gives(context, (float[]){-1, -10}, 8));
+  OK(plumb_context_set_state(context, 1, &state));
+  EXPECT(gives(context, (float[]){-22, -22}, 8));
+  FAILS(plumb_context_read_state(context, 0, &state), PLUMB_USAGE_ERROR, "'x'");
+  plumb_context_destroy(context);
+}
+
 static int on_the_hundredth_poll(void* polls) { return ++*(int*)polls >= 100; }
 
 static void cancels_an_endless_loop(void) {
@@ -275,6 +298,7 @@ static const struct {
               CASE(threads_share_an_engine),
               CASE(refuses_bad_files_and_options),
               CASE(goes_on_after_bad_calls),
+              CASE(keeps_state),
               CASE(cancels_an_endless_loop),
               CASE(checks_against_the_reference),
               CASE(samples_calls)};

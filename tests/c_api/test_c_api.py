@@ -36,6 +36,12 @@ def folder(tmp_path_factory, plumb_path):
         "lookup": lookup(),
         "loop": serving_models.halving_loop(),
         "differences": serving_models.differences(),
+        "totals": parse(
+            """g (float[N] x, float[N] before) => (float[N] y, float[N] after) {
+                after = Add(before, x)
+                y = Neg(after)
+            }"""
+        ),
         "unknown": parse("g (float[1] x) => (float[1] y) { y = example.Mystery(x) }"),
     }
     onnx.helper.set_model_props(models["lookup"], {"author": "Zoë"})

@@ -118,6 +118,10 @@ PlumbStatus plumb_context_output(PlumbContext*, size_t, PlumbTensor*);
 PlumbStatus plumb_context_fetch_output(PlumbContext*, size_t, void*, size_t);
 PlumbStatus plumb_context_copy(PlumbContext*, void*, const void*, size_t, PlumbCopyKind);
 PlumbStatus plumb_context_overflow_counts(const PlumbContext*, int64_t*, int64_t*);
+PlumbStatus plumb_context_reset_state(PlumbContext*);
+PlumbStatus plumb_context_read_state(PlumbContext*, size_t, PlumbTensor*);
+PlumbStatus plumb_context_set_state(PlumbContext*, size_t, const PlumbTensor*);
+PlumbStatus plumb_context_reorder_state(PlumbContext*, const int64_t*, size_t, int32_t);
 PlumbStatus plumb_check(const PlumbEngine*, const PlumbTensor*, size_t, const PlumbOptions*,
                         PlumbReport**);
 PlumbVerdict plumb_report_verdict(const PlumbReport*);

@@ -27,6 +27,8 @@ class KeptState {
   /// Stands in for the state inputs that the caller has not set. Throws InputError if the state has
   /// outgrown the profile.
   void supply(ContextInputs& inputs);
+  /// A copy of what supply() has just given that input, in its declared type.
+  Tensor read_supplied(const std::string& input);
   /// The nodes that a call has to start with in fp32, since the state holds what they gave.
   const Globs& cure() const { return goes_on_ ? cure_ : no_cure_; }
   /// Brings the state to the form that the variant takes, and puts that in `addresses`, which come

@@ -13,10 +13,14 @@ void ContextState::execute() {
 
 Tensors ContextState::copy_inputs() {
   ContextInputs& inputs = setup_.inputs;
+  settled_state().supply(inputs);
   inputs.require_all();
   Tensors copies;
-  for (size_t k = 0; k < inputs.size(); ++k)
-    copies[inputs.name(k)] = resources_.download(inputs.tensor(k));
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const std::string& name = inputs.name(k);
+    copies[name] = inputs.is_given(k) ? resources_.download(inputs.tensor(k))
+                                      : setup_.state.read_supplied(name);
+  }
   return copies;
 }
 

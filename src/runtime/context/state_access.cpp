@@ -41,6 +41,11 @@ Tensor KeptState::read(const std::string& input) {
   Slot& slot = slot_of(input);
   require_usable(slot);
   if (slot.kept.status == Value::Status::Unset) start(slot, {});
+  return read_supplied(input);
+}
+
+Tensor KeptState::read_supplied(const std::string& input) {
+  Slot& slot = slot_of(input);
   return resources_.download(as_declared(slot, slot.kept));
 }
 

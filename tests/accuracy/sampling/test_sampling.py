@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import plumb
+import state_models
 from serving_models import differences, readings
 from small_models import X, dense, lookup, parse, saved
 
@@ -47,6 +48,20 @@ def test_it_sees_what_the_call_read_though_the_output_overwrites_it():
         metrics = metrics_after(check, lambda _: context.execute(), None)
     np.testing.assert_array_equal(x, -X)
     assert (metrics.checked, metrics.failed) == (1, 0)
+
+
+@pytest.mark.parametrize("kind", state_models.MODELS)
+def test_a_call_is_judged_from_the_state_that_it_started_with(any_plan, kind):
+    model = state_models.MODELS[kind]()
+    engine = plumb.build(model, device=any_plan, precision="fp16", state="auto")
+    feeds = list(state_models.calls(kind, (3, 1, 1)))
+    plain, checked = engine.create_context(), engine.create_context()
+    with every_call(engine) as check:
+        metrics = metrics_after(check, checked.run, *feeds)
+    assert (metrics.checked, metrics.failed) == (3, 0) and metrics.worst_error < 0.01
+    for feed in feeds:
+        plain.run(feed)
+    np.testing.assert_equal(checked.read_state(), plain.read_state())
 
 
 def test_it_checks_about_the_share_of_calls_that_is_asked_for():
