@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import small_models
@@ -132,3 +133,45 @@ def test_a_real_model_builds_loads_and_launches(cli, machine, tmp_path, model, a
     timed = cli("bench", engine, "--inputs", inputs, "--duration", "0", "--json", env=env)
     assert json.loads(timed.stdout)["device"] == f"cuda:0 (Mock sm_{architecture})"
     assert not [path for path in (tmp_path / "new").rglob("*") if path.is_file()]
+
+
+@pytest.fixture
+def product(tmp_path):
+    graph = "f (float16[64, 64] x) => (float16[64, 64] y) { y = MatMul(x, w) }"
+    model = small_models.parse(graph, w=np.ones((64, 64), np.float16))
+    return small_models.saved(model, tmp_path / "product.onnx")
+
+
+def test_an_engine_that_is_built_as_another_gpu_stays_so(cli, machine, product, tmp_path):
+    engine, env = tmp_path / "model.plumb", machine(90, 13000)
+    off = ["--disable", "tactic:tiled", "--disable", "tactic:dot*"]
+    cli("build", product, "-o", engine, "--as-gpu", "sm_75", *off, env=env)
+    found = json.loads(cli("inspect", engine, "--json", env=env).stdout)
+    assert found["as_gpu"] == "sm_75"
+    assert "Mock sm_90 as sm_75" in found["device"]
+    assert [kernel["tactic"][:4] for kernel in found["kernels"]] == ["mma-"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"), [([], "Mock sm_89 as sm_80"), (["--as-gpu", "sm_89"], "Mock sm_89")]
+)
+def test_the_variable_holds_unless_the_flag_names_a_gpu(cli, machine, dense, flags, name):
+    env = machine(89, 13000) | {"PLUMB_AS_GPU": "sm_80"}
+    timed = cli("bench", dense, "--duration", "0", "--json", *flags, env=env)
+    assert json.loads(timed.stdout)["device"] == f"cuda:0 ({name})"
+
+
+@pytest.mark.parametrize(
+    ("at_hand", "wanted", "status", "message"),
+    [
+        (86, "sm_89", 3, "is sm_86, and cannot run the code of sm_89"),
+        (120, "sm_90", 3, "is sm_120, and cannot run the code of sm_90"),
+        (90, "A100", 2, "unknown GPU architecture 'A100'; choose one of sm_75, sm_80"),
+        (0, "sm_86", 3, "GPU"),
+    ],
+)
+def test_code_that_a_gpu_cannot_run_is_refused(
+    cli, machine, dense, at_hand, wanted, status, message
+):
+    done = cli("run", dense, "--as-gpu", wanted, env=machine(at_hand, 13000), status=status)
+    assert message in done.stderr
