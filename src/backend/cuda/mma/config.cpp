@@ -13,6 +13,9 @@ constexpr Tiling kTilings[] = {
     {4, 64, 4, 2},
     {4, 64, 2, 2},
     {4, 64, 4, 1},
+    // Other sizes leave fewer multiprocessors idle in the last round of tiles.
+    {3, 64, 2, 2},
+    {3, 64, 4, 1},
     {2, 96, 4, 2},
     {2, 96, 4, 1},
     // With half the accumulators, one block's epilogue hides behind the main loops of others.

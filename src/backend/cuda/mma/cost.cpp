@@ -10,20 +10,21 @@
 namespace plumb::backend::cuda::mma {
 namespace {
 
-// In clocks.
-constexpr double kLaunch = 3000;
+// Fitted to timings on an H100. In clocks:
+constexpr double kLaunch = 4200;
 constexpr double kLoadLatency = 800;
-constexpr double kBarrier = 80;
-constexpr double kSliceLatency = 30;
-constexpr double kMergeOfGroups = 200;
-constexpr double kMergeOfBlocks = 2400;
+constexpr double kBarrier = 40;
+constexpr double kSliceLatency = 60;
+constexpr double kMergeOfGroups = 300;
+constexpr double kMergeOfBlocks = 4000;
 constexpr double kStatistics = 1000;
-// In bytes to a clock.
+constexpr double kAddressing[] = {0, 1.4e-3, 3.3e-3};  // For a byte of A, by Gather.
+// In bytes to a clock:
 constexpr double kSharedRate = 128;
-constexpr double kCacheRateOfOne = 56;   // From L2 to a multiprocessor that is alone.
-constexpr double kCacheRateOfEach = 28;  // When all of them load.
+constexpr double kCacheRateOfOne = 64;   // From L2 to a multiprocessor that is alone.
+constexpr double kCacheRateOfEach = 43;  // When all of them load.
 /// Operations to a clock. On Hopper, mma.sync reaches only part of the tensor cores' rate.
-constexpr int kMostWarpRate = 2560;
+constexpr int kMostWarpRate = 2800;
 
 /// The time of activities that overlap, but never perfectly.
 template <class... Times>
@@ -70,16 +71,21 @@ class CostModel {
     const double rate = config_.tensor_cores
                             ? 2.0 * std::min(architecture_.half_rate, kMostWarpRate) / bytes
                             : 0.8 * architecture_.fp32_rate;
-    return 2 * elements() * config_.groups * config_.row_bytes / bytes / rate / share_of_units();
+    const double addressing = a_bytes() * kAddressing[static_cast<int>(config_.gather)];
+    return config_.groups * (2 * elements() * config_.row_bytes / bytes / rate + addressing) /
+           share_of_units();
+  }
+
+  /// Of one step.
+  double a_bytes() const {
+    if (config_.gather != Gather::Patch) return config_.tile_rows() * config_.row_bytes;
+    const Patch& patch = layout_.patch;
+    const double pixels = 1.0 * patch.span_across * patch.span_down;
+    return pixels * config_.chunk_pieces * kPieceBytes / patch.chunk_steps;
   }
 
   double turn_bytes() const {
-    const Patch& patch = layout_.patch;
-    const double pixels = 1.0 * patch.span_across * patch.span_down;
-    const double a = config_.gather == Gather::Patch
-                         ? pixels * config_.chunk_pieces * kPieceBytes / patch.chunk_steps
-                         : 1.0 * config_.tile_rows() * config_.row_bytes;
-    return config_.groups * (a + config_.tile_columns() * config_.row_bytes);
+    return config_.groups * (a_bytes() + config_.tile_columns() * config_.row_bytes);
   }
 
   double turn_shared_traffic() const {
@@ -106,7 +112,7 @@ class CostModel {
         kBarrier + overlapped(turn_arithmetic(), turn_shared_traffic(), turn_bytes() / cache_rate_,
                               waiting, kSliceLatency * config_.step_pieces() / 2);
     const bool waits_for_inputs = !layout_.early_inputs;
-    double end = 2 * epilogue_arithmetic() + epilogue_bytes() / cache_rate_ +
+    double end = epilogue_arithmetic() + epilogue_bytes() / cache_rate_ +
                  (waits_for_inputs ? kLoadLatency : 0) + kStatistics * family_.demands.reductions;
     if (config_.groups > 1) end += kMergeOfGroups;
     if (config_.split)

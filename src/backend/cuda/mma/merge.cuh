@@ -51,7 +51,7 @@ DEVICE bool merge_blocks(const Sizes& sizes, const Operands& operands, Accumulat
   put_sums<32>(parts + own_rank(sizes) * kPart, sums);
   if (!arrives_last(operands.counters + warp, sizes.splits)) return false;
   UNROLL for (int block = 0; block < kBlocks; ++block) LANES(kColumns / 2) sums[block][l] = 0;
-  _Pragma("unroll kFours <= 8 ? 4 : 1") for (u32 rank = 0; rank < sizes.splits; ++rank) {
+  _Pragma("unroll kFours < 32 ? 32 / kFours : 1") for (u32 rank = 0; rank < sizes.splits; ++rank) {
     add_sums<32>(parts + rank * kPart, sums);
   }
   return true;

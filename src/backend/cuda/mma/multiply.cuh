@@ -75,15 +75,17 @@ struct TensorSlice {
   }
 
   // Rows go down and up in turn, so that each product shares an operand with the one before.
-  DEVICE void add_to(Accumulators& sums) {
-    if constexpr (kFloat<Element>) {
+  template <class T = Element>  // So that it need not compile for a type that takes the other
+                                // slice.
+                                DEVICE void add_to(Accumulators& sums) {
+    if constexpr (kFloat<T>) {
       LANES(4 * kBlocks) a[l / 4][l % 4] = round_to_tf32(a[l / 4][l % 4]);
       LANES(kColumns / 4) b[l / 4][l % 4] = round_to_tf32(b[l / 4][l % 4]);
     }
     UNROLL for (int eight = 0; eight < kColumns / 8; ++eight) LANES(kBlocks) {
       const int block = eight % 2 ? kBlocks - 1 - l : l;
       const u32* right = b[eight / 2] + eight % 2 * 2;
-      multiply<Element>(sums[block] + 4 * eight, a[block], right[0], right[1]);
+      multiply<T>(sums[block] + 4 * eight, a[block], right[0], right[1]);
     }
   }
 

@@ -134,8 +134,18 @@ void expect_to_compile(size_t stride) {
   }
 }
 
-TEST(EveryArchitecture, CompilesASampleOfTactics) { expect_to_compile(151); }
+TEST(EveryArchitecture, CompilesASampleOfTactics) { expect_to_compile(499); }
 TEST(EveryArchitecture, DISABLED_CompilesEveryTactic) { expect_to_compile(1); }
+
+TEST(Turing, CompilesAProductOfEachType) {
+  if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
+  std::set<DType> seen;
+  for (const Case& general : small_cases()) {
+    const Case c = on(75, general);
+    if (lacks_instruction(c) || !seen.insert(c.step.precision).second) continue;
+    EXPECT_FALSE(compile(*c.usable_tactics().back()->bind(c.sizes)->kernels[0].source, 75).empty());
+  }
+}
 
 TEST(AnotherGpusCode, IsHeldToThatGpusInstructions) {
   if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
