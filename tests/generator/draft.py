@@ -361,7 +361,7 @@ class Draft:
             "MatMul", [a, b], [*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]]
         )
 
-    def model(self, results: Sequence[Tensor]) -> onnx.ModelProto:
+    def model(self, results: Sequence[Tensor], opset: int) -> onnx.ModelProto:
         def declared(dim: Dim) -> int | str:
             return "d" + "_".join(map(str, dim.values)) if dim.static is None else dim.static
 
@@ -369,4 +369,6 @@ class Draft:
         graph = helper.make_graph(
             self.nodes, "generated", inputs, list(map(loose_info, results)), self._constants
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+        opsets = {"": opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from generator import arithmetic, jumps, layers, movement, ranges
+from generator import arithmetic, jumps, layers, movement, quantized, ranges
 from generator.draft import Draft, Tensor, Unfit
 
 HAZARDS = jumps.MOTIFS | ranges.MOTIFS
 """The motifs whose answer an optimiser or a narrow type is apt to change."""
-MOTIFS = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS | HAZARDS
+PLAIN = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS
+MOTIFS = PLAIN | HAZARDS | quantized.MOTIFS
+# One model in so many is quantised.
+QUANTIZED_PERIOD = 7
 FLOAT_TYPES = {np.float32: 16, np.float16: 3, np.float64: 1}
 
 
@@ -28,6 +31,7 @@ class Case:
     all_ones: list[str]
     precise: list[str]
     """The outputs of which a motif has promised each: see Draft."""
+    is_quantized: bool
 
 
 def _read_by(node: onnx.NodeProto) -> set[str]:
@@ -50,13 +54,14 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
     return needed
 
 
-def _add_motifs(g: Draft, only: tuple[str, ...]) -> tuple[list[Tensor], frozenset[str]]:
+def _add_motifs(g: Draft, only: tuple[str, ...], is_quantized: bool) -> tuple[list[Tensor], frozenset[str]]:
     """Gives each one's result, and the names of the hazards among them."""
     # Leaving most motifs out of a model makes the rest meet each other more often.
     share = g.pick(1, 0.5, 0.2)
+    offered = MOTIFS if only else PLAIN | (quantized.MOTIFS if is_quantized else HAZARDS)
     motifs = {
         motif: weight
-        for motif, weight in MOTIFS.items()
+        for motif, weight in offered.items()
         if (motif.__name__ in only if only else g.chance(share))
     }
     # One that fits any draft.
@@ -77,15 +82,19 @@ def generate(seed: int, only: tuple[str, ...] = ()) -> Case:
     """`only` names the motifs to use, if not all."""
     [dtype] = random.Random(f"type {seed}").choices(list(FLOAT_TYPES), list(FLOAT_TYPES.values()))
     g = Draft(seed, dtype)
-    results, hazards = _add_motifs(g, only)
+    asked = any(motif.__name__ in only for motif in quantized.MOTIFS)
+    is_quantized = asked if only else seed % QUANTIZED_PERIOD == 3
+    results, hazards = _add_motifs(g, only, is_quantized)
     read = set().union(*map(_read_by, g.nodes))
     outputs = [x for x in results if x.name not in read or x is results[-1]]
     computed = [x for x in g.pool if x.name.startswith("t")]
     outputs += g.random.sample(computed, min(len(computed), g.pick(0, 0, 1, 2)))
     outputs += g.as_written + g.all_ones + g.precise
-    model = g.model(list({x.name: x for x in outputs}.values()))
+    model = g.model(list({x.name: x for x in outputs}.values()), opset=21 if is_quantized else 20)
     needed = _prune(model.graph)
     feeds = [{name: x for name, x in feed.items() if name in needed} for feed in g.feeds]
     inner = [x.name for x in computed if x.name in needed]
-    promised = ([x.name for x in tensors] for tensors in (g.as_written, g.all_ones, g.precise))
-    return Case(model, feeds, inner, dtype, hazards, *promised)
+    as_written, all_ones, precise = (
+        [x.name for x in tensors] for tensors in (g.as_written, g.all_ones, g.precise)
+    )
+    return Case(model, feeds, inner, dtype, hazards, as_written, all_ones, precise, is_quantized)

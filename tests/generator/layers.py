@@ -9,7 +9,7 @@ from generator.draft import BOOL, ONE, Dim, Draft, Tensor, product, require
 from generator.movement import padded
 
 
-def _image(g: Draft) -> Tensor:
+def image(g: Draft) -> Tensor:
     def fits(x: Tensor) -> object:
         return 3 <= x.rank <= 5 and x.shape[1].static and product(x.shape[1:]).least
 
@@ -26,7 +26,7 @@ def _upsample(g: Draft, x: Tensor, mode: str = "nearest") -> Tensor:
     )
 
 
-def _window(g: Draft, rank: int) -> dict[str, list[int]]:
+def window_of(g: Draft, rank: int) -> dict[str, list[int]]:
     def per_axis(*options: int) -> list[int]:
         return (
             [g.pick(*options)] * rank if g.chance(0.7) else [g.pick(*options) for _ in range(rank)]
@@ -51,7 +51,7 @@ def _window(g: Draft, rank: int) -> dict[str, list[int]]:
     }
 
 
-def _slid(x: Tensor, window: dict[str, list[int]], transposed: bool = False) -> list[Dim]:
+def slid(x: Tensor, window: dict[str, list[int]], transposed: bool = False) -> list[Dim]:
     shape = []
     for axis, dim in enumerate(x.shape[2:]):
         reach = (window["kernel_shape"][axis] - 1) * window["dilations"][axis] + 1
@@ -89,7 +89,7 @@ def _per_channel_norm(g: Draft, x: Tensor) -> Tensor:
     return g.node("InstanceNormalization", [x, gain, shift], x.shape, epsilon=0.125)
 
 
-def _epilogue(g: Draft, y: Tensor, channel: int) -> Tensor:
+def epilogue(g: Draft, y: Tensor, channel: int) -> Tensor:
     if g.chance(0.3):
         y = rescale(g, y, channel)
     if g.chance(0.3):
@@ -98,9 +98,9 @@ def _epilogue(g: Draft, y: Tensor, channel: int) -> Tensor:
 
 
 def conv(g: Draft) -> Tensor:
-    x = _image(g)
+    x = image(g)
     rank, channels = x.rank - 2, x.shape[1].values[0]
-    window = _window(g, rank)
+    window = window_of(g, rank)
     if g.chance(0.15):
         x = _upsample(g, x)
     if g.chance(0.3):
@@ -115,38 +115,38 @@ def conv(g: Draft) -> Tensor:
     filters += window["kernel_shape"]
     w = g.weights(filters, taps) if g.chance(0.93) else g.apply("Mul", g.input(filters), taps**-0.5)
     inputs = [x, w] + [g.weights([width])] * g.chance(0.6)
-    shape = [x.shape[0], width, *_slid(x, window, transposed)]
+    shape = [x.shape[0], width, *slid(x, window, transposed)]
     y = g.node("ConvTranspose" if transposed else "Conv", inputs, shape, group=groups, **window)
-    return _epilogue(g, _per_channel_norm(g, y) if g.chance(0.5) else y, channel=1)
+    return epilogue(g, _per_channel_norm(g, y) if g.chance(0.5) else y, channel=1)
 
 
 def pool(g: Draft) -> Tensor:
-    x = _image(g)
-    window = _window(g, x.rank - 2)
+    x = image(g)
+    window = window_of(g, x.rank - 2)
     window["dilations"] = [1] * (x.rank - 2)
     options = g.pick({}, {"count_include_pad": 0}, {"count_include_pad": 1})
     return g.node(
         "AveragePool" if options else "MaxPool",
         [x],
-        [*x.shape[:2], *_slid(x, window)],
+        [*x.shape[:2], *slid(x, window)],
         **window,
         **options,
     )
 
 
 def squeeze_excite(g: Draft) -> Tensor:
-    x = _image(g) if g.chance(0.5) else g.input([g.batch, g.pick(8, 16), g.length(), 9])
+    x = image(g) if g.chance(0.5) else g.input([g.batch, g.pick(8, 16), g.length(), 9])
     ones = [1] * (x.rank - 2)
     summary = g.node("GlobalAveragePool", [x], [*x.shape[:2], *ones])
     w = g.weights([x.shape[1], x.shape[1], *ones], x.shape[1].values[0])
     gate = g.apply(g.pick("Sigmoid", "HardSigmoid"), g.node("Conv", [summary, w], summary.shape))
     y, width = g.apply("Mul", x, gate), g.pick(1, 3, 8)
     w = g.weights([width, x.shape[1], *ones], x.shape[1].values[0])
-    return _epilogue(g, g.node("Conv", [y, w], y.resized(1, width)), channel=1)
+    return epilogue(g, g.node("Conv", [y, w], y.resized(1, width)), channel=1)
 
 
 def resample(g: Draft) -> Tensor:
-    x = _image(g)
+    x = image(g)
     if x.rank == 4 and x.shape[1].values[0] % 4 == 0 and g.chance(0.5):
         shape = [x.shape[0], x.shape[1].values[0] // 4, x.shape[2] * 2, x.shape[3] * 2]
         return g.move("DepthToSpace", [x], shape, blocksize=2, mode=g.pick("DCR", "CRD"))
@@ -186,7 +186,7 @@ def linear(g: Draft) -> Tensor:
         )
     else:
         y = _project(g, x, width)
-    y = _epilogue(g, y, y.rank - 1)
+    y = epilogue(g, y, y.rank - 1)
     return normalize(g, y) if g.chance(0.2) else y
 
 

@@ -88,7 +88,8 @@ class Trial:
         self.outcome = Outcome(hazards=self.case.hazards)
         # It computes half models in fp32, and lacks many kernels of doubles.
         self._asks_peer = request.with_peer and self.case.dtype is np.float32
-        self._tests_reference = seed % PEER_PERIOD == 0
+        # Its integer sums saturate on some processors.
+        self._tests_reference = seed % PEER_PERIOD == 0 and not self.case.is_quantized
         self._as_written: Results = []
 
     def run(self, recorded: list[Results | str] | None = None) -> Outcome:
@@ -132,6 +133,10 @@ class Trial:
         engine = _build(self.case, setting)
         shapes = {name: x.shape for name, x in self.case.feeds[0].items()}
         self.outcome.rules.update(rewrite.rule for rewrite in engine.inspect(shapes).rewrites)
+        # Saved results do not show which code a value at a midpoint got, so ask the engine.
+        if setting.taps and self.case.is_quantized:
+            why = self._changed_by_taps(engine, setting)
+            return why or self._count(setting, plumb.check(engine, self.case.feeds))
         if setting.taps:
             return self._judge_saved(setting, _run(engine, self.case, setting))
         why = self._count(
@@ -140,6 +145,13 @@ class Trial:
         if why or not (self.case.as_written or self.case.all_ones):
             return why
         return self._broken_promise(setting, _run(engine, self.case, setting))
+
+    def _changed_by_taps(self, engine: plumb.Engine, setting: Setting) -> str:
+        for feed, tapped in zip(self.case.feeds, _run(engine, self.case, setting), strict=True):
+            for name, plain in engine.run(feed).items():
+                if plain.tobytes() != tapped[name].tobytes():
+                    return f"taps change '{name}'"
+        return ""
 
     def _judge_saved(self, setting: Setting, results: Results | str) -> str:
         if isinstance(results, str):
