@@ -8,6 +8,9 @@
 /// What becomes of Quantize and Dequantize: products that read codes, and elementwise work.
 namespace plumb::rewrite {
 
+/// A longer sum of 8-bit products might not fit an I32.
+inline constexpr int64_t kLongestSumOfCodes = INT32_MAX / (255 * 255);
+
 /// Whether the node gives its operand's elements and zeros, which it can do to codes as well.
 bool moves_codes(const Node& node);
 

@@ -54,7 +54,9 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
     return needed
 
 
-def _add_motifs(g: Draft, only: tuple[str, ...], is_quantized: bool) -> tuple[list[Tensor], frozenset[str]]:
+def _add_motifs(
+    g: Draft, only: tuple[str, ...], is_quantized: bool
+) -> tuple[list[Tensor], frozenset[str]]:
     """Gives each one's result, and the names of the hazards among them."""
     # Leaving most motifs out of a model makes the rest meet each other more often.
     share = g.pick(1, 0.5, 0.2)

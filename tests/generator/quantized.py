@@ -1,13 +1,14 @@
 """Quantised layers in each of their spellings, and near misses of what integer kernels take."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from generator.draft import LARGEST_TENSOR, Dim, Draft, Shape, Tensor, broadcast, require
+from generator.draft import LARGEST_TENSOR, Dim, Draft, Shape, Tensor, require
 from generator.layers import epilogue, image, slid, window_of
 from generator.movement import padded
 
@@ -40,7 +41,9 @@ def _encoding(g: Draft, dtype: np.dtype, reach: float, shape: Shape = (), **alon
     low, high = int(limits.min), int(limits.max)
     scale = 2 * reach / (high - low) * (0.75 + _codes(g, shape, U8) / 509)
     middle = np.full(scale.shape, (low + high + 1) // 2)
-    zero = middle if dtype == F8 else g.pick(middle, middle, middle * 0 + low, _codes(g, shape, dtype))
+    zero = (
+        middle if dtype == F8 else g.pick(middle, middle, middle * 0 + low, _codes(g, shape, dtype))
+    )
     return Encoding(g.constant(scale), g.constant(zero, dtype), along)
 
 
@@ -130,19 +133,18 @@ def qdq_conv(g: Draft) -> Tensor:
 
 
 def qdq_linear(g: Draft) -> Tensor:
-    """Several layers may read one tensor, as queries, keys and values do."""
     source = _rows(g)
     how = _activation_encoding(g, source)
-    x, width = _pair(g, source, how), g.width()
-    depth, results = x.shape[-1].least, []
-    for _ in range(g.pick(1, 1, 2, 3)):
-        if x.rank == 2 and g.chance(0.5):
-            inputs = [x, _weights(g, [width, depth], 0, depth, how), _bias(g, width)]
-            y = g.node("Gemm", inputs, [x.shape[0], width], transB=1, alpha=g.pick(1.0, 0.5))
-        else:
-            y = g.matmul(x, _weights(g, [depth, width], 1, depth, how))
-        results.append(epilogue(g, y, y.rank - 1))
-    return g.concat(results, x.rank - 1) if len(results) > 1 else results[0]
+    x, depth = _pair(g, source, how), source.shape[-1].least
+
+    def layer() -> Tensor:
+        width = g.width()
+        if x.rank > 2 or g.chance(0.5):
+            return g.matmul(x, _weights(g, [depth, width], 1, depth, how))
+        inputs = [x, _weights(g, [width, depth], 0, depth, how), _bias(g, width)]
+        return g.node("Gemm", inputs, [x.shape[0], width], transB=1, alpha=g.pick(1.0, 0.5))
+
+    return _siblings(g, layer)
 
 
 def qdq_products(g: Draft) -> Tensor:
@@ -193,6 +195,28 @@ def operators_on_codes(g: Draft) -> Tensor:
     return _dequantize(g, y, after)
 
 
+def _scaled_sums(g: Draft, sums: Tensor, scale: Tensor, how: Encoding) -> Tensor:
+    with g.hidden():
+        factors = [g.cast(sums, g.float), g.apply("Mul", scale, how.scale)]
+    return g.apply("Mul", *factors)
+
+
+def _as_heads(g: Draft, y: Tensor) -> Tensor:
+    """What projections that can be merged go on to."""
+    y = g.apply("Add", y, g.weights([y.shape[-1]])) if g.chance(0.7) else y
+    return g.reshape(y, [*y.shape[:-1], 1, y.shape[-1]])
+
+
+def _siblings(g: Draft, layer: Callable[[], Tensor]) -> Tensor:
+    """One layer, or several that read one tensor, as queries, keys and values do."""
+    if g.chance(0.6):
+        y = layer()
+        return epilogue(g, y, y.rank - 1)
+    with g.hidden():
+        parts = [_as_heads(g, layer()) for _ in range(g.pick(2, 3))]
+    return g.concat(parts, parts[0].rank - 1)
+
+
 def dynamic_layer(g: Draft) -> Tensor:
     require(g.float == np.float32)
     is_conv = g.chance(0.4)
@@ -201,18 +225,20 @@ def dynamic_layer(g: Draft) -> Tensor:
     with g.hidden():
         results = [(x.shape, U8), ((), g.float), ((), U8)]
         codes, scale, zero = g.outputs("DynamicQuantizeLinear", [x], results)
-        if is_conv:
-            filters, shape, attributes = _convolution(g, x)
-            w, how = _weight_codes(g, filters, None, math.prod(filters[1:]), g.pick(I8, U8))
-        else:
-            depth, width, attributes = x.shape[-1].least, g.width(), {}
-            w, how = _weight_codes(g, [depth, width], g.pick(1, None), depth, g.pick(I8, U8))
-            shape = x.resized(-1, width)
-        op = "ConvInteger" if is_conv else "MatMulInteger"
-        sums = g.node(op, [codes, w, zero, how.zero], shape, I32, **attributes)
-        factors = [g.cast(sums, g.float), g.apply("Mul", scale, how.scale)]
-    y = g.node("Mul", factors, broadcast(*(factor.shape for factor in factors)))
-    return epilogue(g, y, 1 if is_conv else y.rank - 1)
+    dtype = g.pick(I8, U8)
+
+    def product() -> Tensor:
+        depth, width = x.shape[-1].least, g.width()
+        w, how = _weight_codes(g, [depth, width], g.pick(1, None), depth, dtype)
+        sums = g.node("MatMulInteger", [codes, w, zero, how.zero], x.resized(-1, width), I32)
+        return _scaled_sums(g, sums, scale, how)
+
+    if not is_conv:
+        return _siblings(g, product)
+    filters, shape, attributes = _convolution(g, x)
+    w, how = _weight_codes(g, filters, None, math.prod(filters[1:]), dtype)
+    sums = g.node("ConvInteger", [codes, w, zero, how.zero], shape, I32, False, **attributes)
+    return epilogue(g, _scaled_sums(g, sums, scale, how), channel=1)
 
 
 def _n_bits_product(g: Draft, x: Tensor, width: int, block: int, bits: int) -> Tensor:
@@ -245,14 +271,14 @@ def packed_weights(g: Draft) -> Tensor:
         return y.rank > 1 and (y.shape[-1].static or 0) >= 16
 
     x = g.operand(fits, [g.batch, g.length(), g.pick(16, 32, 40, 64, 96)])
-    block, dtype, results = g.pick(16, 16, 32), g.pick(I4, U4, I8, U8), []
-    for _ in range(g.pick(1, 1, 2, 3)):
+    block, dtype = g.pick(16, 16, 32), g.pick(I4, U4, I8, U8)
+
+    def layer() -> Tensor:
         if dtype in (U4, U8) and g.chance(0.6):
-            y = _n_bits_product(g, x, g.width(), block, 4 if dtype == U4 else 8)
-        else:
-            y = _blocked_product(g, x, g.width(), block, dtype)
-        results.append(epilogue(g, y, y.rank - 1))
-    return g.concat(results, x.rank - 1) if len(results) > 1 else results[0]
+            return _n_bits_product(g, x, g.width(), block, 4 if dtype == U4 else 8)
+        return _blocked_product(g, x, g.width(), block, dtype)
+
+    return _siblings(g, layer)
 
 
 MOTIFS = {

@@ -13,8 +13,6 @@
 namespace plumb::rewrite {
 namespace {
 
-/// A longer sum of 8-bit products might not fit an I32.
-constexpr int64_t kLongestSum = INT32_MAX / (255 * 255);
 /// Depthwise kernels run along the channels, and may sum in fp32, which is exact for so many taps.
 constexpr int64_t kFewestDepthwiseChannels = 16;
 constexpr int64_t kMostDepthwiseTaps = 512;
@@ -218,7 +216,7 @@ bool takes_codes(const QuantizedProduct& product, const Target& target) {
   if (grouped ? !target.int8_grouped || !takes_groups(product, *conv) : !target.int8_products)
     return false;
   // An integer result wraps as the kernels' sums do, but one that is scaled must not.
-  if (is_float(node.output()->dtype()) && terms_in_sum(node).bounds().hi > kLongestSum)
+  if (is_float(node.output()->dtype()) && terms_in_sum(node).bounds().hi > kLongestSumOfCodes)
     return false;
   return has_simple_zero_point(node, product.left) && has_simple_zero_point(node, product.right);
 }

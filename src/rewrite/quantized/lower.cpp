@@ -42,11 +42,23 @@ Value* rescale(Builder& b, const Node& node, Value* centred) {
   return b.cast(b.apply(ScalarOp::Mul, {centred, scale}), op.to);
 }
 
+/// A scale that is found at run time costs nothing to keep in fp32, and may underflow a half.
+void keep_wide(Value* scale) {
+  if (scale->constant() || scale->count() != 1 || scale->sensitivity >= ir::Sensitivity::Data)
+    return;
+  if (!is_float(scale->dtype())) return;
+  scale->sensitivity = ir::Sensitivity::Data;
+  for (Value* source : scale->producer->inputs) keep_wide(source);
+}
+
 class Lowering {
  public:
   Lowering(ir::Graph& graph, const Target& target) : graph_(graph), target_(target) {}
 
   void run() {
+    for (const Node& node : graph_.nodes()) {
+      if (node.is<ir::Quantize>()) keep_wide(node.inputs[kScale]);
+    }
     if (multiplies_integers()) choose_signs(graph_, target_);
     replace_each([&](Builder& b, Node& node) {
       if (const auto product = as_quantized_product(node)) return multiply(b, *product);

@@ -10,27 +10,19 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
-extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes;
+extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
 
 std::span<const Rule* const> all_rules() {
-  static constexpr std::array kRules = {&kRemoveIdentity,      &kFoldExactConstants,
-                                        &kFoldConstants,       &kQuantizeConstants,
-                                        &kDequantizeConstants, &kMoveCodes,
-                                        &kShareCommon,         &kSinkBroadcast,
-                                        &kMergeCasts,          &kMergeViews,
-                                        &kMergeSlices,         &kGatherToSlice,
-                                        &kDecideComparison,    &kSimplifyArithmetic,
-                                        &kRaiseGelu,           &kRaiseGeluTanh,
-                                        &kRaiseSilu,           &kRaiseSoftmax,
-                                        &kRaiseNorm,           &kRaiseAttention,
-                                        &kAttentionScale,      &kAttentionMask,
-                                        &kGroupQueries,        &kFoldScale,
-                                        &kMergeScales,         &kFoldPad,
-                                        &kDropShift,           &kMergeMatmuls,
-                                        &kPatchEmbedding,      &kGateWeights,
-                                        &kFoldUpsample,        &kBlockOutputs,
-                                        &kSpaceToDepth,        &kSplitNorm,
-                                        &kAlignOperands};
+  static constexpr std::array kRules = {
+      &kRemoveIdentity,      &kFoldExactConstants, &kFoldConstants, &kQuantizeConstants,
+      &kDequantizeConstants, &kMoveCodes,          &kShareCommon,   &kSinkBroadcast,
+      &kMergeCasts,          &kMergeViews,         &kMergeSlices,   &kGatherToSlice,
+      &kDecideComparison,    &kSimplifyArithmetic, &kRaiseGelu,     &kRaiseGeluTanh,
+      &kRaiseSilu,           &kRaiseSoftmax,       &kRaiseNorm,     &kRaiseIntegerProduct,
+      &kRaiseAttention,      &kAttentionScale,     &kAttentionMask, &kGroupQueries,
+      &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
+      &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
+      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands};
   return kRules;
 }
 

@@ -66,7 +66,25 @@ bool joins_without_a_step(const Node& comparison, const Node& reader) {
   });
 }
 
+/// Whether the comparison only keeps dynamic quantisation from dividing by a range of 0. A tensor
+/// of zeros has the same codes at any scale.
+bool guards_a_range(const Node& comparison) {
+  const Value* range = comparison.inputs[1];
+  const Nodes& readers = comparison.output()->users;
+  if (splat(comparison.inputs[0]) != 0 || range->count() != 1 || readers.size() != 1 ||
+      !applied(ScalarOp::Select, readers[0]->output()) || readers[0]->inputs[1] != range)
+    return false;
+  const Nodes& scales = readers[0]->output()->users;
+  const auto is_its_scale = [&](const Node* user) {
+    return user->is<ir::Quantize>() && user->inputs.back() == scales[0]->output();
+  };
+  return scales.size() == 1 && applied(ScalarOp::Div, scales[0]->output()) &&
+         scales[0]->sources == comparison.sources &&
+         std::ranges::any_of(scales[0]->output()->users, is_its_scale);
+}
+
 bool comparison_jumps(const Node& node) {
+  if (guards_a_range(node)) return false;
   const auto is_fill = [](const Value* x) { return std::abs(splat(x).value_or(0)) >= kLeastFill; };
   if (std::ranges::any_of(node.inputs, is_fill)) return false;
   const Nodes& readers = node.output()->users;

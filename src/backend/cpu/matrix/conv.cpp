@@ -72,7 +72,12 @@ class ConvTask final : public ProductTask {
     for (int64_t done = 0; done < part.depth;) {
       const Piece piece = piece_at(k + done, part.depth - done);
       const float** starts = room.starts + part.pieces.count * rows;
+      const float* first = static_cast<const float*>(x.data) + (piece.offset + piece.begin);
       for (int64_t r = 0; r < rows; ++r) {
+        if (in_place && pixels[r].whole) {
+          starts[r] = first + pixels[r].offset;
+          continue;
+        }
         float* copy = room.values + r * part.depth + done;
         if (in_place) {
           starts[r] = find(x, pixels[r], piece, copy);
@@ -110,11 +115,9 @@ class ConvTask final : public ProductTask {
   const float* find(const Matrix& x, const ConvShape::Pixel& pixel, const Piece& piece,
                     float* room) const {
     static constexpr float kZeros[kDeepestBlock] = {};
-    if (!pixel.whole) {
-      const auto [lo, hi] = inside(pixel, piece);
-      if (lo >= hi) return kZeros;
-      if (hi - lo < piece.end - piece.begin) return copy_piece(x, pixel, piece, room);
-    }
+    const auto [lo, hi] = inside(pixel, piece);
+    if (lo >= hi) return kZeros;
+    if (hi - lo < piece.end - piece.begin) return copy_piece(x, pixel, piece, room);
     return static_cast<const float*>(x.data) + (pixel.offset + piece.offset + piece.begin);
   }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "backend/cpu/simd/codes.h"
 
@@ -16,31 +17,40 @@ namespace {
 using ir::ScalarOp;
 using Ints = hn::Vec<Integers>;
 
-/// An operand of a map whose vectors have as many lanes as D.
+/// An operand of a map whose vectors have as many lanes as D. A row that is one value, or shorter
+/// than a vector, is read from a copy, so that the inner loop has no branch.
 template <class D, class T>
 class Source {
  public:
   using Tag = hn::Rebind<T, D>;
+  static constexpr int64_t kStep = hn::MaxLanes(D());
 
-  HWY_INLINE explicit Source(const Plane& plane)
-      : row_(plane.row<T>(0)), stride_(plane.stride), wide_(plane.wide) {}
+  HWY_INLINE Source(const Plane& plane, int64_t cols, T* copy)
+      : row_(plane.row<T>(0)), stride_(plane.stride), cols_(plane.wide ? cols : 1), copy_(copy) {
+    find_row();
+  }
 
-  HWY_INLINE void next_row() { row_ += stride_; }
-  HWY_INLINE hn::Vec<Tag> at(int64_t i) const {
-    return wide_ ? LoadU(Tag(), row_ + i) : Set(Tag(), *row_);
+  HWY_INLINE void next_row() {
+    if (stride_ == 0) return;
+    row_ += stride_;
+    find_row();
   }
-  /// For a row that is shorter than a vector. Its last element fills the other lanes.
-  HWY_INLINE hn::Vec<Tag> some(int64_t count) const {
-    T lanes[hn::MaxLanes(D())];
-    for (int64_t i = 0; i < std::ssize(lanes); ++i)
-      lanes[i] = row_[wide_ ? std::min(i, count - 1) : 0];
-    return LoadU(Tag(), lanes);
-  }
+  HWY_INLINE hn::Vec<Tag> at(int64_t i) const { return LoadU(Tag(), first_ + (i & mask_)); }
 
  private:
+  HWY_INLINE void find_row() {
+    first_ = mask_ != 0 ? row_ : copy_;
+    if (mask_ != 0) return;
+    StoreU(Set(Tag(), *row_), Tag(), copy_);
+    if (cols_ > 1) std::copy_n(row_, cols_, copy_);
+  }
+
   const T* row_;
   int64_t stride_;
-  bool wide_;
+  int64_t cols_;
+  T* copy_;
+  int64_t mask_ = cols_ >= kStep ? -1 : 0;
+  const T* first_ = nullptr;
 };
 
 template <class D, class Out, auto kFunction, class... Sources>
@@ -48,32 +58,30 @@ HWY_INLINE void map_sources(Out* out, int64_t stride, Extent extent, Sources... 
   const hn::Rebind<Out, D> tag;
   constexpr int64_t kStep = hn::MaxLanes(D());
   const int64_t last = extent.cols - kStep;
-  for (int64_t r = 0; r < extent.rows; ++r, out += stride, (in.next_row(), ...)) {
-    if (last < 0) {
-      Out lanes[kStep];
-      StoreU(kFunction(in.some(extent.cols)...), tag, lanes);
-      std::copy_n(lanes, extent.cols, out);
-      continue;
-    }
+  for (int64_t r = 0; r < extent.rows; ++r, out += stride) {
+    if (r > 0) (in.next_row(), ...);
     // The last vector may overlap the one before it, so it is read before anything is written.
     const auto tail = kFunction(in.at(last)...);
     for (int64_t i = 0; i < last; i += kStep) StoreU(kFunction(in.at(i)...), tag, out + i);
-    StoreU(tail, tag, out + last);
+    Out lanes[kStep];
+    StoreU(tail, tag, last < 0 ? lanes : out + last);
+    if (last < 0) std::copy_n(lanes, extent.cols, out);
   }
 }
 
-template <class D, class Out, auto kFunction, class First, class Second = void, class Third = void>
+template <class D, class Out, auto kFunction, class... In, size_t... kPlaces>
+HWY_INLINE void map_each(const Plane* in, void* out, int64_t stride, Extent extent,
+                         std::index_sequence<kPlaces...>) {
+  alignas(64) std::byte copies[sizeof...(In)][64];
+  map_sources<D, Out, kFunction>(
+      static_cast<Out*>(out), stride, extent,
+      Source<D, In>(in[kPlaces], extent.cols, reinterpret_cast<In*>(copies[kPlaces]))...);
+}
+
+template <class D, class Out, auto kFunction, class... In>
 void map_planes(const Plane* in, void* out, int64_t stride, Extent extent) {
-  const Source<D, First> first(in[0]);
-  auto* results = static_cast<Out*>(out);
-  if constexpr (std::is_void_v<Second>) {
-    map_sources<D, Out, kFunction>(results, stride, extent, first);
-  } else if constexpr (std::is_void_v<Third>) {
-    map_sources<D, Out, kFunction>(results, stride, extent, first, Source<D, Second>(in[1]));
-  } else {
-    map_sources<D, Out, kFunction>(results, stride, extent, first, Source<D, Second>(in[1]),
-                                   Source<D, Third>(in[2]));
-  }
+  if (extent.count() == 0) return;
+  map_each<D, Out, kFunction, In...>(in, out, stride, extent, std::index_sequence_for<In...>());
 }
 
 template <class T>
@@ -95,7 +103,12 @@ HWY_INLINE Codes<T> quantized(Vec x, Vec scale, Vec zero_point) {
   steps = IfThenElseZero(Eq(steps, steps), steps);
   steps =
       Min(Max(steps, splat(std::numeric_limits<T>::min())), splat(std::numeric_limits<T>::max()));
+#if HWY_TARGET == HWY_AVX3
+  // Highway's conversions would saturate once more, at twice the cost of all the rest.
+  return Codes<T>{_mm512_maskz_cvtepi32_epi8(0xFFFF, _mm512_maskz_cvttps_epi32(0xFFFF, steps.raw))};
+#else
   return DemoteTo(hn::Rebind<T, Floats>(), whole_numbers(steps));
+#endif
 }
 
 template <class T>
@@ -103,8 +116,14 @@ HWY_INLINE Vec dequantized(Codes<T> x, Vec zero_point, Vec scale) {
   return Mul(Sub(to_floats<T>(x), zero_point), scale);
 }
 
-HWY_INLINE Vec rescaled(Ints sums, Ints offset, Vec scale) {
-  return Mul(ConvertTo(Floats(), Sub(sums, offset)), scale);
+HWY_INLINE Vec rescaled(Ints sums, Ints offset, Vec scale, Vec bias, Vec floor) {
+  return at_least(Add(Mul(ConvertTo(Floats(), Sub(sums, offset)), scale), bias), floor);
+}
+
+template <class T>
+HWY_INLINE Codes<T> requantized(Ints sums, Ints offset, Vec scale, Vec bias, Vec floor, Vec step,
+                                Vec zero_point) {
+  return quantized<T>(rescaled(sums, offset, scale, bias, floor), step, zero_point);
 }
 
 template <ScalarOp kOp, class D>
@@ -127,11 +146,19 @@ MapFunction find_quantize(DType to) {
   return nullptr;
 }
 
+template <class T>
+constexpr MapFunction requantize_map =
+    map_planes<Floats, T, requantized<T>, int32_t, int32_t, float, float, float, float, float>;
+
+MapFunction find_requantize(DType to) {
+  if (!find_quantize(to)) return nullptr;
+  return to == DType::U8 ? requantize_map<uint8_t> : requantize_map<int8_t>;
+}
+
 MapFunction find_dequantize(DType from) {
   switch (from) {
     case DType::U8: return map_planes<Floats, float, dequantized<uint8_t>, uint8_t, float, float>;
     case DType::I8: return map_planes<Floats, float, dequantized<int8_t>, int8_t, float, float>;
-    case DType::I32: return map_planes<Floats, float, rescaled, int32_t, int32_t, float>;
     default: return nullptr;
   }
 }
@@ -162,7 +189,13 @@ MapFunction find_integer_map(ScalarOp op, DType type) {
 }  // namespace
 
 const CodeMaps* code_maps_table() {
-  static constexpr CodeMaps kTable{find_quantize, find_dequantize, find_convert, find_integer_map};
+  static constexpr CodeMaps kTable{
+      find_quantize,
+      find_dequantize,
+      map_planes<Floats, float, rescaled, int32_t, int32_t, float, float, float>,
+      find_requantize,
+      find_convert,
+      find_integer_map};
   return &kTable;
 }
 

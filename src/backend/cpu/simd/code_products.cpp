@@ -197,6 +197,8 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
 
 // ---- Floats times packed weights
 
+constexpr int64_t kWordsAhead = 1024;
+
 template <int kBits, int kField>
 HWY_INLINE Vec code_of(Ints words) {
 #if HWY_TARGET == HWY_AVX3
@@ -228,6 +230,8 @@ void expand_codes(const PackedPanel& panel, int64_t first, Extent extent, float*
     for (const int64_t stop = std::min(end, (block + 1) * panel.block); k < stop; k += kCodes) {
       const int32_t* words = panel.words + k / kCodes * kPanelWidth;
       for (int64_t c = 0; c < cols; c += kLanes) {
+        __builtin_prefetch(words + c + kWordsAhead);
+        __builtin_prefetch(scales + c + kWordsAhead / 4);
         expand_word<kBits>(LoadU(Integers(), words + c),
                            zero_points ? load(zero_points + c) : splat(0), load(scales + c),
                            out + (k - first) * cols + c, cols);
@@ -278,7 +282,6 @@ HWY_NOINLINE void multiply_rows(Rows a, int64_t depth, const PackedPanel& panel,
                                 int64_t stride) {
   constexpr int64_t kCodes = 32 / kBits;
   constexpr int64_t kLongestChain = 256;
-  constexpr int64_t kWordsAhead = 1024;
   PLUMB_EACH(r, kRows) std::fill_n(out + r * stride, kPanelWidth, 0.0F);
   const int32_t* words = panel.words;
   for (int64_t k = 0, block = 0; k < depth; block += k == (block + 1) * panel.block) {

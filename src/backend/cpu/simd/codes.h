@@ -10,9 +10,12 @@ namespace plumb::backend::cpu {
 struct CodeMaps {
   /// (x, scale, zero point), all F32, to round(x / scale) + zero point, saturated to U8 or I8.
   MapFunction (*quantize)(DType to);
-  /// (codes, zero point, scale) to (codes - zero point) * scale. The zero point is F32 if the codes
-  /// are U8 or I8, and I32 if they are.
+  /// (U8 or I8 codes, zero point, scale) to (codes - zero point) * scale, in F32.
   MapFunction (*dequantize)(DType from);
+  /// (I32 sums, I32 offset, scale, bias, floor) to max((sums - offset) * scale + bias, floor).
+  MapFunction rescale;
+  /// Rescales and then quantises, and so takes a further scale and zero point.
+  MapFunction (*requantize)(DType to);
   /// From U8 or I8 to I32 or F32, and from F32 to I32 for whole numbers that it holds.
   MapFunction (*convert)(DType from, DType to);
   MapFunction (*find)(ir::ScalarOp op, DType type);

@@ -38,6 +38,8 @@ struct Plane {
   }
 };
 
+inline constexpr int kMostOperands = 7;
+
 /// An elementwise operator. `out` may be an operand, if that is laid out alike.
 using MapFunction = void (*)(const Plane* operands, void* out, int64_t out_stride, Extent extent);
 

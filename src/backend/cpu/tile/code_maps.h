@@ -10,8 +10,14 @@ namespace plumb::backend::cpu {
 
 /// The instructions that quantise, dequantise or widen codes, as one pass over a tile.
 struct JoinedMap {
+  /// An instruction's position, or -1 for a step that is left out and a number that has no effect.
+  struct Operand {
+    int position = -1;
+    float otherwise = 0;
+  };
+
   MapFunction map = nullptr;
-  std::vector<int> args;   ///< Positions of instructions; -1 stands for 0.
+  std::vector<Operand> args;
   std::vector<int> parts;  ///< The earlier instructions that it does too. No others read them.
 };
 

@@ -20,6 +20,17 @@ void copy_run(const T* from, T* to, int64_t count) {
   }
 }
 
+/// Four rows of bytes as the channels of neighbouring pixels, as in a quantised image.
+void interleave(Plane rows, int64_t cols, void* out) {
+  const uint8_t *a = rows.row<uint8_t>(0), *b = rows.row<uint8_t>(1);
+  const uint8_t *c = rows.row<uint8_t>(2), *d = rows.row<uint8_t>(3);
+  auto* __restrict pixels = static_cast<uint8_t*>(out);
+  for (int64_t i = 0; i < cols; ++i) {
+    const uint32_t word = a[i] | b[i] << 8 | c[i] << 16 | uint32_t{d[i]} << 24;
+    std::memcpy(pixels + 4 * i, &word, sizeof word);
+  }
+}
+
 }  // namespace
 
 Footprint::Footprint(Scratch& scratch, Extent largest)
@@ -166,6 +177,8 @@ void Footprint::store(Plane values, DType type, void* buffer) const {
       if (values.data != first) expand(values, type, first, row_stride_, extent_);
       return;
     }
+    if (row_stride_ == 1 && col_stride_ == 4 && extent_.rows == 4 && bytes == 1 && values.wide)
+      return interleave(values, extent_.cols, first);
     if (row_stride_ == 1 && bytes == sizeof(float) && values.wide) {
       return vector_maps().transpose(values.row<float>(0), values.stride,
                                      static_cast<float*>(first), col_stride_, extent_);

@@ -146,7 +146,7 @@ Plane Interpreter::resolve_indices(const Node& node, Extent extent) {
 }
 
 Plane Interpreter::map(const Node& node, Extent extent) {
-  std::array<Plane, 3> planes;
+  std::array<Plane, kMostOperands> planes;
   for (size_t i = 0; i < node.args.size(); ++i) planes[i] = values_[node.args[i]];
   if (node.op == ir::ScalarOp::Select && planes[0].within(extent).count() == 1) {
     // Most tiles lie on one side of a border. A value outside the registers can stand as it is.

@@ -49,6 +49,13 @@ void select(const Plane* in, void* out, int64_t stride, Extent extent) {
     const Plane flags{in[0].row<uint8_t>(r), 0, in[0].wide};
     const Plane a{in[1].row<T>(r), 0, in[1].wide};
     const Plane b{in[2].row<T>(r), 0, in[2].wide};
+    if (!flags.wide) {
+      const Plane& chosen = flags.at<uint8_t>(0, 0) ? a : b;
+      T* row = static_cast<T*>(out) + r * stride;
+      if (!chosen.wide) std::fill_n(row, extent.cols, chosen.at<T>(0, 0));
+      if (chosen.wide) std::memmove(row, chosen.data, extent.cols * sizeof(T));
+      continue;
+    }
     for (int64_t c = 0; c < extent.cols; ++c) {
       static_cast<T*>(out)[r * stride + c] =
           flags.at<uint8_t>(0, c) ? a.at<T>(0, c) : b.at<T>(0, c);
@@ -235,7 +242,7 @@ Extent joint_extent(std::span<const Plane> operands, Extent extent) {
 void apply(MapFunction map, std::span<const Plane> operands, void* out, int64_t out_stride,
            Extent extent) {
   bool flat = extent.rows > 1 && out_stride == extent.cols;
-  std::array<Plane, 3> flattened;
+  std::array<Plane, kMostOperands> flattened;
   for (size_t i = 0; flat && i < operands.size(); ++i) {
     const Plane& x = operands[i];
     const bool wide = x.wide && extent.cols > 1;

@@ -1,5 +1,6 @@
 #include "backend/cpu/tile/program.h"
 
+#include <bit>
 #include <map>
 
 #include "backend/cpu/tile/code_maps.h"
@@ -21,7 +22,8 @@ class Lowering {
     const auto joined = join_code_maps(kernel);
     std::vector<bool> is_part(joined.size());
     for (const auto& map : joined) {
-      for (const int part : map ? map->parts : std::vector<int>()) is_part[part] = true;
+      if (!map) continue;
+      for (const int part : map->parts) is_part[part] = true;
     }
     for (size_t i = 0; i < joined.size(); ++i) {
       if (is_part[i]) {
@@ -38,8 +40,10 @@ class Lowering {
   void lower(const Instruction& instruction, const JoinedMap& joined) {
     per_row_ = instruction.per_row;
     Node node{.kind = Kind::Map, .type = instruction.type, .map = joined.map};
-    for (const int arg : joined.args)
-      node.args.push_back(arg < 0 ? add({.kind = Kind::Literal}) : node_of_.at(arg));
+    for (const auto& [position, otherwise] : joined.args) {
+      const Node literal{.literal = std::bit_cast<uint32_t>(otherwise)};
+      node.args.push_back(position < 0 ? add(literal) : node_of_.at(position));
+    }
     program_.cost += std::ssize(joined.parts);
     node_of_.push_back(add(std::move(node)));
   }
