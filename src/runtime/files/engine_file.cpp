@@ -15,22 +15,58 @@ using nlohmann::json;
 
 constexpr SectionFormat kFormat{"PLUMBENG", 1, "engine file"};
 
+json encode_variants(const std::vector<VariantExample>& variants) {
+  json list = json::array();
+  for (const VariantExample& variant : variants) {
+    json values = json::object();
+    for (const auto& [name, tensor] : variant.values) {
+      const auto* bytes = static_cast<const uint8_t*>(tensor.data());
+      values[name] = {{"type", to_string(tensor.dtype())},
+                      {"bytes", std::vector(bytes, bytes + tensor.byte_count())}};
+    }
+    list.push_back(
+        {{"shapes", variant.shapes}, {"values", values}, {"overturned", variant.overturned}});
+  }
+  return list;
+}
+
+VariantExample decode_variant(const json& fields) {
+  VariantExample variant;
+  fields.at("shapes").get_to(variant.shapes);
+  fields.at("overturned").get_to(variant.overturned);
+  for (const auto& [name, value] : fields.at("values").get_ref<const json::object_t&>()) {
+    const auto shape = fields.at("shapes").at(name).get<Shape>();
+    const auto bytes = value.at("bytes").get<std::vector<uint8_t>>();
+    const std::optional<DType> dtype = parse_dtype(value.at("type").get<std::string>());
+    if (!dtype || element_count(shape) * byte_size(*dtype) != bytes.size())
+      fail<UsageError>("the values of '{}' do not fit their type and shape", name);
+    variant.values[name] = Tensor::copy_of(*dtype, shape, std::as_bytes(std::span(bytes)));
+  }
+  return variant;
+}
+
 std::string encode(const EngineRecord& record) {
   const BuildOptions& options = record.options;
   json pins = json::array();
   for (const NodePrecision& pin : options.node_precisions) {
     pins.push_back(json::array({pin.nodes, to_string(pin.precision)}));
   }
+  json state = json::array();
+  for (const StatePair& pair : options.state)
+    state.push_back(json::array({pair.output, pair.input}));
   const json fields{{"release", record.release},
                     {"device_name", record.device_name},
                     {"fingerprint", record.fingerprint},
                     {"device", options.device},
+                    {"as_gpu", options.as_gpu},
                     {"precision", to_string(options.precision)},
                     {"node_precisions", pins},
                     {"min_shapes", options.min_shapes},
                     {"opt_shapes", options.opt_shapes},
                     {"max_shapes", options.max_shapes},
                     {"overflow", to_string(options.overflow)},
+                    {"state", state},
+                    {"variants", encode_variants(record.variants)},
                     {"fusion", options.fusion},
                     {"disable", options.disable},
                     {"threads", options.threads}};
@@ -50,6 +86,7 @@ EngineRecord decode(std::string_view text) {
   fields.at("device_name").get_to(record.device_name);
   fields.at("fingerprint").get_to(record.fingerprint);
   fields.at("device").get_to(options.device);
+  options.as_gpu = fields.value("as_gpu", "");
   options.precision = parse_precision(fields.at("precision").get<std::string>());
   for (const json& pin : fields.at("node_precisions")) {
     options.node_precisions.push_back(
@@ -60,6 +97,10 @@ EngineRecord decode(std::string_view text) {
   fields.at("max_shapes").get_to(options.max_shapes);
   // Older files have no policy.
   options.overflow = parse_overflow_policy(fields.value("overflow", "recover"));
+  for (const json& pair : fields.value("state", json::array()))
+    options.state.push_back({pair.at(0).get<std::string>(), pair.at(1).get<std::string>()});
+  for (const json& variant : fields.value("variants", json::array()))
+    record.variants.push_back(decode_variant(variant));
   fields.at("fusion").get_to(options.fusion);
   fields.at("disable").get_to(options.disable);
   fields.at("threads").get_to(options.threads);
@@ -119,7 +160,7 @@ EngineFile read_engine_file(const Bytes& file, const std::string& origin) {
     engine.record = decode(section("record").text());
   } catch (const json::exception& error) {
     refuse(error);
-  } catch (const UsageError& error) {
+  } catch (const Error& error) {
     refuse(error);
   }
   engine.model = model::read_graph(section("graph"), section("weights"), origin);
