@@ -60,6 +60,9 @@ struct Elementwise {
 /// As Tensor::to does it. A Cast to a narrower float rounds even inside a fused kernel.
 struct Cast {
   DType to;
+  /// If not, it only ends an operator that was computed in fp32, and a float is rounded where any
+  /// operator's result would be. Legalization alone makes these.
+  bool rounds = true;
   bool operator==(const Cast&) const = default;
 };
 

@@ -1,5 +1,7 @@
 """Products that read 8-bit codes, or packed weights, give exact sums at ragged sizes."""
 
+import platform
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -92,7 +94,7 @@ def packed_model(dtype, depth, width, block, has_zero_points):
     low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
     w = RNG.integers(low, high + 1, (depth, width))
     zero = RNG.integers(low, high + 1, (depth // block, width)) * has_zero_points
-    scale = f32(RNG.uniform(0.01, 0.1, zero.shape))
+    scale = f32(2.0 ** RNG.integers(-2, 2, zero.shape))
     nodes = [
         node("DequantizeLinear", "q s z", "w", axis=0, block_size=block),
         node("MatMul", "x w"),
@@ -111,9 +113,9 @@ def test_packed_weights_serve_any_number_of_rows(depth, width, block, dtype, has
     model, weights = packed_model(dtype, depth, width, block, has_zero_points)
     engine = plumb.build(model, device="cpu")
     for rows in (1, 2, 5, 9, 10, 41):
-        x = f32(RNG.normal(size=(rows, depth)))
-        error = np.abs(engine.run({"x": x})["y"] - x @ weights)
-        assert (error <= 5e-7 * (np.abs(x) @ np.abs(weights))).all()
+        # With these, and scales that are powers of two, fp32 rounds nothing.
+        x = f32(RNG.integers(-4, 5, (rows, depth)))
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], x @ weights)
     assert engine.run({"x": f32(np.zeros((0, depth)))})["y"].shape == (0, width)
 
 
@@ -150,3 +152,73 @@ def test_a_block_of_layers_gives_what_onnxruntime_gives(fusion, any_plan):
     model, feed = residual_block()
     got = plumb.run(model, feed, device=any_plan, fusion=fusion)["y"]
     assert distance(got, run_in_onnxruntime(model, feed)["y"]) < 1e-6
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="codes are multiplied as floats")
+def test_only_codes_pass_between_the_layers_of_a_block():
+    model, _ = residual_block()
+    engine = plumb.build(model, device="cpu")
+    kernels = engine.inspect().kernels
+    assert [k.precision for k in products(engine)] == ["int8"] * 4
+    # Between the first and the last, no kernel moves as much as a tensor of floats and its weights.
+    activations, filters = 2 * 32 * 9 * 10, 32 * 32 * 9
+    assert all(k.bytes < 4 * activations + filters for k in kernels[2:-1])
+
+
+def projections(count, scales=None):
+    """Dynamically quantised products of one input, each cut into heads."""
+    feed, constants = {"x": f32(RNG.normal(size=(2, 5, 48)))}, {"heads": np.array([2, 5, 4, 8])}
+    nodes = [node("DynamicQuantizeLinear", "x", "q s z")]
+    for k in range(count):
+        constants |= {f"w{k}": RNG.integers(-60, 61, (48, 32)).astype(I8), f"z{k}": I8(k)}
+        constants |= {f"s{k}": f32(RNG.uniform(0.01, 0.02, scales or [32][: k % 2]))}
+        nodes += [
+            node("MatMulInteger", f"q w{k} z z{k}", f"sums{k}"),
+            node("Cast", f"sums{k}", f"floats{k}", to=1),
+            node("Mul", f"s s{k}", f"scale{k}"),
+            node("Mul", f"floats{k} scale{k}", f"scaled{k}"),
+            node("Reshape", f"scaled{k} heads", f"y{k}"),
+        ]
+    return model_of(nodes, feed, constants, outputs=" ".join(f"y{k}" for k in range(count))), feed
+
+
+@pytest.mark.parametrize(("scales", "kernels"), [(None, 1), ((5, 1), 3)])
+def test_projections_of_one_input_merge_unless_their_scales_run_along_rows(
+    scales, kernels, any_plan
+):
+    model, feed = projections(3, scales)
+    engine = plumb.build(model, device=any_plan)
+    assert len(products(engine)) == kernels
+    got = engine.run(feed)
+    for name, expected in run_in_onnxruntime(model, feed).items():
+        assert distance(got[name], expected) < 2e-7
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "fp16"}, {"node_precisions": {"to_q": "fp16"}}, {"fusion": False}]
+)
+def test_a_scale_found_at_run_time_is_not_rounded_to_a_half(options, any_plan):
+    feed = {"x": f32(RNG.normal(size=(7, 40)) * 1e-4)}
+    nodes = [node("DynamicQuantizeLinear", "x", "q s z"), node("Mul", "s big")]
+    model = model_of(nodes, feed, {"big": f32(1e6)}, outputs="y q")
+    got = plumb.run(model, feed, device=any_plan, **{"precision": "fp16"} | options)
+    expected = run_in_onnxruntime(model, feed)
+    np.testing.assert_array_equal(got["q"], expected["q"])
+    assert distance(got["y"], expected["y"]) < 1e-3
+
+
+def test_a_model_of_halves_built_in_fp32_does_not_round_what_it_dequantises(any_plan):
+    feed, scale = {"a": codes(U8, 6, 32)}, np.float16(0.0123)
+    constants = {"w": codes(I8, 32, 8), "s": scale}
+    nodes = [
+        node("DequantizeLinear", "a s", "x"),
+        node("DequantizeLinear", "w s", "weights"),
+        node("MatMul", "x weights"),
+    ]
+    engine = plumb.build(model_of(nodes, feed, constants), device=any_plan, precision="fp32")
+    assert plumb.check(engine, feed).passed
+    nodes = [nodes[0], node("Sub", "x near")]
+    near = (feed["a"] * np.float64(scale)).astype(np.float16)
+    model = model_of(nodes, feed, {"s": scale, "near": near})
+    got = plumb.run(model, feed, device=any_plan, precision="fp32")["y"]
+    assert distance(got, feed["a"] * np.float64(scale) - near) < 0.02

@@ -196,7 +196,8 @@ int Lowering::compute(const ir::Node& node, const Dims& coordinates, const Mask&
     for (size_t k = 0; k < node.inputs.size(); ++k) args.push_back(operand(k));
     return apply(elementwise->op, std::move(args), fusion_.evaluations[node.output()->id]);
   }
-  if (const auto* cast = node.as<ir::Cast>()) return convert(operand(0), cast->to);
+  if (const auto* cast = node.as<ir::Cast>())
+    return cast->rounds ? convert(operand(0), cast->to) : operand(0);
   if (const auto* wrap = node.as<ir::WrapIndex>()) return indirect(operand(0), wrap->extent, mask);
   if (const auto* iota = node.as<ir::Iota>()) {
     return add({I::IndexValue{iota->value.with_indices(coordinates)}, DType::I64});

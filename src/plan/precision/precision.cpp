@@ -55,6 +55,13 @@ bool takes_declared_operands(const ir::Node& product) {
          (is_product(product) && rewrite::protects_type_alone(product.output()->sensitivity));
 }
 
+/// One number costs nothing to keep wide, whatever precision is named. If it is a scale that is
+/// found at run time, a half would give other codes than the operator defines.
+bool is_protected_number(const ir::Value& value) {
+  return value.dtype() == DType::F32 && value.count() == 1 &&
+         value.sensitivity >= ir::Sensitivity::Data;
+}
+
 bool accumulates_in_place(const ir::Node& node) {
   const auto* scatter = node.as<ir::Scatter>();
   return scatter &&
@@ -95,7 +102,9 @@ Surroundings Precisions::around(const ir::Node& node) const {
 Evaluation Precisions::evaluation(const ir::Value& value) const {
   if (!is_rounded_alike(value)) return {};
   const ir::Node& node = *value.producer;
-  const bool computed = node.is<ir::Elementwise>() || node.is<ir::Reduce>() || is_product(node);
+  const auto* cast = node.as<ir::Cast>();
+  const bool computed = node.is<ir::Elementwise>() || node.is<ir::Reduce>() || is_product(node) ||
+                        (cast && !cast->rounds);
   return {.as_written = rewrite::is_as_written(node),
           .correctly_rounded = value.sensitivity == ir::Sensitivity::Jump &&
                                is_log_or_power(node) && !is_inner(graph_, value),
@@ -154,6 +163,8 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   const DType type = type_in(choice.mode, value.dtype());
   if (!plumb::is_half(type)) return {type};
   if (accumulates_in_place(node) || multiplies_codes(node)) return {DType::F32};
+
+  if (is_protected_number(value)) return {DType::F32};
 
   const Risk risk = risks_->of(&value);
   // Without fusion the user asks for a framework's roundings, which plain data does not escape.

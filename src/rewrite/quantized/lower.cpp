@@ -36,10 +36,14 @@ std::vector<Constant> constants_of(std::span<Value* const> values) {
   return constants;
 }
 
+Value* as_declared(Builder& b, Value* floats, DType type) {
+  return type == DType::F32 ? floats : b.add(ir::Cast{type, /*rounds=*/!is_half(type)}, {floats});
+}
+
 Value* rescale(Builder& b, const Node& node, Value* centred) {
   const auto& op = *node.as<ir::Dequantize>();
   Value* scale = parameter_of(b, node, 2, op.blocks, DType::F32);
-  return b.cast(b.apply(ScalarOp::Mul, {centred, scale}), op.to);
+  return as_declared(b, b.apply(ScalarOp::Mul, {centred, scale}), op.to);
 }
 
 /// A scale that is found at run time costs nothing to keep in fp32, and may underflow a half.
@@ -125,7 +129,7 @@ class Lowering {
     Value* right = along_result(b, node, product.right, scale_of(*product.right.dequantize));
     Value* scale = compute(b, ScalarOp::Mul, {left, right});
     Value* sums = b.cast(sums_of(b, product), DType::F32);
-    return b.cast(b.apply(ScalarOp::Mul, {sums, scale}), type);
+    return as_declared(b, b.apply(ScalarOp::Mul, {sums, scale}), type);
   }
 
   bool multiplies_integers() {
