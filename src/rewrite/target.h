@@ -29,7 +29,12 @@ struct Target {
   bool prefers_unsigned_codes = false;
 
   static Target cpu() { return {}; }
-  static Target gpu() { return {8, true, true, true}; }
+  static Target gpu() {
+    Target target{8, true, true, true};
+    target.int8_products = target.int8_grouped = target.fp8_products = true;
+    target.int8_weights = target.int4_weights = true;
+    return target;
+  }
 };
 
 }  // namespace plumb::rewrite

@@ -122,7 +122,7 @@ Recipes tiled_product(const Problem& problem) {
 Recipes dot_products(const Problem& problem) {
   Contraction c(problem.step);
   const auto least = [](const Size& size) { return std::max<int64_t>(size.bounds().lo, 1); };
-  if (c.epilogue->has_reduction() || !suits_dot_products(c, least)) return {};
+  if (c.epilogue->has_reduction() || c.b_scale || !suits_dot_products(c, least)) return {};
 
   // Constant weights are laid out with the summed axes last.
   const auto* conv = problem.step.as<plan::Conv>();

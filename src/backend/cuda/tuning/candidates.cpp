@@ -7,6 +7,7 @@
 #include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/weight_only/weight_only.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -50,7 +51,9 @@ bool has_family(std::span<const Candidate> candidates, Family family) {
 
 /// Whether the library does this kind of step at all, which has to be known without loading it.
 bool covers(Family library, const plan::Step& step) {
-  if (step.as<plan::MatMul>()) return library == Family::Cublas;
+  if (plan::is_code_type(step.precision)) return false;
+  if (const auto* product = step.as<plan::MatMul>())
+    return library == Family::Cublas && !product->scales;
   if (const auto* conv = step.as<plan::Conv>())
     return library == Family::Cudnn || element_count(conv->window.kernel) == 1;
   const auto* attention = step.as<plan::Attention>();
@@ -99,6 +102,7 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
     if (!own_.empty()) own_.front().family = Family::Plain;
     return;
   }
+  add(Family::WeightOnly, weight_only::tactics(problem, hopper::tactics));
   add(Family::Plain, codegen::tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
 

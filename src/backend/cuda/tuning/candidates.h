@@ -8,7 +8,7 @@
 namespace plumb::backend::cuda {
 
 /// Tactics of one family share their code, and so any fault in it.
-enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Attention };
+enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Attention, WeightOnly };
 inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
 constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
 

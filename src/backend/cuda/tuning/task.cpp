@@ -27,6 +27,8 @@ class Localizer {
     for (auto* list : {&step.reads, &step.writes})
       for (plan::BufferId& buffer : *list) buffer = local(buffer);
     for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+    task_.structure = digest(text_);
+    write(literals_);
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
@@ -85,7 +87,7 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) { write(op.real, op.integer); },
+            [&](Instruction::Literal& op) { literals_.push_back(op.real); write(op.integer); },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {
@@ -119,6 +121,11 @@ class Localizer {
     visit(work.b);
     visit(work.epilogue);
     write(work.tf32);
+    if (work.scales) {
+      visit(work.scales->scale);
+      if (work.scales->zero_point) visit(*work.scales->zero_point);
+      write(work.scales->block);
+    }
     note_extents({work.a.dims.back()});
     task_.operations = 2 * product(work.epilogue.axes) * work.a.dims.back();
   }
@@ -175,6 +182,7 @@ class Localizer {
   const std::vector<plan::Buffer>& buffers_;
   std::vector<plan::BufferId>& originals_;
   std::string text_;
+  std::vector<double> literals_;
   std::set<int> symbols_;
 };
 

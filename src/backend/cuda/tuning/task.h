@@ -14,6 +14,9 @@ struct Task {
   std::vector<plan::Buffer> buffers;
   /// Stands for all that a tactic may depend on. It is the same in every run.
   std::string signature;
+  /// The same without its float literals. Quantised layers that differ only in those, their scales,
+  /// are tuned apart but compiled once.
+  std::string structure;
   /// The ids of the symbols that it uses.
   std::vector<int> symbols;
   /// The sizes that decide which tactic is quickest.

@@ -8,6 +8,7 @@
 #include "backend/cuda/device/graph.h"
 #include "backend/cuda/device/order.h"
 #include "core/fail.h"
+#include "core/narrow.h"
 
 namespace plumb::backend::cuda {
 namespace {
@@ -28,6 +29,14 @@ Tensor noise(DType type) {
   std::mt19937 random(1);  // Every run times the same data.
   std::vector<float> values(kNoiseElements);
   for (float& value : values) value = static_cast<float>(random() >> 8) / (1 << 23) - 1;
+  if (bit_size(type) <= 8) {
+    // Codes are mostly small, as those of real activations are, but reach both ends of their range.
+    const ValueRange range = value_range(type);
+    for (float& value : values) {
+      const double end = value < 0 && range.low < 0 ? range.low : range.high;
+      value = static_cast<float>(std::abs(value * value * value) * end);
+    }
+  }
   return Tensor({kNoiseElements}, values).to(type);
 }
 
@@ -151,9 +160,9 @@ void CandidateTimer::lay_out(const Task& task, const Bindings& sizes, std::span<
   }
 }
 
-// Integers are zero, since they may be indices. Masks let everything through.
+// Integers that are wider than codes are zero, since they may be indices. Masks let everything through.
 void CandidateTimer::fill(void* device, DType type, size_t bytes) {
-  if (!is_float(type)) return fill_bytes(device, type == DType::Bool ? 1 : 0, bytes, stream_.get());
+  if (type == DType::Bool || (is_integer(type) && bit_size(type) > 8)) return fill_bytes(device, type == DType::Bool ? 1 : 0, bytes, stream_.get());
   const size_t period = kNoiseElements * byte_size(type);
   Memory& pattern = noise_[type];
   if (!pattern) {

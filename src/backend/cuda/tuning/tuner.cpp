@@ -90,7 +90,8 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
   }
 
-  const Verdict verdict = judge(trials, !is_half(task.step.precision) && !allows_tf32(task.step));
+  const DType operands = task.step.precision;
+  const Verdict verdict = judge(trials, !is_half(operands) && !is_narrow(operands) && !allows_tf32(task.step));
   if (!verdict.winner && verdict.rejected.empty())
     fail<DeviceError>("no tactic for {} runs: {}", step, trials[0].failure);
   // If no two agree, the plainest is the likeliest to be right.
@@ -191,10 +192,12 @@ std::optional<std::string> Tuner::recall(TunedTask& tuned, const Bindings& sizes
 }
 
 void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {
-  const auto products = std::ranges::count_if(jobs, [](const TuningJob& job) {
-    return epilogue_of(job.tuned->candidates.task().step) != nullptr;
-  });
-  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
+  std::unordered_set<std::string_view> products;
+  for (const TuningJob& job : jobs) {
+    const Task& task = job.tuned->candidates.task();
+    if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
+  }
+  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
                               kFewestCandidates, kMostCandidates);
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 

@@ -9,6 +9,8 @@ namespace {
 /// Tight enough to notice TF32 in the place of fp32.
 constexpr double kFp32Tolerance = 1e-4;
 constexpr double kTolerance = 3e-2;
+/// From one E5M2 code to the next.
+constexpr double kFloat8Step = 0.25;
 /// A comparison or a rounding in an epilogue can turn a last bit into any difference.
 constexpr size_t kElementsPerOutlier = 500;
 
@@ -21,10 +23,13 @@ bool agree(const Tensor& first, const Tensor& second, double tolerance) {
   for (size_t i = 0; i < a.size(); ++i)
     if (std::isfinite(a[i]) && std::isfinite(b[i]))
       typical += std::min(std::abs(a[i]), std::abs(b[i])) / static_cast<double>(a.size());
+  // A value near the midpoint between two codes may get either.
+  const bool codes = is_integer(first.dtype()) && bit_size(first.dtype()) <= 8;
+  if (is_float(first.dtype()) && is_narrow(first.dtype())) tolerance = kFloat8Step;
   size_t outliers = 0;
   for (size_t i = 0; i < a.size(); ++i) {
     const bool same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
-    const double allowed = tolerance * (std::min(std::abs(a[i]), std::abs(b[i])) + typical);
+    const double allowed = codes ? 1 : tolerance * (std::min(std::abs(a[i]), std::abs(b[i])) + typical);
     outliers += same || std::abs(a[i] - b[i]) <= allowed ? 0 : 1;
   }
   return outliers <= a.size() / kElementsPerOutlier;

@@ -1,0 +1,136 @@
+// How direct.cuh shares out a product.
+
+#include <mutex>
+#include <numeric>
+
+#include "backend/cuda/codegen/epilogue.h"
+#include "backend/cuda/matrix/constants.h"
+#include "backend/cuda/weight_only/kernels.h"
+
+namespace plumb::backend::cuda::weight_only {
+namespace {
+
+/// Its members are direct.cuh's constants.
+struct Blocking {
+  int row_tiles;
+  int tiles_across;
+  int parts;
+  int ahead;
+  bool prefetches = false;
+
+  int rows() const { return 8 * row_tiles; }
+  int warps() const { return tiles_across * parts; }
+  int shared_bytes() const { return warps() * rows() * kTileColumns * int{sizeof(float)}; }
+};
+
+/// More parts make up for few columns. With more rows, the warps of several tiles share them in L1.
+constexpr Blocking kBlockings[] = {{1, 1, 4, 4}, {1, 1, 8, 4}, {1, 1, 16, 4}, {1, 1, 4, 8}, {1, 1, 8, 8}, {1, 1, 8, 2}, {1, 1, 4, 4, true}, {1, 1, 8, 2, true},{1, 1, 16, 4, true},
+                                   {1, 2, 4, 4}, {2, 1, 16, 2}, {2, 2, 4, 4}, {4, 1, 8, 2}, {4, 2, 4, 2}, {4, 4, 2, 2}};
+
+/// What a step's tactics have in common.
+struct DirectProduct {
+  DirectProduct(const Problem& problem, const Format& format)
+      : gpu(problem.gpu), format(format), epilogue(problem, format.product->epilogue, 1) {}
+
+  Gpu gpu;
+  Format format;
+  codegen::Epilogue epilogue;
+};
+
+class DirectTactic final : public KernelTactic {
+ public:
+  DirectTactic(std::shared_ptr<const DirectProduct> shared, const Blocking& blocking)
+      : shared_(std::move(shared)), blocking_(blocking) {}
+
+  std::string name() const override {
+    return fmt::format("packed-{}x{}-p{}a{}{}", blocking_.rows(),
+                       blocking_.tiles_across * kTileColumns, blocking_.parts, blocking_.ahead, blocking_.prefetches ? "-pf" : "");
+  }
+
+  std::vector<PackedConstant> packed() const override { return shared_->format.packed(); }
+
+  std::optional<Launches> bind(const Bindings& sizes) const override {
+    const auto& [gpu, format, epilogue] = *shared_;
+    const plan::View& a = format.product->a;
+    const int64_t rows = a.dims[0].evaluate(sizes);
+    if (epilogue.needs_wide(sizes)) return std::nullopt;
+    if (rows == 0) return Launches{};
+    std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source()); });
+    KernelLaunch launch{.source = source_,
+                        .grid = {count_blocks(rows), 1, 1},
+                        .block = {32 * blocking_.warps(), 1, 1},
+                        .shared_bytes = blocking_.shared_bytes()};
+    format.bind(launch.arguments);
+    const auto element_bytes = static_cast<int64_t>(byte_size(format.activations));
+    launch.arguments.insert(
+        launch.arguments.end(),
+        {Pointer{Pointer::Space::Buffer, a.buffer, a.offset.evaluate(sizes) * element_bytes},
+         a.strides[0].evaluate(sizes), static_cast<int32_t>(rows)});
+    epilogue.bind(sizes, launch.arguments);
+    return Launches{{std::move(launch)}};
+  }
+
+  /// The time of the memory, of the instructions and of one warp's waits, which partly overlap.
+  double estimate(const Bindings& sizes) const override {
+    constexpr double kBytesPerMicrosecond = 21e3;  // Of a multiprocessor, as are the next.
+    constexpr double kInstructionsPerMicrosecond = 4e3;
+    constexpr double kResidentWarps = 24;
+    constexpr double kLatency = 0.7;
+    const auto& [gpu, format, epilogue] = *shared_;
+    const auto blocks = static_cast<double>(count_blocks(format.product->a.dims[0].evaluate(sizes)));
+    const double warps = std::ceil(blocks / gpu.multiprocessors) * blocking_.warps();
+    const auto units = static_cast<double>(divide_up(format.units(), blocking_.parts));
+    const double for_rows = (is_half(format.activations) ? 16 : 70) * blocking_.row_tiles;
+    const double instructions = 40 + units * (45 + for_rows + for_rows / blocking_.tiles_across);
+    return 1 + std::hypot(format.bytes() / kBytesPerMicrosecond / gpu.multiprocessors,
+                          warps * instructions / kInstructionsPerMicrosecond,
+                          std::ceil(warps / kResidentWarps) * units / blocking_.ahead * kLatency);
+  }
+
+ private:
+  int64_t count_blocks(int64_t rows) const {
+    return divide_up(rows, blocking_.rows()) *
+           divide_up(shared_->format.tiles(), blocking_.tiles_across);
+  }
+
+  Source write_source() const {
+    const auto& [gpu, format, epilogue] = *shared_;
+    const plan::View& a = format.product->a;
+    matrix::Constants constants;
+    constants.add("RowTiles", blocking_.row_tiles);
+    constants.add("TilesAcross", blocking_.tiles_across);
+    constants.add("Parts", blocking_.parts);
+    // Rows of fp32 take twice the registers.
+    constants.add("Ahead", is_half(format.activations) ? blocking_.ahead : blocking_.ahead / 2);
+    constants.flag("Prefetches", blocking_.prefetches);
+    constants.add("Aligned", std::gcd(std::gcd(a.offset.known_divisor(), int64_t{8}),
+                                      a.strides[0].known_divisor()));
+    return {"packed_product",
+            fmt::format("{}{}{}#include \"weight_only/direct.cuh\"\n"
+                        "extern \"C\" __global__ void __launch_bounds__({}) packed_product(\n"
+                        "    WEIGHT_PARAMETERS, const Activation* a, i64 row_stride,\n"
+                        "    idx rows EPILOGUE_PARAMETERS) {{\n"
+                        "  grid_release();\n"
+                        "  multiply_packed(Epilogue{{EPILOGUE_ARGUMENTS}}, {{WEIGHT_ARGUMENTS}}, a,\n"
+                        "                  row_stride, rows);\n"
+                        "}}\n",
+                        epilogue.text(), format.text(), constants.text(), 32 * blocking_.warps())};
+  }
+
+  std::shared_ptr<const DirectProduct> shared_;
+  Blocking blocking_;
+  mutable std::once_flag written_;
+  mutable std::shared_ptr<const Source> source_;
+};
+
+}  // namespace
+
+KernelTactics direct_tactics(const Problem& problem, const Format& format) {
+  const auto shared = std::make_shared<const DirectProduct>(problem, format);
+  KernelTactics all;
+  for (const Blocking& blocking : kBlockings)
+    all.push_back(std::make_unique<DirectTactic>(shared, blocking));
+  return all;
+}
+
+}  // namespace plumb::backend::cuda::weight_only

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/cuda/weight_only/format.h"
+#include "backend/cuda/weight_only/weight_only.h"
+
+namespace plumb::backend::cuda::weight_only {
+
+KernelTactics direct_tactics(const Problem& problem, const Format& format);
+KernelTactics expanding_tactics(const Problem& problem, const Format& format,
+                                const DenseTactics& dense);
+
+}  // namespace plumb::backend::cuda::weight_only

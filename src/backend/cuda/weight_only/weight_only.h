@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/cuda/tactic.h"
+
+/// Products of float activations with weights that stay on the device as int4 or int8 codes.
+namespace plumb::backend::cuda::weight_only {
+
+/// Gives the tactics of a product of halves.
+using DenseTactics = std::function<KernelTactics(const Problem&)>;
+
+/// None unless the step is a MatMul with `scales`. Some multiply the codes as they are, at the speed
+/// of memory if the rows are few. The others expand them into the workspace for one of `dense`.
+KernelTactics tactics(const Problem& problem, const DenseTactics& dense);
+
+}  // namespace plumb::backend::cuda::weight_only
