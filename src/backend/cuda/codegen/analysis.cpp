@@ -70,10 +70,10 @@ std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Paramete
   for (int n = static_cast<int>(kernel.body.size()); n-- > 0;) {
     const Instruction& instruction = kernel.body[n];
     const auto* store = instruction.as<Instruction::Store>();
-    const bool passes = store
-                            ? is_half(parameters.dtype(store->buffer)) ||
-                                  (instruction.per_row && is_float(parameters.dtype(store->buffer)))
-                            : (tolerant[n] && is_continuous(instruction)) || reciprocal_scale(kernel, n);
+    const bool passes =
+        store ? is_half(parameters.dtype(store->buffer)) ||
+                    (instruction.per_row && is_float(parameters.dtype(store->buffer)))
+              : (tolerant[n] && is_continuous(instruction)) || reciprocal_scale(kernel, n);
     for (const int arg : instruction.args) tolerant[arg] = tolerant[arg] && passes;
   }
   return tolerant;

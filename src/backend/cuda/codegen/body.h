@@ -79,7 +79,8 @@ class Body {
   Parameters* parameters_;
   Lanes lanes_;
   bool ragged_;
-  /// Each layer of a quantised model has its own scales. As arguments, they let layers share a text.
+  /// Each layer of a quantised model has its own scales. As arguments, they let layers share a
+  /// text.
   bool literals_are_arguments_;
   std::vector<bool> varies_;
   std::vector<bool> rough_;

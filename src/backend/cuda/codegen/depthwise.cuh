@@ -81,7 +81,8 @@ DEVICE void depthwise(const Epilogue& epilogue, const T* x, const float* weights
     Pack<T, V> patch[Y.patch()][X.patch()];
     constexpr bool kIntegers = kSame<Epilogue::Accumulator, i32>;
     float sums[Y.tile][X.tile][V];
-    LANES(Y.tile * X.tile * V) sums[l / V / X.tile][l / V % X.tile][l % V] = kIntegers ? kWholeNumbers : 0;
+    LANES(Y.tile * X.tile * V)
+    sums[l / V / X.tile][l / V % X.tile][l % V] = kIntegers ? kWholeNumbers : 0;
     UNROLL for (int row = -Ahead; row < Y.patch(); ++row) {
       if (const int next = row + Ahead; next < Y.patch()) {
         const T* line = corner + next * width * Channels;

@@ -52,7 +52,8 @@ struct Epilogue::State {
   std::shared_ptr<const Source> finish;
 };
 
-Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide, bool paired)
+Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int width, bool wide,
+                       bool paired)
     : kernel(kernel),
       last(static_cast<int>(kernel.axes.size()) - 1),
       width(width),
@@ -74,7 +75,8 @@ Epilogue::State::State(const Problem& problem, const plan::Kernel& kernel, int w
     (by_column ? constant_loads : input_loads).push_back(n);
     if (by_column) {
       const size_t lanes = load.offset.has_index() ? width : 1;
-      constant_registers += static_cast<int>((lanes * byte_size(parameters.dtype(load.buffer)) + 3) / 4);
+      constant_registers +=
+          static_cast<int>((lanes * byte_size(parameters.dtype(load.buffer)) + 3) / 4);
       continue;
     }
     inputs.push_back({parameters.dtype(load.buffer)});
@@ -203,14 +205,19 @@ void Epilogue::State::write_store(Code& code) {
 
 void Epilogue::State::write_pairs(Code& code) {
   Body body = new_body(2);
-  open_at_row(code, fmt::format("void inputs_of_pair(Row at, idx i{}, Inputs& first, Inputs& second)", last));
+  open_at_row(
+      code,
+      fmt::format("void inputs_of_pair(Row at, idx i{}, Inputs& first, Inputs& second)", last));
   for (int k = 0; k < input_loads.size(); ++k) {
     code.line("{} in{};", body.pack_type(input_loads[k]), k);
     body.fetch(code, input_loads[k], fmt::format("in{}", k));
     code.line("split_runs(in{0}, first.in{0}, second.in{0});", k);
   }
   code.close();
-  open_at_row(code, fmt::format("void store_pair(Row at, idx i{}, const Results& first, const Results& second)", last));
+  open_at_row(
+      code,
+      fmt::format("void store_pair(Row at, idx i{}, const Results& first, const Results& second)",
+                  last));
   for (int k = 0; k < stores.size(); ++k)
     body.write(code, stores[k], fmt::format("join_runs(first.out{0}, second.out{0})", k));
   code.close();
@@ -279,7 +286,8 @@ std::string Epilogue::State::assemble(const Code& members) const {
   return code.text();
 }
 
-Epilogue::Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide, bool paired)
+Epilogue::Epilogue(const Problem& problem, const plan::Kernel& kernel, int width, bool wide,
+                   bool paired)
     : state_(std::make_shared<State>(problem, kernel, width, wide, paired)) {}
 
 const std::string& Epilogue::text() const { return state_->text; }

@@ -18,8 +18,8 @@ bool quantizes(const plan::Kernel& kernel);
 /// narrow type or to an integer of at most 16 bits.
 bool only_becomes_codes(const plan::Kernel& kernel, int n);
 
-/// If n divides by a literal scale a value that has a rounding error anyway, and only becomes codes,
-/// the reciprocal of that scale. This alone among the short forms can change a code.
+/// If n divides by a literal scale a value that has a rounding error anyway, and only becomes
+/// codes, the reciprocal of that scale. This alone among the short forms can change a code.
 std::optional<float> reciprocal_scale(const plan::Kernel& kernel, int n);
 
 /// Whether n is a Relu that the saturation of a uint8 code does again.

@@ -63,7 +63,7 @@ struct CostInputs {
   double rows;   ///< Of all batches.
   double columns;
   double channels;  ///< Two codes count as one, here and in `chunk`.
-  double pixels;  ///< Of the input.
+  double pixels;    ///< Of the input.
   double taps;
   double all_steps;     ///< Of a whole sum.
   double steps;         ///< Of one thread block's share of it.

@@ -31,7 +31,8 @@ class Tactic final : public KernelTactic {
       : family_(std::move(family)),
         instance_{family_->gpu,
                   family_->product,
-                  layout.paired ? *family_->in_pairs : family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
+                  layout.paired ? *family_->in_pairs
+                                : family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
                   family_->demands,
                   config,
                   layout} {}
@@ -41,7 +42,8 @@ class Tactic final : public KernelTactic {
   std::vector<PackedConstant> packed() const override {
     const auto& [gpu, product, epilogue, demands, config, layout] = instance_;
     if (!product.weights) return {};
-    matrix::Panels panels{config.columns, config.chunk, layout.panel_terms, config.fold, {}, layout.paired};
+    matrix::Panels panels{config.columns, config.chunk, layout.panel_terms,
+                          config.fold,    {},           layout.paired};
     if (config.gather == Gather::Patch) panels.taps = patch_taps(product, config, layout);
     return {matrix::pack(product, panels)};
   }

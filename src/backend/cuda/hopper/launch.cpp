@@ -21,7 +21,8 @@ TensorMap start_map(const Instantiation& instance, const Product::Operand& opera
 void add_axis(TensorMap& map, int64_t extent, int64_t stride, int64_t box) {
   const bool moves = extent > 1 && stride != 0;
   map.dims.push_back(moves ? extent : 1);
-  if (map.dims.size() > 1) map.byte_strides.push_back(moves ? stride * static_cast<int64_t>(byte_size(map.dtype)) : 16);
+  if (map.dims.size() > 1)
+    map.byte_strides.push_back(moves ? stride * static_cast<int64_t>(byte_size(map.dtype)) : 16);
   map.box.push_back(box);
   map.element_strides.push_back(1);
 }

@@ -82,7 +82,8 @@ void divide_registers(const Config& config, Layout& layout) {
   layout.consumer_registers = (pool - layout.producer_registers) / warpgroups / 8 * 8;
 }
 
-bool plan_early_loads(const Product& product, const Config& config, const Demands& demands, Layout& layout) {
+bool plan_early_loads(const Product& product, const Config& config, const Demands& demands,
+                      Layout& layout) {
   // For addresses, the constants of two runs, and the values in hand.
   constexpr int kWorking = 40;
   int working = kWorking + 24 * demands.reductions;
@@ -113,7 +114,8 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&
                   config.columns % 64 == 0 && !getenv("NO_PAIRS");
   if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
-  layout.b_slot_bytes = layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
+  layout.b_slot_bytes =
+      layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
 
   const Size summed = product.summed_channels(config.columns) * product.taps();
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.
@@ -141,7 +143,8 @@ std::vector<Tap> patch_taps(const Product& product, const Config& config, const 
       const int64_t across = x * window.dilations[0];
       const int64_t pixel = y * window.dilations[1] * layout.plane_width + across / planes;
       const int64_t plane = across % planes * (layout.a_slot_bytes / planes);
-      taps.push_back({x, y, static_cast<int>(plane + pixel * config.chunk * product.element_bytes())});
+      taps.push_back(
+          {x, y, static_cast<int>(plane + pixel * config.chunk * product.element_bytes())});
     }
   }
   std::ranges::sort(taps, {}, &Tap::offset);

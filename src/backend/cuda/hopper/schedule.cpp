@@ -9,7 +9,8 @@ namespace {
 constexpr int64_t kMostCounted = (int64_t{1} << 31) - 4096;
 
 /// A tensor map wants its base and its strides to be multiples of 16 bytes.
-bool is_addressable(const Product& product, const Product::Operand& operand, const Size& extent, const Bindings& sizes) {
+bool is_addressable(const Product& product, const Product::Operand& operand, const Size& extent,
+                    const Bindings& sizes) {
   const auto aligned = [&](const Size& elements) {
     const int64_t value = elements.evaluate(sizes);
     return value >= 0 && value % product.channel_alignment() == 0 && value < (int64_t{1} << 39);

@@ -23,8 +23,8 @@ constexpr struct {
                   {"hopper::SplitTile", "hopper/split_tile"},
                   {"matrix::UnalignedTile", "matrix/unaligned_tile"}};
 
-/// What each slice adds to the low word of A's descriptor. With 16 bytes of channels a slice is two taps,
-/// and the leading offset goes from the first to the second.
+/// What each slice adds to the low word of A's descriptor. With 16 bytes of channels a slice is two
+/// taps, and the leading offset goes from the first to the second.
 Shape slice_offsets(const Instantiation& instance) {
   const Config& config = instance.config;
   Shape starts;
@@ -128,8 +128,9 @@ std::string wgmma_function(const Instantiation& instance) {
   // Floats have signs for the operands, and halves also say which are transposed.
   std::string options = integers ? "" : ", 1, 1";
   if (is_half(product.dtype)) options += fmt::format(", 0, {:d}", product.transposed_b);
-  const std::string types = fmt::format("k{}.{}.{}.{}", 32 / product.element_bytes(), integers ? "s32" : "f32",
-                                        operand_name(product.dtype), operand_name(product.b_dtype));
+  const std::string types =
+      fmt::format("k{}.{}.{}.{}", 32 / product.element_bytes(), integers ? "s32" : "f32",
+                  operand_name(product.dtype), operand_name(product.b_dtype));
   return fmt::format(
       "DEVICE void wgmma(Epilogue::Accumulator (&d)[{0}], u64 a, u64 b, int accumulate) {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{3}, 0;\"\n"
@@ -140,7 +141,8 @@ std::string wgmma_function(const Instantiation& instance) {
       "}}\n",
       count, 2 * count, count + 1, count + 2, types,
       listed(count, [](auto i) { return fmt::format("%{}", i); }), options,
-      listed(count, [&](auto i) { return fmt::format("\"+{}\"(d[{}])", integers ? 'r' : 'f', i); }));
+      listed(count,
+             [&](auto i) { return fmt::format("\"+{}\"(d[{}])", integers ? 'r' : 'f', i); }));
 }
 
 std::string entry_function(const Instantiation& instance, const std::string& entry) {

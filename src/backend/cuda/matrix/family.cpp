@@ -33,13 +33,15 @@ bool has_whole_vectors_of_bytes(const codegen::Epilogue::Access& access) {
 
 std::optional<Product::Operand> as_matrix(const codegen::Epilogue::Access& input) {
   const bool codes = bit_size(input.dtype) == 8 && input.dtype != DType::Bool;
-  if (!input.view || !(codes || is_half(input.dtype) || input.dtype == DType::F32)) return std::nullopt;
+  if (!input.view || !(codes || is_half(input.dtype) || input.dtype == DType::F32))
+    return std::nullopt;
   const int alignment = codes ? 16 : 8;
   const plan::View& view = *input.view;
   const Dims strides = row_major_strides(view.dims);
   for (size_t axis = 0; axis < strides.size(); ++axis)
     if (view.dims[axis] != Size(1) && view.strides[axis] != strides[axis]) return std::nullopt;
-  if (view.offset.known_divisor() % alignment != 0 || view.dims.back().known_divisor() % alignment != 0)
+  if (view.offset.known_divisor() % alignment != 0 ||
+      view.dims.back().known_divisor() % alignment != 0)
     return std::nullopt;
   return Product::Operand{view.buffer, view.offset, view.dims.back(), {}};
 }

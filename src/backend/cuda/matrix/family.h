@@ -10,12 +10,12 @@ namespace plumb::backend::cuda::matrix {
 /// What an epilogue asks of the kernel around it.
 struct Demands {
   int reductions = 0;
-  int input_registers = 0;  ///< For one run of eight columns.
+  int input_registers = 0;     ///< For one run of eight columns.
   int constant_registers = 0;  ///< The same.
-  int instructions = 0;     ///< For one element, roughly.
-  int traffic_bytes = 0;    ///< Loaded and stored for one element.
-  bool unaligned = false;   ///< Long rows of a result start where no wide store can.
-  bool pairs_runs = false;  ///< It moves only bytes, so a lane can take two runs in one access.
+  int instructions = 0;        ///< For one element, roughly.
+  int traffic_bytes = 0;       ///< Loaded and stored for one element.
+  bool unaligned = false;      ///< Long rows of a result start where no wide store can.
+  bool pairs_runs = false;     ///< It moves only bytes, so a lane can take two runs in one access.
   /// An input that is a matrix of the product's rows and columns, which a tensor map can describe.
   std::optional<Product::Operand> residual;
   DType residual_type = DType::F16;

@@ -87,7 +87,10 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) { literals_.push_back(op.real); write(op.integer); },
+            [&](Instruction::Literal& op) {
+              literals_.push_back(op.real);
+              write(op.integer);
+            },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {

@@ -160,9 +160,11 @@ void CandidateTimer::lay_out(const Task& task, const Bindings& sizes, std::span<
   }
 }
 
-// Integers that are wider than codes are zero, since they may be indices. Masks let everything through.
+// Integers that are wider than codes are zero, since they may be indices. Masks let everything
+// through.
 void CandidateTimer::fill(void* device, DType type, size_t bytes) {
-  if (type == DType::Bool || (is_integer(type) && bit_size(type) > 8)) return fill_bytes(device, type == DType::Bool ? 1 : 0, bytes, stream_.get());
+  if (type == DType::Bool || (is_integer(type) && bit_size(type) > 8))
+    return fill_bytes(device, type == DType::Bool ? 1 : 0, bytes, stream_.get());
   const size_t period = kNoiseElements * byte_size(type);
   Memory& pattern = noise_[type];
   if (!pattern) {

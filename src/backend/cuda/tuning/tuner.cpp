@@ -91,7 +91,8 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
   }
 
   const DType operands = task.step.precision;
-  const Verdict verdict = judge(trials, !is_half(operands) && !is_narrow(operands) && !allows_tf32(task.step));
+  const Verdict verdict =
+      judge(trials, !is_half(operands) && !is_narrow(operands) && !allows_tf32(task.step));
   if (!verdict.winner && verdict.rejected.empty())
     fail<DeviceError>("no tactic for {} runs: {}", step, trials[0].failure);
   // If no two agree, the plainest is the likeliest to be right.

@@ -29,7 +29,8 @@ bool agree(const Tensor& first, const Tensor& second, double tolerance) {
   size_t outliers = 0;
   for (size_t i = 0; i < a.size(); ++i) {
     const bool same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
-    const double allowed = codes ? 1 : tolerance * (std::min(std::abs(a[i]), std::abs(b[i])) + typical);
+    const double allowed =
+        codes ? 1 : tolerance * (std::min(std::abs(a[i]), std::abs(b[i])) + typical);
     outliers += same || std::abs(a[i] - b[i]) <= allowed ? 0 : 1;
   }
   return outliers <= a.size() / kElementsPerOutlier;

@@ -24,8 +24,10 @@ struct Blocking {
 };
 
 /// More parts make up for few columns. With more rows, the warps of several tiles share them in L1.
-constexpr Blocking kBlockings[] = {{1, 1, 4, 4}, {1, 1, 8, 4}, {1, 1, 16, 4}, {1, 1, 4, 8}, {1, 1, 8, 8}, {1, 1, 8, 2}, {1, 1, 4, 4, true}, {1, 1, 8, 2, true},{1, 1, 16, 4, true},
-                                   {1, 2, 4, 4}, {2, 1, 16, 2}, {2, 2, 4, 4}, {4, 1, 8, 2}, {4, 2, 4, 2}, {4, 4, 2, 2}};
+constexpr Blocking kBlockings[] = {
+    {1, 1, 4, 4},  {1, 1, 8, 4},       {1, 1, 16, 4},      {1, 1, 4, 8},        {1, 1, 8, 8},
+    {1, 1, 8, 2},  {1, 1, 4, 4, true}, {1, 1, 8, 2, true}, {1, 1, 16, 4, true}, {1, 2, 4, 4},
+    {2, 1, 16, 2}, {2, 2, 4, 4},       {4, 1, 8, 2},       {4, 2, 4, 2},        {4, 4, 2, 2}};
 
 /// What a step's tactics have in common.
 struct DirectProduct {
@@ -44,7 +46,8 @@ class DirectTactic final : public KernelTactic {
 
   std::string name() const override {
     return fmt::format("packed-{}x{}-p{}a{}{}", blocking_.rows(),
-                       blocking_.tiles_across * kTileColumns, blocking_.parts, blocking_.ahead, blocking_.prefetches ? "-pf" : "");
+                       blocking_.tiles_across * kTileColumns, blocking_.parts, blocking_.ahead,
+                       blocking_.prefetches ? "-pf" : "");
   }
 
   std::vector<PackedConstant> packed() const override { return shared_->format.packed(); }
@@ -77,7 +80,8 @@ class DirectTactic final : public KernelTactic {
     constexpr double kResidentWarps = 24;
     constexpr double kLatency = 0.7;
     const auto& [gpu, format, epilogue] = *shared_;
-    const auto blocks = static_cast<double>(count_blocks(format.product->a.dims[0].evaluate(sizes)));
+    const auto blocks =
+        static_cast<double>(count_blocks(format.product->a.dims[0].evaluate(sizes)));
     const double warps = std::ceil(blocks / gpu.multiprocessors) * blocking_.warps();
     const auto units = static_cast<double>(divide_up(format.units(), blocking_.parts));
     const double for_rows = (is_half(format.activations) ? 16 : 70) * blocking_.row_tiles;
@@ -105,16 +109,17 @@ class DirectTactic final : public KernelTactic {
     constants.flag("Prefetches", blocking_.prefetches);
     constants.add("Aligned", std::gcd(std::gcd(a.offset.known_divisor(), int64_t{8}),
                                       a.strides[0].known_divisor()));
-    return {"packed_product",
-            fmt::format("{}{}{}#include \"weight_only/direct.cuh\"\n"
-                        "extern \"C\" __global__ void __launch_bounds__({}) packed_product(\n"
-                        "    WEIGHT_PARAMETERS, const Activation* a, i64 row_stride,\n"
-                        "    idx rows EPILOGUE_PARAMETERS) {{\n"
-                        "  grid_release();\n"
-                        "  multiply_packed(Epilogue{{EPILOGUE_ARGUMENTS}}, {{WEIGHT_ARGUMENTS}}, a,\n"
-                        "                  row_stride, rows);\n"
-                        "}}\n",
-                        epilogue.text(), format.text(), constants.text(), 32 * blocking_.warps())};
+    return {
+        "packed_product",
+        fmt::format("{}{}{}#include \"weight_only/direct.cuh\"\n"
+                    "extern \"C\" __global__ void __launch_bounds__({}) packed_product(\n"
+                    "    WEIGHT_PARAMETERS, const Activation* a, i64 row_stride,\n"
+                    "    idx rows EPILOGUE_PARAMETERS) {{\n"
+                    "  grid_release();\n"
+                    "  multiply_packed(Epilogue{{EPILOGUE_ARGUMENTS}}, {{WEIGHT_ARGUMENTS}}, a,\n"
+                    "                  row_stride, rows);\n"
+                    "}}\n",
+                    epilogue.text(), format.text(), constants.text(), 32 * blocking_.warps())};
   }
 
   std::shared_ptr<const DirectProduct> shared_;

@@ -6,8 +6,8 @@
 // format.cuh.
 //
 // The weights are mma's large operand and eight rows its small one. A block has kTilesAcross tiles,
-// and kParts warps take each tile's units in turn, kAhead of them in flight. Products are exact, and
-// a unit's sums are scaled in fp32. The parts are added in order.
+// and kParts warps take each tile's units in turn, kAhead of them in flight. Products are exact,
+// and a unit's sums are scaled in fp32. The parts are added in order.
 
 // Fp32 is cut into three bf16 that add up to it.
 constexpr bool kCut = kSame<Activation, float>;
@@ -68,8 +68,8 @@ DEVICE void add_unit(const Unit& unit, const Terms (&terms)[kRowTiles], Sums (&s
 }
 
 // One warp's part of the sums of `rows` rows.
-DEVICE void sum_part(const Weights& weights, u32 part, const Activation* a, i64 row_stride, int rows,
-                     Sums (&sums)[kRowTiles]) {
+DEVICE void sum_part(const Weights& weights, u32 part, const Activation* a, i64 row_stride,
+                     int rows, Sums (&sums)[kRowTiles]) {
   const int own_row = threadIdx.x % 32 / 4;
   const Activation* starts[kRowTiles];
   LANES(kRowTiles) starts[l] = a + (8 * l + own_row) * row_stride + threadIdx.x % 4 * kLaneTerms;

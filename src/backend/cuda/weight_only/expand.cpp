@@ -39,7 +39,8 @@ struct ExpandedProduct {
 
 class ExpandingTactic final : public KernelTactic {
  public:
-  ExpandingTactic(std::shared_ptr<const ExpandedProduct> shared, std::unique_ptr<KernelTactic> dense)
+  ExpandingTactic(std::shared_ptr<const ExpandedProduct> shared,
+                  std::unique_ptr<KernelTactic> dense)
       : shared_(std::move(shared)), dense_(std::move(dense)) {}
 
   std::string name() const override { return "expand+" + dense_->name(); }
@@ -68,7 +69,8 @@ class ExpandingTactic final : public KernelTactic {
   double estimate(const Bindings& sizes) const override {
     constexpr double kBytesPerMicrosecond = 17e3;  // Of a multiprocessor.
     const double bytes = shared_->format.bytes() + static_cast<double>(shared_->bytes());
-    return 2 + bytes / kBytesPerMicrosecond / shared_->gpu.multiprocessors + dense_->estimate(sizes);
+    return 2 + bytes / kBytesPerMicrosecond / shared_->gpu.multiprocessors +
+           dense_->estimate(sizes);
   }
 
  private:

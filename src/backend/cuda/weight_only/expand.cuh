@@ -3,7 +3,8 @@
 // Writes the weights out as [column][term], rounded to the activations' type. It follows
 // format.cuh. A warp takes one unit.
 
-extern "C" __global__ void __launch_bounds__(256) expand_weights(WEIGHT_PARAMETERS, Activation* to) {
+extern "C" __global__ void __launch_bounds__(256)
+    expand_weights(WEIGHT_PARAMETERS, Activation* to) {
   grid_release();
   const u64 warp = u64(blockIdx.x) * 8 + threadIdx.x / 32;
   const u32 tile = warp / kUnits, index = warp % kUnits, lane = threadIdx.x % 32;

@@ -45,7 +45,8 @@ void shuffle_column(const Format& format, const int8_t* codes, int64_t stride, i
   for (int64_t unit = 0, units = format.units(); unit < units; ++unit) {
     for (int lane = 0; lane < 4; ++lane) {
       for (int slice = 0; slice < slices; ++slice) {
-        uint32_t* to = words + (unit * 32 + lane) * words_per_lane + int64_t{2} * slice * words_per_product;
+        uint32_t* to =
+            words + (unit * 32 + lane) * words_per_lane + int64_t{2} * slice * words_per_product;
         const uint32_t a = next(), b = next(), c = next(), d = next();
         if (format.bits == 4) {
           to[0] |= (a | b << 16 | c << 8 | d << 24) << 4 * upper;
@@ -82,7 +83,9 @@ Tensor column_factors(const Format& format, const Matrix& scales, const Tensor& 
   for (float& factor : factors) {
     int exponent = 0;
     std::frexp(factor, &exponent);
-    factor = is_half(format.scale_type()) ? std::ldexp(1.0F, std::max(exponent - kScaleExponent, -126)) : 1;
+    factor = is_half(format.scale_type())
+                 ? std::ldexp(1.0F, std::max(exponent - kScaleExponent, -126))
+                 : 1;
   }
   return Tensor({std::ssize(factors)}, factors);
 }
@@ -131,7 +134,8 @@ std::vector<PackedConstant> Format::packed() const {
   add(scales.scale, fmt::format("factors for {}", to_string(scale_type())), column_factors);
   add(scales.scale, fmt::format("{} scales", to_string(scale_type())), pack_scales);
   if (scales.zero_point)
-    add(*scales.zero_point, fmt::format("{} zero points", to_string(scale_type())), pack_zero_points);
+    add(*scales.zero_point, fmt::format("{} zero points", to_string(scale_type())),
+        pack_zero_points);
   return forms;
 }
 

@@ -10,8 +10,9 @@ namespace plumb::backend::cuda::weight_only {
 /// Gives the tactics of a product of halves.
 using DenseTactics = std::function<KernelTactics(const Problem&)>;
 
-/// None unless the step is a MatMul with `scales`. Some multiply the codes as they are, at the speed
-/// of memory if the rows are few. The others expand them into the workspace for one of `dense`.
+/// None unless the step is a MatMul with `scales`. Some multiply the codes as they are, at the
+/// speed of memory if the rows are few. The others expand them into the workspace for one of
+/// `dense`.
 KernelTactics tactics(const Problem& problem, const DenseTactics& dense);
 
 }  // namespace plumb::backend::cuda::weight_only
