@@ -131,6 +131,8 @@ class DirectTactic final : public KernelTactic {
 }  // namespace
 
 KernelTactics direct_tactics(const Problem& problem, const Format& format) {
+  // Fp32 is multiplied as bf16, which the tensor cores take from sm_80 on.
+  if (format.activations != DType::F16 && problem.gpu.architecture < 80) return {};
   const auto shared = std::make_shared<const DirectProduct>(problem, format);
   KernelTactics all;
   for (const Blocking& blocking : kBlockings)

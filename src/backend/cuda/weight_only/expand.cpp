@@ -1,6 +1,8 @@
-// With many rows the arithmetic outweighs the weights, so they are expanded to halves for a dense
+// With many rows the arithmetic outweighs the weights, so they are expanded to floats for a dense
 // kernel. The steps of an engine share their workspace, so only one layer is ever held so.
 
+#include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/mma/mma.h"
 #include "backend/cuda/weight_only/kernels.h"
 
 namespace plumb::backend::cuda::weight_only {
@@ -86,10 +88,11 @@ class ExpandingTactic final : public KernelTactic {
 
 }  // namespace
 
-KernelTactics expanding_tactics(const Problem& problem, const Format& format,
-                                const DenseTactics& dense) {
+KernelTactics expanding_tactics(const Problem& problem, const Format& format) {
   const auto shared = std::make_shared<const ExpandedProduct>(problem, format);
-  KernelTactics all = dense({shared->step, shared->buffers, shared->gpu, problem.overflow_limit});
+  const Problem dense{shared->step, shared->buffers, shared->gpu, problem.overflow_limit};
+  KernelTactics all = hopper::tactics(dense);
+  if (all.empty()) all = mma::tactics(dense);
   for (std::unique_ptr<KernelTactic>& tactic : all)
     tactic = std::make_unique<ExpandingTactic>(shared, std::move(tactic));
   return all;

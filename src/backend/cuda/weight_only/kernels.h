@@ -6,7 +6,6 @@
 namespace plumb::backend::cuda::weight_only {
 
 KernelTactics direct_tactics(const Problem& problem, const Format& format);
-KernelTactics expanding_tactics(const Problem& problem, const Format& format,
-                                const DenseTactics& dense);
+KernelTactics expanding_tactics(const Problem& problem, const Format& format);
 
 }  // namespace plumb::backend::cuda::weight_only
