@@ -14,6 +14,8 @@ constexpr int kFloat64Bits = 53;
 /// fp32 adds and multiplies whole numbers under this without rounding.
 constexpr double kLargestExactWhole = 1 << 24;
 constexpr int64_t kLeastRepeatedTerms = 64;
+/// Tensor cores cut each product of float8 off 14 bits below its sum, for a few hundred terms in a row.
+constexpr int kFloat8SumBits = 10;
 
 /// In units in the last place, the width of the noise that is added before rounding.
 double noise_width(const Draw& draw) { return draw.is_coarse ? 4 : 1; }
@@ -131,6 +133,22 @@ bool adds_repeated_terms(const model::Graph& graph, const Survey& survey, const 
   return (is_norm(node) || is_reduction(node) || is_one_of(node, {"Mean", "Sum"})) && repeats(0);
 }
 
+bool is_dequantized_float8(const model::Graph& graph, const Survey& survey, const std::string& tensor) {
+  const model::Node* node = producer_of(graph, tensor);
+  if (node == nullptr) return false;
+  if (keeps_elements(*node) || is_one_of(*node, {"Expand", "Pad", "Slice", "Split", "Transpose"}))
+    return is_dequantized_float8(graph, survey, node->inputs[0]);
+  if (!node->op_type.ends_with("DequantizeLinear")) return false;
+  const DType codes = declared_type(graph, survey, node->inputs[0]);
+  return codes == DType::F8E4M3FN || codes == DType::F8E5M2;
+}
+
+bool multiplies_float8(const model::Graph& graph, const Survey& survey, const model::Node& node) {
+  return is_one_of(node, {"Conv", "Einsum", "Gemm", "MatMul"}) && node.has_input(1) &&
+         is_dequantized_float8(graph, survey, node.inputs[0]) &&
+         is_dequantized_float8(graph, survey, node.inputs[1]);
+}
+
 }  // namespace
 
 double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*this), 1.0); }
@@ -139,6 +157,7 @@ Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingMo
     : rounding_(std::move(rounding)), sensitive_(find_sensitive_values(model, survey, rounding_)) {
   for (const model::Node& node : model.graph.nodes) {
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
+    if (multiplies_float8(model.graph, survey, node)) float8_products_.insert(node.label);
   }
   for (const auto& [name, facts] : survey) largest_[name] = facts.largest;
   for (const auto& [name, facts] : survey) constants_.insert(name);
@@ -181,9 +200,10 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
                            ? rounding_.promised_storage(node, site.declared,
                                                         sensitive_.tensors.contains(site.tensor))
                            : operand_type(node, site.tensor, site.declared);
-  const NodeBits bits =
+  NodeBits bits =
       rounding_.at(node, site.operands, stored,
                    sums_of_repeated_terms_.contains(node.label) ? Terms::Repeated : Terms::Varied);
+  if (float8_products_.contains(node.label)) bits.inside = std::min(bits.inside, kFloat8SumBits);
   ElementRounding rounding{site.is_result ? bits.result : bits.operands,
                            inside_bits_at(site, bits, draw),
                            only_adds_and_multiplies(node) || is_approximated(node)};
