@@ -1,5 +1,6 @@
 // How direct.cuh shares out a product.
 
+#include <cmath>
 #include <mutex>
 #include <numeric>
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backend/cuda/codegen/code.h"
 #include "backend/cuda/matrix/constants.h"
