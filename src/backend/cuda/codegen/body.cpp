@@ -203,7 +203,7 @@ std::optional<std::string> Body::short_form(Code& code, int n) {
   if (!byte) return std::nullopt;
   const Instruction& code_of = kernel_->body[*byte];
   if (code_of.as<Instruction::Load>() && !declarations_) {
-    lane(code, *byte);
+    if (!is_fetched(*byte)) fetch(code, *byte);
     return fmt::format("float_at({}, {})", packs_[*byte], varies_[*byte] ? "l" : "0");
   }
   if (code_of.as<Instruction::Convert>() && as_rounding(*kernel_, code_of.args[0]))

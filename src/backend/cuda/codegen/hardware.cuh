@@ -24,31 +24,6 @@ DEVICE unsigned floats_to_bf16x2(float low, float high) {
   return bits;
 }
 
-// x & Mask | Bits in one instruction, where the compiler would take one for each constant.
-template <unsigned Mask, unsigned Bits>
-DEVICE unsigned mask_and_set(unsigned x) {
-  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(Mask), "n"(Bits));
-  return x;
-}
-
-// a * b + c, on pairs of fp16 or of bf16.
-template <bool Brain>
-DEVICE unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
-  if constexpr (Brain) {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  } else {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  }
-  return a;
-}
-
-// Asks for memory to be brought as far as L2, where that takes one instruction.
-DEVICE void prefetch_bytes(const void* from, unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-#endif
-}
-
 // Two integers, saturated to a byte each, with `above` shifted over them.
 template <bool Signed>
 DEVICE unsigned saturate_two(int low, int high, unsigned above) {
@@ -132,6 +107,31 @@ DEVICE float quick_divide(float a, float b) {
   float result;
   asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
+}
+
+// x & Mask | Bits in one instruction, where the compiler would take one for each constant.
+template <unsigned Mask, unsigned Bits>
+DEVICE unsigned mask_and_set(unsigned x) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(Mask), "n"(Bits));
+  return x;
+}
+
+// a * b + c, on pairs of fp16 or of bf16.
+template <bool Brain>
+DEVICE unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+  if constexpr (Brain) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
+// Asks for memory to be brought as far as L2, where that takes one instruction.
+DEVICE void prefetch_bytes(const void* from, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+#endif
 }
 
 template <class T>

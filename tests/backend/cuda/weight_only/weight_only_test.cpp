@@ -60,7 +60,8 @@ TEST(Tactics, AllKeepInt4WeightsInFourBitsAndAHalfForEachBlock) {
 }
 
 TEST(Tactics, LaunchNothingForNoRows) {
-  for (const auto& tactic : packed("", {Size::symbol(0, "rows"), 64, 64, 32}).tactics())
+  const Case c = packed("", {Size::symbol(0, "rows"), 64, 64, 32});
+  for (const auto& tactic : c.tactics())
     EXPECT_TRUE(tactic->bind({0}).value().kernels.empty()) << tactic->name();
 }
 
