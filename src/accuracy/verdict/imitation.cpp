@@ -14,7 +14,8 @@ constexpr int kFloat64Bits = 53;
 /// fp32 adds and multiplies whole numbers under this without rounding.
 constexpr double kLargestExactWhole = 1 << 24;
 constexpr int64_t kLeastRepeatedTerms = 64;
-/// Tensor cores cut each product of float8 off 14 bits below its sum, for a few hundred terms in a row.
+/// Tensor cores cut each product of float8 off 14 bits below its sum, for a few hundred terms in a
+/// row.
 constexpr int kFloat8SumBits = 10;
 
 /// In units in the last place, the width of the noise that is added before rounding.
@@ -133,7 +134,8 @@ bool adds_repeated_terms(const model::Graph& graph, const Survey& survey, const 
   return (is_norm(node) || is_reduction(node) || is_one_of(node, {"Mean", "Sum"})) && repeats(0);
 }
 
-bool is_dequantized_float8(const model::Graph& graph, const Survey& survey, const std::string& tensor) {
+bool is_dequantized_float8(const model::Graph& graph, const Survey& survey,
+                           const std::string& tensor) {
   const model::Node* node = producer_of(graph, tensor);
   if (node == nullptr) return false;
   if (keeps_elements(*node) || is_one_of(*node, {"Expand", "Pad", "Slice", "Split", "Transpose"}))

@@ -37,7 +37,7 @@ class Imitation {
   RoundingModel rounding_;
   SensitiveValues sensitive_;
   std::unordered_set<std::string> sums_of_repeated_terms_;  ///< Node labels.
-  std::unordered_set<std::string> float8_products_;  ///< The same.
+  std::unordered_set<std::string> float8_products_;         ///< The same.
   std::unordered_set<std::string> constants_;
   std::map<std::string, double> largest_;
 };

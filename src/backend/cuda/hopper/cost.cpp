@@ -57,7 +57,10 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   in.b_depth = schedule.b_depth;
   in.b_stays = schedule.b_stays;
   in.reductions = demands.reductions;
-  in.instructions = demands.instructions;
+  // A run's constants come by shuffles, which take four times as long as arithmetic and serve 16
+  // elements of each block. The model's constants were fitted with those of a bias.
+  const int further_constants = std::max(demands.constant_registers - 8, 0);
+  in.instructions = demands.instructions + further_constants / (4.0 * config.blocks);
   in.traffic_bytes = demands.traffic_bytes;
   in.sums_in_parts = sums_in_parts(product);
   return in;
