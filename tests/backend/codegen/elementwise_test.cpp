@@ -230,5 +230,27 @@ TEST_P(Elementwise, IndicesWidenOnlyWhereTheSizesNeedIt) {
   EXPECT_NE(source_at(0), source_at(1));
 }
 
+TEST_P(Elementwise, QuantisesTiesAndExtremesAsTheLongFormDoes) {
+  const Fill values =
+      cycle({0,     -0.0,   0.15, 0.45, -0.15, -0.75, 1.05, 38.25,    -38.55,    76.35, 76.65,
+             134.4, -140.0, 2e6,  -4e6, 3e9,   -3e38, 1e-3, HUGE_VAL, -HUGE_VAL, NAN});
+  Case c("codes", {67});
+  const int steps = c.apply(Op::Div, {c.dense_input(F32, {}, values), c.literal(0.3)});
+  const auto rounded = [&] { return c.apply(Op::Round, {steps}); };
+  for (const DType type : {U8, I8}) {
+    c.store(type, c.convert(type, rounded()));
+    const int shifted = c.convert(type, c.apply(Op::Add, {rounded(), c.literal(101)}));
+    c.store(type, shifted);
+    c.store(F32, c.convert(F32, shifted));
+    c.store(F32, c.convert(F32, c.dense_input(type, {}, uniform(-129, 256))));
+  }
+  for (const auto& [type, largest] : {std::pair{F8E4M3FN, 448.0}, {F8E5M2, 57344.0}}) {
+    const int raised = c.apply(Op::Max, {steps, c.literal(-largest)});
+    c.store(type, c.convert(type, c.apply(Op::Min, {raised, c.literal(largest)})));
+  }
+  c.tolerance = 0;
+  check({c});
+}
+
 }  // namespace
 }  // namespace plumb::backend::cuda::testing

@@ -1,5 +1,6 @@
 #include "backend/codegen/cases.h"
 #include "backend/cuda/codegen/codegen.h"
+#include "core/narrow.h"
 #include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::testing {
@@ -13,8 +14,17 @@ plan::View dense(BufferId buffer, const Dims& dims) {
   return {buffer, 0, dims, row_major_strides(dims)};
 }
 
-/// Adds a bias, then does what `tail` says.
+/// Floats within `limit`, or codes from all of their range.
+Fill spread(DType type, double limit) {
+  if (is_float(type)) return uniform(-limit, limit);
+  return uniform(value_range(type).low - 0.99, value_range(type).high + 0.99);
+}
+
+DType weight_type(DType left) { return is_integer(left) ? I8 : left; }
+
+/// Adds a bias, then does what `tail` says. Sums of integers are stored as they are.
 void add_epilogue(Case& c, DType type, Tail tail) {
+  if (is_integer(type)) return c.store(I32, c.add({Instruction::Accumulator{}, I32}));
   const int last = static_cast<int>(c.kernel.axes.size()) - 1;
   const int bias = c.load(c.constant(F32, c.kernel.axes[last].constant()), c.i(last));
   int y = c.apply(Op::Add, {c.add({Instruction::Accumulator{}}), bias});
@@ -45,11 +55,12 @@ Case convolution(DType type, const Dims& x, int64_t filters, int64_t groups, Win
 
   Case c("convolution of " + to_string(x) + " by " + to_string(w), axes);
   const auto all = [&](int64_t value) { return Shape(spatial, value); };
-  c.step.work =
-      plan::Conv{dense(c.input(type, product(x)), x),
-                 dense(c.constant(type, product(w).constant(), uniform(-0.5, 0.5)), w),
-                 {all(window.size), all(window.stride), all(window.dilation), all(pad), all(pad)},
-                 groups};
+  c.step.work = plan::Conv{
+      dense(c.input(type, product(x), spread(type, 2)), x),
+      dense(c.constant(weight_type(type), product(w).constant(), spread(weight_type(type), 0.5)),
+            w),
+      {all(window.size), all(window.stride), all(window.dilation), all(pad), all(pad)},
+      groups};
   add_epilogue(c, type, tail);
   c.sizes = std::move(sizes);
   return c;
@@ -58,8 +69,9 @@ Case convolution(DType type, const Dims& x, int64_t filters, int64_t groups, Win
 Case matrix_product(DType type, const Size& m, int64_t k, int64_t n, bool transposed, Tail tail,
                     std::vector<Bindings> sizes = {{}}) {
   Case c("product of " + to_string(Dims{m, k, n}), {m, n});
-  const plan::View a = dense(c.input(type, m * k), {m, k});
-  plan::View b = dense(c.constant(type, k * n, uniform(-0.3, 0.3)), {k, n});
+  const plan::View a = dense(c.input(type, m * k, spread(type, 2)), {m, k});
+  plan::View b =
+      dense(c.constant(weight_type(type), k * n, spread(weight_type(type), 0.3)), {k, n});
   if (transposed) b.strides = {1, k};
   c.step.work = plan::MatMul{a, b};
   add_epilogue(c, type, tail);
@@ -88,6 +100,23 @@ TEST_P(Product, TakesADepthOfOneOrNoneAndWeightsThatAreInputs) {
   given.offers = {"dot-columns-*"};
   check({given, matrix_product(F32, 3, 1, 8, false, Tail::Plain),
          matrix_product(F32, 2, 0, 3, false, Tail::Plain)});
+}
+
+TEST_P(Product, SumsIntegerCodesExactly) {
+  Case depthwise = convolution(U8, {1, 6, 7, 16}, 16, 16, {5}, Tail::Plain);
+  depthwise.offers = {"depthwise-*"};
+  check({matrix_product(I8, 3, 1040, 5, true, Tail::Plain), depthwise});
+}
+
+TEST_P(Product, DequantisesWeightsAsItReadsThem) {
+  Case c("packed weights", {5, 7});
+  plan::MatMul work{dense(c.input(F32, 240), {5, 48}),
+                    {c.constant(I4, 336, spread(I4, 0)), 0, {48, 7}, {1, 48}}};
+  work.scales = {dense(c.constant(F32, 21, uniform(0.01, 0.1)), {3, 7}),
+                 dense(c.constant(F32, 21, uniform(-3, 3)), {3, 7}), 16};
+  c.step.work = work;
+  add_epilogue(c, F32, Tail::Plain);
+  check({c});
 }
 
 TEST(DotProducts, DeclineSizesThatTilesDoBetter) {

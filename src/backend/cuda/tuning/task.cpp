@@ -27,8 +27,7 @@ class Localizer {
     for (auto* list : {&step.reads, &step.writes})
       for (plan::BufferId& buffer : *list) buffer = local(buffer);
     for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
-    task_.structure = digest(text_);
-    write(literals_);
+    task_.structure = digest(before_literals_ + text_.substr(after_literals_));
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
@@ -56,6 +55,13 @@ class Localizer {
   void write_one(const std::vector<T>& values) {
     write(values.size());
     for (const T& value : values) write(value);
+  }
+
+  void write_literal(const Instruction::Literal& literal) {
+    before_literals_ += text_.substr(after_literals_);
+    write(literal.real);
+    after_literals_ = text_.size();
+    write(literal.integer);
   }
 
   plan::BufferId local(plan::BufferId original) {
@@ -87,10 +93,7 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) {
-              literals_.push_back(op.real);
-              write(op.integer);
-            },
+            [&](Instruction::Literal& op) { write_literal(op); },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {
@@ -185,7 +188,8 @@ class Localizer {
   const std::vector<plan::Buffer>& buffers_;
   std::vector<plan::BufferId>& originals_;
   std::string text_;
-  std::vector<double> literals_;
+  std::string before_literals_;  ///< The text up to the last literal, without their float values.
+  size_t after_literals_ = 0;    ///< Where the rest of the text starts.
   std::set<int> symbols_;
 };
 
