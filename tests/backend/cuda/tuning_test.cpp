@@ -42,6 +42,17 @@ TEST(Verdict, UnwrittenElementsAreNoticed) {
   EXPECT_TRUE(agree(partial, partial, false));
 }
 
+TEST(Verdict, CodesMayDifferByOneStepButNoMore) {
+  const auto all = [](DType type, float value) {
+    return Trial{"", 1, {Tensor({100}, std::vector(100, value)).to(type)}};
+  };
+  EXPECT_TRUE(agree(all(DType::U8, 1), all(DType::U8, 2), true));
+  EXPECT_FALSE(agree(all(DType::U8, 200), all(DType::U8, 202), true));
+  EXPECT_TRUE(agree(all(DType::F8E5M2, 8), all(DType::F8E5M2, 10), false));
+  EXPECT_FALSE(agree(all(DType::F8E4M3FN, 8), all(DType::F8E4M3FN, 16), false));
+  EXPECT_FALSE(agree(all(DType::I32, 5000), all(DType::I32, 5005), true));
+}
+
 Task task_of(Workbench& bench, ir::ScalarOp op, const Size& count, bool square = false) {
   const plan::BufferId a = bench.output(DType::F32, count);
   const plan::BufferId b = square ? a : bench.output(DType::F32, count);

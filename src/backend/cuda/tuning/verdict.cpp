@@ -40,7 +40,8 @@ bool agree(const Tensor& first, const Tensor& second, double tolerance) {
 
 bool agree(const Trial& a, const Trial& b, bool exact_fp32) {
   for (size_t i = 0; i < a.samples.size(); ++i) {
-    const bool tight = exact_fp32 && a.samples[i].dtype() == DType::F32;
+    const DType type = a.samples[i].dtype();
+    const bool tight = exact_fp32 && (type == DType::F32 || type == DType::I32);
     if (!agree(a.samples[i], b.samples[i], tight ? kFp32Tolerance : kTolerance)) return false;
   }
   return true;
