@@ -75,14 +75,14 @@ bool may_win(const Task& task, const Bindings& sizes) {
 
 Library* Libraries::get(Family family) {
   Slot& slot = slots_[static_cast<size_t>(family)];
-  if (!std::exchange(slot.tried, true)) {
+  std::call_once(slot.tried, [&] {
     try {
       slot.library =
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
     }
-  }
+  });
   return slot.library.get();
 }
 
@@ -172,8 +172,6 @@ std::optional<Candidate> Candidates::last_resort(const Bindings& sizes) const {
 
 std::vector<Candidate> Candidates::from_library(Family family, const Bindings& sizes,
                                                 std::span<const Candidate> ours) const {
-  // A library would bring the kernels of the GPU at hand, not those of the one that it stands for.
-  if (gpu_.runs_on != 0) return {};
   if (!covers(family, task_.step) || (!ours.empty() && !may_win(task_, sizes))) return {};
   // Against our tensor-core kernels, it is no use to write fp32 sums out and read them back, or to
   // wait for cuDNN to compile.

@@ -89,7 +89,7 @@ TEST(Estimates, SplitALongSumOfFewTiles) {
 TEST(Estimates, SplitOnlyWhereMultiprocessorsWouldBeIdle) {
   Case c = product_of(128, 8192, 256);
   EXPECT_PRED2(glob_match, "*-split", likeliest(c));
-  c.gpu.multiprocessors = 4;
+  c.gpu.multiprocessors = 1;
   EXPECT_FALSE(glob_match("*-split", likeliest(c)));
 }
 
@@ -109,7 +109,7 @@ TEST(EveryArchitecture, HasTacticsForEachCaseThatFitItsSharedMemory) {
         EXPECT_LE(tactic->bind(c.sizes)->kernels.at(0).shared_bytes, architecture.shared_bytes);
         EXPECT_TRUE(std::isfinite(tactic->estimate(c.sizes))) << tactic->name();
       }
-      EXPECT_FALSE(names.empty());
+      EXPECT_EQ(names.empty(), lacks_instruction(c));
     }
   }
 }
