@@ -16,7 +16,7 @@ constexpr double kLargestExactWhole = 1 << 24;
 constexpr int64_t kLeastRepeatedTerms = 64;
 /// Tensor cores cut each product of float8 off 14 bits below its sum, for a few hundred terms in a
 /// row.
-constexpr int kFloat8SumBits = 10;
+constexpr int kFloat8SumBits = 9;
 
 /// In units in the last place, the width of the noise that is added before rounding.
 double noise_width(const Draw& draw) { return draw.is_coarse ? 4 : 1; }

@@ -129,13 +129,6 @@ DEVICE unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
   return a;
 }
 
-// Asks for memory to be brought as far as L2, where that takes one instruction.
-DEVICE void prefetch_bytes(const void* from, unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-#endif
-}
-
 template <class T>
 DEVICE T* dynamic_shared() {
   extern __shared__ uint4 dynamic_shared_memory[];

@@ -48,8 +48,7 @@ struct Config {
 inline constexpr int kLongestPart = 256;
 /// Whether the tensor cores keep too few bits of its sums, which must then be added up in parts.
 inline bool sums_in_parts(const Product& product) {
-  const int64_t longest = getenv("FP8_WHOLE") ? atoi(getenv("FP8_WHOLE")) : kLongestPart;
-  return is_narrow(product.dtype) && product.channels.bounds().hi > longest / product.taps();
+  return is_narrow(product.dtype) && product.channels.bounds().hi > kLongestPart / product.taps();
 }
 
 /// The configurations that could suit a product, at one size or another.

@@ -112,7 +112,7 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   divide_registers(config, layout);
   choose_finisher(config, demands, layout);
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&
-                  config.columns % 64 == 0 && !getenv("NO_PAIRS");
+                  config.columns % 64 == 0;
   if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
   layout.b_slot_bytes =
       layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();

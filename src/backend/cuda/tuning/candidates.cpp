@@ -156,9 +156,7 @@ std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) co
 
   std::vector<Candidate> list;
   for (const auto& [estimate, own] : ranked) {
-    if (std::ssize(list) >= (getenv("MOST") ? atoi(getenv("MOST")) : most) &&
-        has_family(list, own->family))
-      continue;
+    if (std::ssize(list) >= most && has_family(list, own->family)) continue;
     if (auto candidate = bound(own_tactic(*own), sizes)) list.push_back(std::move(*candidate));
   }
   return list;

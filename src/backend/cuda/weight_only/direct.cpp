@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/cuda/codegen/epilogue.h"
+#include "backend/cuda/codegen/recipe.h"
 #include "backend/cuda/matrix/constants.h"
 #include "backend/cuda/weight_only/kernels.h"
 
@@ -17,7 +18,6 @@ struct Blocking {
   int tiles_across;
   int parts;
   int ahead;
-  bool prefetches = false;
 
   int rows() const { return 8 * row_tiles; }
   int warps() const { return tiles_across * parts; }
@@ -25,10 +25,9 @@ struct Blocking {
 };
 
 /// More parts make up for few columns. With more rows, the warps of several tiles share them in L1.
-constexpr Blocking kBlockings[] = {
-    {1, 1, 4, 4},  {1, 1, 8, 4},       {1, 1, 16, 4},      {1, 1, 4, 8},        {1, 1, 8, 8},
-    {1, 1, 8, 2},  {1, 1, 4, 4, true}, {1, 1, 8, 2, true}, {1, 1, 16, 4, true}, {1, 2, 4, 4},
-    {2, 1, 16, 2}, {2, 2, 4, 4},       {4, 1, 8, 2},       {4, 2, 4, 2},        {4, 4, 2, 2}};
+constexpr Blocking kBlockings[] = {{1, 1, 4, 8}, {1, 1, 8, 2},  {1, 1, 8, 8}, {1, 1, 16, 4},
+                                   {1, 2, 4, 4}, {2, 1, 16, 2}, {2, 2, 4, 4}, {4, 1, 8, 2},
+                                   {4, 2, 4, 2}, {4, 4, 2, 2}};
 
 /// What a step's tactics have in common.
 struct DirectProduct {
@@ -46,9 +45,8 @@ class DirectTactic final : public KernelTactic {
       : shared_(std::move(shared)), blocking_(blocking) {}
 
   std::string name() const override {
-    return fmt::format("packed-{}x{}-p{}a{}{}", blocking_.rows(),
-                       blocking_.tiles_across * kTileColumns, blocking_.parts, blocking_.ahead,
-                       blocking_.prefetches ? "-pf" : "");
+    return fmt::format("packed-{}x{}-p{}a{}", blocking_.rows(),
+                       blocking_.tiles_across * kTileColumns, blocking_.parts, blocking_.ahead);
   }
 
   std::vector<PackedConstant> packed() const override { return shared_->format.packed(); }
@@ -76,8 +74,7 @@ class DirectTactic final : public KernelTactic {
 
   /// The time of the memory, of the instructions and of one warp's waits, which partly overlap.
   double estimate(const Bindings& sizes) const override {
-    constexpr double kBytesPerMicrosecond = 21e3;  // Of a multiprocessor, as are the next.
-    constexpr double kInstructionsPerMicrosecond = 4e3;
+    constexpr double kWarpInstructionsPerClock = 2;  // Of a multiprocessor.
     constexpr double kResidentWarps = 24;
     constexpr double kLatency = 0.7;
     const auto& [gpu, format, epilogue] = *shared_;
@@ -87,9 +84,10 @@ class DirectTactic final : public KernelTactic {
     const auto units = static_cast<double>(divide_up(format.units(), blocking_.parts));
     const double for_rows = (is_half(format.activations) ? 16 : 70) * blocking_.row_tiles;
     const double instructions = 40 + units * (45 + for_rows + for_rows / blocking_.tiles_across);
-    return 1 + std::hypot(format.bytes() / kBytesPerMicrosecond / gpu.multiprocessors,
-                          warps * instructions / kInstructionsPerMicrosecond,
-                          std::ceil(warps / kResidentWarps) * units / blocking_.ahead * kLatency);
+    return 1 +
+           std::hypot(format.bytes() / codegen::bytes_per_microsecond(gpu),
+                      warps * instructions / kWarpInstructionsPerClock / gpu.clocks_per_microsecond,
+                      std::ceil(warps / kResidentWarps) * units / blocking_.ahead * kLatency);
   }
 
  private:
@@ -107,7 +105,6 @@ class DirectTactic final : public KernelTactic {
     constants.add("Parts", blocking_.parts);
     // Rows of fp32 take twice the registers.
     constants.add("Ahead", is_half(format.activations) ? blocking_.ahead : blocking_.ahead / 2);
-    constants.flag("Prefetches", blocking_.prefetches);
     constants.add("Aligned", std::gcd(std::gcd(a.offset.known_divisor(), int64_t{8}),
                                       a.strides[0].known_divisor()));
     return {

@@ -106,8 +106,6 @@ DEVICE void multiply_packed(const Epilogue& epilogue, const Weights& weights, co
   const u32 column = least<u32>(tile * kTileColumns + lane, kColumns - 1);
   const float factor = weights.factors[column];
   const Epilogue::Constants constants = epilogue.constants(column);
-  if (kPrefetches && part == 0 && lane == 0)
-    prefetch_bytes(weights.of_lane(tile).codes, kUnits * 32 * kLaneWords * 4);
 
   Sums sums[kRowTiles] = {};
   sum_part(weights.of_lane(tile), part, a + first_row * row_stride, row_stride, rows, sums);

@@ -1,6 +1,7 @@
 // With many rows the arithmetic outweighs the weights, so they are expanded to floats for a dense
 // kernel. The steps of an engine share their workspace, so only one layer is ever held so.
 
+#include "backend/cuda/codegen/recipe.h"
 #include "backend/cuda/hopper/hopper.h"
 #include "backend/cuda/mma/mma.h"
 #include "backend/cuda/weight_only/kernels.h"
@@ -69,10 +70,8 @@ class ExpandingTactic final : public KernelTactic {
   }
 
   double estimate(const Bindings& sizes) const override {
-    constexpr double kBytesPerMicrosecond = 17e3;  // Of a multiprocessor.
     const double bytes = shared_->format.bytes() + static_cast<double>(shared_->bytes());
-    return 2 + bytes / kBytesPerMicrosecond / shared_->gpu.multiprocessors +
-           dense_->estimate(sizes);
+    return 2 + bytes / codegen::bytes_per_microsecond(shared_->gpu) + dense_->estimate(sizes);
   }
 
  private:

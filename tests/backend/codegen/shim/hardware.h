@@ -82,7 +82,6 @@ unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
   };
   return Brain ? floats_to_bf16x2(at(0), at(16)) : floats_to_f16x2(at(0), at(16));
 }
-inline void prefetch_bytes(const void*, unsigned) {}
 inline int __float2int_rz(float x) { return x != x ? 0 : int(fmin(fmax(x, -0x1p31), 0x1p31 - 1)); }
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {

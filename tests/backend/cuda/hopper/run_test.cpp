@@ -11,9 +11,7 @@ class OnTheGpu : public testing::TestWithParam<Case> {
   }
 };
 
-TEST_P(OnTheGpu, GivesExactSumsAndTheSameBitsAgain) {
-  check(GetParam(), getenv("SAMPLE") ? atoi(getenv("SAMPLE")) : 16);
-}
+TEST_P(OnTheGpu, GivesExactSumsAndTheSameBitsAgain) { check(GetParam(), 16); }
 
 // Minutes of compiling: run it with --gtest_also_run_disabled_tests after a change to the kernel.
 TEST_P(OnTheGpu, DISABLED_DoesSoInEveryConfiguration) { check(GetParam(), SIZE_MAX); }

@@ -33,7 +33,8 @@ void check_on_the_host(size_t stride) {
   for (const auto& [c, tactic] : runs) {
     SCOPED_TRACE(fmt::format("{} with {} on sm_{}", c->name, tactic->name(), c->gpu.architecture));
     backwards = !backwards;
-    hopper::expect_exact(hopper::emulate(emulator, *c, *tactic, backwards), hopper::expected_outputs(*c));
+    hopper::expect_exact(hopper::emulate(emulator, *c, *tactic, backwards),
+                         hopper::expected_outputs(*c));
   }
 }
 

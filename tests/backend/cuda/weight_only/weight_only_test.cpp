@@ -108,9 +108,7 @@ class OnTheGpu : public ::testing::TestWithParam<Case> {
   }
 };
 
-TEST_P(OnTheGpu, GivesExactSumsAndTheSameBitsAgain) {
-  check(getenv("SAMPLE") ? atoi(getenv("SAMPLE")) : 12);
-}
+TEST_P(OnTheGpu, GivesExactSumsAndTheSameBitsAgain) { check(12); }
 TEST_P(OnTheGpu, DISABLED_DoesSoInEveryConfiguration) { check(SIZE_MAX); }
 
 INSTANTIATE_TEST_SUITE_P(WeightOnly, OnTheGpu, ::testing::ValuesIn(cases()),
