@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "backend/cuda/tuning/timer.h"
 #include "core/fail.h"
