@@ -36,8 +36,9 @@ void expect_encodable(const TensorMap& map) {
   for (const int64_t extent : map.dims) EXPECT_GT(extent, 0);
   for (const int64_t stride : map.byte_strides) EXPECT_TRUE(stride > 0 && stride % 16 == 0);
   for (const int64_t extent : map.box) EXPECT_TRUE(extent > 0 && extent <= 256);
-  EXPECT_EQ(map.box[0] * 2 % 16, 0);
-  EXPECT_TRUE(map.swizzle_bytes == 0 || map.swizzle_bytes == map.box[0] * 2);
+  const int64_t row_bytes = map.box[0] * static_cast<int64_t>(byte_size(map.dtype));
+  EXPECT_EQ(row_bytes % 16, 0);
+  EXPECT_TRUE(map.swizzle_bytes == 0 || map.swizzle_bytes == row_bytes);
 }
 
 TEST(Tactics, NoneForOtherGpus) {
