@@ -4,6 +4,7 @@
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/codes.h"
 #include "plan/products.h"
 
 namespace plumb::plan {
@@ -88,8 +89,14 @@ class Fuser {
     fusion_.evaluations.resize(graph.value_count());
   }
 
-  Fusion run() {
-    for (const ir::Node& node : graph_.nodes()) visit(node);
+  Fusion run(const std::set<const ir::Node*>& sealed) {
+    for (const ir::Node& node : graph_.nodes()) {
+      if (sealed.contains(&node)) {
+        place(*node.output(), {.group = begin(Group::Kind::Sealed, node, {})});
+      } else {
+        visit(node);
+      }
+    }
     return std::move(fusion_);
   }
 
@@ -240,6 +247,8 @@ class Fuser {
   bool join_pointwise(const ir::Node& node) {
     const int group = latest_dependency(node);
     if (!has_room(group)) return false;
+    const auto is_later = [&](const ir::Value& value) { return latest_[value.id] > group; };
+    if (is_dequantized_later(graph_, node, is_later)) return false;
     // An epilogue cannot sum along its rows, so it would have to store the squares as well.
     if (fusion_.groups[group].kind == Group::Kind::Matrix && is_square_for_norm(node)) return false;
     std::vector<const ir::Value*> inside;
@@ -464,8 +473,9 @@ bool reduces_nothing(const ir::Node& node) {
 }
 
 Fusion fuse(const ir::Graph& graph, const Layouts& layouts, const Precisions& precisions,
-            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal) {
-  return Fuser(graph, layouts, precisions, target, typical, journal).run();
+            const rewrite::Target& target, const Bindings& typical, rewrite::Journal& journal,
+            const std::set<const ir::Node*>& sealed) {
+  return Fuser(graph, layouts, precisions, target, typical, journal).run(sealed);
 }
 
 }  // namespace plumb::plan

@@ -108,6 +108,8 @@ struct VectorProducts {
   int64_t panel_width;
   void (*multiply_block)(BlockProduct& product, const Finish& finish);
   void (*multiply_channels)(const ChannelProduct& product, const Finish& finish);
+  bool has_narrow_panels = true;
+  const char* prefix = "";  ///< Of the names of tactics that use these.
 };
 const VectorProducts& vector_products();
 

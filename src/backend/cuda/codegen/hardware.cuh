@@ -111,6 +111,24 @@ DEVICE float quick_divide(float a, float b) {
   return result;
 }
 
+// x & Mask | Bits in one instruction, where the compiler would take one for each constant.
+template <unsigned Mask, unsigned Bits>
+DEVICE unsigned mask_and_set(unsigned x) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(Mask), "n"(Bits));
+  return x;
+}
+
+// a * b + c, on pairs of fp16 or of bf16.
+template <bool Brain>
+DEVICE unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+  if constexpr (Brain) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
 template <class T>
 DEVICE T* dynamic_shared() {
   extern __shared__ uint4 dynamic_shared_memory[];
