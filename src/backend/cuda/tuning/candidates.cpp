@@ -8,6 +8,7 @@
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/hopper/hopper.h"
 #include "backend/cuda/mma/mma.h"
+#include "backend/cuda/weight_only/weight_only.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -25,10 +26,6 @@ constexpr int64_t kFewestLibraryKeys = 512;
 /// start.
 constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
 constexpr std::string_view kDetached = "+epilogue";
-
-std::string_view name_of(Family library) {
-  return library == Family::Cublas ? "cublaslt" : "cudnn";
-}
 
 std::optional<Candidate> bound(std::shared_ptr<const Tactic> tactic, const Bindings& sizes) {
   std::optional<Work> work = tactic->bind(sizes);
@@ -51,7 +48,9 @@ bool has_family(std::span<const Candidate> candidates, Family family) {
 
 /// Whether the library does this kind of step at all, which has to be known without loading it.
 bool covers(Family library, const plan::Step& step) {
-  if (step.as<plan::MatMul>()) return library == Family::Cublas;
+  if (plan::is_code_type(step.precision)) return false;
+  if (const auto* product = step.as<plan::MatMul>())
+    return library == Family::Cublas && !product->scales;
   if (const auto* conv = step.as<plan::Conv>())
     return library == Family::Cudnn || element_count(conv->window.kernel) == 1;
   const auto* attention = step.as<plan::Attention>();
@@ -78,6 +77,7 @@ Library* Libraries::get(Family family) {
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
+      slot.missing = true;
     }
   });
   return slot.library.get();
@@ -101,6 +101,7 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
     if (!own_.empty()) own_.front().family = Family::Plain;
     return;
   }
+  add(Family::WeightOnly, weight_only::tactics(problem));
   add(Family::Plain, codegen::tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
   // Where Hopper's own instructions can do a step, the older ones would only lengthen the build.
@@ -183,6 +184,12 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
       (ours.empty() || task_.operations.evaluate(sizes) >= kFewestOperationsToRecompile))
     list = fused_or_detached(true);
   return list;
+}
+
+std::optional<Family> Candidates::missing_library() const {
+  for (const Family family : kLibraries)
+    if (covers(family, task_.step) && libraries_.is_missing(family)) return family;
+  return std::nullopt;
 }
 
 std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes, bool detached,

@@ -8,10 +8,18 @@
 
 namespace plumb::backend::cuda::hopper {
 
-/// After the bias, which every case has.
-enum class Ending : uint8_t { Nothing, ResidualAndRelu, Statistics, TransposedStore };
+/// After the bias, which every case has. The last two are for products of codes: they scale each
+/// column's sums first, and give codes of A's type.
+enum class Ending : uint8_t {
+  Nothing,
+  ResidualAndRelu,
+  Statistics,
+  TransposedStore,
+  Requantize,
+  ResidualAndRequantize
+};
 
-enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance };
+enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance, kScale, kZeroPoint };
 
 /// A step with all that it takes to run and to check it.
 struct Case {
@@ -56,10 +64,26 @@ struct MatMulOptions {
 };
 Case matmul_case(std::string name, MatMulOptions options);
 
+/// Floats [rows, terms] times weights of I4 or I8 codes, with a scale for each block of terms.
+struct PackedOptions {
+  Size rows;
+  int64_t terms = 0;
+  int64_t columns = 0;
+  int64_t block = 0;
+  DType codes = DType::I4;
+  bool zero_points = false;
+  Ending ending = Ending::Nothing;
+  DType dtype = DType::F16;
+  Bindings sizes;
+};
+Case packed_case(std::string name, const PackedOptions& options);
+
 plan::View dense(const Dims& dims);
 ir::Window square_window(int64_t kernel, int64_t stride, int64_t pad, int64_t dilation = 1);
 
 /// Ragged in every extent, and between them reaching every path of the kernel.
 std::vector<Case> ragged_cases();
+/// Those of them that multiply int8 or fp8.
+std::vector<Case> ragged_cases_of_codes();
 
 }  // namespace plumb::backend::cuda::hopper
