@@ -45,6 +45,9 @@ struct NodePrecision {
   Precision precision = Precision::FP32;
 };
 
+/// Takes "GLOB=fp32" or "GLOB:fp32". Throws UsageError.
+PLUMB_API NodePrecision parse_node_precision(std::string_view text);
+
 /// An output that is the next call's input, as a cache is. Each is a name or a glob, in which
 /// a * stands for the same text on both sides. {"auto", ""} stands for what propose_state() gives.
 struct StatePair {

@@ -8,9 +8,6 @@
 // "node_precisions", "disable" and "fusion", and each may be left out.
 namespace plumb {
 
-/// Takes "GLOB=fp32" or "GLOB:fp32". Throws UsageError.
-PLUMB_API NodePrecision parse_node_precision(std::string_view text);
-
 /// `base` with the file's options on top: its precision replaces that of `base`, and its lists are
 /// added to those of `base`. Throws FileError, with the path and the cause.
 PLUMB_API BuildOptions read_options(const std::string& path, BuildOptions base = {});

@@ -1,4 +1,4 @@
-plumb_layer(accuracy RECURSE USES runtime network quantize reference report)
+plumb_layer(accuracy RECURSE USES runtime io network quantize reference report)
 
 file(READ report/page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"" @ONLY)

@@ -3,7 +3,6 @@
 
 #include "c_api/handles.h"
 #include "core/text.h"
-#include "plumb/options_file.h"
 #include "plumb/state.h"
 
 namespace plumb::c_api {

@@ -8,7 +8,6 @@
 
 #include "cli/target.h"
 #include "plumb/error.h"
-#include "plumb/options_file.h"
 
 namespace plumb::cli::trtexec {
 namespace {

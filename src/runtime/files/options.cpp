@@ -4,7 +4,6 @@
 #include <charconv>
 
 #include "core/fail.h"
-#include "plumb/options_file.h"
 
 namespace plumb {
 namespace {
