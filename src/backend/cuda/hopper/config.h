@@ -44,10 +44,12 @@ struct Config {
   std::string name() const;
 };
 
-/// Whether the tensor cores keep too few bits of its sums, which must then be added up in parts.
-inline bool sums_in_parts(const Product& product) { return is_narrow(product.dtype); }
-/// The most terms in such a part.
+/// The most terms of fp8 that the tensor cores add up by themselves.
 inline constexpr int kLongestPart = 256;
+/// Whether the tensor cores keep too few bits of its sums, which must then be added up in parts.
+inline bool sums_in_parts(const Product& product) {
+  return is_narrow(product.dtype) && product.channels.bounds().hi > kLongestPart / product.taps();
+}
 
 /// The configurations that could suit a product, at one size or another.
 std::vector<Config> configs_for(const Product& product, const Demands& demands);
