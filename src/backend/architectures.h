@@ -51,7 +51,8 @@ inline const Architecture& parse_architecture(std::string_view name) {
 
 inline rewrite::Target gpu_target(int architecture) {
   rewrite::Target target = rewrite::Target::gpu();
-  target.fp8_products = target.fp8_products && architecture >= 89;
+  target.int8_products = target.int8_grouped = target.int8_weights = target.int4_weights = true;
+  target.fp8_products = architecture >= 89;
   return target;
 }
 

@@ -26,6 +26,7 @@ class Localizer {
     for (plan::Step& follower : task_.join.followers) visit_step(follower);
     task_.operations = operations;
     if (task_.join.when) write(*task_.join.when);
+    task_.structure = digest(before_literals_ + text_.substr(after_literals_));
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
@@ -63,6 +64,13 @@ class Localizer {
     for (const T& value : values) write(value);
   }
 
+  void write_literal(const Instruction::Literal& literal) {
+    before_literals_ += text_.substr(after_literals_);
+    write(literal.real);
+    after_literals_ = text_.size();
+    write(literal.integer);
+  }
+
   plan::BufferId local(plan::BufferId original) {
     const auto found = std::ranges::find(originals_, original);
     if (found != originals_.end()) return static_cast<int>(found - originals_.begin());
@@ -92,7 +100,7 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) { write(op.real, op.integer); },
+            [&](Instruction::Literal& op) { write_literal(op); },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {
@@ -126,6 +134,11 @@ class Localizer {
     visit(work.b);
     visit(work.epilogue);
     write(work.tf32);
+    if (work.scales) {
+      visit(work.scales->scale);
+      if (work.scales->zero_point) visit(*work.scales->zero_point);
+      write(work.scales->block);
+    }
     note_extents({work.a.dims.back()});
     task_.operations = 2 * product(work.epilogue.axes) * work.a.dims.back();
   }
@@ -192,6 +205,8 @@ class Localizer {
   const std::vector<plan::Buffer>& buffers_;
   std::vector<plan::BufferId>& originals_;
   std::string text_;
+  std::string before_literals_;  ///< The text up to the last literal, without their float values.
+  size_t after_literals_ = 0;    ///< Where the rest of the text starts.
   std::set<int> symbols_;
 };
 
