@@ -60,6 +60,9 @@ struct Elementwise {
 /// As Tensor::to does it. A Cast to a narrower float rounds even inside a fused kernel.
 struct Cast {
   DType to;
+  /// If not, it only ends an operator that was computed in fp32, and a float is rounded where any
+  /// operator's result would be. Legalization alone makes these.
+  bool rounds = true;
   bool operator==(const Cast&) const = default;
 };
 
@@ -239,6 +242,18 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// All T steps of a recurrent layer of H units and G gates, for B samples, in D directions.
+///
+/// Operands: x [T, B, D, G * H], the input's share of the gates, biases included; the recurrent
+/// weights [D, G * H, H]; each initial state [D, B, H]; for a GRU, the bias [D, H] that its reset
+/// gate scales; and optionally I32 lengths [B]. From its length on, a sample keeps its states and
+/// gives zeros. Results: every step's output [T, B, D, H], then each last state.
+struct Recurrent {
+  Cell cell;
+  bool reverse = false;  ///< Of the first direction. A second one always goes backwards.
+  bool operator==(const Recurrent&) const = default;
+};
+
 /// The first k of a stable sort along the last axis: values, and I64 positions. NaN is largest.
 struct TopK {
   Size k;
@@ -324,7 +339,7 @@ using Op =
     std::variant<Parameter, Literal, Iota, Elementwise, Cast, Reduce, Scan, Reshape, Transpose,
                  Broadcast, Slice, Concat, Pad, Remap, Gather, Index, WrapIndex, Scatter, Conv,
                  ConvTranspose, MatMul, Pool, Norm, Softmax, Attention, TopK, Fourier, RoiAlign,
-                 Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize>;
+                 Suppress, ReadSizes, Require, If, Loop, Custom, Quantize, Dequantize, Recurrent>;
 
 /// "conv", "gelu", "reduce_mean".
 std::string name_of(const Op& op);

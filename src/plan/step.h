@@ -127,6 +127,19 @@ struct Scatter {
   ir::ScatterKind kind;
 };
 
+/// The weights are of the step's precision, to which the hidden state is rounded for each product,
+/// and the output is of that type or F32. All other floats are F32, so the states are carried in
+/// it.
+struct Recurrent {
+  BufferId x, weights, output;
+  std::vector<BufferId> initial, last;  ///< The hidden state, then an LSTM's cell state.
+  std::optional<BufferId> bias, lengths;
+  Size steps, batch;
+  int64_t directions, hidden;
+  ir::Cell cell;
+  bool reverse = false;
+};
+
 /// boxes [batch, n, 4]; scores [batch, classes, n]; output [batch, classes, most].
 struct Suppress {
   BufferId boxes, scores, threshold, limit, output;
@@ -153,7 +166,8 @@ struct RoiAlign {
 
 /// One kernel, as the user sees it. A backend may use more than one launch for it.
 struct Step {
-  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress, Fourier, RoiAlign>
+  std::variant<Generated, MatMul, Conv, Attention, TopK, Scan, Scatter, Suppress, Fourier, RoiAlign,
+               Recurrent>
       work;
   int id = 0;        ///< Unique in the program.
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
@@ -165,6 +179,9 @@ struct Step {
   std::vector<BufferId> writes;
   /// Globs of tactics that the user has switched off for this step.
   std::vector<std::string> disabled_tactics;
+  /// A backend may run this many of the next steps together with this one, in its place. None of
+  /// their buffers share memory.
+  int joined = 0;
 
   template <class T>
   const T* as() const {

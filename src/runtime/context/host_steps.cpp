@@ -94,6 +94,7 @@ void Execution::run_if(Frame& frame, const plan::HostStep& step) {
 }
 
 void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loop& op) {
+  if (run_counted_loop(frame, step, op)) return;
   const plan::Block& region = step.regions[0];
   Frame& body = frame_of(region);
   const auto carried = static_cast<size_t>(op.carried);
@@ -156,6 +157,8 @@ void Execution::run_loop(Frame& frame, const plan::HostStep& step, const ir::Loo
 }
 
 void Execution::run_custom(Frame& frame, const plan::HostStep& step, const ir::Custom& op) {
+  // The CPU runs no kernel after an index out of range, and the user's code must not get the gaps.
+  if (resources_.device().is_host()) resources_.synchronize();
   for (const plan::Port& port : step.results) {
     place(frame, port.buffer, frame.block->buffers[port.buffer].bytes().evaluate(sizes_));
   }

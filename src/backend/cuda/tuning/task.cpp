@@ -21,17 +21,25 @@ class Localizer {
       : task_(task), buffers_(buffers), originals_(originals) {}
 
   void run() {
-    plan::Step& step = task_.step;
-    write(step.work.index(), step.precision);
-    std::visit([&](auto& work) { visit(work); }, step.work);
-    for (auto* list : {&step.reads, &step.writes})
-      for (plan::BufferId& buffer : *list) buffer = local(buffer);
-    for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+    visit_step(task_.step);
+    const Size operations = task_.operations;
+    for (plan::Step& follower : task_.join.followers) visit_step(follower);
+    task_.operations = operations;
+    if (task_.join.when) write(*task_.join.when);
+    task_.structure = digest(before_literals_ + text_.substr(after_literals_));
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
 
  private:
+  void visit_step(plan::Step& step) {
+    write(step.work.index(), step.precision);
+    std::visit([&](auto& work) { visit(work); }, step.work);
+    for (auto* list : {&step.reads, &step.writes})
+      for (plan::BufferId& buffer : *list) buffer = local(buffer);
+    for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+  }
+
   template <class... Values>
   void write(const Values&... values) {
     (write_one(values), ...);
@@ -54,6 +62,13 @@ class Localizer {
   void write_one(const std::vector<T>& values) {
     write(values.size());
     for (const T& value : values) write(value);
+  }
+
+  void write_literal(const Instruction::Literal& literal) {
+    before_literals_ += text_.substr(after_literals_);
+    write(literal.real);
+    after_literals_ = text_.size();
+    write(literal.integer);
   }
 
   plan::BufferId local(plan::BufferId original) {
@@ -85,7 +100,7 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) { write(op.real, op.integer); },
+            [&](Instruction::Literal& op) { write_literal(op); },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {
@@ -119,6 +134,11 @@ class Localizer {
     visit(work.b);
     visit(work.epilogue);
     write(work.tf32);
+    if (work.scales) {
+      visit(work.scales->scale);
+      if (work.scales->zero_point) visit(*work.scales->zero_point);
+      write(work.scales->block);
+    }
     note_extents({work.a.dims.back()});
     task_.operations = 2 * product(work.epilogue.axes) * work.a.dims.back();
   }
@@ -166,6 +186,16 @@ class Localizer {
     write(work.kind);
   }
 
+  void visit(plan::Recurrent& work) {
+    visit_dense({&work.x, &work.weights, &work.output},
+                {work.steps, work.batch, work.directions, work.hidden});
+    for (size_t k = 0; k < work.initial.size(); ++k) renumber({&work.initial[k], &work.last[k]});
+    if (work.bias) renumber({&*work.bias});
+    if (work.lengths) renumber({&*work.lengths});
+    write(work.cell, work.reverse);
+    task_.operations *= 2 * gate_count(work.cell) * work.hidden;
+  }
+
   void visit(plan::Suppress& work) {
     visit_dense({&work.boxes, &work.scores, &work.threshold, &work.limit, &work.output},
                 {work.batch, work.classes, work.n});
@@ -190,6 +220,8 @@ class Localizer {
   const std::vector<plan::Buffer>& buffers_;
   std::vector<plan::BufferId>& originals_;
   std::string text_;
+  std::string before_literals_;  ///< The text up to the last literal, without their float values.
+  size_t after_literals_ = 0;    ///< Where the rest of the text starts.
   std::set<int> symbols_;
 };
 
@@ -212,18 +244,22 @@ int64_t Task::bytes(const Bindings& sizes) const {
 }
 
 bool Task::is_empty(const Bindings& sizes) const {
+  if (is_joined(sizes)) return join.followers.empty();
   return std::ranges::all_of(step.writes, [&](plan::BufferId buffer) {
     return buffers[buffer].count.evaluate(sizes) <= 0;
   });
 }
 
 bool Task::writes(plan::BufferId buffer) const {
-  return std::ranges::find(step.writes, buffer) != step.writes.end();
+  const auto stores = [&](const plan::Step& one) {
+    return std::ranges::count(one.writes, buffer) > 0;
+  };
+  return stores(step) || std::ranges::any_of(join.followers, stores);
 }
 
 Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
-               std::vector<plan::BufferId>& originals) {
-  Task task{step};
+               std::vector<plan::BufferId>& originals, Join join) {
+  Task task{.step = step, .join = std::move(join)};
   originals.clear();
   Localizer(task, buffers, originals).run();
   return task;

@@ -1,7 +1,10 @@
 #include "cases.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
+
+#include "core/narrow.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -15,27 +18,76 @@ Size address(const Dims& indices, const Dims& strides) {
   return sum;
 }
 
-plan::Kernel make_epilogue(const Dims& axes, Ending ending) {
+bool requantizes(Ending ending) { return ending >= Ending::Requantize; }
+bool has_residual(Ending ending) {
+  return ending == Ending::ResidualAndRelu || ending == Ending::ResidualAndRequantize;
+}
+
+constexpr double kResultScale = 0.5;
+double zero_point_of(DType codes) { return codes == DType::I8 ? -3 : 0; }
+
+/// Adds the instructions that QuantizeLinear becomes.
+int quantize(plan::Kernel& kernel, int value, DType codes) {
+  using enum ir::ScalarOp;
+  const auto add = [&](Instruction instruction) {
+    kernel.body.push_back(std::move(instruction));
+    return static_cast<int>(kernel.body.size()) - 1;
+  };
+  const auto apply = [&](ir::ScalarOp op, double literal) {
+    value =
+        add({Instruction::Apply{op}, DType::F32, {value, add({Instruction::Literal{literal}})}});
+  };
+  apply(Div, kResultScale);
+  if (is_float(codes)) {
+    apply(Max, value_range(codes).low);
+    apply(Min, value_range(codes).high);
+  } else {
+    value = add({Instruction::Apply{Round}, DType::F32, {value}});
+    if (zero_point_of(codes) != 0) apply(Add, zero_point_of(codes));
+  }
+  return add({Instruction::Convert{codes}, is_float(codes) ? DType::F32 : codes, {value}});
+}
+
+/// Before it is rounded to a float8.
+double quantized(double value, DType codes) {
+  value /= kResultScale;
+  if (!is_float(codes)) value = std::nearbyint(value) + zero_point_of(codes);
+  return std::clamp(value, value_range(codes).low, value_range(codes).high);
+}
+
+plan::Kernel make_epilogue(const Dims& axes, Ending ending, DType dtype) {
   plan::Kernel kernel{axes, std::vector<bool>(axes.size()), {}};
   const auto add = [&](auto op, std::vector<int> args = {}, bool per_row = false) {
     kernel.body.push_back({op, DType::F32, std::move(args), per_row, per_row ? 1 : 0});
     return static_cast<int>(kernel.body.size()) - 1;
   };
+  const auto as_float = [&](int position, DType type) {
+    if (is_float(type)) return position;
+    kernel.body[position].type = type;
+    return add(Instruction::Convert{DType::F32}, {position});
+  };
   const Dims at = indices_over(axes);
   Size point = address(at, row_major_strides(axes));
-  const int sum = add(Instruction::Accumulator{});
+  int value = as_float(add(Instruction::Accumulator{}), plan::accumulator_type(dtype));
+  if (requantizes(ending)) {
+    const int scale = add(Instruction::Load{kScale, at.back(), {}});
+    value = add(Instruction::Apply{ir::ScalarOp::Mul}, {value, scale});
+  }
   const int bias = add(Instruction::Load{kBias, at.back(), {}});
-  int value = add(Instruction::Apply{ir::ScalarOp::Add}, {sum, bias});
-  if (ending == Ending::ResidualAndRelu) {
-    const int residual = add(Instruction::Load{kResidual, point, {}});
+  value = add(Instruction::Apply{ir::ScalarOp::Add}, {value, bias});
+  if (has_residual(ending)) {
+    const int residual = as_float(add(Instruction::Load{kResidual, point, {}}),
+                                  requantizes(ending) ? dtype : DType::F32);
     value = add(Instruction::Apply{ir::ScalarOp::Add}, {value, residual});
     value = add(Instruction::Apply{ir::ScalarOp::Relu}, {value});
   }
+  if (requantizes(ending)) value = quantize(kernel, value, dtype);
   if (ending == Ending::TransposedStore) {
     const Dims rows(axes.begin(), axes.end() - 1);
     point = at.back() * product(rows) + address(indices_over(rows), row_major_strides(rows));
   }
   add(Instruction::Store{kOutput, point}, {value});
+  kernel.body.back().type = kernel.body[value].type;
   if (ending != Ending::Statistics) return kernel;
   std::fill(kernel.reduced.begin() + 1, kernel.reduced.end() - 1, true);
   for (const auto& [kind, buffer] :
@@ -53,27 +105,33 @@ Size extent_of(const plan::View& view) {
   return last + 1;
 }
 
+void make_constant(Case& c, plan::BufferId id) {
+  plan::Buffer& buffer = c.buffers[id];
+  buffer.role = Role::Constant;
+  buffer.constant = ir::Constant(Tensor({buffer.count.constant()}, c.values(id)).to(buffer.dtype));
+}
+
 void add_buffers(Case& c, const plan::View& a, const plan::View& b, const Dims& axes, DType dtype,
                  bool constant_b) {
   const Size statistics = axes.front() * axes.back();
-  c.buffers = {
-      {Role::Parameter, dtype, extent_of(a)},
-      {constant_b ? Role::Constant : Role::Parameter, dtype, extent_of(b)},
-      {axes.back().is_constant() ? Role::Constant : Role::Parameter, DType::F32, axes.back()},
-      {Role::Parameter, dtype, product(axes)},
-      {Role::Result, dtype, product(axes)},
-      {Role::Result, DType::F32, statistics},
-      {Role::Result, DType::F32, statistics}};
-  for (const plan::BufferId id : {kB, kBias}) {
-    plan::Buffer& buffer = c.buffers[id];
-    if (buffer.role != Role::Constant) continue;
-    buffer.constant = ir::Constant(buffer.dtype, Tensor({buffer.count.constant()}, c.values(id)));
-  }
+  const DType result = plan::is_code_type(dtype) && !requantizes(c.ending) ? DType::F32 : dtype;
+  c.buffers = {{Role::Parameter, dtype, extent_of(a)},
+               {Role::Parameter, is_integer(dtype) ? DType::I8 : dtype, extent_of(b)},
+               {Role::Parameter, DType::F32, axes.back()},
+               {Role::Parameter, result, product(axes)},
+               {Role::Result, result, product(axes)},
+               {Role::Result, DType::F32, statistics},
+               {Role::Result, DType::F32, statistics},
+               {Role::Parameter, DType::F32, axes.back()}};
+  if (constant_b) make_constant(c, kB);
+  for (const plan::BufferId id : {kBias, kScale})
+    if (axes.back().is_constant()) make_constant(c, id);
   c.step.name = c.name;
   c.step.precision = dtype;
   c.step.reads = {kA, kB, kBias};
   c.step.writes = {kOutput};
-  if (c.ending == Ending::ResidualAndRelu) c.step.reads.push_back(kResidual);
+  if (has_residual(c.ending)) c.step.reads.push_back(kResidual);
+  if (requantizes(c.ending)) c.step.reads.push_back(kScale);
   if (c.ending == Ending::Statistics) c.step.writes = {kOutput, kMean, kVariance};
 }
 
@@ -90,9 +148,24 @@ double dot(const double* a, const double* b, int64_t b_stride, int64_t count) {
   return sum;
 }
 
+/// B's values, or the weights that its codes stand for.
+std::vector<double> weights_of(const Case& c, const plan::MatMul& matmul) {
+  std::vector<double> b = c.values(kB);
+  if (!matmul.scales) return b;
+  const std::vector<double> scales = c.values(kScale);
+  const std::vector<double> zero_points =
+      matmul.scales->zero_point ? c.values(kZeroPoint) : std::vector<double>(scales.size());
+  const int64_t terms = matmul.b.dims[0].constant();
+  for (int64_t i = 0; i < std::ssize(b); ++i) {
+    const int64_t at = i % terms / matmul.scales->block * matmul.b.dims[1].constant() + i / terms;
+    b[i] = (b[i] - zero_points[at]) * scales[at];
+  }
+  return b;
+}
+
 std::vector<double> multiply(const Case& c, const plan::MatMul& matmul) {
   const std::vector<double> a = c.values(kA);
-  const std::vector<double> b = c.values(kB);
+  const std::vector<double> b = weights_of(c, matmul);
   const Shape dims = evaluate(matmul.a.dims, c.sizes);
   const Shape a_strides = evaluate(matmul.a.strides, c.sizes);
   const Shape b_strides = evaluate(matmul.b.strides, c.sizes);
@@ -170,14 +243,22 @@ KernelTactics Case::usable_tactics() const {
 
 std::vector<double> Case::values(plan::BufferId buffer) const {
   std::mt19937 random(buffer);
-  // A mean so far from zero would show a variance that was taken as E[x^2] - E[x]^2.
-  const double centre = buffer == kBias && ending == Ending::Statistics ? 8192 : 0;
-  std::vector<double> result(buffers[buffer].count.evaluate(sizes));
+  const auto between = [&](double low, double high) {
+    return low + static_cast<double>(random() % static_cast<unsigned>(high - low + 1));
+  };
   const DType type = buffers[buffer].dtype;
-  for (double& value : result) {
-    value = is_integer(type) ? static_cast<int>(random() % 256) - (type == DType::I8 ? 128 : 0)
-                             : centre + (static_cast<int>(random() % 9) - 4) / 4.0;
-  }
+  const auto draw = [&] {
+    if (is_integer(type)) return between(value_range(type).low, value_range(type).high);
+    // Sums of one sign outgrow the 14 bits that Hopper's tensor cores keep of fp8's.
+    if (is_narrow(type)) return between(0, 4) / 4;
+    if (buffer == kZeroPoint) return between(-8, 7);
+    if (buffer == kScale)
+      return std::exp2(between(-3, 0) - (is_integer(buffers[kA].dtype) ? 10 : 0));
+    // A mean so far from zero would show a variance that was taken as E[x^2] - E[x]^2.
+    return (buffer == kBias && ending == Ending::Statistics ? 8192 : 0) + between(-4, 4) / 4;
+  };
+  std::vector<double> result(buffers[buffer].count.evaluate(sizes));
+  std::ranges::generate(result, draw);
   return result;
 }
 
@@ -186,12 +267,14 @@ std::vector<double> Case::expected(plan::BufferId buffer) const {
   const auto* matmul = step.as<plan::MatMul>();
   const std::vector<double> sums = conv ? convolve(*this, *conv) : multiply(*this, *matmul);
   const std::vector<double> bias = values(kBias);
+  const std::vector<double> scale = values(kScale);
   const std::vector<double> residual = values(kResidual);
   const int64_t columns = std::ssize(bias);
   std::vector<double> result(sums.size());
   for (int64_t i = 0; i < std::ssize(sums); ++i) {
-    double value = sums[i] + bias[i % columns];
-    if (ending == Ending::ResidualAndRelu) value = std::max(value + residual[i], 0.0);
+    double value = sums[i] * (requantizes(ending) ? scale[i % columns] : 1) + bias[i % columns];
+    if (has_residual(ending)) value = std::max(value + residual[i], 0.0);
+    if (requantizes(ending)) value = quantized(value, buffers[kOutput].dtype);
     const int64_t transposed = i % columns * (std::ssize(sums) / columns) + i / columns;
     result[ending == Ending::TransposedStore ? transposed : i] = value;
   }
@@ -217,8 +300,9 @@ Case conv_case(std::string name, const ConvOptions& options) {
   }
   filter.push_back(floor_div(options.input.back(), options.groups));
   axes.emplace_back(options.filters);
-  plan::Conv conv{dense(options.input), dense(filter), window,
-                  options.groups,       false,         make_epilogue(axes, options.ending)};
+  plan::Conv conv{
+      dense(options.input), dense(filter), window,
+      options.groups,       false,         make_epilogue(axes, options.ending, options.dtype)};
   conv.x.buffer = kA;
   conv.w.buffer = kB;
   Case c{std::move(name), {conv}, {}, options.sizes, options.ending};
@@ -231,10 +315,62 @@ Case matmul_case(std::string name, MatMulOptions options) {
   options.b.buffer = kB;
   Dims axes = options.a.dims;
   axes.back() = options.b.dims.back();
-  const plan::MatMul matmul{options.a, options.b, false, make_epilogue(axes, options.ending)};
+  const plan::MatMul matmul{options.a, options.b, false,
+                            make_epilogue(axes, options.ending, options.dtype)};
   Case c{std::move(name), {matmul}, {}, options.sizes, options.ending};
   add_buffers(c, options.a, options.b, axes, options.dtype, options.constant_b);
   return c;
+}
+
+Case packed_case(std::string name, const PackedOptions& options) {
+  const auto& [rows, terms, columns, block, codes, zero_points, ending, dtype, sizes] = options;
+  Case c = matmul_case(
+      std::move(name),
+      {dense({rows, terms}), {-1, 0, {terms, columns}, {1, terms}}, false, ending, dtype, sizes});
+  c.buffers[kB].dtype = codes;
+  make_constant(c, kB);
+  const auto for_each_block = [&](plan::BufferId id) {
+    c.buffers.resize(id);
+    c.buffers.push_back({Role::Constant, DType::F32, terms / block * columns});
+    make_constant(c, id);
+    c.step.reads.push_back(id);
+    return plan::View{id, 0, {terms / block, columns}, {columns, 1}};
+  };
+  plan::WeightScales scales{.scale = for_each_block(kScale), .block = block};
+  if (zero_points) scales.zero_point = for_each_block(kZeroPoint);
+  std::get<plan::MatMul>(c.step.work).scales = scales;
+  return c;
+}
+
+std::vector<Case> ragged_cases_of_codes() {
+  using enum Ending;
+  using enum DType;
+  const Size s0 = symbol(0);
+  const Size s1 = symbol(1);
+  const ir::Window same = square_window(3, 1, 1);
+  const auto keys = [&](int64_t terms) {
+    return plan::View{-1, 0, {3, terms, s1}, {s1 * terms, 1, terms}};
+  };
+  return {
+      matmul_case("int8_long_sum",
+                  {dense({s0, 1520}), dense({1520, 368}), true, ResidualAndRequantize, U8, {333}}),
+      matmul_case("int8_many_tiles", {dense({20011, 64}), dense({64, 128}), true, Requantize, I8}),
+      matmul_case("int8_odd_vocabulary",
+                  {dense({75, 272}), dense({272, 1001}), true, Requantize, U8}),
+      matmul_case("int8_raw_keys", {dense({3, s0, 80}), keys(80), false, Nothing, I8, {150, 197}}),
+      conv_case("int8_padded", {{s0, s1, 13, 128}, 120, same, ResidualAndRequantize, I8, {3, 19}}),
+      conv_case("int8_strided", {{3, 37, 29, 64}, 128, square_window(3, 2, 1), Requantize, U8}),
+      conv_case("int8_stem", {{2, 45, 39, 16}, 64, square_window(4, 1, 0), Requantize, I8}),
+      conv_case("int8_grouped", {{2, 15, 17, 144}, 168, same, ResidualAndRelu, U8, {}, 6}),
+      conv_case("int8_head", {{2, 75, 43, 32}, 3, square_window(5, 1, 2), TransposedStore, U8}),
+      matmul_case("fp8_long_sum",
+                  {dense({s0, 9216}), dense({9216, 120}), true, Nothing, F8E4M3FN, {133}}),
+      matmul_case("fp8_many_tiles",
+                  {dense({9001, 400}), dense({400, 256}), true, ResidualAndRequantize, F8E4M3FN}),
+      matmul_case("fp8_short_keys",
+                  {dense({3, s0, 80}), keys(80), false, Requantize, F8E5M2, {150, 197}}),
+      conv_case("fp8_statistics", {{3, 19, 13, 80}, 56, same, Statistics, F8E4M3FN}),
+  };
 }
 
 std::vector<Case> ragged_cases() {
@@ -244,7 +380,7 @@ std::vector<Case> ragged_cases() {
   const Size s0 = symbol(0);
   const Size s1 = symbol(1);
   const Size s2 = symbol(2);
-  return {
+  std::vector<Case> cases{
       matmul_case(
           "long_sum",
           {dense({s0, 760}), {-1, 0, {760, 376}, {1, 760}}, true, ResidualAndRelu, kHalf, {333}}),
@@ -290,6 +426,8 @@ std::vector<Case> ragged_cases() {
       conv_case("volume",
                 {{2, 7, 9, 11, 16}, 32, {{2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}, {0, 1, 1}}}),
   };
+  std::ranges::move(ragged_cases_of_codes(), std::back_inserter(cases));
+  return cases;
 }
 
 }  // namespace plumb::backend::cuda::hopper
