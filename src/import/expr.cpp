@@ -289,7 +289,12 @@ Expr size_as(Expr like, const Size& value) {
 
 // ---- Arithmetic
 
-Expr cast(Expr x, DType to) { return x.dtype() == to ? x : x.emitter().add(ir::Cast{to}, {x}); }
+Expr round_to(Expr x, DType to) { return x.dtype() == to ? x : x.emitter().add(ir::Cast{to}, {x}); }
+
+Expr cast(Expr x, DType to) {
+  if (x.dtype() != DType::F32 || !is_half(to)) return round_to(x, to);
+  return x.emitter().add(ir::Cast{to, /*rounds=*/false}, {x});
+}
 
 DType working_type(DType type) { return type == DType::F64 ? DType::F64 : DType::F32; }
 

@@ -71,7 +71,10 @@ Expr size_as(Expr like, const Size& value);
 
 // ---- Arithmetic
 
+/// From fp32 to a half, this rounds only where the precision of the build stores a half.
 Expr cast(Expr x, DType to);
+/// A cast that the model asks for, which rounds in every precision.
+Expr round_to(Expr x, DType to);
 /// The type that coordinates and other delicate values are computed in: F32, or F64 for F64.
 DType working_type(DType type);
 /// Of two float types, one that holds both.

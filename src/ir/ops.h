@@ -61,7 +61,7 @@ struct Elementwise {
 struct Cast {
   DType to;
   /// If not, it only ends an operator that was computed in fp32, and a float is rounded where any
-  /// operator's result would be. Legalization alone makes these.
+  /// operator's result would be.
   bool rounds = true;
   bool operator==(const Cast&) const = default;
 };

@@ -91,16 +91,14 @@ int Evaluation::most_fine_draws(int64_t elements) {
 
 bool Evaluation::draw_fine(int most, const Watch& watch) {
   if (fine_draws_ >= most) return false;
-  const int number = fine_draws_++;
-  evaluate({.number = number, .rounds_foldable = number >= kMostFineDraws}, watch);
+  evaluate({.number = fine_draws_++}, watch);
   return true;
 }
 
 bool Evaluation::draw_coarse(int most) {
   if (fine_draws_ == 0) return draw_fine();
   if (coarse_draws_ >= most) return false;
-  evaluate({.number = kMostFineDraws + coarse_draws_++, .is_coarse = true, .rounds_foldable = true},
-           {});
+  evaluate({.number = kMostFineDraws + coarse_draws_++, .is_coarse = true}, {});
   return true;
 }
 

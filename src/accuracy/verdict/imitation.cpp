@@ -209,7 +209,7 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   ElementRounding rounding{site.is_result ? bits.result : bits.operands,
                            inside_bits_at(site, bits, draw),
                            only_adds_and_multiplies(node) || is_approximated(node)};
-  if (draw.rounds_foldable && may_be_folded(site)) {
+  if (draw.number > 0 && may_be_folded(site)) {
     rounding.inside_bits = std::min(bits.inside, bits.operands);
     rounding.whole_numbers_are_exact = false;
   }

@@ -13,8 +13,6 @@ struct Draw {
   /// cross it. Also imitates what harms only the smallest values of a tensor: fp16's subnormal
   /// steps, and the absolute error of functions such as Sigmoid.
   bool is_coarse = false;
-  /// Whether constants that a rewrite may merge are rounded, even those that are exact.
-  bool rounds_foldable = false;
 
   /// How many times larger its errors are than those of rounding to nearest.
   double gain() const;

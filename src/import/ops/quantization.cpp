@@ -129,7 +129,7 @@ Operands quantize_linear(const Call& c) {
     Expr scale = cast(encoding.scale, DType::F32);
     if (size > 1)
       scale = remap_axis(scale, axis, x.dim(axis), [&](auto& i) { return floor_div(i, size); });
-    x = cast(cast(x, DType::F32) / scale, precision);
+    x = round_to(cast(x, DType::F32) / scale, precision);
     encoding.scale = number(scale, 1);
   }
   return {quantize(x, encoding, type, c.flag("saturate", true))};
@@ -141,7 +141,7 @@ Operands dequantize_linear(const Call& c) {
 }
 
 Expr cast_by_attributes(const Call& c, Expr x, DType to) {
-  if (!is_narrow(to)) return cast(x, to);
+  if (!is_narrow(to)) return round_to(x, to);
   if (is_integer(to)) return cast(is_float(x.dtype()) ? cast(x, DType::I32) : x, to);
   x = cast(x, working_type(x.dtype()));
   if (to == DType::F8E8M0) return cast_to_exponent(c, x);

@@ -37,7 +37,7 @@ using Distribution = Expr (*)(const Call&, const Dims&);
 Operands drawn(const Call& c, Distribution distribution, const Dims& dims, DType usual) {
   const DType type = c.dtype("dtype", usual);
   if (!is_float(type)) fail<ModelError>("it can give only floats, not {}", to_string(type));
-  return {cast(distribution(c, dims), type)};
+  return {round_to(distribution(c, dims), type)};
 }
 
 template <Distribution distribution>

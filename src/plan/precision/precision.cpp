@@ -7,6 +7,7 @@
 #include "plan/coordinates.h"
 #include "plan/precision/half_model.h"
 #include "plan/products.h"
+#include "rewrite/sensitivity/flow.h"
 #include "rewrite/sensitivity/sensitivity.h"
 
 namespace plumb::plan {
@@ -60,6 +61,20 @@ bool takes_declared_operands(const ir::Node& product) {
 bool is_protected_number(const ir::Value& value) {
   return value.dtype() == DType::F32 && value.count() == 1 &&
          value.sensitivity >= ir::Sensitivity::Data;
+}
+
+/// Whether each element of the result is one of an operand's, unchanged.
+bool selects_elements(const ir::Node& node) {
+  const auto is_extreme = [](ir::ReduceKind kind) {
+    return kind == ir::ReduceKind::Max || kind == ir::ReduceKind::Min;
+  };
+  if (const auto* reduce = node.as<ir::Reduce>()) return is_extreme(reduce->kind);
+  if (const auto* pool = node.as<ir::Pool>()) return is_extreme(pool->kind);
+  if (const auto* apply = node.as<ir::Elementwise>()) {
+    using enum ir::ScalarOp;
+    return apply->op == Max || apply->op == Min || apply->op == Select;
+  }
+  return node.is<ir::TopK>() || node.is<ir::Scatter>() || rewrite::moves_elements(node);
 }
 
 bool accumulates_in_place(const ir::Node& node) {
@@ -177,10 +192,22 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
     return {small || at_risk || has_wide_reader(value) ? DType::F32 : type};
   }
   if (is_inner(graph_, value) && (at_risk || !journal.fusion())) return {DType::F32};
-  if (!choice.pinned && has_wide_reader(value)) return {DType::F32};
+  if (!choice.pinned && (has_wide_reader(value) || must_equal_wide_value(value)))
+    return {DType::F32};
   if (!at_risk || !guards(node, journal)) return {type};
   if (risk != Risk::None && !is_rounded_alike(value)) return {DType::F32, describe(risk)};
   return {value.dtype(), plumb::is_half(value.dtype()) ? "" : as_declared};
+}
+
+/// A maximum has to equal the element that it is, also where the user has made that one fp32.
+bool Precisions::must_equal_wide_value(const ir::Value& value) const {
+  const ir::Node& node = *value.producer;
+  if (!is_rounded_alike(value) || !plumb::is_half(value.dtype()) || !selects_elements(node))
+    return false;
+  return std::ranges::any_of(node.inputs, [&](const ir::Value* operand) {
+    return operand->dtype() == value.dtype() && !operand->constant() &&
+           stored(*operand) == DType::F32;
+  });
 }
 
 /// A node that the user has made fp32 gets its operands in fp32 too.

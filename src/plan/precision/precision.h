@@ -57,6 +57,7 @@ class Precisions {
   void choose_operands(const ir::Node& node, rewrite::Journal& journal);
   ValueChoice choose_stored(const ir::Value& value, rewrite::Journal& journal) const;
   std::string_view reason_to_stay_as_declared(const ir::Value& value) const;
+  bool must_equal_wide_value(const ir::Value& value) const;
   bool has_wide_reader(const ir::Value& value) const;
 
   const ir::Graph& graph_;

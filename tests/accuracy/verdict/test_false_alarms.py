@@ -160,3 +160,14 @@ def test_single_numbers_whose_first_draws_are_small_by_luck():
     feeds = [{"x": np.float32([k / 256])} for k in range(-1024, 0)]
     report = plumb.check(model, feeds, device="cpu")
     assert report.verdict == "passed", report
+
+
+@pytest.mark.parametrize("precision", ["bf16", "bf16x3"])
+def test_weights_that_are_exact_until_a_scale_is_folded_into_them(precision):
+    net = Net(x=[64, 2])
+    product = net.add("MatMul", "p", "x", np.round(net.normal(2, 130) * 8) / 8)
+    scaled = net.add("Div", "q", product, np.round(net.gain(130) * 32) / 32)
+    model = net.model(net.add("Clip", "y", scaled, 0.0, 0.5))
+    feed = {"x": np.round(noise(64, 2) * 16) / 16}
+    report = plumb.check(model, feed, device="cpu:gpu-plan", precision=precision)
+    assert report.verdict == "passed", report

@@ -121,6 +121,42 @@ def test_every_row_of_a_layer_holds_its_own_maximum(any_plan, options):
     assert y.any(axis=0).all()
 
 
+SELECTIONS = {
+    "maximum": "top = ReduceMax<axes = [1]>(s)",
+    "top k": "top, at = TopK<axis = 1>(s, one)",
+    "pool": "t = Transpose<perm = [0, 2, 1]>(s) p = GlobalMaxPool(t)"
+    " top = Transpose<perm = [0, 2, 1]>(p)",
+    "gather": "at = ArgMax<axis = 1>(s) top = GatherElements<axis = 1>(s, at)",
+}
+
+
+@pytest.mark.parametrize("widened", ["Div*", "Exp*"])
+@pytest.mark.parametrize("selection", SELECTIONS)
+def test_a_widened_value_of_a_half_model_holds_its_own_maximum(any_plan, selection, widened):
+    model = model_of(
+        "(float16[8, 16, 4] x) => (bool[] y, float16[] z)",
+        f"s = Div(x, c) z = Exp(s) {SELECTIONS[selection]} y = Equal(s, top)",
+        c=np.float16(0.7),
+        one=np.array([1]),
+    )
+    x = RANDOM.normal(size=(8, 16, 4)).astype(np.float16)
+    y = plumb.run(model, {"x": x}, device=any_plan, node_precisions={widened: "fp32"})["y"]
+    assert y.any(axis=1).all()
+
+
+@pytest.mark.parametrize("operator", ["ReduceL2", "ReduceLogSum", "ReduceLogSumExp"])
+def test_fp32_leaves_no_rounding_inside_a_half_model(any_plan, operator):
+    model = model_of(
+        "(float16[64, 8] x) => (float16[] y)",
+        f"r = {operator}<axes = [1]>(x) f = Sub(r, c) y = Sin(f)",
+        c=np.float16(2),
+    )
+    x = RANDOM.uniform(0.5, 1, size=(64, 8)).astype(np.float16)
+    y = plumb.run(model, {"x": x}, device=any_plan, precision="fp32")["y"]
+    exact = plumb.run(model, {"x": x}, device="reference")["y"]
+    np.testing.assert_allclose(y, exact, rtol=2.0**-10.9, atol=1e-6)
+
+
 def test_a_position_that_a_loop_carries_keeps_its_digits(any_plan):
     model = model_of(
         "(float[4] x, int64 trips) => (float[] y)",
