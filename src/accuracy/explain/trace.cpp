@@ -6,7 +6,6 @@
 #include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/nodes.h"
 #include "core/log.h"
-#include "model/edit.h"
 #include "plumb/error.h"
 
 namespace plumb::accuracy {
@@ -22,6 +21,7 @@ Trace::Trace(const model::Model& truth, Run run, const Standard& outputs, const 
                     [&](const std::string& name, const Tensor& value) {
                       if (exact.contains(name)) exact[name] = value;
                     });
+  regions_.emplace(*judge_);
   verdict_ = judge_->judge(run_.outputs, run_.probe);
 
   // A part of an inner tensor matters only if some output shows the harm.
@@ -89,18 +89,6 @@ Tensors Trace::known_before(size_t kernel) const {
   for (size_t k = 0; k < kernel; ++k)
     known.insert(steps_[k].stored.begin(), steps_[k].stored.end());
   return known;
-}
-
-Region Trace::region(const Tensors& known, const std::vector<std::string>& outputs) const {
-  std::vector<model::ValueInfo> cuts;
-  for (const auto& [name, tensor] : known) cuts.push_back({name, judge_->declared_type(name)});
-  Region part{model::extract(judge_->model(), cuts, outputs)};
-  for (const model::ValueInfo& input : part.model.graph.inputs) {
-    const Tensor& tensor = known.at(input.name);
-    part.inputs[input.name] =
-        is_float(tensor.dtype()) == is_float(*input.dtype) ? tensor : tensor.to(*input.dtype);
-  }
-  return part;
 }
 
 }  // namespace plumb::accuracy

@@ -3,14 +3,9 @@
 #include <optional>
 
 #include "accuracy/check/subject.h"
+#include "accuracy/explain/regions.h"
 
 namespace plumb::accuracy {
-
-/// The part of the source graph between tensors whose values are known and some others.
-struct Region {
-  model::Model model;
-  Tensors inputs;
-};
 
 /// A run followed kernel by kernel.
 ///
@@ -36,7 +31,9 @@ class Trace {
 
   /// The inputs, and what the kernels before this one stored.
   Tensors known_before(size_t kernel) const;
-  Region region(const Tensors& known, const std::vector<std::string>& outputs) const;
+  Region region(const Tensors& known, const std::vector<std::string>& outputs) const {
+    return regions_->between(known, outputs);
+  }
 
  private:
   void measure(size_t kernel, const Tensors& known, const Tensors& exact, const Standard& own);
@@ -45,6 +42,7 @@ class Trace {
   Run run_;
   std::vector<runtime::Observation> steps_;
   std::optional<Judge> judge_;
+  std::optional<Regions> regions_;
   Verdict verdict_;
   std::vector<KernelError> kernels_;
   std::vector<std::vector<std::string>> nodes_;

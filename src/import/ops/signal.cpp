@@ -15,8 +15,12 @@ Expr signal_of(Expr x) {
   return cast(conform_axis(x, -1, parts, "the signal"), working_type(x.dtype()));
 }
 
-/// A spectrum spans more digits than a half has, so it is never narrowed.
+/// A spectrum spans more digits than a half has, so it is never narrowed. A short one takes so
+/// little arithmetic that it can be had in float64, and terms that cancel then leave no noise in
+/// float32.
 Expr transform(Expr signal, const ir::Fourier& op) {
+  constexpr int64_t kLongestInFloat64 = 16;
+  if (op.length.bounds().hi <= kLongestInFloat64) signal = cast(signal, DType::F64);
   const Expr spectrum = signal.emitter().add(op, {signal});
   spectrum.value()->sensitivity = ir::Sensitivity::Transform;
   return spectrum;

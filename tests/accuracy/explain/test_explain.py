@@ -14,6 +14,9 @@ from accuracy_graphs import (
 )
 from planted_faults import FAULTS
 
+import plumb
+import small_models
+
 
 @pytest.mark.parametrize(
     ("trouble", "limit", "cause", "node"),
@@ -188,3 +191,18 @@ def test_names_reach_the_terminal_without_control_characters(command):
         text = command.text(name, model, "--tolerance", "1e-12", status=1).stdout
         assert "[2Jy" in text
         assert not {"\x1b", "\x07"} & set(text)
+
+
+def test_each_part_of_a_wide_split_is_judged_on_its_own_columns(any_plan):
+    names = ", ".join(f"part{k}" for k in range(12))
+    sums = " ".join(f"bent{k} = Softmax (part{k})" for k in range(12))
+    model = small_models.parse(
+        f"""wide (float[3, 90] x) => (float[3, 90] y) {{
+        {names} = Split <axis = -1> (x, lengths)  {sums}
+        y = Concat <axis = 1> ({names.replace("part", "bent")}) }}""",
+        lengths=np.arange(2, 14),
+    )
+    report = plumb.explain(model, device=any_plan)
+    judged = {kernel.tensor: kernel.own for kernel in report.kernels}
+    assert report.first_fault is None
+    assert all(judged[f"bent{k}"].error < 1e-6 for k in range(12))

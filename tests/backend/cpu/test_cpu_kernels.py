@@ -167,3 +167,17 @@ def test_windows_and_seams_cut_tiles_without_losing_points(shape):
     body = """n = Neg (x) j = Concat <axis=3> (x, n, x)
               y = MaxPool <kernel_shape=[4,5], pads=[2,2,1,2], strides=[1,2]> (j)"""
     np.testing.assert_array_equal(run(body, result(exact), x=x), exact)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 5, 40), (2, 3, 37, 300), (1, 1, 3, 9)])
+@pytest.mark.parametrize("scale", [0.3, 0.5, 1.7, 2.0])
+def test_columns_that_lie_close_together_are_gathered(shape, scale):
+    x = normal(shape)
+    rows, cols = (
+        (np.arange(int(np.float32(n) * np.float32(s))) / np.float32(s)).astype(np.float32)
+        for n, s in ((shape[2], 2), (shape[3], scale))
+    )
+    exact = x[:, :, rows.astype(int)][..., cols.astype(int)]
+    body = f"""scales = Constant <value_floats=[1.0, 1.0, 2.0, {scale}]> ()
+    y = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (x, , scales)"""
+    np.testing.assert_array_equal(run(body, result(exact), x=x), exact)

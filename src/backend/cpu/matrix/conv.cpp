@@ -41,7 +41,8 @@ class ConvTask final : public ProductTask {
                .cols = group_filters_,
                .depth = shape_.taps() * group_channels_,
                .side_by_side = true,
-               .left_in_place = pointwise_ && x_.dtype == DType::F32},
+               .left_in_place = pointwise_ && x_.dtype == DType::F32,
+               .left_in_pieces = x_.dtype == DType::F32 && joined_taps_ * group_channels_ >= 16},
               threads);
   }
 

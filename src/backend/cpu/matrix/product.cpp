@@ -90,12 +90,19 @@ class ProductTask::Worker {
         depth_at(k) * padded(block) * static_cast<int64_t>(byte_size(packed->dtype));
   }
 
+  /// The head reads and writes whole vectors, unless it can mask the last.
+  bool takes_head(const Block& block, int64_t depth) const {
+    const VectorProducts& simd = product_.simd_;
+    return padded(block) == block.extent.cols ||
+           (simd.masks_tails &&
+            !is_narrow((block.extent.cols - 1) % simd.panel_width + 1, depth, simd.lanes));
+  }
+
   void multiply(const Block& block, int64_t k, BlockProduct& part) {
     const Problem& problem = product_.problem_;
     const Epilogue& epilogue = product_.epilogue_;
     const bool last = k + part.depth == problem.depth;
-    // The head reads and writes whole vectors.
-    const bool head = padded(block) == block.extent.cols;
+    const bool head = takes_head(block, part.depth);
     const bool at_once = problem.left_in_place && (!last || (head && epilogue.stores_directly()));
     const int64_t first_row = block.row + (problem.side_by_side ? 0 : block.batch * problem.rows);
     const int64_t first_col = block.col + (problem.side_by_side ? block.batch * problem.cols : 0);
@@ -105,7 +112,8 @@ class ProductTask::Worker {
       part.extent = {rest ? left : product_.chunk_rows_, block.extent.cols};
       product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
       float* partial = partial_sums_ + r * padded(block);
-      Finish finish{.out = last ? chunk_sums_ : partial, .stride = padded(block)};
+      Finish finish{
+          .out = last ? chunk_sums_ : partial, .stride = padded(block), .cols = block.extent.cols};
       if (k > 0) finish.addends[0] = {partial, padded(block)};
       if (last && head) epilogue.attach_head(frame_, first_row + r, first_col, finish);
       product_.simd_.multiply_block(part, finish);
@@ -136,7 +144,8 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   rows_outer_ = problem.rows > problem.cols;
 
   int64_t rows = std::min(kTileElements / block_.cols, kMostCopiedRows + 1 - kStripRows);
-  if (!problem.left_in_place) rows = std::min(rows, kCopiedBlock / block_depth_);
+  if (!problem.left_in_place && !problem.left_in_pieces)
+    rows = std::min(rows, kCopiedBlock / block_depth_);
   chunk_rows_ = std::max<int64_t>(rows / kStripRows, 1) * kStripRows;
   epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, block_.rows), block_.cols});
 }

@@ -21,7 +21,8 @@ class ProductTask : public Task {
     int64_t depth;
     /// In the epilogue's matrix, the batches lie side by side, not one below the other.
     bool side_by_side;
-    bool left_in_place;  ///< left() never copies.
+    bool left_in_place;           ///< left() never copies.
+    bool left_in_pieces = false;  ///< It lists pieces, and copies few.
   };
 
   void run(const Frame& frame) const final;

@@ -280,28 +280,50 @@ void transpose_elements(const float* in, int64_t in_stride, float* out, int64_t 
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Four elements from every fourth row, for as many rows as D has lanes.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(const float* p, int64_t stride) {
+  if constexpr (MaxLanes(D()) == 4) {
+    return LoadU(D(), p);
+  } else {
+    using Half = hn::Half<D>;
+    return Combine(D(), load_quads<Half>(p + Lanes(Half()) * stride, stride),
+                   load_quads<Half>(p, stride));
+  }
+}
+
+/// Rows in whole vectors of D, and columns in fours. Each 128 bits of a vector turn a 4x4 block.
+template <class D>
+void transpose_blocks(const float* in, int64_t in_stride, float* out, int64_t out_stride,
+                      Extent extent) {
+  for (int64_t r = 0; r < extent.rows; r += MaxLanes(D())) {
+    for (int64_t c = 0; c < extent.cols; c += 4) {
+      const float* from = in + r * in_stride + c;
+      const auto x0 = load_quads<D>(from, in_stride),
+                 x1 = load_quads<D>(from + in_stride, in_stride);
+      const auto x2 = load_quads<D>(from + 2 * in_stride, in_stride);
+      const auto x3 = load_quads<D>(from + 3 * in_stride, in_stride);
+      const auto y0 = InterleaveLower(D(), x0, x2), y1 = InterleaveLower(D(), x1, x3);
+      const auto y2 = InterleaveUpper(D(), x0, x2), y3 = InterleaveUpper(D(), x1, x3);
+      float* to = out + c * out_stride + r;
+      StoreU(InterleaveLower(D(), y0, y1), D(), to);
+      StoreU(InterleaveUpper(D(), y0, y1), D(), to + out_stride);
+      StoreU(InterleaveLower(D(), y2, y3), D(), to + 2 * out_stride);
+      StoreU(InterleaveUpper(D(), y2, y3), D(), to + 3 * out_stride);
+    }
+  }
+}
+#endif
+
 void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, Extent extent) {
   Extent done{0, 0};
 #if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> four;
   done = {extent.rows / 4 * 4, extent.cols / 4 * 4};
-  // The inner loop runs along the side whose lines lie further apart, and so uses up each at once.
-  const bool along_out = out_stride > in_stride;
-  for (int64_t outer = 0; outer < (along_out ? done.cols : done.rows); outer += 4) {
-    for (int64_t inner = 0; inner < (along_out ? done.rows : done.cols); inner += 4) {
-      const int64_t r = along_out ? inner : outer, c = along_out ? outer : inner;
-      const float* from = in + r * in_stride + c;
-      const auto x0 = LoadU(four, from), x1 = LoadU(four, from + in_stride);
-      const auto x2 = LoadU(four, from + 2 * in_stride), x3 = LoadU(four, from + 3 * in_stride);
-      const auto y0 = InterleaveLower(four, x0, x2), y1 = InterleaveLower(four, x1, x3);
-      const auto y2 = InterleaveUpper(four, x0, x2), y3 = InterleaveUpper(four, x1, x3);
-      float* to = out + c * out_stride + r;
-      StoreU(InterleaveLower(four, y0, y1), four, to);
-      StoreU(InterleaveUpper(four, y0, y1), four, to + out_stride);
-      StoreU(InterleaveLower(four, y2, y3), four, to + 2 * out_stride);
-      StoreU(InterleaveUpper(four, y2, y3), four, to + 3 * out_stride);
-    }
-  }
+  const int64_t wide = extent.rows / kLanes * kLanes;
+  transpose_blocks<Floats>(in, in_stride, out, out_stride, {wide, done.cols});
+  transpose_blocks<hn::FixedTag<float, 4>>(in + wide * in_stride, in_stride, out + wide, out_stride,
+                                           {done.rows - wide, done.cols});
 #endif
   transpose_elements(in + done.cols, in_stride, out + done.cols * out_stride, out_stride,
                      {done.rows, extent.cols - done.cols});

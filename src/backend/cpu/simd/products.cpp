@@ -25,17 +25,41 @@ HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+/// AVX-512's vectors are long enough for many layers to end inside one, and its masks cost nothing.
+constexpr bool kMasksTails = HWY_TARGET == HWY_AVX3;
+
+/// The last vector of a row of sums.
+struct Tail {
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE explicit Tail(int64_t cols) : mask(FirstN(Floats(), std::min(cols, kLanes))) {}
+  HWY_INLINE Vec read(const float* p) const { return MaskedLoad(mask, Floats(), p); }
+  HWY_INLINE void write(Vec x, float* p) const { BlendedStore(x, mask, Floats(), p); }
+  hn::Mask<Floats> mask;
+#else
+  HWY_INLINE explicit Tail(int64_t) {}
+  HWY_INLINE static Vec read(const float* p) { return load(p); }
+  HWY_INLINE static void write(Vec x, float* p) { store(x, p); }
+#endif
+};
+
+HWY_INLINE Vec gated(const Ramp& ramp, Vec x) {
+  const Vec line = Add(Mul(x, splat(ramp.scale)), splat(ramp.shift));
+  return Mul(x, at_most(at_least(line, splat(ramp.low)), splat(ramp.high)));
+}
+
 template <int kRows, int kVectors>
 struct Sums {
   HWY_INLINE Sums() { PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = splat(0); }
 
   HWY_INLINE void finish(const Finish& how, int64_t row, int64_t col) {
+    const Tail tail(how.cols - col - (kVectors - 1) * kLanes);
     PLUMB_EACH(i, Finish::kAddends) {
       const Rows addend = how.addends[i];
       if (addend.data == nullptr) continue;
       const float* first = addend.data + row * addend.stride + col;
       PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
-        at[r][v] = Add(at[r][v], load(first + r * addend.stride + v * kLanes));
+        const float* place = first + r * addend.stride + v * kLanes;
+        at[r][v] = Add(at[r][v], v + 1 < kVectors ? load(place) : tail.read(place));
       }
     }
     const int64_t stride = how.stride;
@@ -46,18 +70,22 @@ struct Sums {
       PLUMB_EACH(r, kRows)
       PLUMB_EACH(v, kVectors) at[r][v] = at_most(at_least(at[r][v], low), high);
     }
-    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) store(at[r][v], out + r * stride + v * kLanes);
-    if (how.ramp.form == Ramp::Form::Gated) gate(how.ramp, out, stride);
+    const bool gates = how.ramp.form == Ramp::Form::Gated;
+    if (kMasksTails && gates) {
+      PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = gated(how.ramp, at[r][v]);
+    }
+    PLUMB_EACH(r, kRows) {
+      PLUMB_EACH(v, kVectors - 1) store(at[r][v], out + r * stride + v * kLanes);
+      tail.write(at[r][kVectors - 1], out + r * stride + (kVectors - 1) * kLanes);
+    }
+    if (!kMasksTails && gates) gate(how.ramp, out, stride);
   }
 
-  /// This needs more registers than the sums leave free.
-  static HWY_NOINLINE void gate(const Ramp& ramp, float* out, int64_t stride) {
-    const Vec scale = splat(ramp.scale), shift = splat(ramp.shift);
-    const Vec low = splat(ramp.low), high = splat(ramp.high);
+  /// With 16 registers, this needs more than the sums leave free.
+  static HWY_NOINLINE void gate(const Ramp ramp, float* out, int64_t stride) {
     PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
       float* place = out + r * stride + v * kLanes;
-      const Vec x = load(place);
-      store(Mul(x, at_most(at_least(Add(Mul(x, scale), shift), low), high)), place);
+      store(gated(ramp, load(place)), place);
     }
   }
 
@@ -266,7 +294,11 @@ void multiply_channels(const ChannelProduct& product, const Finish& finish) {
 }  // namespace
 
 const VectorProducts* products_table() {
-  static constexpr VectorProducts kTable{kLanes, kPanelWidth, multiply_block, multiply_channels};
+  static constexpr VectorProducts kTable{.lanes = kLanes,
+                                         .panel_width = kPanelWidth,
+                                         .multiply_block = multiply_block,
+                                         .multiply_channels = multiply_channels,
+                                         .masks_tails = kMasksTails};
   return &kTable;
 }
 

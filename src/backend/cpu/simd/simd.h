@@ -52,6 +52,8 @@ struct Finish {
   Ramp ramp;
   float* out = nullptr;
   int64_t stride = 0;
+  /// Where tails are masked, columns from this one on are neither read nor written.
+  int64_t cols = INT64_MAX;
 
   Finish from_row(int64_t row) const {
     Finish moved = *this;
@@ -118,7 +120,8 @@ struct VectorProducts {
   void (*multiply_block)(BlockProduct& product, const Finish& finish);
   void (*multiply_channels)(const ChannelProduct& product, const Finish& finish);
   bool has_narrow_panels = true;
-  const char* prefix = "";  ///< Of the names of tactics that use these.
+  const char* prefix = "";   ///< Of the names of tactics that use these.
+  bool masks_tails = false;  ///< See Finish::cols.
 };
 const VectorProducts& vector_products();
 

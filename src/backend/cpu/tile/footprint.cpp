@@ -139,18 +139,20 @@ void Footprint::for_each_run(Extent extent, Move move) const {
 
 bool Footprint::gather(const float* buffer, Extent extent, float* out) const {
   if (masked_ || points_.used || extent.rows < 2 || extent.cols < kShortRun) return false;
-  if (cols_.used ? find_runs(extent.cols) * kShortRun <= extent.cols : col_stride_ != 2)
-    return false;
   const auto offset = [&](int64_t c) {
     return c * col_stride_ + (cols_.used ? cols_.offsets[c] : 0);
   };
+  // Columns from all over an image are better read one row after another.
+  const int64_t widest = 4 * extent.cols;
+  if (std::abs(offset(extent.cols / 2) - offset(0)) > widest ||
+      (cols_.used ? find_runs(extent.cols) * kShortRun <= extent.cols : col_stride_ != 2))
+    return false;
   int64_t least = offset(0), most = least;
   for (int64_t c = 1; c < extent.cols; ++c) {
     least = std::min(least, offset(c));
     most = std::max(most, offset(c));
   }
-  // Columns from all over an image are better read one row after another.
-  if (most - least > 4 * extent.cols) return false;
+  if (most - least > widest) return false;
   int32_t* offsets = run_ends_;
   for (int64_t c = 0; c < extent.cols; ++c) offsets[c] = static_cast<int32_t>(offset(c) - least);
   gather_columns({buffer, first_ + least, row_stride_, rows_.used ? rows_.offsets : nullptr,

@@ -7,7 +7,7 @@ constexpr int kBatch = 1024;
 constexpr int kRoom = 4096;  // For the ranks from which a batch is picked.
 constexpr int kRound = 32;
 
-struct Box {
+struct alignas(16) Box {
   float low0, low1, high0, high1;
 };
 
@@ -19,6 +19,23 @@ DEVICE bool overlaps(const Box& a, const Box& b, float threshold) {
   const float either = __fmul_rn(a.high0 - a.low0, a.high1 - a.low1) +
                        __fmul_rn(b.high0 - b.low0, b.high1 - b.low1) - both;
   return (both > 0 ? both / either : 0.0f) > threshold;
+}
+
+// Whether the box overlaps one of kRound others that has its bit in `which`. Most boxes are apart,
+// which takes no branch and no division to see.
+DEVICE bool is_covered(const Box box, const Box* others, u32 which, float threshold) {
+  u32 apart = 0;
+  LANES(kRound) {
+    const Box other = others[l];
+    apart |= u32((other.high0 <= box.low0) | (box.high0 <= other.low0) | (other.high1 <= box.low1) |
+                 (box.high1 <= other.low1))
+             << l;
+  }
+  if (threshold >= 0) which &= ~apart;
+  for (; which != 0; which &= which - 1) {
+    if (overlaps(others[__ffs(which) - 1], box, threshold)) return true;
+  }
+  return false;
 }
 
 // Ranks go up as scores go down from NaN, and then as positions go up, which are their low half.
@@ -90,10 +107,12 @@ extern "C" __global__ void __launch_bounds__(512)
              const i64* limit_at, const float* score_threshold_at, i64* chosen, i64 classes, i64 n,
              i64 most) {
   grid_release();
-  __shared__ u64 ranks[kRoom];
+  __shared__ Box memory[kRoom / 2];
   __shared__ bool alive[kBatch];
-  // Once a batch is picked, its boxes take the place of the ranks that were not.
-  Box* boxes = reinterpret_cast<Box*>(ranks + kBatch);
+  // Once a batch is picked, boxes take the place of the ranks that were not.
+  u64* ranks = reinterpret_cast<u64*>(memory);
+  Box* boxes = memory + kBatch / 2;
+  Box* earlier = boxes + kBatch;
   all_boxes += blockIdx.x / classes * n, scores += blockIdx.x * n, chosen += blockIdx.x * most;
   grid_wait();
 
@@ -105,10 +124,18 @@ extern "C" __global__ void __launch_bounds__(512)
     count = pick_batch(scores, n, *score_threshold_at, first, ranks);
     if (count == kBatch) first = ranks[kBatch - 1] + 1;
     for (int j = threadIdx.x; j < count; j += blockDim.x) {
-      const Box box = all_boxes[u32(ranks[j])];
-      bool survives = true;
-      for (i64 i = 0; i < taken; ++i) survives &= !overlaps(all_boxes[chosen[i]], box, threshold);
-      boxes[j] = box, alive[j] = survives;
+      boxes[j] = all_boxes[u32(ranks[j])], alive[j] = true;
+    }
+    for (i64 done = 0; done < taken; done += blockDim.x) {
+      const int size = least<i64>(blockDim.x, taken - done);
+      __syncthreads();
+      if (threadIdx.x < size) earlier[threadIdx.x] = all_boxes[chosen[done + threadIdx.x]];
+      __syncthreads();
+      for (int j = threadIdx.x; j < count; j += blockDim.x) {
+        for (int i = 0; i < size && alive[j]; i += kRound)
+          alive[j] =
+              !is_covered(boxes[j], earlier + i, ~0u >> greatest(i + kRound - size, 0), threshold);
+      }
     }
     for (int start = 0; start < count && taken < limit; start += kRound) {
       const int size = least(kRound, count - start);
@@ -118,10 +145,7 @@ extern "C" __global__ void __launch_bounds__(512)
         taken += kept >> i & 1;
       }
       for (int j = start + size + threadIdx.x; j < count && taken < limit; j += blockDim.x) {
-        bool survives = alive[j];
-        for (int i = 0; i < size && survives; ++i)
-          survives = !(kept >> i & 1) || !overlaps(boxes[start + i], boxes[j], threshold);
-        alive[j] = survives;
+        if (alive[j]) alive[j] = !is_covered(boxes[j], boxes + start, kept, threshold);
       }
     }
   }

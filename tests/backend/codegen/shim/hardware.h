@@ -41,6 +41,7 @@ inline void sincospi(double x, double* sine, double* cosine) { sincos(x * M_PI, 
 inline void sincospif(float x, float* sine, float* cosine) {
   *sine = sin(x * M_PI), *cosine = cos(x * M_PI);
 }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 inline void __syncthreads() { machine->barrier(); }
