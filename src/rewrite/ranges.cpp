@@ -4,7 +4,10 @@
 #include <cmath>
 
 #include "core/file.h"
+#include "core/narrow.h"
+#include "ir/dequantize.h"
 #include "rewrite/coordinates.h"
+#include "rewrite/quantized.h"
 #include "rewrite/sensitivity/flow.h"
 
 namespace plumb::rewrite {
@@ -25,6 +28,29 @@ double largest_column_sum(const Constant& constant, int64_t columns) {
   return sums.empty() ? 0 : std::ranges::max(sums);
 }
 
+/// The same for each row of a matrix.
+double largest_row_sum(const Constant& matrix) {
+  const Tensor values = matrix.read(DType::F32);
+  const std::span<const float> all = values.values<float>();
+  const int64_t columns = matrix.shape().back();
+  std::vector<float> sums(matrix.shape().front());
+  for (int64_t i = 0; i < std::ssize(all); ++i) sums[i / columns] += std::abs(all[i]);
+  return std::ranges::max(sums);
+}
+
+/// How many times larger than its left operand's elements a product with this matrix can be.
+double largest_gain(const Value* matrix) {
+  if (const Constant* weights = matrix->constant())
+    return largest_column_sum(*weights, weights->shape().back());
+  const auto quantized = as_quantized_weights(matrix);
+  if (!quantized) return INFINITY;
+  std::vector<Constant> operands;
+  for (const Value* input : quantized->dequantize->inputs) operands.push_back(*input->constant());
+  const Constant weights = fold_dequantize(*quantized->dequantize->as<ir::Dequantize>(), operands);
+  return quantized->summed_axis == 0 ? largest_column_sum(weights, weights.shape().back())
+                                     : largest_row_sum(weights);
+}
+
 class RangeProver {
  public:
   double bound(const Value* value) {
@@ -35,10 +61,11 @@ class RangeProver {
     if (const auto* apply = node.as<ir::Elementwise>()) return bound(node, apply->op);
     if (const auto* norm = node.as<ir::Norm>())
       return std::sqrt(product(permuted(value->dims(), norm->axes)).bounds().hi);
-    if (const Constant* weights = node.is<ir::MatMul>() ? node.inputs[1]->constant() : nullptr) {
+    if (node.is<ir::MatMul>()) {
       const double x = bound(node.inputs[0]);
-      return std::isfinite(x) ? x * largest_column_sum(*weights, weights->shape().back()) : x;
+      return std::isfinite(x) ? x * largest_gain(node.inputs[1]) : x;
     }
+    if (node.is<ir::Dequantize>()) return bound_dequantized(node);
     if (!moves_elements(node) && !node.is<ir::Cast>()) return INFINITY;
     double largest = bound(node.inputs[0]);
     for (const Value* input : std::span(node.inputs).subspan(1)) {
@@ -67,6 +94,18 @@ class RangeProver {
   }
 
  private:
+  /// Operands are the codes, the zero point and the scale.
+  double bound_dequantized(const Node& node) {
+    const DType codes = node.inputs[0]->dtype();
+    if (node.inputs[2]->constant() && node.inputs[1]->dtype() == codes)
+      return (value_range(codes).high - value_range(codes).low) * bound(node.inputs[2]);
+    // 0 has a code, so the code nearest to a value is no further from it than that.
+    const Node& source = *node.inputs[0]->producer;
+    const bool undoes = source.is<ir::Quantize>() && node.inputs[2]->count() == 1 &&
+                        source.inputs[1] == node.inputs[1] && source.inputs[2] == node.inputs[2];
+    return undoes ? 2 * bound(source.inputs[0]) : INFINITY;
+  }
+
   double bound(const Node& node, ScalarOp op) {
     using enum ScalarOp;
     const auto of = [&](int k) { return bound(node.inputs[k]); };

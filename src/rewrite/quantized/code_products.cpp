@@ -185,8 +185,10 @@ class Multiplication {
     conv.of_codes = true;
     Values operands{left_.codes, right_.codes};
     if (conv.groups > 1) return b_.add(conv, operands);
-    // A float8 NaN would spread through the weights of 0 that phases add.
-    if (is_integer(left_.codes->dtype()) && right_.codes->constant() &&
+    // A float8 NaN would spread through the weights of 0 that fill a kernel out to whole strides.
+    const auto divides = [](int64_t stride, int64_t taps) { return taps % stride == 0; };
+    const bool is_whole = std::ranges::equal(conv.window.strides, conv.window.kernel, divides);
+    if ((is_whole || is_integer(left_.codes->dtype())) && right_.codes->constant() &&
         2 * right_.codes->dims()[1].constant() <= target_.code_alignment &&
         gains_from_phases(conv.window, right_.codes, target_.code_alignment)) {
       operands = phases_as_channels(b_, operands, conv.window, node_.output()->dims(),
