@@ -206,9 +206,14 @@ std::optional<std::string> Body::short_form(Code& code, int n) {
     if (!is_fetched(*byte)) fetch(code, *byte);
     return fmt::format("float_at({}, {})", packs_[*byte], varies_[*byte] ? "l" : "0");
   }
-  if (code_of.as<Instruction::Convert>() && as_rounding(*kernel_, code_of.args[0]))
-    return fmt::format("clamp_to<{}>({})", type_name(code_of.type), lane(code, code_of.args[0]));
-  return std::nullopt;
+  // Codes that are dequantised at once still go through bytes, since that is the cheapest clamp.
+  const std::optional<CodePacking> packing = code_packing(*kernel_, n, code_of.type);
+  if (!packing) return std::nullopt;
+  const std::string values = spread(code, packing->value, width_of(n));
+  const std::string codes = fmt::format("a{}", arrays_++);
+  code.line("const auto {} = {}<{}>({});", codes, packing->function, type_name(code_of.type),
+            values);
+  return fmt::format("float_at({}, {})", codes, varies_[n] ? "l" : "0");
 }
 
 std::string Body::expression(Code& code, int n) {

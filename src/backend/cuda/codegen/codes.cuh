@@ -14,13 +14,6 @@ DEVICE float round_and_shift(float x, float zero_point) {
   return (x + kWholeNumbers) + (zero_point - kWholeNumbers);
 }
 
-// A whole number as it would be after a conversion to Byte and back.
-template <class Byte>
-DEVICE float clamp_to(float whole) {
-  if constexpr (kSigned<Byte>) whole = whole == whole ? whole : 0.0f;
-  return fminf(fmaxf(whole, lowest<Byte>()), highest<Byte>());
-}
-
 template <class T, int V>
 DEVICE float float_at(const Pack<T, V>& values, int l) {
   if constexpr (kSame<T, u8> || kSame<T, i8>) {

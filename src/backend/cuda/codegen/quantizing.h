@@ -35,7 +35,7 @@ std::optional<Rounding> as_rounding(const plan::Kernel& kernel, int n);
 /// If n converts an int8 or a uint8 to fp32, the position of that integer.
 std::optional<int> widened_byte(const plan::Kernel& kernel, int n);
 
-/// The function of codes.cuh that packs what Store n writes to a buffer of `type`, and the floats
+/// The function of codes.cuh that packs the operand of n as codes of `type`, and the floats
 /// that it takes. Nothing if there is none.
 struct CodePacking {
   const char* function;
