@@ -1,11 +1,11 @@
-"""Whole models of float8 and of packed weights. The kernels' own tests are in cuda/."""
+"""Whole models of float8, dynamic int8 and packed weights. Kernels are tested in cuda/."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import plumb
-from quantized_models import distance, f32, model_of, node
+from quantized_models import distance, f32, model_of, node, run_in_onnxruntime
 
 RNG = np.random.default_rng(14)
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -100,3 +100,16 @@ def test_a_factor_joins_attention_only_if_quantised_queries_fit_fp16(size, kerne
     model = model_of(nodes, {"x": f32(np.zeros((1, 2, 9, 64)))}, constants, opset=23)
     plan = plumb.inspect(model, device="cpu:gpu-plan", precision="fp16")
     assert sum(k.sources == ["to_queries", "to_scaled"] for k in plan.kernels) == kernels
+
+
+@pytest.mark.parametrize("device", GPU_PLANS)
+def test_one_kernel_quantises_a_large_tensor_to_its_own_range(device):
+    nodes = [node("DynamicQuantizeLinear", "x", "q s z")]
+    model = model_of(nodes, {"x": f32(np.zeros((1, 1)))}, outputs="q s z", open_sizes=True)
+    engine = plumb.build(model, device=device, opt_shapes={"x": (128, 768)})
+    assert len(engine.inspect().kernels) == 1
+    for shape in [(3, 5), (127, 769), (1001, 403)]:
+        feed = {"x": f32(RNG.normal(1, 2, shape))}
+        got = engine.run(feed)
+        for name, expected in run_in_onnxruntime(model, feed).items():
+            np.testing.assert_array_equal(got[name], expected)

@@ -67,6 +67,18 @@ bool is_square_for_norm(const ir::Node& node) {
          std::ranges::all_of(node.output()->users, reduces_last_axis);
 }
 
+/// Whether the node is one of a Min and a Max that each reduce all of the same tensor.
+bool is_end_of_whole_range(const ir::Node& node) {
+  const auto is_taken = [&](ir::ReduceKind kind) {
+    return std::ranges::any_of(node.inputs[0]->users, [&](const ir::Node* user) {
+      const auto* reduce = user->as<ir::Reduce>();
+      return reduce && reduce->kind == kind && user->output()->count() == 1;
+    });
+  };
+  return node.output()->count() == 1 && is_taken(ir::ReduceKind::Min) &&
+         is_taken(ir::ReduceKind::Max);
+}
+
 bool includes(const ir::Axes& axes, int axis) {
   return std::ranges::find(axes, axis) != axes.end();
 }
@@ -351,8 +363,11 @@ class Fuser {
       ir::Axes order = layouts_.order(operand);
       std::erase_if(order, [&](int axis) { return operand.dims()[axis] == 1; });
       const double longest = includes(axes, order.back()) ? kLongestRow : kLongestColumn;
-      open_[group].second_pass =
-          !is_empty(operand.dims()) && count(permuted(operand.dims(), axes)) <= longest;
+      // A GPU cuts a whole tensor's range between blocks, and the launch that merges their results
+      // may as well go on to quantise the tensor.
+      const bool is_merged = target_.reduces_in_epilogues && is_end_of_whole_range(node);
+      open_[group].second_pass = !is_empty(operand.dims()) &&
+                                 (is_merged || count(permuted(operand.dims(), axes)) <= longest);
     }
     open_[group].reduces.push_back(&node);
     Dims coordinates = broadcast_coordinates(operand_coordinates, node.output()->dims());

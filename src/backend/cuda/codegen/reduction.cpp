@@ -64,6 +64,11 @@ Split split_for(const RowShape& shape, const Gpu& gpu, int64_t rows, int64_t len
   // Further launches pay only if they spare each thread many loads.
   const int64_t each = length / split.teams.team;
   const int64_t room = wanted / split.teams.team;
+  // But a second pass over a lone row is too much arithmetic for one multiprocessor.
+  if (rows == 1 && shape.along_rows && shape.stages == 1 && shape.passes == 2 && each > 2) {
+    constexpr int kTeam = 256;
+    return {block_for(shape, kTeam, 0), std::min(divide_up(length, kTeam), wanted * 2 / kTeam)};
+  }
   if (each <= 16 || room < 2) return split;
   // Half of the room is sure to run at once. Beyond that, many short blocks even out best. A
   // lone row has little to merge, so one round of loads is enough for a thread.
