@@ -2,7 +2,7 @@
 
     python bench/generation.py [RECORDING.wav] [--threads N] [--rounds N]
 
-Both runtimes run the same files, take turns, and must give the same tokens. ONNX Runtime is fed its
+Both runtimes run the same graphs, take turns, and must give the same tokens. ONNX Runtime is fed its
 caches back. Whisper is timed only if a recording is given.
 """
 
@@ -31,11 +31,11 @@ import plumb
 class FedBack:
     """An ONNX Runtime session that behaves as a context with state does."""
 
-    def __init__(self, path: Path | str, state: dict[str, str], threads: int) -> None:
+    def __init__(self, model: plumb.Model, state: dict[str, str], threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(path, options)
+        self._session = onnxruntime.InferenceSession(model.serialize(), options)
         self._names = [output.name for output in self._session.get_outputs()]
         self._state = state
         self.reset_state()
@@ -53,9 +53,9 @@ class FedBack:
         return outputs
 
 
-def contexts(path: Path | str, threads: int, **options: Any) -> tuple[Any, Any]:
-    engine = plumb.build(path, device="cpu", threads=threads, **options)
-    return engine.create_context(), FedBack(path, engine.state, threads)
+def contexts(model: plumb.Model, threads: int, **options: Any) -> tuple[Any, Any]:
+    engine = plumb.build(model, device="cpu", threads=threads, **options)
+    return engine.create_context(), FedBack(model, engine.state, threads)
 
 
 def compare(title: str, job: Callable[[int], list[int]], options: argparse.Namespace) -> None:
@@ -77,7 +77,7 @@ def compare(title: str, job: Callable[[int], list[int]], options: argparse.Names
 def smollm2(options: argparse.Namespace) -> None:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(generate.NAME)
     prompt = generate.prompt_for(tokenizer, "What is a plumb line used for?")
-    sides = contexts(generate.exported(options.folder), options.threads, state="auto")
+    sides = contexts(plumb.Model.load(generate.exported(options.folder)), options.threads, state="auto")
     compare("SmolLM2", lambda side: list(generate.generate(sides[side], prompt, 48, -1)), options)
 
 
@@ -86,9 +86,9 @@ def whisper(options: argparse.Namespace) -> None:
     config = transformers.GenerationConfig.from_pretrained(transcribe.NAME)
     samples = transcribe.read_recording(options.recording)
     features = np.asarray(processor(samples, sampling_rate=transcribe.RATE).input_features)
-    encoders = contexts(transcribe.model_path("encoder_model"), options.threads)
+    encoders = contexts(transcribe.load_part("encoder_model"), options.threads)
     decoders = contexts(
-        transcribe.model_path("decoder_model_merged"), options.threads, state="auto"
+        transcribe.load_part("decoder_model_merged"), options.threads, state="auto"
     )
 
     def encode(side: int) -> Any:

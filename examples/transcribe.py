@@ -26,8 +26,15 @@ RATE = 16_000
 PIECE = 30 * RATE
 
 
-def model_path(part: str) -> str:
-    return hf_hub_download("Xenova/whisper-tiny", f"onnx/{part}.onnx")
+def load_part(part: str) -> plumb.Model:
+    """The export also gives every attention matrix, which would then have to be stored."""
+    model = plumb.Model.load(hf_hub_download("Xenova/whisper-tiny", f"onnx/{part}.onnx"))
+    network = plumb.Network(model)
+    network.clear_outputs()
+    for output in model.outputs:
+        if "attentions" not in output.name:
+            network.output(network[output.name])
+    return network.to_model()
 
 
 def read_recording(path: Path) -> NDArray[np.float32]:
@@ -76,8 +83,8 @@ def main() -> None:
     processor: Any = transformers.WhisperProcessor.from_pretrained(NAME)
     config = transformers.GenerationConfig.from_pretrained(NAME)
     options = {"precision": args.precision, "device": args.device}
-    encoder = plumb.build(model_path("encoder_model"), **options)
-    decoder = plumb.build(model_path("decoder_model_merged"), state="auto", **options)
+    encoder = plumb.build(load_part("encoder_model"), **options)
+    decoder = plumb.build(load_part("decoder_model_merged"), state="auto", **options)
     context = decoder.create_context()
 
     start = time.perf_counter()

@@ -8,6 +8,7 @@
 #include "plumb/doctor.h"
 #include "runtime/context/context_state.h"
 #include "runtime/files/engine_file.h"
+#include "runtime/inputs/foreseen_calls.h"
 
 namespace plumb {
 namespace {
@@ -61,20 +62,6 @@ Engine open(const Bytes& bytes, const std::string& origin, const LoadOptions& op
   return Engine(std::move(state));
 }
 
-/// The profile's smallest and largest shapes, which may break an assumption of the primary plan.
-std::vector<runtime::VariantExample> profile_corners(const Engine& engine) {
-  std::vector<runtime::VariantExample> corners;
-  for (const Shapes& corner : {engine.options().min_shapes, engine.options().max_shapes}) {
-    if (corner.empty() || !engine.state()->primary()) continue;
-    try {
-      corners.push_back({engine.complete_shapes(corner)});
-    } catch (const InputError&) {
-      continue;  // `check` tells of a profile that allows what the model does not.
-    }
-  }
-  return corners;
-}
-
 }  // namespace
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs(); }
@@ -108,7 +95,7 @@ Engine build(const Model& model, const BuildOptions& options, const Monitor& mon
   const std::string& timings = options.timing_cache;
   if (!timings.empty()) state->cache().read_timing_cache(timings, monitor);
   state->compile(monitor);
-  state->compile_ahead(profile_corners(Engine(state)), monitor);
+  state->compile_ahead(runtime::foreseen_calls(Engine(state)), monitor);
   if (!timings.empty()) state->cache().write_timing_cache(timings);
   return Engine(std::move(state));
 }

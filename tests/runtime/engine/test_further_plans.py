@@ -72,6 +72,21 @@ def test_a_build_compiles_the_plans_of_its_profiles_corners():
     run_without_compiling(plumb.build(scaling(), device="cpu", **profile).serialize(), BROADCAST)
 
 
+def test_a_build_compiles_the_plan_of_a_first_call():
+    model = parse(
+        """g (float[1, N, 2] x, bool use_cache, float[1, past, 2] cache)
+            => (float[1, N, 2] y, float[1, M, 2] next_cache) {
+            y, next_cache = If(use_cache) <
+                then_branch = later () => (a, b) { a = Add(x, cache) b = Identity(cache) },
+                else_branch = first () => (c, d) { c = Neg(x) d = Identity(x) }>
+        }"""
+    )
+    x = np.ones((1, 3, 2), np.float32)
+    calls = ({"x": x, "use_cache": np.array(later)} for later in (False, True))
+    engine = plumb.build(model, device="cpu", state="auto")
+    assert (run_without_compiling(engine.serialize(), *calls)[1]["y"] == 2).all()
+
+
 def test_a_file_with_state_and_further_plans_opens_whole(device):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     calls = ({"x": x, "axes": np.array([axis])} for axis in (0, 1))
