@@ -77,7 +77,9 @@ def compare(title: str, job: Callable[[int], list[int]], options: argparse.Names
 def smollm2(options: argparse.Namespace) -> None:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(generate.NAME)
     prompt = generate.prompt_for(tokenizer, "What is a plumb line used for?")
-    sides = contexts(plumb.Model.load(generate.exported(options.folder)), options.threads, state="auto")
+    sides = contexts(
+        plumb.Model.load(generate.exported(options.folder)), options.threads, state="auto"
+    )
     compare("SmolLM2", lambda side: list(generate.generate(sides[side], prompt, 48, -1)), options)
 
 
@@ -87,9 +89,7 @@ def whisper(options: argparse.Namespace) -> None:
     samples = transcribe.read_recording(options.recording)
     features = np.asarray(processor(samples, sampling_rate=transcribe.RATE).input_features)
     encoders = contexts(transcribe.load_part("encoder_model"), options.threads)
-    decoders = contexts(
-        transcribe.load_part("decoder_model_merged"), options.threads, state="auto"
-    )
+    decoders = contexts(transcribe.load_part("decoder_model_merged"), options.threads, state="auto")
 
     def encode(side: int) -> Any:
         return encoders[side].run({"input_features": features})["last_hidden_state"]

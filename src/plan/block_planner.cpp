@@ -83,7 +83,7 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
       in_place_(find_in_place_updates(graph, state, precisions_, journal)),
       fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal,
                    writers_of(in_place_))),
-      storages_(graph, fusion_, layouts_, precisions_) {
+      storages_(graph, fusion_, layouts_, precisions_, journal) {
   std::vector<Item> items = arrange_operands();
   // Backwards, since it is a later kernel's load that makes an earlier one store.
   for (auto item = items.rbegin(); item != items.rend(); ++item) {
@@ -130,6 +130,7 @@ std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands() {
     Item item{.group = index};
     if (group.kind == Group::Kind::Host) {
       item.host = operands.host_step(*group.anchor);
+      storages_.begin_segment(index + 1);
     } else if (group.kind != Group::Kind::Generated) {
       item.step = operands.step(*group.anchor);
       if (group.kind == Group::Kind::Matrix) matrix_operands_[index] = *item.step;
@@ -221,9 +222,9 @@ void BlockPlanner::assemble(std::vector<Item> items, rewrite::Journal& journal, 
         stages.emplace_back(Segment{});
       }
       std::vector<Step>& steps = std::get<Segment>(stages.back()).steps;
-      for (const BufferId id : item.step->writes) {
-        writers_[id] = {static_cast<int>(stages.size()) - 1, static_cast<int>(steps.size())};
-      }
+      const Position position{static_cast<int>(stages.size()) - 1, static_cast<int>(steps.size())};
+      for (const BufferId id : item.step->writes) writers_[id] = position;
+      positions_[item.group] = position;
       Step& step = steps.emplace_back(std::move(*item.step));
       step.id = next_step_id++;
       step.name += fmt::format("_{}", step.id);

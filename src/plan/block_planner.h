@@ -59,7 +59,8 @@ class BlockPlanner {
 
   std::map<int, Step> matrix_operands_;   ///< By group: its step before it had an epilogue.
   std::vector<Write> copies_;             ///< Those of every copy step.
-  std::map<BufferId, Position> writers_;  ///< Parameters and constants have none.
+  std::map<BufferId, Position> writers_;  ///< The last of each. Inputs and constants have none.
+  std::map<int, Position> positions_;     ///< By group.
 };
 
 }  // namespace plumb::plan

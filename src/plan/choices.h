@@ -33,9 +33,14 @@ inline constexpr rewrite::RuleInfo kSplitProduct{
 inline constexpr rewrite::RuleInfo kUpdateInPlace{
     "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
 
+inline constexpr rewrite::RuleInfo kConcatInPlace{
+    "concat-in-place", false,
+    "Has each part of a Concat written into the whole by its own kernel."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace};
+  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction, kFollowLayout,
+          kKeepWide,      kSharePadded,     kAddInNorm,     kSplitProduct,
+          kHoistShortcut, kUpdateInPlace,   kConcatInPlace};
 }
 
 }  // namespace plumb::plan

@@ -35,16 +35,8 @@ std::optional<BufferId> BlockPlanner::state_buffer(size_t result) const {
 
 /// Each part after the first goes to its own region of the buffer.
 std::vector<Write> BlockPlanner::appended_parts(const ir::Node& concat) const {
-  const int axis = concat.as<ir::Concat>()->axis;
-  const Storage whole = storages_.find(*concat.output()).value();
-  std::vector<Write> parts;
-  Size start = concat.inputs[0]->dims()[axis];
-  for (const ir::Value* part : std::span(concat.inputs).subspan(1)) {
-    Dims coordinates = indices_over(part->dims());
-    coordinates[axis] += start;
-    parts.push_back({part, {whole.buffer, whole.address.with_indices(coordinates)}});
-    start += part->dims()[axis];
-  }
+  std::vector<Write> parts = regions_of(concat, storages_.find(*concat.output()).value());
+  std::erase_if(parts, [&](const Write& part) { return part.value == concat.inputs[0]; });
   return parts;
 }
 

@@ -139,8 +139,8 @@ struct Step {
   std::string name;  ///< Ours alone, so safe as an identifier: "conv_add_relu_12".
   std::vector<int32_t> sources;
   DType precision = DType::F32;  ///< Its operands' type; in a product, the left one's.
-  /// Constants included. Each buffer is written by one step, whole, but for state that is updated
-  /// in place.
+  /// Constants included. Each buffer is written by one step, whole, but for a Concat's and for
+  /// state that is updated in place. Steps that write one buffer write regions that do not meet.
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   /// Globs of tactics that the user has switched off for this step.

@@ -99,6 +99,12 @@ std::vector<Exposure> BlockPlanner::exposures() const {
     if (!node.is<ir::Parameter>() && !node.is<ir::Literal>())
       expose(*copy.value, copy.storage, found);
   }
+  for (const Write& region : storages_.regions()) {
+    const size_t first = found.size();
+    expose(*region.value, region.storage, found);
+    for (Exposure& exposure : std::span(found).subspan(first))
+      exposure.after = positions_.at(fusion_.of(*region.value).group);
+  }
   std::ranges::stable_sort(found, {}, &Exposure::after);
   std::set<std::string> seen;
   std::erase_if(found, [&](const Exposure& e) { return !seen.insert(e.names.front()).second; });

@@ -94,7 +94,8 @@ View Operands::channels_last(const ir::Value& value, DType dtype) {
   const auto accepts = [&](const View& view, const Size&) {
     return is_dense(transposed(view, order)) && is_aligned(view, 1, dtype);
   };
-  View view = transposed(storages_.require(value, {dtype, order, accepts}, copies_), order);
+  const Need need{.dtype = dtype, .order = order, .accepts = accepts, .takes_parts = true};
+  View view = transposed(storages_.require(value, need, copies_), order);
   view.strides = row_major_strides(view.dims);
   return view;
 }

@@ -31,10 +31,11 @@ View dense_view(const Storage& storage, const Dims& dims) {
 }  // namespace
 
 Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-                   const Precisions& precisions)
+                   const Precisions& precisions, rewrite::Journal& journal)
     : fusion_(fusion),
       layouts_(layouts),
       precisions_(precisions),
+      journal_(journal),
       storages_(graph.value_count()),
       writes_(fusion.groups.size()) {}
 
@@ -91,6 +92,13 @@ Storage Storages::store(const ir::Value& value, DType dtype, const ir::Axes& ord
   return storage;
 }
 
+Storage Storages::store_for(const Need& need, const ir::Value& value, const ir::Axes& order,
+                            std::vector<Write>& copies) {
+  const auto parts =
+      need.takes_parts ? store_in_parts(value, need.dtype, order, copies) : std::nullopt;
+  return parts ? *parts : store(value, need.dtype, order, copies);
+}
+
 BufferId Storages::export_result(const ir::Value& value, std::vector<Write>& copies) {
   const ir::Axes order = row_major_order(value.rank());
   if (fusion_.is_member(value)) {
@@ -132,12 +140,12 @@ View Storages::require(const ir::Value& value, const Need& need, std::vector<Wri
     if (auto view =
             serves(chain.size() - 1, {-1, dense_address(root.dims(), order)}, root.count())) {
       view->buffer = as_constant ? constant(root, need.dtype, order).buffer
-                                 : store(root, need.dtype, order, copies).buffer;
+                                 : store_for(need, root, order, copies).buffer;
       return std::move(*view);
     }
   }
   if (as_constant && chain.size() == 1) return packed_constant(value, need.dtype, need.order);
-  return dense_view(store(value, need.dtype, need.order, copies), value.dims());
+  return dense_view(store_for(need, value, need.order, copies), value.dims());
 }
 
 std::optional<Storage> Storages::find(const ir::Value& value) const {

@@ -21,6 +21,9 @@ struct Write {
   Storage storage;
 };
 
+/// Where each part of a Concat that is not empty lies in the whole.
+std::vector<Write> regions_of(const ir::Node& concat, const Storage& whole);
+
 /// What a step that is not generated asks of an operand.
 struct Need {
   DType dtype = DType::F32;
@@ -28,6 +31,7 @@ struct Need {
   /// Whether the operand serves as it lies, in a buffer of so many elements.
   std::function<bool(const View& view, const Size& buffer_count)> accepts;
   bool takes_constants = true;
+  bool takes_parts = false;  ///< Whether several kernels may each write a region of it.
 };
 
 /// Decides what gets stored, where, and by which kernel.
@@ -37,7 +41,7 @@ struct Need {
 class Storages {
  public:
   Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-           const Precisions& precisions);
+           const Precisions& precisions, rewrite::Journal& journal);
 
   const std::vector<Buffer>& buffers() const { return buffers_; }
   std::vector<Buffer>& buffers() { return buffers_; }
@@ -65,19 +69,31 @@ class Storages {
 
   /// What the group's kernel has to store.
   const std::vector<Write>& writes(int group) const { return writes_[group]; }
+  /// Those of all groups that go to a region of a Concat's buffer.
+  const std::vector<Write>& regions() const { return regions_; }
+  /// Says that the groups before this one run in earlier stages than those that are yet to ask.
+  void begin_segment(int group) { segment_start_ = group; }
 
  private:
   Storage allocate(const Dims& dims, DType dtype, const ir::Axes& order, Buffer::Role role);
   Storage store(const ir::Value& value, DType dtype, const ir::Axes& order,
                 std::vector<Write>& copies, Buffer::Role role = Buffer::Role::Temporary);
+  Storage store_for(const Need& need, const ir::Value& value, const ir::Axes& order,
+                    std::vector<Write>& copies);
+  /// In concat_in_place.cpp. Nothing if the value is better copied as a whole.
+  std::optional<Storage> store_in_parts(const ir::Value& value, DType dtype, const ir::Axes& order,
+                                        std::vector<Write>& copies);
   Storage constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 
   const Fusion& fusion_;
   const Layouts& layouts_;
   const Precisions& precisions_;
+  rewrite::Journal& journal_;
   std::vector<Buffer> buffers_;
   std::vector<std::vector<Storage>> storages_;  ///< By value id.
   std::vector<std::vector<Write>> writes_;      ///< By group.
+  std::vector<Write> regions_;
+  int segment_start_ = 0;
 };
 
 }  // namespace plumb::plan

@@ -30,7 +30,39 @@ Match of_concat(ir::Slice slice, const Node& concat) {
   return {};
 }
 
+/// How many of the parts, from the first, are slices that together are all of one value.
+size_t count_tiling(std::span<Value* const> parts, int axis) {
+  const Node& first = *parts[0]->producer;
+  if (!first.is<ir::Slice>()) return 0;
+  const Value* whole = first.inputs[0];
+  ir::Slice next{Dims(whole->rank(), 0), Shape(whole->rank(), 1), whole->dims()};
+  for (size_t count = 1; count <= parts.size(); ++count) {
+    const Node& part = *parts[count - 1]->producer;
+    next.dims[axis] = parts[count - 1]->dims()[axis];
+    if (!part.is<ir::Slice>() || part.inputs[0] != whole || *part.as<ir::Slice>() != next) break;
+    next.starts[axis] += next.dims[axis];
+    if (next.starts[axis] == whole->dims()[axis]) return count;
+  }
+  return 0;
+}
+
+/// Concat(Split(x), y) is Concat(x, y).
+Match rejoin(const ir::Concat& concat, const Node& root) {
+  for (size_t k = 0; k < root.inputs.size(); ++k) {
+    const size_t count = count_tiling(std::span(root.inputs).subspan(k), concat.axis);
+    if (count == 0) continue;
+    Values parts = root.inputs;
+    parts[k] = parts[k]->producer->inputs[0];
+    const auto after = parts.begin() + static_cast<ptrdiff_t>(k) + 1;
+    parts.erase(after, after + static_cast<ptrdiff_t>(count) - 1);
+    return replace_root(
+        {}, [=](Builder& b) { return parts.size() == 1 ? parts[0] : b.add(concat, parts); });
+  }
+  return {};
+}
+
 Match merge(Node& root, const Site&) {
+  if (const auto* concat = root.as<ir::Concat>()) return rejoin(*concat, root);
   const auto* slice = root.as<ir::Slice>();
   if (!slice) return {};
   Node& inner = *root.inputs[0]->producer;
@@ -60,11 +92,11 @@ Match from_gather(Node& root, const Site&) {
 
 }  // namespace
 
-extern const Rule kMergeSlices{
-    {"merge-slices", true,
-     "Takes a slice of a slice, or of one part of a concatenation, from the source."},
-    Stage::Simplify,
-    merge};
+extern const Rule kMergeSlices{{"merge-slices", true,
+                                "Takes a slice of a slice, or of one part of a concatenation, from "
+                                "the source. Rejoins the parts of a split."},
+                               Stage::Simplify,
+                               merge};
 
 extern const Rule kGatherToSlice{
     {"gather-to-slice", true, "Turns a gather of evenly spaced positions into a slice."},

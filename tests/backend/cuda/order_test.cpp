@@ -25,6 +25,21 @@ TEST(Order, AStepThatReusesMemoryWaitsForItsLastReader) {
   EXPECT_EQ(dependencies(steps), (Waits{{}, {0}}));
 }
 
+TEST(Order, WritersOfOneBuffersRegionsRunSideBySide) {
+  const Extent whole{100, 100, 7};
+  const std::vector<Footprint> steps = {
+      {{slot(0)}, {whole}}, {{slot(0)}, {whole}}, {{whole}, {slot(2)}}, {{}, {{100, 100, 8}}}};
+  EXPECT_EQ(dependencies(steps), (Waits{{}, {}, {1, 0}, {2}}));
+}
+
+TEST(Order, ABufferThatMovesOntoAnotherIsNoticed) {
+  const std::vector<Access> all = {{{0, 100, 0}, false}, {{100, 100, 1}, true}};
+  EXPECT_FALSE(conflicts_with_another({{{50, 50, 2}, false}}, all));
+  EXPECT_FALSE(conflicts_with_another({{{100, 150, 1}, true}}, all));
+  EXPECT_TRUE(conflicts_with_another({{{50, 51, 2}, false}}, all));
+  EXPECT_TRUE(conflicts_with_another({{{300, 9, 3}, true}, {{99, 1, 2}, true}}, all));
+}
+
 TEST(Order, EmptyBuffersConflictWithNothing) {
   const std::vector<Footprint> steps = {{{}, {slot(0)}}, {{}, {{50, 0}}}};
   EXPECT_EQ(dependencies(steps), (Waits{{}, {}}));

@@ -43,7 +43,8 @@ bool reports_faults(const Work& work) {
 
 /// As far as it may grow, so that the order of the steps holds for any sizes that fit.
 Extent extent_of(const BoundStep& step, const BoundStep::Operand& operand) {
-  return {address_of(step.frame.buffers[operand.slot]), std::max(operand.bytes, operand.capacity)};
+  return {address_of(step.frame.buffers[operand.slot]), std::max(operand.bytes, operand.capacity),
+          operand.buffer};
 }
 
 std::pair<Extent, Extent> scratch_of(const BoundStep& step) {
@@ -257,7 +258,7 @@ void GraphLaunch::record(Replay& replay) const {
     replay.nodes.push_back(
         {replay.graph->add(*step.work, step.frame, after), step.work, step.frame});
     for (const BoundStep::Operand& operand : step.operands)
-      replay.accesses.push_back({extent_of(step, operand), operand.buffer, operand.written});
+      replay.accesses.push_back({extent_of(step, operand), operand.written});
     replay.scratch.push_back(scratch_of(step));
   }
 }

@@ -15,8 +15,16 @@ bool overlap(const std::vector<Extent>& some, const std::vector<Extent>& others)
   });
 }
 
+bool overwrite(const std::vector<Extent>& some, const std::vector<Extent>& others) {
+  return std::ranges::any_of(some, [&](const Extent& one) {
+    return std::ranges::any_of(others, [&](const Extent& other) {
+      return one.overlaps(other) && (one.buffer < 0 || one.buffer != other.buffer);
+    });
+  });
+}
+
 bool conflict(const Footprint& a, const Footprint& b) {
-  return overlap(a.writes, b.reads) || overlap(a.writes, b.writes) || overlap(a.reads, b.writes);
+  return overlap(a.writes, b.reads) || overwrite(a.writes, b.writes) || overlap(a.reads, b.writes);
 }
 
 }  // namespace
@@ -35,7 +43,7 @@ bool conflicts_with_another(std::vector<Access> some, std::span<const Access> al
     for (auto k = std::ranges::lower_bound(some, end, {}, start) - some.begin();
          k-- > 0 && furthest_end[k] > start(other);) {
       const Access& one = some[k];
-      if (one.buffer != other.buffer && (one.written || other.written) &&
+      if (one.extent.buffer != other.extent.buffer && (one.written || other.written) &&
           one.extent.overlaps(other.extent))
         return true;
     }

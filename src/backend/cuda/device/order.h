@@ -10,6 +10,7 @@ namespace plumb::backend::cuda {
 struct Extent {
   uintptr_t address = 0;
   uint64_t bytes = 0;
+  int buffer = -1;  ///< Two steps that write one buffer write different regions of it.
 
   bool overlaps(const Extent& other) const {
     return bytes > 0 && other.bytes > 0 && address < other.address + other.bytes &&
@@ -21,7 +22,6 @@ struct Extent {
 /// One step's use of a buffer.
 struct Access {
   Extent extent;
-  int buffer = -1;
   bool written = false;
 };
 

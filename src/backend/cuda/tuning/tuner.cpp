@@ -14,6 +14,8 @@ namespace {
 constexpr int kCandidateBudget = 160;
 constexpr int kFewestCandidates = 4;
 constexpr int kMostCandidates = 8;
+/// At each of a profile's points but the typical one, of which there are dozens.
+constexpr int kCandidatesAcrossProfile = 3;
 /// With fewer operations than this, every tactic takes as long as its launch, and the plainest
 /// launches and compiles quickest.
 constexpr int64_t kFewestOperationsToTime = int64_t{1} << 14;
@@ -148,6 +150,11 @@ std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bind
 
 std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
                                      const Monitor& monitor) {
+  return settle(tuned_tasks, sizes, kMostCandidates, monitor);
+}
+
+std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
+                                     int most_candidates, const Monitor& monitor) {
   std::unordered_map<TunedTask*, Candidate> winners;
   std::vector<TuningJob> jobs;
   for (TunedTask* tuned : tuned_tasks) {
@@ -161,7 +168,7 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
   }
 
   if (!jobs.empty()) {
-    gather(jobs, sizes, monitor);
+    gather(jobs, sizes, most_candidates, monitor);
     time(jobs, sizes, monitor);
   }
   for (const TuningJob& job : jobs) {
@@ -196,18 +203,20 @@ void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const 
            task.operations.evaluate(sizes) <= kMostOperationsTimedAhead))
         due.push_back(tuned);
     }
-    const std::vector<Candidate> winners = settle(due, sizes, monitor);
+    const std::vector<Candidate> winners = settle(due, sizes, kCandidatesAcrossProfile, monitor);
     for (size_t i = 0; i < due.size(); ++i) anchors[due[i]].push_back({sizes, winners[i].tactic});
   }
   for (const auto& [tuned, won] : anchors) tuned->set_anchors(won);
 }
 
-void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {
+void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_candidates,
+                   const Monitor& monitor) {
   const auto products = std::ranges::count_if(jobs, [](const TuningJob& job) {
     return epilogue_of(job.tuned->candidates.task().step) != nullptr;
   });
-  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
-                              kFewestCandidates, kMostCandidates);
+  const int most = std::min(
+      most_candidates,
+      std::max(kCandidateBudget / std::max(static_cast<int>(products), 1), kFewestCandidates));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.

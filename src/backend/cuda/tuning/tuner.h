@@ -44,7 +44,10 @@ class Tuner {
   /// The winner if one is known or cached; else the key under which to keep one.
   std::variant<Candidate, std::string> look_up(TunedTask& tuned, const Bindings& sizes,
                                                const Monitor& monitor);
-  void gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor);
+  std::vector<Candidate> settle(std::span<TunedTask* const> tuned_tasks, const Bindings& sizes,
+                                int most_candidates, const Monitor& monitor);
+  void gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_candidates,
+              const Monitor& monitor);
   void compile(std::span<TuningJob> jobs, std::span<const std::function<void()>> meanwhile,
                const Monitor& monitor);
   void time(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor);
