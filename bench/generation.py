@@ -2,8 +2,8 @@
 
     python bench/generation.py [RECORDING.wav] [--threads N] [--rounds N]
 
-Both runtimes run the same graphs, take turns, and must give the same tokens. ONNX Runtime is fed its
-caches back. Whisper is timed only if a recording is given.
+Both runtimes run the same graphs, take turns, and must give the same tokens. ONNX Runtime is fed
+its caches back. Whisper is timed only if a recording is given.
 """
 
 import argparse
