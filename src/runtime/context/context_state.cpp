@@ -57,7 +57,7 @@ KeptState& ContextState::settled_state() {
   return setup_.state;
 }
 
-void ContextState::execute() {
+void ContextState::execute_unobserved() {
   settled_state().supply(setup_.inputs);
   setup_.draws.begin_call();
   executor_->execute();

@@ -27,6 +27,7 @@ class Localizer {
     for (auto* list : {&step.reads, &step.writes})
       for (plan::BufferId& buffer : *list) buffer = local(buffer);
     for (const std::string& glob : step.disabled_tactics) text_ += glob + '\n';
+    task_.structure = digest(before_literals_ + text_.substr(after_literals_));
     task_.signature = digest(text_);
     task_.symbols.assign(symbols_.begin(), symbols_.end());
   }
@@ -54,6 +55,13 @@ class Localizer {
   void write_one(const std::vector<T>& values) {
     write(values.size());
     for (const T& value : values) write(value);
+  }
+
+  void write_literal(const Instruction::Literal& literal) {
+    before_literals_ += text_.substr(after_literals_);
+    write(literal.real);
+    after_literals_ = text_.size();
+    write(literal.integer);
   }
 
   plan::BufferId local(plan::BufferId original) {
@@ -85,7 +93,7 @@ class Localizer {
           instruction.stage);
     std::visit(
         Overloaded{
-            [&](Instruction::Literal& op) { write(op.real, op.integer); },
+            [&](Instruction::Literal& op) { write_literal(op); },
             [&](Instruction::IndexValue& op) { write(op.value); },
             [&](Instruction::Test& op) { write(op.conditions); },
             [&](Instruction::Load& op) {
@@ -119,6 +127,11 @@ class Localizer {
     visit(work.b);
     visit(work.epilogue);
     write(work.tf32);
+    if (work.scales) {
+      visit(work.scales->scale);
+      if (work.scales->zero_point) visit(*work.scales->zero_point);
+      write(work.scales->block);
+    }
     note_extents({work.a.dims.back()});
     task_.operations = 2 * product(work.epilogue.axes) * work.a.dims.back();
   }
@@ -175,6 +188,8 @@ class Localizer {
   const std::vector<plan::Buffer>& buffers_;
   std::vector<plan::BufferId>& originals_;
   std::string text_;
+  std::string before_literals_;  ///< The text up to the last literal, without their float values.
+  size_t after_literals_ = 0;    ///< Where the rest of the text starts.
   std::set<int> symbols_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "backend/cuda/tuning/timer.h"
 #include "core/fail.h"
@@ -29,6 +30,11 @@ constexpr double kLibraryHandicap = 1.03;
 /// A profile's far corner may not even fit in memory, and a tactic for less than this suits it.
 constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
 constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
+
+/// A choice that a library could not take part in is kept apart from those that it could.
+std::string cache_key(const std::string& key, std::optional<Family> missing) {
+  return missing ? fmt::format("{} without {}", key, name_of(*missing)) : key;
+}
 
 Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const Monitor& monitor) {
   const plan::Step& step = candidates.task().step;
@@ -84,7 +90,9 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
   }
 
-  const Verdict verdict = judge(trials, !is_half(task.step.precision) && !allows_tf32(task.step));
+  const DType operands = task.step.precision;
+  const Verdict verdict =
+      judge(trials, !is_half(operands) && !is_narrow(operands) && !allows_tf32(task.step));
   if (!verdict.winner && verdict.rejected.empty())
     fail<DeviceError>("no tactic for {} runs: {}", step, trials[0].failure);
   // If no two agree, the plainest is the likeliest to be right.
@@ -129,6 +137,17 @@ std::optional<Candidate> Tuner::recall(TunedTask& tuned, const Bindings& sizes) 
   return std::move(*winner);
 }
 
+std::optional<std::string> Tuner::cached_choice(const std::string& key) {
+  if (!cache_) return std::nullopt;
+  if (auto text = cache_->find(Cache::Kind::Tactic, key)) return text;
+  // Trying the library again also repeats the warning, if it still does not load.
+  for (const Family library : kLibraries) {
+    auto text = cache_->find(Cache::Kind::Tactic, cache_key(key, library));
+    if (text && libraries_.get(library) == nullptr) return text;
+  }
+  return std::nullopt;
+}
+
 std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bindings& sizes,
                                                     const Monitor& monitor) {
   if (std::optional<Candidate> latest = tuned.latest(sizes)) return std::move(*latest);
@@ -140,7 +159,7 @@ std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bind
       const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
       tuned.add_winner(
           *key, (only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0]).tactic);
-    } else if (const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, *key) : std::nullopt) {
+    } else if (const auto text = cached_choice(*key)) {
       tuned.add_winner(*key, tuned.candidates.find(*text));
     } else {
       return found;
@@ -174,7 +193,10 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
   for (const TuningJob& job : jobs) {
     const Candidate& winner = winners[job.tuned] = job.candidates.front();
     job.tuned->add_winner(job.key, winner.tactic);
-    if (cache_) cache_->store(Cache::Kind::Tactic, job.key, winner.tactic->text());
+    if (cache_)
+      cache_->store(Cache::Kind::Tactic,
+                    cache_key(job.key, job.tuned->candidates.missing_library()),
+                    winner.tactic->text());
   }
   for (const std::string& failure : libraries_.take_failures())
     log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);
@@ -211,12 +233,14 @@ void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const 
 
 void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_candidates,
                    const Monitor& monitor) {
-  const auto products = std::ranges::count_if(jobs, [](const TuningJob& job) {
-    return epilogue_of(job.tuned->candidates.task().step) != nullptr;
-  });
+  std::unordered_set<std::string_view> products;
+  for (const TuningJob& job : jobs) {
+    const Task& task = job.tuned->candidates.task();
+    if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
+  }
   const int most = std::min(
       most_candidates,
-      std::max(kCandidateBudget / std::max(static_cast<int>(products), 1), kFewestCandidates));
+      std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1), kFewestCandidates));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.

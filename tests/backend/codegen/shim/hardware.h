@@ -68,6 +68,20 @@ inline unsigned floats_to_f16x2(float low, float high) {
 inline unsigned floats_to_bf16x2(float low, float high) {
   return bf16_bits(high) << 16 | bf16_bits(low);
 }
+template <unsigned Mask, unsigned Bits>
+unsigned mask_and_set(unsigned x) {
+  return (x & Mask) | Bits;
+}
+template <bool Brain>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+  const auto at = [=](int shift) {
+    const auto wide = [=](unsigned pair) {
+      return Brain ? __uint_as_float(pair >> shift << 16) : f16_to_float(pair >> shift);
+    };
+    return fmaf(wide(a), wide(b), wide(c));
+  };
+  return Brain ? floats_to_bf16x2(at(0), at(16)) : floats_to_f16x2(at(0), at(16));
+}
 inline int __float2int_rz(float x) { return x != x ? 0 : int(fmin(fmax(x, -0x1p31), 0x1p31 - 1)); }
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
