@@ -4,6 +4,7 @@
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/kernel/kernel_edit.h"
 #include "plan/memory/storage.h"
 
 namespace plumb::plan {

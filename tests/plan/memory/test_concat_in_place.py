@@ -88,4 +88,4 @@ def test_a_part_that_overflows_is_recovered():
 def test_explain_finds_a_fault_in_a_part():
     engine = plumb.build(block("branches", 1.1), device="cpu")
     result = plumb.explain(engine, shapes="x:1x16x5x5", reference_model=block("branches"))
-    assert result.first_fault == "b"
+    assert result.first_fault == "to_b"
