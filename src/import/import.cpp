@@ -26,16 +26,21 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   auto graph = std::make_unique<ir::Graph>();
   symbols.begin_pass();
   Emitter emitter(symbols, *graph, signature.overturned);
+  emitter.fuses_recurrence = request.fuses_recurrence;
   try {
     add_results(*graph, source,
                 Scope(emitter, source, nullptr, request.monitor).run(inputs.declare(emitter)));
   } catch (const Restart&) {
     return nullptr;
   } catch (const NeedsValues& needs) {
-    inputs.expose(needs);
+    if (!symbols.merged()) inputs.expose(needs);
     return nullptr;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    if (!symbols.merged()) throw;
   }
-  if (symbols.learned()) return nullptr;
+  if (symbols.learned() || symbols.merged()) return nullptr;
   tidy(*graph, emitter);
   signature.guesses = emitter.guesses();
   signature.takes_random_key = emitter.takes_random_key();

@@ -1,6 +1,7 @@
 #include "plan/fusion/fusion.h"
 
 #include <algorithm>
+#include <array>
 
 #include "plan/choices.h"
 #include "plan/coordinates.h"
@@ -15,6 +16,10 @@ constexpr int kMostMembers = 48;
 constexpr int kMostInlinedNodes = 32;
 constexpr int kMostInlinedLoads = 10;
 constexpr int kMostGroupLoads = 40;
+/// A GPU's matrix kernel has a copy of its epilogue for each of a thread's accumulators, of which
+/// there may be over a hundred. These bound the time that it takes to compile.
+constexpr int kMostEpilogueCost = 96;
+constexpr int kMostEpilogueLoads = 16;
 /// A residual stream is added up again from this many tensors before it is stored.
 constexpr int kMostUnstoredTerms = 3;
 /// Arithmetic up to this cost is cheaper done again than stored.
@@ -27,6 +32,7 @@ constexpr double kLongestColumn = 256;
 struct Work {
   int cost = 0;
   int nodes = 0;
+  bool branches = false;  ///< As has_slow_path().
   int loads = 0;
   double elements_read = 0;  ///< In all, constants aside.
 };
@@ -45,7 +51,8 @@ bool is_pointwise(const ir::Node& node) {
 Group::Kind kind_of(const ir::Node& node) {
   if (is_product(node)) return Group::Kind::Matrix;
   if (node.is<ir::Attention>() || node.is<ir::TopK>() || node.is<ir::Scan>() ||
-      node.is<ir::Scatter>() || node.is<ir::Suppress>()) {
+      node.is<ir::Scatter>() || node.is<ir::Suppress>() || node.is<ir::Fourier>() ||
+      node.is<ir::RoiAlign>() || node.is<ir::Recurrent>()) {
     return Group::Kind::Sealed;
   }
   if (node.is<ir::ReadSizes>() || node.is<ir::Require>() || node.is<ir::If>() ||
@@ -53,6 +60,17 @@ Group::Kind kind_of(const ir::Node& node) {
     return Group::Kind::Host;
   }
   return Group::Kind::Generated;
+}
+
+/// On a GPU these are long routines with branches. One sine in an epilogue takes ten times as long
+/// to compile as all the rest of a matrix kernel.
+bool has_slow_path(const ir::Node& node) {
+  using enum ir::ScalarOp;
+  const auto* apply = node.as<ir::Elementwise>();
+  if (!apply) return false;
+  if (node.inputs.back()->dtype() == DType::F64) return ir::info(apply->op).cost > 2;
+  return std::ranges::count(std::array{Sin, Cos, Tan, Sinh, Asinh, Acosh, Rem, Mod, Pow},
+                            apply->op) > 0;
 }
 
 bool reduces_last_axis(const ir::Node* node) {
@@ -105,6 +123,7 @@ class Fuser {
   struct Open {
     std::vector<const ir::Node*> reduces;
     bool second_pass = false;
+    int cost = 0;
     int loads = 0;
   };
 
@@ -208,6 +227,16 @@ class Fuser {
     journal_.record(rule, ir::merged(producer.sources, reader.sources));
   }
 
+  bool overloads_epilogue(const ir::Node& node, int group) const {
+    if (!target_.has_tensor_cores || fusion_.groups[group].kind != Group::Kind::Matrix)
+      return false;
+    const Work work = work_of(node);
+    const auto is_member = [&](const ir::Value* operand) { return latest_[operand->id] == group; };
+    const int64_t loads = work.loads - std::ranges::any_of(node.inputs, is_member);
+    return work.branches || open_[group].cost + work.cost > kMostEpilogueCost ||
+           open_[group].loads + loads > kMostEpilogueLoads;
+  }
+
   /// Asks the switches, and on a yes counts the node in.
   bool admit(const ir::Node& node, int group, const std::vector<const ir::Node*>& producers) {
     const bool reduces = node.is<ir::Reduce>() || !open_[group].reduces.empty();
@@ -220,6 +249,7 @@ class Fuser {
     }
     for (const ir::Node* producer : producers) record(rule, *producer, node);
     ++fusion_.groups[group].members;
+    open_[group].cost += work_of(node).cost;
     for (const ir::Value* operand : node.inputs) {
       if (latest_[operand->id] != group) open_[group].loads += work_[operand->id].loads;
     }
@@ -251,6 +281,7 @@ class Fuser {
     if (is_dequantized_later(graph_, node, is_later)) return false;
     // An epilogue cannot sum along its rows, so it would have to store the squares as well.
     if (fusion_.groups[group].kind == Group::Kind::Matrix && is_square_for_norm(node)) return false;
+    if (overloads_epilogue(node, group)) return false;
     std::vector<const ir::Value*> inside;
     std::vector<const ir::Node*> producers;
     bool follows_reduce = false;
@@ -396,7 +427,8 @@ class Fuser {
 
   Work work_of(const ir::Node& node) const {
     const auto* apply = node.as<ir::Elementwise>();
-    Work work{.cost = apply ? ir::info(apply->op).cost : 0, .nodes = 1};
+    Work work{
+        .cost = apply ? ir::info(apply->op).cost : 0, .nodes = 1, .branches = has_slow_path(node)};
     const double most = count(node.output()->dims());
     for (auto operand = node.inputs.begin(); operand != node.inputs.end(); ++operand) {
       if (!node.is<ir::Concat>() && std::find(node.inputs.begin(), operand, *operand) != operand) {
@@ -405,6 +437,7 @@ class Fuser {
       const Work& part = work_[(*operand)->id];
       work.cost += part.cost;
       work.nodes += part.nodes;
+      work.branches |= part.branches;
       work.loads += part.loads;
       work.elements_read += std::min(part.elements_read, most * part.loads);
     }
@@ -430,6 +463,21 @@ class Fuser {
     return heavy || stored_anyway || work.elements_read > 1.5 * elements;
   }
 
+  /// An operator may store several values of one shape that do not need each other, as GridSample
+  /// does its places and weights. One kernel makes them all.
+  int begin_or_share(const ir::Node& node) {
+    const int last = static_cast<int>(fusion_.groups.size()) - 1;
+    if (last > latest_dependency(node) && has_room(last) && open_[last].reduces.empty()) {
+      Group& group = fusion_.groups[last];
+      if (group.kind == Group::Kind::Generated && group.axes == node.output()->dims() &&
+          !node.sources.empty() && group.anchor->sources == node.sources) {
+        ++group.members;
+        return last;
+      }
+    }
+    return begin(Group::Kind::Generated, node, node.output()->dims());
+  }
+
   void inline_or_begin(const ir::Node& node, bool prefer_inlining) {
     const ir::Value& value = *node.output();
     const Work work = work_of(node);
@@ -441,8 +489,8 @@ class Fuser {
       if (store || !std::ranges::all_of(readers, [&](const Reader& reader) {
             return may_fuse(kFuseElementwise, node, *reader.node);
           })) {
-        const int group = begin(Group::Kind::Generated, node, value.dims());
-        open_[group].loads = work.loads;
+        const int group = begin_or_share(node);
+        open_[group].loads += work.loads;
         place(value, {group, indices_over(value.dims())});
         return;
       }

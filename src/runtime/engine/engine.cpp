@@ -7,6 +7,7 @@
 #include "model/quantized.h"
 #include "plumb/doctor.h"
 #include "runtime/context/context_state.h"
+#include "runtime/engine/fp16_hint.h"
 #include "runtime/files/engine_file.h"
 #include "runtime/inputs/foreseen_calls.h"
 
@@ -97,6 +98,7 @@ Engine build(const Model& model, const BuildOptions& options, const Monitor& mon
   state->compile(monitor);
   state->compile_ahead(runtime::foreseen_calls(Engine(state)), monitor);
   if (!timings.empty()) state->cache().write_timing_cache(timings);
+  runtime::hint_at_fp16(*state, monitor);
   return Engine(std::move(state));
 }
 

@@ -48,6 +48,18 @@ Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const
   return *candidate;
 }
 
+/// `tiled` runs any product, at a few percent of what the GPU can do.
+void warn_of_last_resort(const Task& task, const Tactic& winner, const Bindings& sizes,
+                         const Monitor& monitor) {
+  constexpr int64_t kFewestOperationsToWarn = int64_t{1} << 28;
+  if (winner.name != "tiled" || task.operations.evaluate(sizes) < kFewestOperationsToWarn) return;
+  log(monitor, LogLevel::Warning, "{} ({}) runs on 'tiled', the slow kernel of last resort; {}",
+      task.step.name, to_string(evaluate(task.extents, sizes)),
+      task.step.disabled_tactics.empty()
+          ? "no faster one takes its shape, and 'plumb doctor' shows whether a library is missing"
+          : "other tactics are switched off");
+}
+
 /// Those of our tactics that are worth compiling.
 std::vector<Candidate> shortlist(const Candidates& candidates, const Bindings& sizes, int most) {
   const int64_t operations = candidates.task().operations.evaluate(sizes);
@@ -191,6 +203,8 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
     time(jobs, sizes, monitor);
   }
   for (const TuningJob& job : jobs) {
+    warn_of_last_resort(job.tuned->candidates.task(), *job.candidates.front().tactic, sizes,
+                        monitor);
     const Candidate& winner = winners[job.tuned] = job.candidates.front();
     job.tuned->add_winner(job.key, winner.tactic);
     if (cache_)
