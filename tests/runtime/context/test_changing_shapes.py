@@ -134,7 +134,9 @@ def a_context_that_tunes_does_not_stop_another():
     assert has_ended
 
 
-@pytest.mark.parametrize("driver", ["mock", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "driver", ["mock", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.slow])]
+)
 @pytest.mark.parametrize(
     "trial",
     [no_call_inside_a_profile_compiles_or_times, a_context_that_tunes_does_not_stop_another],

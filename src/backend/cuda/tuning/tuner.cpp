@@ -253,8 +253,8 @@ void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_ca
     if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
   }
   const int most = std::min(
-      most_candidates,
-      std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1), kFewestCandidates));
+      most_candidates, std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
+                                kFewestCandidates));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
