@@ -127,6 +127,9 @@ void from_floats(const float* in, DType to, void* out, int64_t count) {
   if (holding_type(to) == DType::I8) return quantize<int8_t>(in, out, count);
   if (holding_type(to) == DType::U8) return quantize<uint8_t>(in, out, count);
   if (to == DType::I32) return truncate(in, out, count);
+  const auto fits = [](float x) { return std::abs(x) < 0x1p63F; };
+  if (to == DType::I64 && std::all_of(in, in + count, fits))
+    return cast<float, int64_t>(in, out, count);
   double wide[kChunk];
   cast<float, double>(in, wide, count);
   from_doubles(wide, to, out, count);

@@ -30,12 +30,21 @@ inline constexpr rewrite::RuleInfo kAddInNorm{
 inline constexpr rewrite::RuleInfo kSplitProduct{
     "split-product", false, "Computes an fp16x3 or bf16x3 product from three products of halves."};
 
+inline constexpr rewrite::RuleInfo kFuseRecurrence{
+    "fuse-recurrence", false,
+    "Runs all steps of an LSTM, GRU or RNN in one kernel, not in a loop."};
+
 inline constexpr rewrite::RuleInfo kUpdateInPlace{
     "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
 
+inline constexpr rewrite::RuleInfo kConcatInPlace{
+    "concat-in-place", false,
+    "Has each part of a Concat written into the whole by its own kernel."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue, kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
-          kSharePadded,  kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace};
+  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction,  kFollowLayout,
+          kKeepWide,      kSharePadded,     kAddInNorm,      kSplitProduct,
+          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence, kConcatInPlace};
 }
 
 }  // namespace plumb::plan

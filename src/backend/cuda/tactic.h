@@ -28,6 +28,11 @@ struct Gpu {
   int real_architecture() const { return runs_on != 0 ? runs_on : architecture; }
 };
 
+/// In blocks.
+inline int largest_cluster(const Gpu& gpu) {
+  return gpu.architecture == 90 ? 16 : gpu.architecture > 90 ? 8 : 1;
+}
+
 /// A whole NVRTC program with one extern "C" kernel. Equal texts are compiled once, so the text
 /// holds nothing that is particular to a step, such as its id or its buffers' ids.
 struct Source {
@@ -77,6 +82,8 @@ struct KernelLaunch {
   std::array<int, 3> cluster{1, 1, 1};
   int shared_bytes = 0;  ///< Dynamic.
   std::vector<Argument> arguments;
+  /// Its blocks wait for each other, so the driver must run all of them at once, or refuse.
+  bool cooperative = false;
 };
 
 struct Launches {

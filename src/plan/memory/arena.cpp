@@ -89,13 +89,14 @@ Arena place_temporaries(const Segment& segment, const std::vector<Buffer>& buffe
   Arena arena;
   FreeList free;
   for (size_t k = 0; k < segment.steps.size(); ++k) {
-    each_temporary(segment.steps[k], [&](BufferId id, Life& life) {
+    const auto place = [&](BufferId id, Life& life) {
       if (life.placed) return;
       life.bytes = round_up(bytes_of(buffers[id], arena.slots.size()), kArenaAlignment);
       life.offset = free.take(life.bytes);
       life.placed = true;
       arena.slots.push_back({id, life.offset, life.bytes});
-    });
+    };
+    for (int n = 0; n <= segment.steps[k].joined; ++n) each_temporary(segment.steps[k + n], place);
     each_temporary(segment.steps[k], [&](BufferId, const Life& life) {
       if (life.last_step == k) free.give_back(life.offset, life.bytes);
     });

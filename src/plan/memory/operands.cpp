@@ -94,7 +94,8 @@ View Operands::channels_last(const ir::Value& value, DType dtype) {
   const auto accepts = [&](const View& view, const Size&) {
     return is_dense(transposed(view, order)) && is_aligned(view, 1, dtype);
   };
-  View view = transposed(storages_.require(value, {dtype, order, accepts}, copies_), order);
+  const Need need{.dtype = dtype, .order = order, .accepts = accepts, .takes_parts = true};
+  View view = transposed(storages_.require(value, need, copies_), order);
   view.strides = row_major_strides(view.dims);
   return view;
 }
@@ -260,6 +261,29 @@ BufferId Operands::result(const ir::Value& value, DType dtype) {
       .buffer;
 }
 
+Recurrent Operands::recurrent(const ir::Node& node) {
+  const auto& op = *node.as<ir::Recurrent>();
+  const DType operands = precisions_.operands(node);
+  const ir::Value& y = *node.output();
+  Recurrent work{.x = whole(*node.inputs[0], DType::F32),
+                 .weights = whole(*node.inputs[1], operands),
+                 .output = result(y, precisions_.stored(y) == operands ? operands : DType::F32),
+                 .steps = y.dims()[0],
+                 .batch = y.dims()[1],
+                 .directions = y.dims()[2].constant(),
+                 .hidden = y.dims()[3].constant(),
+                 .cell = op.cell,
+                 .reverse = op.reverse};
+  size_t next = 2;
+  for (const ir::Value* state : std::span(node.outputs).subspan(1)) {
+    work.initial.push_back(whole(*node.inputs[next++], DType::F32));
+    work.last.push_back(result(*state, DType::F32));
+  }
+  if (op.cell == ir::Cell::Gru) work.bias = whole(*node.inputs[next++], DType::F32);
+  if (next < node.inputs.size()) work.lengths = whole(*node.inputs[next], DType::I32);
+  return work;
+}
+
 Step Operands::step(const ir::Node& node) {
   const ir::Value& x = *node.inputs[0];
   const ir::Value& y = *node.output();
@@ -274,6 +298,9 @@ Step Operands::step(const ir::Node& node) {
     if (node.is<ir::Conv>()) step.work = conv(node);
     if (node.is<ir::MatMul>()) step.work = matmul(node);
     if (node.is<ir::Attention>()) step.work = attention(node);
+  } else if (node.is<ir::Recurrent>()) {
+    step.precision = precisions_.operands(node);
+    step.work = recurrent(node);
   } else if (const auto* top = node.as<ir::TopK>()) {
     step.work = TopK{whole(x, dtype),       result(y, dtype), result(*node.outputs[1], DType::I64),
                      span(0, x.rank() - 1), x.dims().back(),  top->k,
@@ -297,11 +324,28 @@ Step Operands::step(const ir::Node& node) {
                         updates.dims()[0],
                         x.dims()[1],
                         scatter->kind};
+  } else if (const auto* fourier = node.as<ir::Fourier>()) {
+    step.precision = x.dtype();
+    step.work = Fourier{declared(0),
+                        result(y, y.dtype()),
+                        span(0, x.rank() - 2),
+                        x.dims().end()[-2],
+                        fourier->length,
+                        fourier->bins,
+                        static_cast<int>(x.dims().back().constant()),
+                        fourier->inverse};
+  } else if (const auto* align = node.as<ir::RoiAlign>()) {
+    step.work = RoiAlign{whole(x, dtype), declared(1),   declared(2),  result(y, dtype), x.dims(),
+                         y.dims()[0],     align->height, align->width, align->mean};
   } else {
     ensure(node.is<ir::Suppress>(), "no step for " + ir::name_of(node.op));
     step.precision = DType::F32;
-    step.work = Suppress{declared(0),      declared(1), declared(2), declared(3),
-                         result(y, dtype), x.dims()[0], x.dims()[1]};
+    step.work = Suppress{
+        declared(0),      declared(1),
+        declared(2),      declared(3),
+        result(y, dtype), y.dims()[0],
+        y.dims()[1],      x.dims()[1],
+        y.dims()[2],      node.inputs.size() == 5 ? std::optional(declared(4)) : std::nullopt};
   }
   return step;
 }

@@ -221,7 +221,8 @@ Risk Risks::of_result(const ir::Node& node) const {
   if (const auto* apply = node.as<ir::Elementwise>()) return of_elementwise(node, apply->op);
   const ir::Value* first = node.inputs[0];
   if (is_product(node)) return of_operands(node) == Risk::None ? Risk::None : Risk::Magnitude;
-  if (node.is<ir::Attention>() || ir::has_effects(node.op) || !node.regions.empty()) {
+  if (node.is<ir::Attention>() || node.is<ir::Recurrent>() || ir::has_effects(node.op) ||
+      !node.regions.empty()) {
     return Risk::None;
   }
   if (const auto* reduce = node.as<ir::Reduce>()) {
@@ -230,6 +231,7 @@ Risk Risks::of_result(const ir::Node& node) const {
   }
   // Rounding before a sort would make ties that the data does not have.
   if (node.is<ir::Scan>() || node.is<ir::TopK>()) return std::max(of(first), Risk::Magnitude);
+  if (node.is<ir::RoiAlign>()) return of(first);
   return node.inputs.size() == 1 || node.is<ir::Gather>() ? of(first) : inherited(node);
 }
 

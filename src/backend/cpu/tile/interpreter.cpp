@@ -23,6 +23,17 @@ std::optional<bool> decided(Condition::Kind kind, int64_t lo, int64_t hi) {
   return (lo == 0) == (kind == Condition::Kind::Zero);
 }
 
+/// Gives whether all are in [0, limit), as they nearly always are. It has no branches, so it
+/// vectorises.
+bool copy_below(const int64_t* from, int64_t limit, int64_t* to, int64_t count) {
+  uint64_t signs = 0;
+  for (int64_t c = 0; c < count; ++c) {
+    const auto position = static_cast<uint64_t>(to[c] = from[c]);
+    signs |= position | (static_cast<uint64_t>(limit - 1) - position);
+  }
+  return signs >> 63 == 0;
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const BoundProgram& bound, const Frame& frame, Scratch& scratch)
@@ -132,6 +143,10 @@ Plane Interpreter::resolve_indices(const Node& node, Extent extent) {
   auto* out = static_cast<int64_t*>(register_of(node));
   bool fault = false;
   for (int64_t r = 0; r < extent.rows; ++r) {
+    if (positions.wide && !limits.wide &&
+        copy_below(positions.row<int64_t>(r), limits.at<int64_t>(r, 0), out + r * extent.cols,
+                   extent.cols))
+      continue;
     for (int64_t c = 0; c < extent.cols; ++c) {
       const auto limit = limits.at<int64_t>(r, c);
       auto position = positions.at<int64_t>(r, c);
