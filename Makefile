@@ -112,8 +112,8 @@ wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | 
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-wheel/unrepaired/*.whl
 
 # In a folder of its own, since it is for machines with a GPU even where this one has none.
-triton: $(CUDA_WHEELS) $(BIN)/pip | packages
-	cmake -B build-triton -G Ninja -DPLUMB_PYTHON=OFF -DPLUMB_TESTS=OFF -DPython_EXECUTABLE=$(BIN)/python
+triton: $(CUDA_WHEELS) | packages
+	cmake -B build-triton -G Ninja -DPLUMB_PYTHON=OFF -DPLUMB_TESTS=OFF
 	cmake --build build-triton -j $(JOBS) --target triton_plumb
 	cmake --install build-triton --component triton --prefix dist/triton --strip
 

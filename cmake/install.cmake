@@ -31,9 +31,11 @@ install(FILES ${PROJECT_BINARY_DIR}/plumb-config-version.cmake DESTINATION ${pac
 
 # With --component triton: the folder plumb/, for a Triton server's folder of backends. It holds
 # every library that the backend needs, but for those that the server itself runs on.
-set(backend DESTINATION plumb COMPONENT triton EXCLUDE_FROM_ALL)
-install(TARGETS triton_plumb plumb_library RUNTIME_DEPENDENCY_SET needed
-  LIBRARY ${backend} NAMELINK_SKIP)
-install(RUNTIME_DEPENDENCY_SET needed
-  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|z|dl|pthread|gcc_s|stdc\\+\\+)\\.so"
-  LIBRARY ${backend})
+if(NOT CMAKE_CROSSCOMPILING)
+  set(backend DESTINATION plumb COMPONENT triton EXCLUDE_FROM_ALL)
+  install(TARGETS triton_plumb plumb_library RUNTIME_DEPENDENCY_SET needed
+    LIBRARY ${backend} NAMELINK_SKIP)
+  install(RUNTIME_DEPENDENCY_SET needed
+    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|z|dl|pthread|gcc_s|stdc\\+\\+)\\.so"
+    LIBRARY ${backend})
+endif()

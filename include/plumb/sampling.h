@@ -26,6 +26,9 @@ struct SamplingOptions {
   /// A folder for the inputs and outputs of calls that do not pass. If empty, none is saved.
   std::string save_failures;
   int max_saved = 10;
+
+  /// As in CheckOptions: with the original of a quantised model, quantisation's error counts too.
+  std::optional<Model> reference_model;
 };
 
 struct SamplingMetrics {

@@ -7,6 +7,7 @@ from typing import Self
 from plumb import _core
 from plumb.accuracy import Limit, _request
 from plumb.engine import Engine
+from plumb.model import ModelLike
 from plumb.options import PathLike
 from plumb.results import Report
 
@@ -42,6 +43,7 @@ class SamplingCheck:
         rate: The share of calls to choose.
         budget: The largest share of the time that a check may be running.
         tolerance, atol, rtol: As for `plumb.check`. The default is the rounding floor.
+        reference_model: Where the exact results come from, such as a quantised model's original.
         save_failures: A folder for the inputs and outputs of up to `max_saved` calls that fail.
     """
 
@@ -54,12 +56,14 @@ class SamplingCheck:
         tolerance: Limit = None,
         atol: Limit = None,
         rtol: Limit = None,
+        reference_model: ModelLike | None = None,
         save_failures: PathLike = "",
         max_saved: int = 10,
     ) -> None:
-        limits = _request(engine.model, None, {"tolerance": tolerance, "atol": atol, "rtol": rtol})
+        limits = {"tolerance": tolerance, "atol": atol, "rtol": rtol}
+        request = _request(engine.model, None, {**limits, "reference_model": reference_model})
         folder = os.fspath(save_failures)
-        self._core = _core.SamplingCheck(engine._core, rate, budget, limits, folder, max_saved)
+        self._core = _core.SamplingCheck(engine._core, rate, budget, request, folder, max_saved)
         # The thread may log, so it must end before the interpreter does.
         self._stop = weakref.finalize(self, self._core.stop)
 

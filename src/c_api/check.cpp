@@ -85,6 +85,7 @@ PlumbStatus plumb_sampling_check_create(const PlumbEngine* engine, const PlumbOp
     plumb::SamplingOptions sampling = settings.sampling;
     sampling.limits = settings.check.limits;
     sampling.output_limits = settings.check.output_limits;
+    sampling.reference_model = settings.check.reference_model;
     return PlumbSamplingCheck{plumb::SamplingCheck(described(engine).engine, sampling)};
   });
 }

@@ -106,7 +106,7 @@ struct PlumbOptions {
 
   plumb::CheckOptions check;
   std::vector<std::string> input_files;
-  plumb::SamplingOptions sampling;  ///< But for its limits, which are those of `check`.
+  plumb::SamplingOptions sampling;  ///< But for what it shares with `check`.
 
   double deadline = 0;
   plumb::Monitor monitor;

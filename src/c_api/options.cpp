@@ -95,6 +95,7 @@ constexpr Setting kSettings[] = {
     {"tolerance", set_limit<&Limits::tolerance>},
     {"atol", set_limit<&Limits::atol>},
     {"rtol", set_limit<&Limits::rtol>},
+    {"reference_model", [](O o, Text v) { o.check.reference_model = Model::load(v); }},
     {"inputs", [](O o, Text v) { o.input_files.push_back(v); }},
     {"shapes", [](O o, Text v) { o.check.shapes = parse_shapes(v); }},
     {"seed", [](O o, Text v) { o.check.seed = number_from<uint64_t>(v); }},

@@ -86,7 +86,7 @@ void ServedModel::apply_parameters(const Json& parameters) {
 void ServedModel::apply_parameter(const std::string& name, const std::string& value) {
   if (is_among(name, {"seed", "sweep", "seconds", "state"}))
     refuse("the parameter '{}' has no meaning in a server", name);
-  const bool is_models_file = is_among(name, {"operators", "options", "inputs"});
+  const bool is_models_file = is_among(name, {"operators", "options", "inputs", "reference_model"});
   const std::string resolved = is_models_file ? (file_.parent_path() / value).string() : value;
   check(plumb_options_set(options_.get(), name.c_str(), resolved.c_str()));
 
@@ -96,7 +96,7 @@ void ServedModel::apply_parameter(const std::string& name, const std::string& va
     check(plumb_options_set(options_.get(), "deadline", "0"));  // It bounds runs, not the build.
   }
   is_sampled_ |= is_among(name, {"check_rate", "check_budget", "save_failures", "max_saved",
-                                 "tolerance", "atol", "rtol"});
+                                 "tolerance", "atol", "rtol", "reference_model"});
 }
 
 std::string ServedModel::device_of(api::InstanceKind kind, int32_t gpu) const {

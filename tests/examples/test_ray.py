@@ -47,8 +47,10 @@ def session(engine):
             "HOME": name,
             "RAY_TMPDIR": name,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "",  # Or it reports that they are off.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps it on loopback.
             # A busy machine is slow to start these.
+            "RAY_worker_niceness": "0",
             "RAY_agent_register_timeout_ms": "300000",
             "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "300",
             "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "300",

@@ -41,6 +41,12 @@ def test_a_model_that_mixes_its_rows_is_not_batched(triton, name, node):
     assert f"{name}: requests are not batched" in triton.log.read_text()
 
 
+def test_a_model_that_scores_every_pair_of_rows_is_not_batched(triton, name):
+    graph = "g (float[N, 3] a, float[M, 3] b) => (float[N, M] y) { y = Gemm<transB = 1>(a, b) }"
+    triton.serve(name, parse(graph))
+    np.testing.assert_equal(triton.infer(name, {"a": X[:1], "b": X}), {"y": X[:1] @ X.T})
+
+
 def test_a_scalar_is_sent_as_one_element(triton, name):
     triton.serve(name, parse("g (float x) => (float y) { y = Neg(x) }"))
     assert triton.infer(name, {"x": np.float32([3])})["y"].tolist() == [-3]

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import plumb
 import serving_models
+import state_models
 from small_models import WEIGHTS, X, dense, dense_answer, lookup, parse
 from triton_server import TYPES, Refused, instances, parameters
 
@@ -134,6 +135,14 @@ def test_an_optional_input_is_not_left_over_from_the_request_before(triton, name
     assert_array_equal(triton.infer(name, {"x": X[0]})["y"], X[0] + X[1])
 
 
+def test_an_engine_with_state_takes_it_from_each_request(triton, name):
+    engine = plumb.build(state_models.appending_decoder(), device="cpu", state="auto")
+    triton.serve(name, engine.serialize(), instances("cpu"), file="model.plumb")
+    for seed in range(2):
+        feed = engine.sample_inputs(seed=seed)
+        np.testing.assert_equal(triton.infer(name, feed), engine.run(feed))
+
+
 def test_a_deadline_ends_an_endless_request(triton, name):
     triton.serve(name, serving_models.halving_loop(), instances("cpu") + parameters(deadline=0.5))
     with pytest.raises(Refused, match="deadline"):
@@ -213,8 +222,5 @@ def test_the_sampling_check_gives_metrics_and_saves_what_fails(triton, name, dev
     triton.infer(name, drifted)
     metrics = metrics_after(2)
     assert metrics["plumb_checks_failed_total"] == 1 and metrics["plumb_worst_error"] > 0.01
-    triton.unload(name)
-    while "successfully unloaded '" + name not in triton.log.read_text():
-        time.sleep(0.05)
     (saved,) = tmp_path.glob("*.inputs.npz")
     assert_array_equal(plumb.read_tensors(saved)[0]["x"], drifted["x"])

@@ -66,7 +66,7 @@ void compare_rows(const Engine& engine) {
                                to_string(batch.shape()), rows);
       }
       const double error = compare(row_of(batch, row), alone).error;
-      if (error > (is_float(alone.dtype()) ? tolerance : 0)) {
+      if (!(error <= (is_float(alone.dtype()) ? tolerance : 0))) {
         fail<UnsupportedError>("a row of output '{}' changes by {:.1e} when it is run with others",
                                name, error);
       }

@@ -8,6 +8,7 @@
 
 #include "accuracy/check/check.h"
 #include "accuracy/verdict/tally.h"
+#include "core/fail.h"
 #include "plumb/io.h"
 #include "reference/reference.h"
 
@@ -20,9 +21,13 @@ bool may_draw(const model::Node* node) {
   return op.starts_with("Random") || op == "Bernoulli" || op == "Multinomial" || may_be_training;
 }
 
-Standard standard_for(const Engine& engine, const SamplingOptions& options) {
+Standard standard_for(const Engine& engine, const Model& exact, const SamplingOptions& options) {
   const CheckOptions check{.limits = options.limits, .output_limits = options.output_limits};
-  const model::Model& truth = true_model(engine.model(), check);
+  const model::Model& truth = true_model(exact, check);
+  for (const TensorInfo& output : engine.outputs()) {
+    if (std::ranges::count(truth.graph.outputs, output.name, &model::ValueInfo::name) == 0)
+      fail<UsageError>("the reference model has no output '{}'", output.name);
+  }
   reference::check_supported(truth);
   Standard standard(truth, engine.options(), check, {});
   standard.threads = 1;
@@ -34,15 +39,17 @@ Standard standard_for(const Engine& engine, const SamplingOptions& options) {
 
 CallJudge::CallJudge(const Engine& engine, const SamplingOptions& options)
     : engine_(engine),
-      standard_(standard_for(engine, options)),
+      exact_(options.reference_model.value_or(engine.model())),
+      standard_(standard_for(engine, exact_, options)),
       draws_at_random_(std::ranges::any_of(model::all_nodes(*engine.model().source()), may_draw)) {}
 
 CheckedCase CallJudge::judge(RecordedCall& call) const {
   constexpr auto kOverflows = runtime::Overflows::Handled;
   if (draws_at_random_) call.outputs = run_engine(engine_, call.inputs, false, kOverflows).outputs;
-  const Run run = run_that_gave(call.outputs, engine_, call.inputs, false, kOverflows);
+  const bool is_another_model = exact_.source() != engine_.model().source();
+  const Run run = run_that_gave(call.outputs, engine_, call.inputs, is_another_model, kOverflows);
   CheckTally tally("");
-  tally.add(shapes_of(run.inputs), judge_run(*engine_.model().source(), run, standard_),
+  tally.add(shapes_of(run.inputs), judge_run(*exact_.source(), run, standard_),
             Inputs::Given);
   return tally.result().cases.front();
 }

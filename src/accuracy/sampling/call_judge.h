@@ -23,6 +23,7 @@ class CallJudge {
 
  private:
   Engine engine_;
+  Model exact_;
   Standard standard_;
   bool draws_at_random_;
 };

@@ -161,28 +161,26 @@ void Sampler::run_check(RecordedCall call) {
 
 void Sampler::judge_and_record(RecordedCall& call) {
   const CheckedCase result = judge_.judge(call);
-  std::unique_lock lock(mutex_);
+  // First, so that whoever sees a failure counted finds its files.
+  if (result.verdict != CheckVerdict::Passed) record_failure(result.failure + save(call));
+  const std::scoped_lock lock(mutex_);
   ++metrics_.checked;
   metrics_.failed += result.verdict == CheckVerdict::Failed;
   metrics_.inconclusive += result.verdict == CheckVerdict::Inconclusive;
   metrics_.last_error = result.error;
   metrics_.worst_error = std::max(metrics_.worst_error, result.error);
-  const bool has_room = std::ssize(metrics_.saved) < options_.max_saved;
-  lock.unlock();
-  if (result.verdict == CheckVerdict::Passed) return;
+}
 
-  std::string reason = result.failure;
-  if (has_room && !options_.save_failures.empty()) {
-    try {
-      const std::string path = save_call(call, options_.save_failures);
-      reason += fmt::format("; give explain its inputs, '{}'", path);
-      const std::scoped_lock saving(mutex_);
-      metrics_.saved.push_back(path);
-    } catch (const Error& error) {
-      reason += fmt::format("; its inputs were not saved: {}", error.what());
-    }
+std::string Sampler::save(const RecordedCall& call) {
+  if (options_.save_failures.empty() || std::ssize(metrics().saved) >= options_.max_saved) return "";
+  try {
+    const std::string path = save_call(call, options_.save_failures);
+    const std::scoped_lock lock(mutex_);
+    metrics_.saved.push_back(path);
+    return fmt::format("; give explain its inputs, '{}'", path);
+  } catch (const Error& error) {
+    return fmt::format("; its inputs were not saved: {}", error.what());
   }
-  record_failure(reason);
 }
 
 void Sampler::record_failure(const std::string& reason) {

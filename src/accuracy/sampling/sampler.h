@@ -35,6 +35,8 @@ class Sampler final : public runtime::CallObserver {
   // On the check's thread.
   void run_check(RecordedCall call);
   void judge_and_record(RecordedCall& call);
+  /// Gives a clause about it for the failure's message, if the options ask for it to be saved.
+  std::string save(const RecordedCall& call);
   void record_failure(const std::string& reason);
 
   Engine engine_;

@@ -39,6 +39,18 @@ def test_inputs_that_drift_are_caught_and_saved_for_explain(any_plan, tmp_path, 
     assert explanation.verdict == "failed" and explanation.cure
 
 
+def test_inputs_that_leave_the_calibrated_range_fail_against_the_original():
+    engine = plumb.build(differences(), device="cpu", precision="int8", inputs=readings(0))
+    feeds = readings(0), readings(3)
+    with every_call(engine, tolerance=0.1) as check:
+        assert metrics_after(check, engine.run, *feeds).failed == 0
+    with every_call(engine, tolerance=0.1, reference_model=differences()) as check:
+        assert metrics_after(check, engine.run, feeds[0]).failed == 0
+        assert metrics_after(check, engine.run, feeds[1]).failed == 1
+    with pytest.raises(plumb.UsageError, match="no output 'y'"):
+        every_call(engine, reference_model=lookup())
+
+
 def test_it_sees_what_the_call_read_though_the_output_overwrites_it():
     engine = plumb.build(parse("g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }"), device="cpu")
     context, x = engine.create_context(), X.copy()

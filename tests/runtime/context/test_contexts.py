@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plumb
-from small_models import WEIGHTS, dense, dense_answer, lookup, parse
+from small_models import WEIGHTS, X, dense, dense_answer, lookup, parse
 
 
 def rows(count, seed=0):
@@ -144,3 +144,22 @@ def test_a_tensor_past_the_limit_on_size_is_refused_at_build_time():
     )
     with pytest.raises(plumb.ModelError, match=r"to_y.*the limit is 1099511627776 elements"):
         plumb.build(model, device="cpu")
+
+
+def test_a_call_queued_behind_one_with_a_bad_index_is_computed():
+    model = parse(
+        """g (int64[1] ids) => (float[1, 2] y) {
+            rows = Gather(table, ids)
+            y = MatMul(rows, w)
+        }""",
+        table=X,
+        w=WEIGHTS,
+    )
+    context, y = plumb.build(model, device="cpu").create_context(), np.zeros((1, 2), np.float32)
+    context.bind_output("y", y)
+    for index in (5, 1):
+        context.bind_input("ids", np.int64([index]))
+        context.enqueue()
+    np.testing.assert_array_equal(y, X[1:] @ WEIGHTS)
+    with pytest.raises(plumb.InputError, match="out of range"):
+        context.synchronize()
