@@ -20,6 +20,13 @@ import plumb
 Row = dict[str, np.ndarray]
 
 
+def to_array(value: Any, dtype: np.dtype) -> np.ndarray:
+    """JSON writes the float 1.0 as 1, but 0.5 or "1" is no integer."""
+    if np.asarray(value).dtype.kind not in ("if" if dtype.kind == "f" else "bi"):
+        raise TypeError(f"expected {dtype}")
+    return np.array(value, dtype)
+
+
 def run_rows(engine: plumb.Engine, rows: list[Row]) -> list[Row | plumb.InputError]:
     """Run rows of one shape together. If that fails, find the bad ones, so they fail alone."""
     try:
@@ -36,6 +43,7 @@ class Predictor:
     def __init__(self, path: str) -> None:
         # Ray shows a replica only its own GPUs, and sets OMP_NUM_THREADS to its share of the cores.
         self.engine = plumb.load(path, device="auto")
+        self.dtypes = {name: array.dtype for name, array in self.engine.sample_inputs().items()}
 
     @serve.batch(max_batch_size=32, batch_wait_timeout_s=0.005)
     async def predict(self, rows: list[Row]) -> list[Row | plumb.InputError]:
@@ -52,8 +60,8 @@ class Predictor:
     async def __call__(self, request: Request) -> JSONResponse:
         try:
             body = await request.json()
-            row = {info.name: np.asarray(body[info.name]) for info in self.engine.inputs}
-        except (KeyError, TypeError, ValueError) as error:
+            row = {name: to_array(body[name], dtype) for name, dtype in self.dtypes.items()}
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             return JSONResponse({"error": f"not a row of each input: {error!r}"}, 400)
         result = await self.predict(row)
         if isinstance(result, plumb.InputError):

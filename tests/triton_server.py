@@ -52,7 +52,8 @@ def link_backend(library, folder):
 class Triton:
     """Use it in a `with` block. Threads may share it."""
 
-    def __init__(self, folder, backends, *flags):
+    def __init__(self, folder, backends, *flags, exit_statuses=(0,)):
+        self._exit_statuses = exit_statuses
         self.models = folder / "models"
         self.models.mkdir(parents=True)
         self.log = folder / "triton.log"
@@ -93,7 +94,9 @@ class Triton:
             status = self.process.wait(60)
         finally:
             self.process.kill()
-        assert status == 0, f"Triton ended with {status}:\n{self.log.read_text()[-3000:]}"
+        assert status in self._exit_statuses, (
+            f"Triton ended with {status}:\n{self.log.read_text()[-3000:]}"
+        )
 
     def put(self, name, contents, config="", *, file="model.onnx", version=1):
         """Write a model's file, by a rename, and its configuration."""

@@ -6,10 +6,15 @@ from triton_server import Triton, link_backend
 
 
 @pytest.fixture(scope="session")
-def triton(tmp_path_factory, plumb_path):
-    folder = tmp_path_factory.mktemp("triton")
-    backends = link_backend(plumb_path.parent / "libtriton_plumb.so", folder / "backends")
-    with Triton(folder, backends) as server:
+def backends(tmp_path_factory, plumb_path):
+    return link_backend(
+        plumb_path.parent / "libtriton_plumb.so", tmp_path_factory.mktemp("backends")
+    )
+
+
+@pytest.fixture(scope="session")
+def triton(tmp_path_factory, backends):
+    with Triton(tmp_path_factory.mktemp("triton"), backends) as server:
         yield server
 
 

@@ -26,7 +26,7 @@ def test_the_largest_batch_is_the_profiles(triton, name):
     triton.serve(name, engine.serialize(), file="model.plumb")
     assert triton.config(name)["max_batch_size"] == 24
     with pytest.raises(Refused, match="allow 24 rows"):
-        triton.serve(name, engine.serialize(), "max_batch_size: 32", file="model.plumb")
+        triton.serve(f"{name}_2", engine.serialize(), "max_batch_size: 32", file="model.plumb")
 
 
 @pytest.mark.parametrize(

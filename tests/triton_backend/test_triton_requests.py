@@ -12,7 +12,7 @@ import plumb
 import serving_models
 import state_models
 from small_models import WEIGHTS, X, dense, dense_answer, lookup, parse
-from triton_server import TYPES, Refused, instances, parameters
+from triton_server import TYPES, Refused, Triton, instances, parameters
 
 
 def batches_of(rows):
@@ -195,11 +195,13 @@ def test_no_request_is_lost_or_mixed_while_the_model_is_reloaded(triton, name, d
     assert len(seen) > 1 and seen <= {1, 2, 3, 4, 5}
 
 
-def test_a_broken_file_leaves_the_loaded_model_serving(triton, name):
-    triton.serve(name, dense())
-    with pytest.raises(Refused, match=r"model\.onnx"):
-        triton.serve(name, dense().SerializeToString()[:40])
-    assert_array_equal(triton.infer(name, {"x": X})["y"], dense_answer(X))
+def test_a_broken_file_leaves_the_loaded_model_serving(tmp_path, backends):
+    # Triton 2.51 counts a reload that failed as a live model, and waits for it in vain as it ends.
+    with Triton(tmp_path, backends, "--exit-timeout-secs=1", exit_statuses=(0, 1)) as triton:
+        triton.serve("dense", dense())
+        with pytest.raises(Refused, match=r"model\.onnx"):
+            triton.serve("dense", dense().SerializeToString()[:40])
+        assert_array_equal(triton.infer("dense", {"x": X})["y"], dense_answer(X))
 
 
 def test_the_sampling_check_gives_metrics_and_saves_what_fails(triton, name, device, tmp_path):

@@ -49,8 +49,7 @@ CheckedCase CallJudge::judge(RecordedCall& call) const {
   const bool is_another_model = exact_.source() != engine_.model().source();
   const Run run = run_that_gave(call.outputs, engine_, call.inputs, is_another_model, kOverflows);
   CheckTally tally("");
-  tally.add(shapes_of(run.inputs), judge_run(*exact_.source(), run, standard_),
-            Inputs::Given);
+  tally.add(shapes_of(run.inputs), judge_run(*exact_.source(), run, standard_), Inputs::Given);
   return tally.result().cases.front();
 }
 

@@ -172,7 +172,8 @@ void Sampler::judge_and_record(RecordedCall& call) {
 }
 
 std::string Sampler::save(const RecordedCall& call) {
-  if (options_.save_failures.empty() || std::ssize(metrics().saved) >= options_.max_saved) return "";
+  if (options_.save_failures.empty() || std::ssize(metrics().saved) >= options_.max_saved)
+    return "";
   try {
     const std::string path = save_call(call, options_.save_failures);
     const std::scoped_lock lock(mutex_);
