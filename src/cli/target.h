@@ -73,6 +73,7 @@ class Target {
   std::string precision_;
   std::vector<std::string> node_precisions_;
   std::string overflow_;
+  std::vector<std::string> state_;
   std::string min_shapes_;
   std::string opt_shapes_;
   std::string max_shapes_;
@@ -88,8 +89,5 @@ class Target {
   QuantizeFlags quantize_;
   const InputFlags* calibration_ = nullptr;
 };
-
-/// "GLOB=fp32" or "GLOB:fp32".
-NodePrecision parse_node_precision(const std::string& text);
 
 }  // namespace plumb::cli

@@ -46,9 +46,30 @@ Touched touched_by(const Step& step) {
           [](const Scatter& w) {
             return Touched{{}, {}, {w.data, w.rows, w.updates}, {w.output}, {w.n, w.m, w.width}};
           },
+          [](const Recurrent& w) {
+            Touched touched{{}, {}, w.initial, w.last, {w.steps, w.batch}};
+            touched.read.insert(touched.read.end(), {w.x, w.weights});
+            if (w.bias) touched.read.push_back(*w.bias);
+            if (w.lengths) touched.read.push_back(*w.lengths);
+            touched.written.push_back(w.output);
+            return touched;
+          },
           [](const Suppress& w) {
-            return Touched{
-                {}, {}, {w.boxes, w.candidates, w.threshold, w.limit}, {w.output}, {w.groups, w.n}};
+            Touched touched{{},
+                            {},
+                            {w.boxes, w.scores, w.threshold, w.limit},
+                            {w.output},
+                            {w.batch, w.classes, w.n, w.most}};
+            if (w.score_threshold) touched.read.push_back(*w.score_threshold);
+            return touched;
+          },
+          [](const Fourier& w) {
+            return Touched{{}, {}, {w.x}, {w.output}, {w.rows, w.n, w.length, w.bins}};
+          },
+          [](const RoiAlign& w) {
+            Touched touched{{}, {}, {w.x, w.grids, w.images}, {w.output}, w.dims};
+            touched.sizes.push_back(w.regions);
+            return touched;
           },
       },
       step.work);
@@ -57,6 +78,13 @@ Touched touched_by(const Step& step) {
 void sort_unique(std::vector<BufferId>& ids) {
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+}
+
+/// The elements that a step writes to state, which it updates in place.
+double count_updated(const Step& step, const Bindings& sizes) {
+  if (const auto* scatter = step.as<Scatter>())
+    return count_at({scatter->m, scatter->width}, sizes);
+  return count_at(kernel_of(step)->axes, sizes);
 }
 
 }  // namespace
@@ -87,26 +115,32 @@ void list_buffers(Step& step) {
   sort_unique(step.writes);
 }
 
-std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers) {
+std::vector<int> symbols_of(const Step& step, const std::vector<Buffer>& buffers) {
   std::set<int> ids;
   const auto note = [&](const Size& size) {
     for (const int id : size.symbol_ids()) ids.insert(id);
   };
+  Touched touched = touched_by(step);
+  if (touched.view_written) touched.views_read.push_back(touched.view_written);
+  std::ranges::for_each(touched.sizes, note);
+  for (const View* view : touched.views_read) {
+    note(view->offset);
+    std::ranges::for_each(view->dims, note);
+    std::ranges::for_each(view->strides, note);
+  }
+  for (const BufferId id : step.reads) note(buffers[id].count);
+  for (const BufferId id : step.writes) note(buffers[id].count);
+  if (const Kernel* kernel = kernel_of(step)) {
+    std::ranges::for_each(kernel->axes, note);
+    for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
+  }
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<int> symbols_of(const Segment& segment, const std::vector<Buffer>& buffers) {
+  std::set<int> ids;
   for (const Step& step : segment.steps) {
-    Touched touched = touched_by(step);
-    if (touched.view_written) touched.views_read.push_back(touched.view_written);
-    std::ranges::for_each(touched.sizes, note);
-    for (const View* view : touched.views_read) {
-      note(view->offset);
-      std::ranges::for_each(view->dims, note);
-      std::ranges::for_each(view->strides, note);
-    }
-    for (const BufferId id : step.reads) note(buffers[id].count);
-    for (const BufferId id : step.writes) note(buffers[id].count);
-    if (const Kernel* kernel = kernel_of(step)) {
-      std::ranges::for_each(kernel->axes, note);
-      for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
-    }
+    for (const int id : symbols_of(step, buffers)) ids.insert(id);
   }
   return {ids.begin(), ids.end()};
 }
@@ -121,7 +155,10 @@ std::string_view kind_of(const Step& step) {
           [](const TopK&) { return "top_k"; },
           [](const Scan&) { return "scan"; },
           [](const Scatter&) { return "scatter"; },
+          [](const Recurrent&) { return "recurrent"; },
           [](const Suppress&) { return "suppress"; },
+          [](const Fourier&) { return "fourier"; },
+          [](const RoiAlign&) { return "roi_align"; },
       },
       step.work);
 }
@@ -144,6 +181,11 @@ double count_flops(const Step& step, const Bindings& sizes) {
     return 2 * (count_at(w->q.dims, sizes) + count_at(w->output.dims, sizes)) *
            count_at({w->k.dims[2]}, sizes);
   }
+  if (const auto* w = step.as<Recurrent>()) {
+    return 2 *
+           count_at({w->steps, w->batch, w->directions, gate_count(w->cell), w->hidden, w->hidden},
+                    sizes);
+  }
   return 0;
 }
 
@@ -161,6 +203,9 @@ double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const B
   for (const auto* ids : {&step.reads, &step.writes}) {
     for (const BufferId id : *ids) {
       double elements = count_at({buffers[id].count}, sizes);
+      if (buffers[id].role == Buffer::Role::Parameter &&
+          std::ranges::binary_search(step.writes, id))
+        elements = count_updated(step, sizes);
       if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
       const DType type = buffers[id].dtype;
       const auto* product = step.as<MatMul>();

@@ -87,13 +87,17 @@ class ScatterTask final : public Task {
     const int64_t count = rows_ * width_;
     if (count == 0) return;
     constexpr int64_t kCopied = 16 * kPiece;
-    frame.spread(divide_up(count, kCopied), static_cast<double>(count) / 4,
+    const int64_t copied = compiled_.step.data == compiled_.step.output ? 0 : count;
+    frame.spread(divide_up(copied, kCopied), static_cast<double>(copied) / 4,
                  [&](int64_t i, Scratch) {
                    convert(compiled_.data.dtype, frame.address(compiled_.data, i * kCopied),
                            compiled_.output.dtype, frame.address(compiled_.output, i * kCopied),
                            std::min(kCopied, count - i * kCopied));
                  });
     const auto* rows = static_cast<const int64_t*>(frame.address(compiled_.rows));
+    if (width_ == 1 && compiled_.combine == nullptr &&
+        compiled_.updates.dtype == compiled_.output.dtype)
+      return replace_elements(frame, rows);
     const auto job = [&](int64_t piece, Scratch scratch) {
       const int64_t col = piece * kPiece;
       for (int64_t i = 0; i < updates_; ++i) {
@@ -108,6 +112,14 @@ class ScatterTask final : public Task {
   int64_t thread_bytes() const override { return 2 * kPiece * sizeof(float); }
 
  private:
+  void replace_elements(const Frame& frame, const int64_t* rows) const {
+    with_bits_of(compiled_.output.dtype, [&]<class T>(T) {
+      const auto* updates = static_cast<const T*>(frame.address(compiled_.updates));
+      auto* output = static_cast<T*>(frame.address(compiled_.output));
+      for (int64_t i = 0; i < updates_; ++i) output[rows[i]] = updates[i];
+    });
+  }
+
   void update(const void* given, void* row, int64_t count, Scratch scratch,
               const OverflowWatch& watch) const {
     const DType type = compiled_.output.dtype;

@@ -6,13 +6,31 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/custom.h"
+#include "plan/choices.h"
 #include "plan/step_facts.h"
 #include "rewrite/rewrite.h"
+#include "runtime/engine/profile_points.h"
+#include "runtime/engine/state_pairs.h"
 #include "runtime/engine/switches.h"
 #include "runtime/inputs/samples.h"
 
 namespace plumb::runtime {
 namespace {
+
+std::vector<std::string> node_labels(const model::Model& model) {
+  std::vector<std::string> labels;
+  for (const model::Node* node : model::all_nodes(model)) labels.push_back(node->label);
+  return labels;
+}
+
+/// The importer has obeyed these switches already. Asking again tells the journal that they
+/// matched.
+void note_recurrence_switches(const model::Model& model, rewrite::Journal& journal) {
+  for (const model::Node* node : model::all_nodes(model)) {
+    if (node->op_type.ends_with("LSTM") || node->op_type == "GRU" || node->op_type == "RNN")
+      journal.allows(plan::kFuseRecurrence, {node->id});
+  }
+}
 
 void check_custom_operators(const Variant& variant, const backend::Device& device) {
   plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
@@ -45,8 +63,16 @@ std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> uni
   std::vector<CompiledSegment> compiled;
   compiled.reserve(units.size());
   for (size_t k = 0; k < units.size(); ++k) {
-    compiled.push_back({units[k].buffers, units[k].segment, std::move(executables[k]),
-                        plan::symbols_of(*units[k].segment, *units[k].buffers)});
+    std::map<int, size_t> uses;
+    for (const plan::Step& step : units[k].segment->steps) {
+      for (const int id : plan::symbols_of(step, *units[k].buffers)) ++uses[id];
+    }
+    CompiledSegment& segment = compiled.emplace_back(
+        CompiledSegment{units[k].buffers, units[k].segment, std::move(executables[k])});
+    for (const auto& [id, steps] : uses) {
+      segment.symbols.push_back(id);
+      segment.steps_using.push_back(steps);
+    }
   }
   return compiled;
 }
@@ -76,8 +102,22 @@ std::string Variant::describe(const ir::Sources& sources) const {
 import::Module import_for(const model::Model& model, const BuildOptions& options,
                           const import::Example* example, const Monitor& monitor) {
   report_progress(monitor, "importing", 0, 1);
-  return import::import_model(
-      model, {options.min_shapes, options.opt_shapes, options.max_shapes, example, monitor});
+  std::optional<rewrite::Journal> switches;
+  const auto fuses_recurrence = [&](const ir::Sources& sources) {
+    if (!switches) switches.emplace(reaching_into_subgraphs(model, options), node_labels(model));
+    return switches->allows(plan::kFuseRecurrence, sources);
+  };
+  return import::import_model(model, {options.min_shapes, options.opt_shapes, options.max_shapes,
+                                      example, monitor, fuses_recurrence});
+}
+
+void tune_across_profile(const Variant& variant, const Monitor& monitor) {
+  const std::vector<int> bounded = bounded_symbols(variant.signature);
+  const std::vector<Bindings> points = profile_points(variant.signature);
+  plan::for_each_stage(variant.program->main(), [&](const plan::Block&, const plan::Stage& stage) {
+    if (const auto* segment = std::get_if<plan::Segment>(&stage))
+      variant.segments.at(segment).executable->tune_ahead(points, bounded, monitor);
+  });
 }
 
 std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Module module,
@@ -89,17 +129,21 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   variant->signature.typical.resize(variant->signature.symbol_count);
   const Bindings& typical = variant->signature.typical;
   variant->index_limits = find_index_limits(*module.graph);
-  for (const model::Node* node : model::all_nodes(model)) variant->labels.push_back(node->label);
+  variant->labels = node_labels(model);
 
   report_progress(monitor, "rewriting", 0, 1);
-  rewrite::Journal journal(reaching_into_subgraphs(model, options), variant->labels, monitor);
+  const BuildOptions floats = with_float_precisions(options);
+  rewrite::Journal journal(reaching_into_subgraphs(model, floats), variant->labels, monitor);
   rewrite::optimize(*module.graph, target, journal);
   rewrite::legalize(*module.graph, target);
   report_progress(monitor, "planning", 0, 1);
   variant->program = std::make_unique<plan::Program>(
-      std::move(module.graph), plan::Options{options.precision, target, typical, options.disable},
+      std::move(module.graph),
+      plan::Options{floats.precision, target, typical, options.disable,
+                    link_state(model.graph, options.state)},
       journal);
   variant->rewrites = journal.entries();
+  note_recurrence_switches(model, journal);
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
   if (overflow_limit > 0) variant->watched = find_watched_steps(*variant->program);

@@ -105,6 +105,13 @@ Precision parse_precision(std::string_view name) {
       name);
 }
 
+NodePrecision parse_node_precision(std::string_view text) {
+  const size_t split = text.find_last_of("=:");
+  if (split == std::string_view::npos || split == 0)
+    fail<UsageError>("'{}' is not a node's precision; write it as NODE=fp32", text);
+  return {std::string(text.substr(0, split)), parse_precision(text.substr(split + 1))};
+}
+
 std::string_view to_string(OverflowPolicy policy) {
   return kOverflowPolicyNames.at(static_cast<size_t>(policy));
 }

@@ -67,7 +67,9 @@ std::string expanded(std::string_view text, std::vector<std::string>& seen) {
     result += text.substr(0, at);
     if (!std::ranges::count(seen, path)) {
       seen.push_back(path);
-      result += path == "mma/ptx.cuh" ? "#include <warp.h>\n" : expanded(embedded(path), seen);
+      result += path == "mma/ptx.cuh"              ? "#include <warp.h>\n"
+                : path == "matrix/warp_matrix.cuh" ? "#include <warp_matrix.h>\n"
+                                                   : expanded(embedded(path), seen);
     }
     text.remove_prefix(end + 1);
   }

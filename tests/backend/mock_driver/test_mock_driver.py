@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import small_models
@@ -73,6 +74,23 @@ def test_a_cuda_12_driver_gets_no_library_of_cuda_13(cli, machine):
     for library in ("cuBLASLt", "cuDNN"):
         assert found[library]["ok"] or "[cuda12]" in found[library]["detail"]
     assert "libcublasLt.so.13" not in found["cuBLASLt"]["detail"]
+
+
+def test_a_choice_made_without_a_library_warns_each_time_it_is_used(cli, machine, tmp_path):
+    env, engine = machine(86, 12040), tmp_path / "model.plumb"
+    if findings(cli, env)["cuBLASLt"]["ok"]:
+        pytest.skip("needs a machine without CUDA 12's cuBLAS")
+    product = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]>'
+        "product (float[256, 256] a, float[256, 256] b) => (float[256, 256] y) { y = MatMul(a, b) }"
+    )
+    model = small_models.saved(product, tmp_path / "model.onnx")
+    build = ("build", model, "-o", engine, "--verbose")
+    said = [
+        cli(*command, env=env).stderr for command in (build, build, ("run", engine, "--verbose"))
+    ]
+    assert ["going on without it" in text for text in said] == [True, True, True]
+    assert [": chose " in text for text in said] == [True, False, False]
 
 
 TENSORRT_SCRIPT = """
@@ -175,3 +193,21 @@ def test_code_that_a_gpu_cannot_run_is_refused(
 ):
     done = cli("run", dense, "--as-gpu", wanted, env=machine(at_hand, 13000), status=status)
     assert message in done.stderr
+
+
+@pytest.fixture
+def wide_layer(tmp_path):
+    text = "g (float[2048,2048] a, float[2048,2048] b) => (float[2048,2048] y) { y = MatMul(a, b) }"
+    return small_models.saved(small_models.parse(text), tmp_path / "wide.onnx")
+
+
+def test_a_slow_build_says_why_and_what_would_be_faster(cli, machine, wide_layer, tmp_path):
+    def notes(*flags):
+        off = ["--disable", "tactic:*ma-*", "--disable", "tactic:cu*"]
+        engine, env = tmp_path / "wide.plumb", machine(90, 13000)
+        return cli("build", wide_layer, "-o", engine, *off, *flags, env=env).stderr
+
+    default = notes()
+    assert "'tiled', the slow kernel of last resort" in default
+    assert default.count("--precision fp16 is estimated to be") == 1
+    assert "--precision fp16" not in notes("--precision", "fp32")

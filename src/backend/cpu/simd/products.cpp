@@ -7,21 +7,12 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/math-inl.h"
-
-// A tile of sums stays in registers only if every loop over it is unrolled.
-#undef PLUMB_EACH
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
-#define PLUMB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#include "backend/cpu/simd/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-/// With kStripRows, this fills 12 of 16 registers, or 24 of 32.
-constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
-constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLookAhead = 512;
 
 /// With nearly every register taken, GCC otherwise moves sums about and spills some, which costs a
@@ -175,17 +166,9 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
   const auto [rows, cols] = product.extent;
   const int64_t fetched = product.depth / 4 * kLineBytes;
   const bool dense = product.pieces.count == 0 && product.a.stride == product.depth;
-  const float* starts[kStripRows];
-  Pieces strip = product.pieces.count > 0 ? product.pieces : Pieces{starts, 0, &product.depth, 1};
-  for (int64_t row = 0, count = 0; row < rows; row += count) {
-    // Under four rows the adders wait on each other, so the last two strips share evenly.
-    const int64_t left = rows - row;
-    count = left <= kStripRows ? left : left < 2 * kStripRows ? left / 2 : kStripRows;
-    if (product.pieces.count > 0) {
-      strip.starts = product.pieces.starts + row;
-    } else {
-      for (int64_t r = 0; r < count; ++r) starts[r] = product.a.data + (row + r) * product.a.stride;
-    }
+  for (Strips strips(product); strips.next();) {
+    const Pieces& strip = strips.pieces;
+    const int64_t row = strips.row, count = strips.count;
     for (int64_t col = 0; col < cols; col += kPanelWidth) {
       const float* panel = product.panels + col * product.depth;
       if (is_narrow(cols - col, product.depth, kLanes)) {
@@ -200,7 +183,7 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         product.upcoming_bytes -= fetched;
       } else if (dense && col < 2 * kPanelWidth && row + 2 * count <= rows) {
         // Two panels' time brings in the next strip.
-        upcoming = reinterpret_cast<const char*>(starts[0] + count * product.depth) +
+        upcoming = reinterpret_cast<const char*>(strip.starts[0] + count * product.depth) +
                    col / kPanelWidth * fetched;
       }
       panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row,
@@ -241,7 +224,40 @@ HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& f
   }
 }
 
+/// One load brings every channel that a vector of filters reads, and shuffles deal them out.
+template <int kRows>
+HWY_NOINLINE void multiply_groups(const ChannelProduct& product, const Finish& finish,
+                                  int64_t row) {
+  for (int64_t next = 0; next < product.extent.cols; next += kLanes) {
+    const int64_t col = std::min(next, product.extent.cols - kLanes);
+    const int64_t base = std::min<int64_t>(product.sources[col], product.x_channels - kLanes);
+    const float* first = product.x.data + row * product.x.stride + base;
+    const auto sources = LoadU(Integers(), product.sources + col);
+    Sums<kRows, 1> sums;
+    for (int64_t t = 0; t < product.tap_count; ++t) {
+      Vec x[kRows];
+      PLUMB_EACH(r, kRows) x[r] = load(first + product.taps[t].x + r * product.x.stride);
+      for (int64_t j = 0; j < product.group_channels; ++j) {
+        const auto lanes =
+            IndicesFromVec(Floats(), Add(sources, Set(Integers(), static_cast<int32_t>(j - base))));
+        const Vec w = load(product.w + product.taps[t].w + j * product.w_stride + col);
+        PLUMB_EACH(r, kRows)
+        sums.at[r][0] = MulAdd(TableLookupLanes(x[r], lanes), w, sums.at[r][0]);
+      }
+    }
+    sums.finish(finish, row, col);
+  }
+}
+
+void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish) {
+  int64_t row = 0;
+  for (; row + 6 <= product.extent.rows; row += 6) multiply_groups<6>(product, finish, row);
+  for (; row + 2 <= product.extent.rows; row += 2) multiply_groups<2>(product, finish, row);
+  if (row < product.extent.rows) multiply_groups<1>(product, finish, row);
+}
+
 void multiply_channels(const ChannelProduct& product, const Finish& finish) {
+  if (product.sources != nullptr) return multiply_narrow_groups(product, finish);
   int64_t row = 0;
   for (; row + 4 <= product.extent.rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
   for (; row < product.extent.rows; ++row) multiply_pixels<1, 6>(product, finish, row);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/windows.h"
 #include "backend/cpu/tile/maps.h"
 
 namespace plumb::backend::cpu {
@@ -17,6 +18,17 @@ void copy_run(const T* from, T* to, int64_t count) {
     *to = *from;
   } else {
     std::memcpy(to, from, count * sizeof(T));
+  }
+}
+
+/// Four rows of bytes as the channels of neighbouring pixels, as in a quantised image.
+void interleave(Plane rows, int64_t cols, void* out) {
+  const uint8_t *a = rows.row<uint8_t>(0), *b = rows.row<uint8_t>(1);
+  const uint8_t *c = rows.row<uint8_t>(2), *d = rows.row<uint8_t>(3);
+  auto* __restrict pixels = static_cast<uint8_t*>(out);
+  for (int64_t i = 0; i < cols; ++i) {
+    const uint32_t word = a[i] | b[i] << 8 | c[i] << 16 | uint32_t{d[i]} << 24;
+    std::memcpy(pixels + 4 * i, &word, sizeof word);
   }
 }
 
@@ -136,6 +148,27 @@ void Footprint::for_each_run(Extent extent, Move move) const {
   }
 }
 
+bool Footprint::gather(const float* buffer, Extent extent, float* out) const {
+  if (masked_ || points_.used || extent.rows < 2 || extent.cols < kShortRun) return false;
+  if (cols_.used ? find_runs(extent.cols) * kShortRun <= extent.cols : col_stride_ != 2)
+    return false;
+  const auto offset = [&](int64_t c) {
+    return c * col_stride_ + (cols_.used ? cols_.offsets[c] : 0);
+  };
+  int64_t least = offset(0), most = least;
+  for (int64_t c = 1; c < extent.cols; ++c) {
+    least = std::min(least, offset(c));
+    most = std::max(most, offset(c));
+  }
+  // Columns from all over an image are better read one row after another.
+  if (most - least > 4 * extent.cols) return false;
+  int32_t* offsets = run_ends_;
+  for (int64_t c = 0; c < extent.cols; ++c) offsets[c] = static_cast<int32_t>(offset(c) - least);
+  gather_columns({buffer, first_ + least, row_stride_, rows_.used ? rows_.offsets : nullptr,
+                  offsets, static_cast<int32_t>(most - least + 1), out, extent});
+  return true;
+}
+
 Plane Footprint::load(const void* buffer, DType type, void* out) const {
   const auto bytes = static_cast<int64_t>(byte_size(type));
   const bool regular = !rows_.used && !cols_.used && !points_.used;
@@ -148,6 +181,9 @@ Plane Footprint::load(const void* buffer, DType type, void* out) const {
                             static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
     return Plane::dense(out, extent);
   }
+  if (bytes == sizeof(float) &&
+      gather(static_cast<const float*>(buffer), extent, static_cast<float*>(out)))
+    return Plane::dense(out, extent);
   if (masked_) std::memset(out, 0, extent.count() * bytes);
   with_bits_of(type, [&]<class T>(T) {
     for_each_run(extent, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
@@ -166,6 +202,8 @@ void Footprint::store(Plane values, DType type, void* buffer) const {
       if (values.data != first) expand(values, type, first, row_stride_, extent_);
       return;
     }
+    if (row_stride_ == 1 && col_stride_ == 4 && extent_.rows == 4 && bytes == 1 && values.wide)
+      return interleave(values, extent_.cols, first);
     if (row_stride_ == 1 && bytes == sizeof(float) && values.wide) {
       return vector_maps().transpose(values.row<float>(0), values.stride,
                                      static_cast<float*>(first), col_stride_, extent_);

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/task.h"
 #include "ir/extrema.h"
 
@@ -49,6 +49,13 @@ void select(const Plane* in, void* out, int64_t stride, Extent extent) {
     const Plane flags{in[0].row<uint8_t>(r), 0, in[0].wide};
     const Plane a{in[1].row<T>(r), 0, in[1].wide};
     const Plane b{in[2].row<T>(r), 0, in[2].wide};
+    if (!flags.wide) {
+      const Plane& chosen = flags.at<uint8_t>(0, 0) ? a : b;
+      T* row = static_cast<T*>(out) + r * stride;
+      if (!chosen.wide) std::fill_n(row, extent.cols, chosen.at<T>(0, 0));
+      if (chosen.wide) std::memmove(row, chosen.data, extent.cols * sizeof(T));
+      continue;
+    }
     for (int64_t c = 0; c < extent.cols; ++c) {
       static_cast<T*>(out)[r * stride + c] =
           flags.at<uint8_t>(0, c) ? a.at<T>(0, c) : b.at<T>(0, c);
@@ -209,6 +216,7 @@ MapFunction find_map(ScalarOp op, DType type) {
     if (const MapFunction map = single ? vector_maps().find(op) : double_map(op)) return map;
     return single ? float_map<float>(op) : float_map<double>(op);
   }
+  if (const MapFunction map = code_maps().find(op, type)) return map;
   if (type == DType::Bool && op == ScalarOp::Not) {
     return map_of<uint8_t>([](uint8_t x) { return x == 0; });
   }
@@ -234,7 +242,7 @@ Extent joint_extent(std::span<const Plane> operands, Extent extent) {
 void apply(MapFunction map, std::span<const Plane> operands, void* out, int64_t out_stride,
            Extent extent) {
   bool flat = extent.rows > 1 && out_stride == extent.cols;
-  std::array<Plane, 3> flattened;
+  std::array<Plane, kMostOperands> flattened;
   for (size_t i = 0; flat && i < operands.size(); ++i) {
     const Plane& x = operands[i];
     const bool wide = x.wide && extent.cols > 1;

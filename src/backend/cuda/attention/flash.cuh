@@ -154,27 +154,30 @@ struct FlashAttention {
     store<4, Aligned ? 4 : 1>(out, pack<T>(values), Aligned ? 4 : p.value_depth - column);
   }
 
-  DEVICE static void run(const Attention<T>& p) {
-    extern __shared__ uint4 memory[];
-    FlashAttention block{p, *reinterpret_cast<Shared*>(memory)};
-    const Place& at = block.at;
+  // Goes through all the keys, and leaves the warps' parts in shared memory.
+  DEVICE void sweep() {
     const int key_end = p.keys_seen(at.first_row + kRows);
-    grid_release();
-    grid_wait();
-
-    fetch(block.shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+    fetch(shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
           p.q.row_stride, p.queries - at.first_row, p.depth);
-    LANES(Stages) block.fetch_stage(l, key_end);
+    LANES(Stages) fetch_stage(l, key_end);
     _Pragma("unroll 1") for (int stage = 0; stage * kStageKeys < key_end; ++stage) {
-      block.consume(stage);
+      consume(stage);
       if ((stage + Stages) * kStageKeys < key_end) __syncthreads();
-      block.fetch_stage(stage + Stages, key_end);
+      fetch_stage(stage + Stages, key_end);
     }
     await_copy_groups<0>();
     __syncthreads();
 
-    LANES(Tiles) block.share_parts(l);
+    LANES(Tiles) share_parts(l);
     __syncthreads();
+  }
+
+  DEVICE static void run(const Attention<T>& p) {
+    FlashAttention block{p, *dynamic_shared<Shared>()};
+    const Place& at = block.at;
+    grid_release();
+    grid_wait();
+    block.sweep();
     constexpr int kPieces = ValueDepth / 4;
     _Pragma("unroll 4") for (u32 i = threadIdx.x; i < kRows * kPieces; i += kThreads) {
       const int row = i / kPieces, column = i % kPieces * 4;

@@ -3,9 +3,8 @@
 
 #include <algorithm>
 
-#include "backend/cuda/codegen/code.h"
+#include "backend/cuda/codegen/fixed_kernel.h"
 #include "backend/cuda/codegen/recipe.h"
-#include "backend/cuda/embedded.h"
 
 namespace plumb::backend::cuda::codegen {
 namespace {
@@ -15,15 +14,8 @@ constexpr int kMaxSortChunk = 2048;
 constexpr int kEntryBytes = 16;
 /// Up to this many updates, every thread of a scatter looks through them all.
 constexpr int kFewUpdates = 16;
-
-using SourcePointer = std::shared_ptr<const Source>;
-
-SourcePointer source_of(const std::string& entry, const char* file, DType type,
-                        const std::string& definitions) {
-  return std::make_shared<Source>(
-      Source{entry, fmt::format("#include \"codegen/math.cuh\"\nusing T = {};\n{}\n{}",
-                                type_name(type), definitions, embedded(file))});
-}
+/// In place, only the threads of the updates do.
+constexpr int kFewUpdatesInPlace = 256;
 
 SourcePointer sort_source(DType type, bool largest) {
   return source_of("top_k", "codegen/sort.cuh", type,
@@ -38,17 +30,6 @@ std::string combine_by(const char* result) {
 std::string watch_definitions(const Problem& problem, plan::BufferId output) {
   return fmt::format("#include \"codegen/watch.cuh\"\nconstexpr int kOverflowLimit = {};\n",
                      problem.buffers[output].dtype == DType::F16 ? problem.overflow_limit : 0);
-}
-
-Pointer buffer(plan::BufferId id) { return {Pointer::Space::Buffer, id}; }
-Pointer workspace(int64_t offset) { return {Pointer::Space::Workspace, 0, offset}; }
-
-KernelLaunch launch_of(const SourcePointer& source, int64_t blocks, int threads,
-                       std::vector<Argument> arguments) {
-  return {.source = source,
-          .grid = {blocks, 1, 1},
-          .block = {threads, 1, 1},
-          .arguments = std::move(arguments)};
 }
 
 struct Sort {
@@ -71,6 +52,37 @@ void append_sort(const SourcePointer& source, const Sort& sort, Launches& launch
     if (run == 0) launches.kernels.back().shared_bytes = chunk * kEntryBytes;
     std::swap(from, to);
   }
+}
+
+/// A scatter's rows, and where each was among the updates. With a `sort`, they are put in order.
+std::pair<Pointer, Pointer> rows_of(const plan::Scatter& work, int64_t m, const SourcePointer& sort,
+                                    Launches& launches) {
+  if (!sort) return {buffer(work.rows), buffer(work.rows)};
+  const Pointer rows = workspace(0);
+  const Pointer origins = workspace(m * int64_t{sizeof(int64_t)});
+  launches.workspace_bytes = 2 * m * sizeof(int64_t);
+  append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
+  return {rows, origins};
+}
+
+Recipe scatter_in_place(const Problem& problem, const plan::Scatter& work) {
+  const SourcePointer source = source_of("scatter_in_place", "codegen/scatter_in_place.cuh",
+                                         problem.buffers[work.data].dtype,
+                                         fmt::format("constexpr int kNoFault = {};", kNoFault));
+  const auto bind = [=, sort = sort_source(DType::I64, false)](const Bindings& sizes) {
+    Launches launches;
+    const int64_t m = work.m.evaluate(sizes);
+    const int64_t width = work.width.evaluate(sizes);
+    if (m * width == 0 || work.n.evaluate(sizes) == 0) return launches;
+    const int32_t sorted = m > kFewUpdatesInPlace ? 1 : 0;
+    const auto [rows, origins] = rows_of(work, m, sorted ? sort : nullptr, launches);
+    launches.kernels.push_back(launch_of(source, divide_up(m * width, kOrderedThreads),
+                                         kOrderedThreads,
+                                         {rows, origins, buffer(work.updates), buffer(work.output),
+                                          m, width, sorted, Pointer{Pointer::Space::Fault}}));
+    return launches;
+  };
+  return {"scatter-in-place", bind};
 }
 
 }  // namespace
@@ -120,6 +132,7 @@ Recipe scan(const Problem& problem, const plan::Scan& work) {
 }
 
 Recipe scatter(const Problem& problem, const plan::Scatter& work) {
+  if (work.data == work.output) return scatter_in_place(problem, work);
   static constexpr std::array kResults = {"b", "op_add(a, b)", "op_mul(a, b)", "op_max(a, b)",
                                           "op_min(a, b)"};
   const SourcePointer source =
@@ -133,12 +146,7 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
     const int64_t count = work.n.evaluate(sizes) * width;
     if (count == 0) return launches;
     const int32_t sorted = m > kFewUpdates ? 1 : 0;
-    const Pointer rows = sorted ? workspace(0) : buffer(work.rows);
-    const Pointer origins = sorted ? workspace(m * int64_t{sizeof(int64_t)}) : rows;
-    if (sorted) {
-      launches.workspace_bytes = 2 * m * sizeof(int64_t);
-      append_sort(sort, {buffer(work.rows), rows, origins, 1, m, m}, launches);
-    }
+    const auto [rows, origins] = rows_of(work, m, sorted ? sort : nullptr, launches);
     launches.kernels.push_back(
         launch_of(source, divide_up(count, kOrderedThreads), kOrderedThreads,
                   {buffer(work.data), rows, origins, buffer(work.updates), buffer(work.output),
@@ -149,18 +157,25 @@ Recipe scatter(const Problem& problem, const plan::Scatter& work) {
 }
 
 Recipe suppress(const plan::Suppress& work) {
-  const SourcePointer source = source_of("suppress", "codegen/suppress.cuh", DType::F32, "");
-  return {"suppress", [=](const Bindings& sizes) {
-            Launches launches;
-            const int64_t groups = work.groups.evaluate(sizes);
-            const int64_t n = work.n.evaluate(sizes);
-            if (groups == 0 || n == 0) return launches;
-            launches.kernels.push_back(
-                launch_of(source, groups, power_of_two(n, 64, 512),
-                          {buffer(work.boxes), buffer(work.candidates), buffer(work.threshold),
-                           buffer(work.limit), buffer(work.output), n}));
-            return launches;
-          }};
+  const SourcePointer source = source_of(
+      "suppress", "codegen/suppress.cuh", DType::F32,
+      fmt::format("constexpr bool kHasScoreThreshold = {};", work.score_threshold.has_value()));
+  const auto bind = [=](const Bindings& sizes) {
+    Launches launches;
+    const int64_t classes = work.classes.evaluate(sizes);
+    const int64_t groups = work.batch.evaluate(sizes) * classes;
+    const int64_t n = work.n.evaluate(sizes);
+    const int64_t most = work.most.evaluate(sizes);
+    if (groups == 0 || most == 0) return launches;
+    ensure(n < UINT32_MAX, "a box's position fits 32 bits");
+    launches.kernels.push_back(
+        launch_of(source, groups, power_of_two(n, 64, 512),
+                  {buffer(work.boxes), buffer(work.scores), buffer(work.threshold),
+                   buffer(work.limit), buffer(work.score_threshold.value_or(work.threshold)),
+                   buffer(work.output), classes, n, most}));
+    return launches;
+  };
+  return {"suppress", bind};
 }
 
 }  // namespace plumb::backend::cuda::codegen

@@ -6,8 +6,11 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/codegen/audit.h"
 #include "backend/cuda/codegen/codegen.h"
+#include "backend/cuda/decoding/decoding.h"
 #include "backend/cuda/hopper/hopper.h"
 #include "backend/cuda/mma/mma.h"
+#include "backend/cuda/recurrent/recurrent.h"
+#include "backend/cuda/weight_only/weight_only.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -25,10 +28,6 @@ constexpr int64_t kFewestLibraryKeys = 512;
 /// start.
 constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
 constexpr std::string_view kDetached = "+epilogue";
-
-std::string_view name_of(Family library) {
-  return library == Family::Cublas ? "cublaslt" : "cudnn";
-}
 
 std::optional<Candidate> bound(std::shared_ptr<const Tactic> tactic, const Bindings& sizes) {
   std::optional<Work> work = tactic->bind(sizes);
@@ -51,7 +50,9 @@ bool has_family(std::span<const Candidate> candidates, Family family) {
 
 /// Whether the library does this kind of step at all, which has to be known without loading it.
 bool covers(Family library, const plan::Step& step) {
-  if (step.as<plan::MatMul>()) return library == Family::Cublas;
+  if (plan::is_code_type(step.precision)) return false;
+  if (const auto* product = step.as<plan::MatMul>())
+    return library == Family::Cublas && !product->scales;
   if (const auto* conv = step.as<plan::Conv>())
     return library == Family::Cudnn || element_count(conv->window.kernel) == 1;
   const auto* attention = step.as<plan::Attention>();
@@ -72,14 +73,15 @@ bool may_win(const Task& task, const Bindings& sizes) {
 
 Library* Libraries::get(Family family) {
   Slot& slot = slots_[static_cast<size_t>(family)];
-  if (!std::exchange(slot.tried, true)) {
+  std::call_once(slot.tried, [&] {
     try {
       slot.library =
           family == Family::Cublas ? open_cublas(context_) : open_cudnn(context_, cache_);
     } catch (const DeviceError& error) {
       slot.failure = error.what();
+      slot.missing = true;
     }
-  }
+  });
   return slot.library.get();
 }
 
@@ -96,12 +98,26 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   const auto add = [&](Family family, KernelTactics tactics) {
     for (auto& tactic : tactics) own_.push_back({std::move(tactic), family});
   };
+  if (!task_.join.followers.empty()) {
+    std::vector<Problem> run{problem};
+    for (const plan::Step& step : task_.join.followers)
+      run.push_back({step, task_.buffers, gpu_, task_.overflow_limit});
+    own_.push_back({decoding::joined_tactic(run), Family::Joined});
+  }
+  if (task_.join.when && provably(*task_.join.when)) return;
   if (task_.step.as<plan::Attention>()) {
     add(Family::Attention, attention::tactics(problem));
     if (!own_.empty()) own_.front().family = Family::Plain;
     return;
   }
+  if (task_.step.as<plan::Recurrent>()) {
+    add(Family::Plain, recurrent::stepwise_tactics(problem));
+    add(Family::Recurrent, recurrent::persistent_tactics(problem));
+    return;
+  }
+  add(Family::WeightOnly, weight_only::tactics(problem));
   add(Family::Plain, codegen::tactics(problem));
+  add(Family::Matvec, decoding::matvec_tactics(problem));
   add(Family::Hopper, hopper::tactics(problem));
   // Where Hopper's own instructions can do a step, the older ones would only lengthen the build.
   const auto is_hoppers = [&](const Own& own) {
@@ -126,6 +142,10 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
 
 bool Candidates::is_contested() const { return own_.size() != 1 || !inputs_of(task_.step).empty(); }
 
+bool Candidates::may_run(Family family, const Bindings& sizes) const {
+  return task_.is_joined(sizes) == (family == Family::Joined);
+}
+
 bool Candidates::is_enabled(const std::string& name) const {
   return std::ranges::none_of(task_.step.disabled_tactics,
                               [&](const std::string& glob) { return glob_match(glob, name); });
@@ -133,10 +153,13 @@ bool Candidates::is_enabled(const std::string& name) const {
 
 std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
   const auto bind = [this, &own](const Bindings& sizes) -> std::optional<Work> {
+    if (!may_run(own.family, sizes)) return std::nullopt;
     std::optional<Launches> launches = own.kernels->bind(sizes);
     if (!launches) return std::nullopt;
     Work work = to_work(std::move(*launches));
-    const bool brief = overlaps_launches(gpu_) && task_.bytes(sizes) <= kMostBriefBytes;
+    const bool prefetches = own.family == Family::Matvec || own.family == Family::Joined;
+    const bool brief =
+        overlaps_launches(gpu_) && (prefetches || task_.bytes(sizes) <= kMostBriefBytes);
     for (Call& call : work.calls) std::get<KernelCall>(call).makes_room = brief;
     return work;
   };
@@ -185,6 +208,12 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
   return list;
 }
 
+std::optional<Family> Candidates::missing_library() const {
+  for (const Family family : kLibraries)
+    if (covers(family, task_.step) && libraries_.is_missing(family)) return family;
+  return std::nullopt;
+}
+
 std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes, bool detached,
                                            bool may_compile) const {
   const auto name = [&](int rank) {
@@ -219,6 +248,7 @@ std::shared_ptr<const Tactic> Candidates::find(const std::string& text) const {
 }
 
 std::optional<Request> Candidates::request(const Bindings& sizes, bool detached) const {
+  if (task_.is_joined(sizes)) return std::nullopt;
   const std::vector<plan::Buffer>& buffers = detached ? detached_.buffers : task_.buffers;
   const auto operand = [&](const plan::View& view) { return operand_of(view, buffers, sizes); };
   Request result{task_.step};

@@ -37,6 +37,11 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void atomicMin(int* at, int value) { *at = value < *at ? value : *at; }
+inline void sincospi(double x, double* sine, double* cosine) { sincos(x * M_PI, sine, cosine); }
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sin(x * M_PI), *cosine = cos(x * M_PI);
+}
+inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 inline void __syncthreads() { machine->barrier(); }
 inline unsigned __shfl_sync(unsigned, unsigned x, int lane) { return machine->shuffle(x, lane); }
@@ -67,6 +72,20 @@ inline unsigned floats_to_f16x2(float low, float high) {
 }
 inline unsigned floats_to_bf16x2(float low, float high) {
   return bf16_bits(high) << 16 | bf16_bits(low);
+}
+template <unsigned Mask, unsigned Bits>
+unsigned mask_and_set(unsigned x) {
+  return (x & Mask) | Bits;
+}
+template <bool Brain>
+unsigned fma_pairs(unsigned a, unsigned b, unsigned c) {
+  const auto at = [=](int shift) {
+    const auto wide = [=](unsigned pair) {
+      return Brain ? __uint_as_float(pair >> shift << 16) : f16_to_float(pair >> shift);
+    };
+    return fmaf(wide(a), wide(b), wide(c));
+  };
+  return Brain ? floats_to_bf16x2(at(0), at(16)) : floats_to_f16x2(at(0), at(16));
 }
 inline int __float2int_rz(float x) { return x != x ? 0 : int(fmin(fmax(x, -0x1p31), 0x1p31 - 1)); }
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
