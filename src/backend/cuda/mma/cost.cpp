@@ -16,13 +16,14 @@ constexpr double kLoadLatency = 800;
 constexpr double kBarrier = 40;
 constexpr double kSliceLatency = 60;
 constexpr double kMergeOfGroups = 300;
-constexpr double kMergeOfBlocks = 4000;
+constexpr double kMergeOfBlocks = 3400;
 constexpr double kStatistics = 1000;
 constexpr double kAddressing[] = {0, 1.4e-3, 3.3e-3};  // For a byte of A, by Gather.
 // In bytes to a clock:
 constexpr double kSharedRate = 128;
 constexpr double kCacheRateOfOne = 64;   // From L2 to a multiprocessor that is alone.
 constexpr double kCacheRateOfEach = 43;  // When all of them load.
+constexpr double kPartialSumRate = 11;   // Written and read back, behind no other work.
 /// Operations to a clock. On Hopper, mma.sync reaches only part of the tensor cores' rate.
 constexpr int kMostWarpRate = 2800;
 
@@ -58,7 +59,8 @@ class CostModel {
     const double work = overlapped(turns_ * turn_arithmetic() + epilogue_arithmetic(),
                                    turns_ * turn_shared_traffic(),
                                    (turns_ * turn_bytes() + epilogue_bytes()) / cache_rate_);
-    return kLaunch + overlapped(blocks_ * work, rounds * lone_block());
+    const double partial_sums = config_.split ? blocks_ * 4 * elements() / kPartialSumRate : 0;
+    return kLaunch + overlapped(blocks_ * work, rounds * lone_block()) + partial_sums;
   }
 
  private:
@@ -100,9 +102,8 @@ class CostModel {
   double epilogue_bytes() const {
     const double used = std::min(
         1.0, 1.0 * config_.fold * static_cast<double>(schedule_.columns) / config_.tile_columns());
-    const double partial_sums = config_.split ? 8 : 0;
-    return elements() * (partial_sums + used * family_.demands.traffic_bytes /
-                                            static_cast<double>(schedule_.splits));
+    return elements() * used * family_.demands.traffic_bytes /
+           static_cast<double>(schedule_.splits);
   }
 
   /// What one block would take with a multiprocessor to itself.

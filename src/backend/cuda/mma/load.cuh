@@ -40,10 +40,13 @@ struct Loader {
       if (l * parts / kPasses != part || !has(l)) continue;
       Piece piece = reader.piece(step, l);
       if (!live) piece.bytes = 0;
-      if constexpr (kAsync) {
-        copy_piece(panel + Reader::place(l), piece.from, piece.bytes);
-      } else {
+      if constexpr (!kAsync) {
         held[l] = read<Reader::kRagged>(piece);
+      } else if (Reader::kRagged && piece.bytes % 16 != 0) {
+        // cp.async would read the whole piece, whose end may lie past the buffer's.
+        write(panel + Reader::place(l), read<true>(piece));
+      } else {
+        copy_piece(panel + Reader::place(l), piece.from, piece.bytes);
       }
     }
   }

@@ -6,7 +6,7 @@
 // MMA_TYPES, which source.cpp defines, names the operands' types: ".u8.s8".
 namespace mma {
 
-// Starts a copy of `bytes` to shared memory, and of zeros for the rest of 16.
+// Starts a copy of 16 bytes to shared memory. If `bytes` is 0, it reads nothing and writes zeros.
 DEVICE void copy_piece(void* to, const void* from, u32 bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                "l"(from), "r"(bytes)

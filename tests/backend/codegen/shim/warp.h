@@ -50,7 +50,7 @@ static CopyQueue copy_queues[256];
 
 inline void copy_piece(void* to, const void* from, unsigned bytes) {
   CopyQueue& queue = copy_queues[threadIdx.x];
-  if ((u64(to) | u64(from)) % 16 != 0 || bytes > 16 || queue.last - queue.first == 512)
+  if ((u64(to) | u64(from) | bytes) % 16 != 0 || bytes > 16 || queue.last - queue.first == 512)
     __builtin_trap();
   CopyQueue::Copy& copy = queue.copies[queue.last++ % 512] = {to, {}, queue.closed};
   memcpy(&copy.values, from, bytes);
