@@ -44,7 +44,7 @@ struct Loader {
         held[l] = read<Reader::kRagged>(piece);
       } else if (Reader::kRagged && piece.bytes % 16 != 0) {
         // cp.async would read the whole piece, whose end may lie past the buffer's.
-        write(panel + Reader::place(l), read<true>(piece));
+        write(panel + Reader::place(l), read<Reader::kRagged>(piece));
       } else {
         copy_piece(panel + Reader::place(l), piece.from, piece.bytes);
       }
