@@ -8,6 +8,9 @@
 /// The plan says which steps may share one (plan/fusion/joins.h).
 namespace plumb::backend::cuda::decoding {
 
+/// What stands for the tactic of a step whose work the one before it does.
+inline constexpr const char* kFollower = "joined";
+
 /// For a product that plan::is_matvec() takes; else empty.
 KernelTactics matvec_tactics(const Problem& problem);
 

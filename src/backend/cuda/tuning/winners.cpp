@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/decoding/decoding.h"
+
 namespace plumb::backend::cuda {
 namespace {
 
@@ -31,7 +33,7 @@ int distance_to_anchor(std::span<const int> wanted, std::span<const int> anchor)
 std::variant<Candidate, std::string> TunedTask::winner(const Bindings& sizes) {
   const Task& task = candidates.task();
   if (task.is_empty(sizes)) {
-    const Tactic nothing{task.is_joined(sizes) ? "joined" : "empty"};
+    const Tactic nothing{task.is_joined(sizes) ? decoding::kFollower : "empty"};
     return Candidate{std::make_shared<Tactic>(nothing), std::make_shared<Work>()};
   }
   if (std::optional<Candidate> borrowed = borrow(sizes)) return std::move(*borrowed);
