@@ -20,7 +20,9 @@ std::optional<Condition> when_joined(std::span<const plan::Step> steps, const Gp
   const auto* product = steps.back().as<plan::MatMul>();
   for (const plan::Step& step : steps) {
     for (const std::string& glob : step.disabled_tactics)
-      if (glob_match(glob, product ? kJoinedMatvec : kJoinedElementwise) || glob_match(glob, kFollower)) return std::nullopt;
+      if (glob_match(glob, product ? kJoinedMatvec : kJoinedElementwise) ||
+          glob_match(glob, kFollower))
+        return std::nullopt;
   }
   if (!product) return Condition{};
   const int products = static_cast<int>(steps.size()) - (steps[0].as<plan::MatMul>() ? 0 : 1);

@@ -24,6 +24,9 @@ constexpr int kMostHeldColumns = 96;
 /// multiprocessor and some are always loading.
 constexpr int kStreamedBlockBytes = 48 << 10;
 
+/// On one multiprocessor. Two such batches under way keep memory busy, and its queues short.
+constexpr int kBatchBytes = 6 << 10;
+
 int64_t knob(const char* name, int64_t otherwise) {
   const char* text = std::getenv(name);
   return text ? std::atoll(text) : otherwise;
@@ -58,6 +61,17 @@ struct MatvecShape {
                                kMostHeldColumns / products);
   }
 
+  /// As weight_copy.cuh has it. Weights that are far more than the chip holds are not paced, since
+  /// most of their blocks start when the kernels ahead have ended.
+  int64_t columns_of_batch(const Gpu& gpu) const {
+    const int64_t columns = columns_of_block(gpu), blocks = divide_up(all_columns, columns);
+    if (weight_bytes(all_columns) > int64_t{gpu.multiprocessors} * gpu.shared_bytes)
+      return products * columns;
+    const int64_t each = knob("PLUMB_X_BATCH", kBatchBytes) * gpu.multiprocessors /
+                         std::max<int64_t>(blocks, gpu.multiprocessors);
+    return std::clamp<int64_t>(each / (2 * depth), 1, products * columns);
+  }
+
   int products;
   int64_t depth;
   int64_t all_columns;
@@ -86,8 +100,8 @@ class MatvecProgram {
       epilogues_.emplace_back(problem, products_.back()->epilogue, 1, wide);
     }
     codegen::Code body;
-    body.line("using Block = Matvec<{}, {}, {}, {}>;", shape.products, shape.all_columns,
-              shape.depth, columns);
+    body.line("using Block = Matvec<{}, {}, {}, {}, {}>;", shape.products, shape.all_columns,
+              shape.depth, columns, shape.columns_of_batch(steps[0].gpu));
     body.line("static_assert(sizeof(Block::Shared) == {});", shape.shared_bytes(columns, 0));
     write_body(body, steps[0].step.as<plan::Generated>());
 
@@ -130,19 +144,20 @@ class MatvecProgram {
 
  private:
   void write_body(codegen::Code& code, const plan::Generated* norm) {
-    code.line("const Block block{{rows}};");
-    code.line("block.expect_weights();");
-    for (size_t k = 0; k < products_.size(); ++k)
-      code.line("block.fetch_weights({0}, weights{0}, {1});", k,
-                products_[k]->b.strides[1].constant());
+    code.line("Block block{{rows}};");
     for (size_t k = 0; k < products_.size(); ++k) {
       const char* type = k == 0 ? "Epilogue" : "second::Epilogue";
       code.line("const {} epilogue{}{{{}_ARGUMENTS}};", type, k, k == 0 ? "EPILOGUE" : "SECOND");
       code.line("Block::Output<{0}> output{1}{{block, epilogue{1}}};", type, k);
     }
+    const std::string fetch =
+        fmt::format("block.fetch_weights(weights0, {}, weights{}, {});",
+                    products_.front()->b.strides[1].constant(), products_.size() - 1,
+                    products_.back()->b.strides[1].constant());
     if (norm) {
-      write_norm(code, norm->kernel);
+      write_norm(code, norm->kernel, fetch);
     } else {
+      code.append(fetch);
       code.line("block.fetch_rows(a, row_stride);");
     }
     code.line("output0.fetch_inputs();");
@@ -154,12 +169,14 @@ class MatvecProgram {
     if (norm) code.line("block.publish_rows(a);");
   }
 
-  void write_norm(codegen::Code& code, const plan::Kernel& kernel) {
+  void write_norm(codegen::Code& code, const plan::Kernel& kernel, const std::string& fetch) {
     const codegen::RowShape shape(kernel, static_cast<int>(kernel.axes.size()) - 1, parameters_);
     const int team = codegen::power_of_two(shape.length.constant(), 32, kMatvecThreads);
     const codegen::Teams teams{team, kMatvecThreads / team};
     const plan::BufferId rows = products_[0]->a.buffer;
     code.open("const auto normalize = [&](T* {}, int turn)", parameters_.pointer(rows));
+    // The norm waits after it has asked for its own constants.
+    code.line("const auto grid_wait = [&] {{ if (turn == 0) {} }};", fetch);
     code.append(codegen::repeated_rows_code(kernel, shape, teams, parameters_, rows).text());
     code.close(";");
     code.line("int turn = 0;");

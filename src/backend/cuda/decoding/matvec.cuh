@@ -1,18 +1,15 @@
 #pragma once
 
-#include "matrix/warp_matrix.cuh"
-#if __CUDA_ARCH__ >= 900
-#include "hopper/ptx.cuh"
-#endif
+#include "decoding/weight_copy.cuh"
 
 // Multiplies up to 8 rows by one or two matrices of weights. The source first defines T and idx.
 //
-// A block has Columns columns of each matrix. It asks for all of their weights before it waits for
+// A block has Columns columns of each matrix. It asks for their weights before it waits for
 // the kernels ahead of it, so they come from memory while those kernels still run. The weights are
 // the tensor cores' large operand and the rows their small one. The warps share the depth, and
 // their sums are added in order.
 
-template <int Products, int AllColumns, int Depth, int Columns>
+template <int Products, int AllColumns, int Depth, int Columns, int Batch>
 struct Matvec {
   static constexpr int kThreads = 256, kWarps = kThreads / 32;
   // Four lanes read a chunk of 32 terms. An odd number of them puts two columns in different banks.
@@ -21,8 +18,8 @@ struct Matvec {
 
   // The rows [rows][Depth] follow it, and then the warps' sums [kWarps][rows][kHeld].
   struct Shared {
-    char for_merge_row[496];
-    u64 arrived;
+    char for_merge_row[480];
+    u64 barriers[4];
     alignas(16) T weights[kHeld][kPitch];
   };
 
@@ -32,48 +29,21 @@ struct Matvec {
   float* parts = reinterpret_cast<float*>(x + rows * Depth);
   int first_column = blockIdx.x * Columns;
   int columns = least(Columns, AllColumns - first_column);
+  WeightCopy<Depth, Batch> copy{shared.barriers};
 
-  DEVICE void expect_weights() const {
-#if __CUDA_ARCH__ >= 900
-    const hopper::Barrier arrived{shared_address(&shared.arrived)};
-    if (threadIdx.x == 0) {
-      arrived.init(1);
-      hopper::publish_barriers();
-      arrived.expect(Products * columns * Depth * sizeof(T));
-    }
-    __syncthreads();
-#endif
-  }
-
-  // Bulk copies leave the load units free for the kernel that is still running, and the hint keeps
-  // the weights from pushing activations out of L2.
-  DEVICE void fetch_weights(int product, const T* weights, i64 pitch) const {
-    T(*to)[kPitch] = shared.weights + product * Columns;
-    weights += first_column * pitch;
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x >= columns) return;
-    asm volatile(
-        "{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
-        " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1], %2, [%3], once; }" ::"r"(shared_address(to[threadIdx.x])),
-        "l"(weights + threadIdx.x * pitch), "n"(2 * Depth), "r"(shared_address(&shared.arrived))
-        : "memory");
-#else
-    copy_rows(to[0], kPitch, weights, pitch, columns);
-#endif
-  }
-
-  DEVICE static void copy_rows(T* to, int to_pitch, const T* from, i64 pitch, int count) {
-    for (u32 i = threadIdx.x; i < count * (Depth / 8); i += kThreads) {
-      const u32 row = i / (Depth / 8), term = i % (Depth / 8) * 8;
-      copy_async(to + row * to_pitch + term, from + row * pitch + term, true);
-    }
-    close_copy_group();
+  // In the place of grid_wait(). A pitch is the distance between a matrix's columns.
+  DEVICE void fetch_weights(const T* first, i64 first_pitch, const T* second, i64 second_pitch) {
+    copy.copy_and_wait(Products * columns, [&](int k) -> ColumnEnds {
+      if (k < columns) return {shared.weights[k], first + (first_column + k) * first_pitch};
+      k -= columns;
+      return {shared.weights[kHeld - Columns + k], second + (first_column + k) * second_pitch};
+    });
   }
 
   DEVICE void fetch_rows(const T* a, i64 pitch) const {
-    grid_wait();
-    copy_rows(x, Depth, a, pitch, rows);
+    for (u32 i = threadIdx.x; i < rows * (Depth / 8); i += kThreads)
+      copy_async(x + 8 * i, a + i / (Depth / 8) * pitch + i % (Depth / 8) * 8, true);
+    close_copy_group();
   }
 
   // For rows that the block has computed itself, which other kernels may want too.
@@ -118,10 +88,8 @@ struct Matvec {
 
   DEVICE void await_operands() const {
     await_copy_groups<0>();
+    copy.finish();
     __syncthreads();
-#if __CUDA_ARCH__ >= 900
-    hopper::Barrier{shared_address(&shared.arrived)}.wait(0);
-#endif
   }
 
   // One thread's results of one product: a column, in every kRowStep-th row. Both products give a
