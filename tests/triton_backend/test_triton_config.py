@@ -26,7 +26,7 @@ def test_the_largest_batch_is_the_profiles(triton, name):
     triton.serve(name, engine.serialize(), file="model.plumb")
     assert triton.config(name)["max_batch_size"] == 24
     with pytest.raises(Refused, match="allow 24 rows"):
-        triton.serve(name, engine.serialize(), "max_batch_size: 32", file="model.plumb")
+        triton.serve(f"{name}_2", engine.serialize(), "max_batch_size: 32", file="model.plumb")
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,12 @@ def test_a_model_that_mixes_its_rows_is_not_batched(triton, name, node):
     assert config["max_batch_size"] == 0 and "dynamic_batching" not in config
     assert config["input"][0]["dims"] == [-1, 3]
     assert f"{name}: requests are not batched" in triton.log.read_text()
+
+
+def test_a_model_that_scores_every_pair_of_rows_is_not_batched(triton, name):
+    graph = "g (float[N, 3] a, float[M, 3] b) => (float[N, M] y) { y = Gemm<transB = 1>(a, b) }"
+    triton.serve(name, parse(graph))
+    np.testing.assert_equal(triton.infer(name, {"a": X[:1], "b": X}), {"y": X[:1] @ X.T})
 
 
 def test_a_scalar_is_sent_as_one_element(triton, name):
