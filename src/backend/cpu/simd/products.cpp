@@ -238,17 +238,17 @@ HWY_INLINE void multiply_taps(const ChannelProduct& product, const Finish& finis
   sums.finish(finish, row, col);
 }
 
+/// From `col` on. With few sums the adders wait on each other, so a remainder is made in one piece:
+/// that may overlap the one before it, and then writes the same values again.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& finish,
-                                  int64_t row) {
+HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& finish, int64_t row,
+                                  int64_t col = 0) {
+  constexpr int64_t kWidth = kVectors * kLanes;
   const int64_t cols = product.extent.cols;
-  int64_t col = 0;
-  for (; col + kVectors * kLanes <= cols; col += kVectors * kLanes) {
-    multiply_taps<kRows, kVectors>(product, finish, row, col);
-  }
-  // The last vector may overlap the one before it, and then writes the same values again.
-  for (; col < cols; col += kLanes) {
-    multiply_taps<kRows, 1>(product, finish, row, std::min(col, cols - kLanes));
+  for (; cols >= kWidth && 2 * (cols - col) > (kVectors > 1 ? kWidth : 0); col += kWidth)
+    multiply_taps<kRows, kVectors>(product, finish, row, std::min(col, cols - kWidth));
+  if constexpr (kVectors > 1) {
+    if (col < cols) multiply_pixels<kRows, kVectors / 2>(product, finish, row, col);
   }
 }
 
@@ -287,8 +287,12 @@ void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish)
 void multiply_channels(const ChannelProduct& product, const Finish& finish) {
   if (product.sources != nullptr) return multiply_narrow_groups(product, finish);
   int64_t row = 0;
-  for (; row + 4 <= product.extent.rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
-  for (; row < product.extent.rows; ++row) multiply_pixels<1, 6>(product, finish, row);
+  const auto [rows, cols] = product.extent;
+  for (; cols < 2 * kLanes && row + 8 <= rows; row += 8)
+    multiply_pixels<8, 1>(product, finish, row);
+  for (; row + 4 <= rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
+  for (; row + 2 <= rows; row += 2) multiply_pixels<2, 4>(product, finish, row);
+  if (row < rows) multiply_pixels<1, 8>(product, finish, row);
 }
 
 }  // namespace
