@@ -41,6 +41,24 @@ Dims unflatten(const Size& flat, const Dims& dims) {
   return coordinates;
 }
 
+TEST(Size, PaddingToAWindowGivesAMultipleOfIt) {
+  EXPECT_EQ(kH + mod(7 - mod(kH, 7), 7), 7 * floor_div(kH + 6, 7));
+  EXPECT_EQ(kH + mod(kH, 2), 2 * floor_div(kH + 1, 2));
+  EXPECT_EQ(kH - mod(kH, 4), 4 * floor_div(kH, 4));
+}
+
+TEST(Size, AChainThatUsesEachLinkTwiceIsWalkedOnce) {
+  const auto chain = [](Size size) {
+    for (int k = 0; k < 80; ++k) size = floor_div(size + mod(size, 5 + k % 3) * 3, 2) + 9;
+    return size;
+  };
+  EXPECT_EQ(chain(kH).evaluate({0, 0, 1000}), chain(1000).constant());
+  EXPECT_EQ(chain(kH).symbol_ids(), std::vector{2});
+  EXPECT_EQ(chain(kH), chain(kH));
+  EXPECT_NE(chain(kH), chain(kW));
+  EXPECT_LT(chain(kH).str().size(), 1000U);
+}
+
 TEST(Size, SplittingAFlattenedIndexGivesItsCoordinatesBack) {
   for (const Dims& dims : shapes()) {
     const Dims indices = indices_over(dims);

@@ -21,7 +21,7 @@ MODEL = parse(
         dims = Shape(pooled)
         flat = Flatten(pooled)
         product = MatMul(flat, v)
-        bent = Sin(product)
+        bent = Tanh(product)
         y = Softmax(bent)
     }""",
     w=uniform(8, 8, 3, 3) - 0.6,
