@@ -73,11 +73,12 @@ int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands
   return is_approximated(node) ? 2 : 0;
 }
 
-/// Attention that projects, shifts or rotates its queries and keys, and stores those in between.
+/// Attention that projects, shifts or rotates its queries and keys, and stores those in between;
+/// or a product that dequantises its weights into the type of its input.
 bool stores_inner_operands(const model::Node& node) {
   if (is_one_of(node, {"com.microsoft.GroupQueryAttention"}))
     return node.get<int64_t>("do_rotary", 0) != 0 || node.has_input(14);
-  return is_one_of(node, {"com.microsoft.Attention"}) ||
+  return is_one_of(node, {"com.microsoft.Attention", "com.microsoft.MatMulNBits"}) ||
          (is_one_of(node, {"com.microsoft.MultiHeadAttention"}) && node.has_input(3));
 }
 

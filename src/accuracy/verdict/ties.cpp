@@ -208,7 +208,8 @@ Tensor Judge::slack_of(const Flip& flip, const std::string& operand,
     return {DType::F64, exact.shape()};
 
   const DType read_as = imitation_->operand_type(*flip.node, operand, declared);
-  const double unit = unit_roundoff(read_as);
+  // The reference quantises a value as its declared type holds it, and an engine may hold it wider.
+  const double unit = std::max(unit_roundoff(read_as), rounds ? unit_roundoff(declared) : 0);
   const bool is_narrowed = rounds || unit > unit_roundoff(declared);
   // A value that some draw moved may be a rounding away from where any of them put it.
   const double relative = is_narrowed || spread.floor.largest > 0 ? kMargin * unit : 0;

@@ -25,8 +25,8 @@ class Source {
   using Tag = hn::Rebind<T, D>;
   static constexpr int64_t kStep = hn::MaxLanes(D());
 
-  HWY_INLINE Source(const Plane& plane, int64_t cols, T* copy)
-      : row_(plane.row<T>(0)), stride_(plane.stride), cols_(plane.wide ? cols : 1), copy_(copy) {
+  HWY_INLINE Source(const Plane& plane, int64_t cols, void* copy)
+      : row_(plane.row<T>(0)), stride_(plane.stride), cols_(plane.wide ? cols : 1), copy_(static_cast<T*>(copy)) {
     find_row();
   }
 
@@ -69,19 +69,45 @@ HWY_INLINE void map_sources(Out* out, int64_t stride, Extent extent, Sources... 
   }
 }
 
-template <class D, class Out, auto kFunction, class... In, size_t... kPlaces>
-HWY_INLINE void map_each(const Plane* in, void* out, int64_t stride, Extent extent,
-                         std::index_sequence<kPlaces...>) {
-  alignas(64) std::byte copies[sizeof...(In)][64];
-  map_sources<D, Out, kFunction>(
-      static_cast<Out*>(out), stride, extent,
-      Source<D, In>(in[kPlaces], extent.cols, reinterpret_cast<In*>(copies[kPlaces]))...);
+template <class D, auto kFunction, class Out, class First, class... Vectors>
+HWY_INLINE void map_column(Out* out, int64_t stride, int64_t rows, const First* first,
+                           int64_t first_stride, Vectors... rest) {
+  for (int64_t r = 0; r < rows; ++r, out += stride, first += first_stride)
+    StoreU(kFunction(LoadU(hn::Rebind<First, D>(), first), rest...), hn::Rebind<Out, D>(), out);
 }
 
-template <class D, class Out, auto kFunction, class... In>
+/// For a first operand of whole vectors, and others that are the same in every row. Those stay in
+/// registers, which matters in rows as short as a layer has channels. It cannot work in place.
+template <class D, class Out, auto kFunction, class First, class... Sources>
+HWY_INLINE void map_columns(Out* out, int64_t stride, Extent extent, Plane first, Sources... rest) {
+  constexpr int64_t kStep = hn::MaxLanes(D());
+  for (int64_t next = 0; next < extent.cols; next += kStep) {
+    const int64_t i = std::min(next, extent.cols - kStep);
+    map_column<D, kFunction>(out + i, stride, extent.rows, first.row<First>(0) + i, first.stride,
+                             rest.at(i)...);
+  }
+}
+
+template <class D, class Out, auto kFunction, class First, class... In, size_t... kPlaces>
+HWY_INLINE void map_each(const Plane* in, void* out, int64_t stride, Extent extent,
+                         std::index_sequence<kPlaces...>) {
+  alignas(64) std::byte copies[1 + sizeof...(In)][64];
+  auto* results = static_cast<Out*>(out);
+  if constexpr (sizeof...(In) > 1) {
+    if (extent.rows > 1 && extent.cols >= kLanes && in[0].wide &&
+        ((in[1 + kPlaces].stride == 0) && ...))
+      return map_columns<D, Out, kFunction, First>(results, stride, extent, in[0],
+                                                   Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
+  }
+  map_sources<D, Out, kFunction>(results, stride, extent, Source<D, First>(in[0], extent.cols, copies[0]),
+                                 Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
+}
+
+template <class D, class Out, auto kFunction, class First, class... In>
 void map_planes(const Plane* in, void* out, int64_t stride, Extent extent) {
   if (extent.count() == 0) return;
-  map_each<D, Out, kFunction, In...>(in, out, stride, extent, std::index_sequence_for<In...>());
+  map_each<D, Out, kFunction, First, In...>(in, out, stride, extent,
+                                            std::index_sequence_for<In...>());
 }
 
 template <class T>
@@ -137,6 +163,18 @@ HWY_INLINE hn::Vec<D> combined(hn::Vec<D> a, hn::Vec<D> b) {
 /// Rows of bytes are often only as long as a layer has channels.
 template <ScalarOp kOp, class T, class D = hn::CappedTag<T, 32>>
 constexpr MapFunction integer_map = map_planes<D, T, combined<kOp, D>, T, T>;
+
+void sum_rows(Plane x, int32_t* out, Extent extent) {
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const auto* row = x.row<int32_t>(r);
+    Ints sums = Zero(Integers());
+    int64_t i = 0;
+    for (; i + kLanes <= extent.cols; i += kLanes) sums = Add(sums, LoadU(Integers(), row + i));
+    auto sum = static_cast<uint32_t>(GetLane(SumOfLanes(Integers(), sums)));
+    for (; i < extent.cols; ++i) sum += row[i];
+    out[r] = static_cast<int32_t>(sum);
+  }
+}
 
 MapFunction find_quantize(DType to) {
   // Highway's scalar Round is wrong for large values.
@@ -195,7 +233,7 @@ const CodeMaps* code_maps_table() {
       map_planes<Floats, float, rescaled, int32_t, int32_t, float, float, float>,
       find_requantize,
       find_convert,
-      find_integer_map};
+      find_integer_map, sum_rows};
   return &kTable;
 }
 

@@ -19,6 +19,8 @@ struct CodeMaps {
   /// From U8 or I8 to I32 or F32, and from F32 to I32 for whole numbers that it holds.
   MapFunction (*convert)(DType from, DType to);
   MapFunction (*find)(ir::ScalarOp op, DType type);
+  /// Adds up each row of a wide I32 plane, with wrapping.
+  void (*sum_rows)(Plane x, int32_t* out, Extent extent);
 };
 const CodeMaps& code_maps();
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/cpu/simd/simd.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/tile/maps.h"
 
 namespace plumb::backend::cpu {
@@ -90,6 +90,10 @@ Plane Reducer::fold(Plane x, Extent tile, Extent kept, void* room) const {
   if (kept.rows != tile.rows) x = halve(tile_map_, tile_type_, x, tile, true, room);
   if (kept.cols == tile.cols) return x;
   tile.rows = kept.rows;
+  if (tile_type_ == DType::I32 && op_ == ScalarOp::Add) {
+    code_maps().sum_rows(x, static_cast<int32_t*>(room), tile);
+    return Plane::dense(room, kept);
+  }
   if (tile_type_ != DType::F32 || op_ == ScalarOp::Mul) {
     return halve(tile_map_, tile_type_, x, tile, false, room);
   }
