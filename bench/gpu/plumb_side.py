@@ -48,10 +48,10 @@ class _Log(plumb.Monitor):
 
 
 class PlumbSide:
-    def __init__(self, files: Files, as_gpu: str, disable: list[str]) -> None:
+    def __init__(self, files: Files, precision: str, as_gpu: str, disable: list[str]) -> None:
         os.environ["PLUMB_CACHE_DIR"] = str(files.folder / "cache")
         self._files = files
-        self._as_gpu, self._disable = as_gpu, disable
+        self._precision, self._as_gpu, self._disable = precision, as_gpu, disable
         self._cuda = _Cuda()
 
     def build(self) -> dict[str, float | str]:
@@ -104,7 +104,7 @@ class PlumbSide:
         engine = plumb.build(
             self._files.model,
             device="cuda",
-            precision="fp16",
+            precision=self._precision,
             as_gpu=self._as_gpu,
             disable=self._disable,
             overflow=overflow,

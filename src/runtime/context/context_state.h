@@ -27,6 +27,7 @@ class ContextState {
 
   void enqueue();
   void execute();
+  void execute_unobserved();
   void synchronize();
   OverflowCounts overflow_counts() const { return executor_->overflow_counts(); }
   /// For tools that want to see what an overflow does: it is neither recovered from nor reported.
@@ -40,6 +41,8 @@ class ContextState {
   DeviceTensor output(const std::string& name);
   Tensor fetch(const std::string& name);
   Tensors fetch_outputs();
+  /// Copies, on the host, of all that the next call will read, state included.
+  Tensors copy_inputs();
   TapOrigin tap(const std::string& name, bool statistics_only);
   void clear_taps();
   TapStatistics tap_statistics(const std::string& name);

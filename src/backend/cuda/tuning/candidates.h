@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "backend/cuda/libraries/library.h"
@@ -9,9 +10,23 @@
 namespace plumb::backend::cuda {
 
 /// Tactics of one family share their code, and so any fault in it.
-enum class Family : uint8_t { Cublas, Cudnn, Plain, Hopper, Mma, Attention };
+enum class Family : uint8_t {
+  Cublas,
+  Cudnn,
+  Plain,
+  Hopper,
+  Mma,
+  Attention,
+  WeightOnly,
+  Recurrent,
+  Matvec,
+  Joined
+};
 inline constexpr std::array kLibraries = {Family::Cublas, Family::Cudnn};
 constexpr bool is_library(Family family) { return family <= Family::Cudnn; }
+constexpr std::string_view name_of(Family library) {
+  return library == Family::Cublas ? "cublaslt" : "cudnn";
+}
 
 /// One way to run a task at any size, ours or a library's.
 struct Tactic {
@@ -41,6 +56,8 @@ class Libraries {
 
   /// Null if it cannot be loaded.
   Library* get(Family family);
+  /// Whether it was wanted, and could not be loaded.
+  bool is_missing(Family family) const { return slots_[static_cast<size_t>(family)].missing; }
   /// Why those that could not be loaded could not, each given once.
   std::vector<std::string> take_failures();
 
@@ -49,6 +66,7 @@ class Libraries {
     std::once_flag tried;
     std::unique_ptr<Library> library;
     std::string failure;
+    std::atomic<bool> missing = false;
   };
   Context context_;
   std::shared_ptr<Cache> cache_;
@@ -72,6 +90,8 @@ class Candidates {
   /// The library's, if it has a chance against `ours`. Safe to call for two libraries at once.
   std::vector<Candidate> from_library(Family family, const Bindings& sizes,
                                       std::span<const Candidate> ours) const;
+  /// A library that might have offered some, had it loaded.
+  std::optional<Family> missing_library() const;
   /// The plainest of ours that can run, even if it is switched off.
   std::optional<Candidate> last_resort(const Bindings& sizes) const;
 
@@ -89,6 +109,8 @@ class Candidates {
     std::vector<plan::Buffer> buffers;
   };
 
+  /// Only the kernel that does the work of all the joined steps may run where they are joined.
+  bool may_run(Family family, const Bindings& sizes) const;
   bool is_enabled(const std::string& name) const;
   std::shared_ptr<const Tactic> own_tactic(const Own& own) const;
   std::optional<Request> request(const Bindings& sizes, bool detached) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "backend/cuda/tuning/timer.h"
 #include "core/fail.h"
@@ -28,6 +29,11 @@ constexpr double kLibraryHandicap = 1.03;
 constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
 constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
 
+/// A choice that a library could not take part in is kept apart from those that it could.
+std::string cache_key(const std::string& key, std::optional<Family> missing) {
+  return missing ? fmt::format("{} without {}", key, name_of(*missing)) : key;
+}
+
 Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const Monitor& monitor) {
   const plan::Step& step = candidates.task().step;
   std::optional<Candidate> candidate = candidates.last_resort(sizes);
@@ -38,6 +44,18 @@ Candidate last_resort(const Candidates& candidates, const Bindings& sizes, const
     log(monitor, LogLevel::Note, "every tactic for {} is switched off, so it uses {}", step.name,
         candidate->tactic->name);
   return *candidate;
+}
+
+/// `tiled` runs any product, at a few percent of what the GPU can do.
+void warn_of_last_resort(const Task& task, const Tactic& winner, const Bindings& sizes,
+                         const Monitor& monitor) {
+  constexpr int64_t kFewestOperationsToWarn = int64_t{1} << 28;
+  if (winner.name != "tiled" || task.operations.evaluate(sizes) < kFewestOperationsToWarn) return;
+  log(monitor, LogLevel::Warning, "{} ({}) runs on 'tiled', the slow kernel of last resort; {}",
+      task.step.name, to_string(evaluate(task.extents, sizes)),
+      task.step.disabled_tactics.empty()
+          ? "no faster one takes its shape, and 'plumb doctor' shows whether a library is missing"
+          : "other tactics are switched off");
 }
 
 /// Those of our tactics that are worth compiling.
@@ -82,7 +100,9 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
   }
 
-  const Verdict verdict = judge(trials, !is_half(task.step.precision) && !allows_tf32(task.step));
+  const DType operands = task.step.precision;
+  const Verdict verdict =
+      judge(trials, !is_half(operands) && !is_narrow(operands) && !allows_tf32(task.step));
   if (!verdict.winner && verdict.rejected.empty())
     fail<DeviceError>("no tactic for {} runs: {}", step, trials[0].failure);
   // If no two agree, the plainest is the likeliest to be right.
@@ -127,6 +147,17 @@ std::optional<Candidate> Tuner::recall(TunedTask& tuned, const Bindings& sizes) 
   return std::move(*winner);
 }
 
+std::optional<std::string> Tuner::cached_choice(const std::string& key) {
+  if (!cache_) return std::nullopt;
+  if (auto text = cache_->find(Cache::Kind::Tactic, key)) return text;
+  // Trying the library again also repeats the warning, if it still does not load.
+  for (const Family library : kLibraries) {
+    auto text = cache_->find(Cache::Kind::Tactic, cache_key(key, library));
+    if (text && libraries_.get(library) == nullptr) return text;
+  }
+  return std::nullopt;
+}
+
 std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bindings& sizes,
                                                     const Monitor& monitor) {
   if (std::optional<Candidate> latest = tuned.latest(sizes)) return std::move(*latest);
@@ -138,7 +169,7 @@ std::variant<Candidate, std::string> Tuner::look_up(TunedTask& tuned, const Bind
       const std::vector<Candidate> only = tuned.candidates.shortlist(sizes, 1);
       tuned.add_winner(
           *key, (only.empty() ? last_resort(tuned.candidates, sizes, monitor) : only[0]).tactic);
-    } else if (const auto text = cache_ ? cache_->find(Cache::Kind::Tactic, *key) : std::nullopt) {
+    } else if (const auto text = cached_choice(*key)) {
       tuned.add_winner(*key, tuned.candidates.find(*text));
     } else {
       return found;
@@ -165,9 +196,14 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
     time(jobs, sizes, monitor);
   }
   for (const TuningJob& job : jobs) {
+    warn_of_last_resort(job.tuned->candidates.task(), *job.candidates.front().tactic, sizes,
+                        monitor);
     const Candidate& winner = winners[job.tuned] = job.candidates.front();
     job.tuned->add_winner(job.key, winner.tactic);
-    if (cache_) cache_->store(Cache::Kind::Tactic, job.key, winner.tactic->text());
+    if (cache_)
+      cache_->store(Cache::Kind::Tactic,
+                    cache_key(job.key, job.tuned->candidates.missing_library()),
+                    winner.tactic->text());
   }
   for (const std::string& failure : libraries_.take_failures())
     log(monitor, LogLevel::Warning, "{}; going on without it, which may be slower", failure);
@@ -203,10 +239,12 @@ void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const 
 }
 
 void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, const Monitor& monitor) {
-  const auto products = std::ranges::count_if(jobs, [](const TuningJob& job) {
-    return epilogue_of(job.tuned->candidates.task().step) != nullptr;
-  });
-  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products), 1),
+  std::unordered_set<std::string_view> products;
+  for (const TuningJob& job : jobs) {
+    const Task& task = job.tuned->candidates.task();
+    if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
+  }
+  const int most = std::clamp(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
                               kFewestCandidates, kMostCandidates);
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 

@@ -30,8 +30,10 @@ int distance_to_anchor(std::span<const int> wanted, std::span<const int> anchor)
 // a second winner, and so on. The list only grows, so the same sizes always end at the same tactic.
 std::variant<Candidate, std::string> TunedTask::winner(const Bindings& sizes) {
   const Task& task = candidates.task();
-  if (task.is_empty(sizes))
-    return Candidate{std::make_shared<Tactic>(Tactic{"empty"}), std::make_shared<Work>()};
+  if (task.is_empty(sizes)) {
+    const Tactic nothing{task.is_joined(sizes) ? "joined" : "empty"};
+    return Candidate{std::make_shared<Tactic>(nothing), std::make_shared<Work>()};
+  }
   if (std::optional<Candidate> borrowed = borrow(sizes)) return std::move(*borrowed);
   const std::string bucket = candidates.is_contested() ? task.bucket(sizes) : "";
   for (int place = 1;; ++place) {

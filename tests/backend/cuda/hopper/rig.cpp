@@ -12,7 +12,7 @@
 namespace plumb::backend::cuda::hopper {
 namespace {
 
-/// Elements after each result, which must stay NaNs.
+/// Elements after each result, which must keep the bits that they start with.
 constexpr int64_t kGuard = 2048;
 
 Tensor typed(const std::vector<double>& values, DType type) {
@@ -55,7 +55,11 @@ class Rig {
     for (const plan::BufferId id : case_.step.writes) {
       std::vector<double>& values = results[id] = bench_.read(id);
       const auto guard = values.end() - kGuard;
-      EXPECT_TRUE(std::all_of(guard, values.end(), [](double x) { return std::isnan(x); }))
+      const DType type = case_.buffers[id].dtype;
+      const auto is_untouched = [&](double x) {
+        return is_float(type) ? std::isnan(x) : x == (type == DType::U8 ? 255 : -1);
+      };
+      EXPECT_TRUE(std::all_of(guard, values.end(), is_untouched))
           << "buffer " << id << " was written past its end";
       values.erase(guard, values.end());
     }

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "backend/codegen/emulator.h"
-#include "backend/cuda/hopper/rig.h"
+#include "backend/cuda/hopper/emulate.h"
 #include "backend/cuda/workbench.h"
 #include "cases.h"
 
@@ -9,23 +9,6 @@ namespace plumb::backend::cuda::mma {
 namespace {
 
 using testing::Emulator;
-
-hopper::Outputs emulate(const Emulator& emulator, const Case& c, const KernelTactic& tactic,
-                        bool backwards) {
-  std::vector<Tensor> contents;
-  for (plan::BufferId id = 0; id < std::ssize(c.buffers); ++id) {
-    const std::vector<double> values = c.values(id);
-    contents.push_back(Tensor({std::ssize(values)}, values).to(c.buffers[id].dtype));
-  }
-  std::vector<Tensor> packed;
-  for (const PackedConstant& form : tactic.packed())
-    packed.push_back(form.pack(contents[form.from]));
-  const testing::Outcome outcome =
-      emulator.run(tactic.bind(c.sizes).value(), c.buffers, contents, packed, backwards);
-  hopper::Outputs outputs;
-  for (const plan::BufferId id : c.step.writes) outputs[id] = doubles(outcome.buffers[id]);
-  return outputs;
-}
 
 /// Runs every `stride`th tactic of the cases, which take turns at the three kinds of pipeline.
 void check_on_the_host(size_t stride) {
@@ -50,7 +33,8 @@ void check_on_the_host(size_t stride) {
   for (const auto& [c, tactic] : runs) {
     SCOPED_TRACE(fmt::format("{} with {} on sm_{}", c->name, tactic->name(), c->gpu.architecture));
     backwards = !backwards;
-    hopper::expect_exact(emulate(emulator, *c, *tactic, backwards), hopper::expected_outputs(*c));
+    hopper::expect_exact(hopper::emulate(emulator, *c, *tactic, backwards),
+                         hopper::expected_outputs(*c));
   }
 }
 
