@@ -94,12 +94,17 @@ def smollm2(folder: Path) -> Workloads:
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", source]
         options = ["-o", str(path.parent), "-c", str(folder / "cache"), "-p", "int4", "-e", "cpu"]
         subprocess.run([*builder, *options, "--extra_options", "hf_token=false"], check=True)
-    for name, new, past in [("a token after 128", 1, 128), ("a prompt of 64", 64, 0)]:
-        feed: Feed = {"input_ids": RANDOM.integers(0, 40000, (1, new))}
-        feed["attention_mask"] = np.ones((1, past + new), np.int64)
-        for cache in (f"{layer}.{kind}" for layer in range(30) for kind in ("key", "value")):
-            feed[f"past_key_values.{cache}"] = RANDOM.standard_normal((1, 3, past, 64), np.float32)
-        yield f"SmolLM2-135M, int4, {name}", path, feed
+    caches = [f"{layer}.{kind}" for layer in range(30) for kind in ("key", "value")]
+
+    def step(tokens: int, past: list[Any]) -> Feed:
+        feed = {f"past_key_values.{name}": x for name, x in zip(caches, past, strict=True)}
+        feed["attention_mask"] = np.ones((1, past[0].shape[2] + tokens), np.int64)
+        return feed | {"input_ids": RANDOM.integers(0, 40000, (1, tokens))}
+
+    prompt = step(64, [np.zeros((1, 3, 0, 64), np.float32)] * len(caches))
+    past = onnxruntime.InferenceSession(path).run([f"present.{name}" for name in caches], prompt)
+    yield "SmolLM2-135M, int4, the next token", path, step(1, past)
+    yield "SmolLM2-135M, int4, a prompt of 64", path, prompt
 
 
 def kokoro(_: Path) -> Workloads:

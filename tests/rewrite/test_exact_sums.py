@@ -54,7 +54,8 @@ def test_a_convolution_is_exact_past_what_fp32_counts(channels, groups, taps, an
     model = model_of([node("ConvInteger", "x w", group=groups)], {"x": x}, {"w": w})
     engine = plumb.build(model, device=any_plan, precision="fp16")
     np.testing.assert_array_equal(engine.run({"x": x})["y"], correlate(x, w, groups))
-    assert matrix_kernels(engine) >= (taps < 700)
+    # A few filters that each stand alone may be reduced as a pool is.
+    assert matrix_kernels(engine) >= (channels > groups)
 
 
 def test_weights_of_ordinary_sizes_need_only_one_kernel(any_plan):

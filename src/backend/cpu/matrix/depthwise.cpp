@@ -1,10 +1,9 @@
 // Convolution whose groups are narrower than a vector, as in one filter per channel: vectors run
 // along the filters, and nothing is copied.
-// Codes are summed in fp32, which is exact for as many taps as the rewriter lets through.
 
 #include "backend/cpu/matrix/conv.h"
 #include "backend/cpu/matrix/product.h"
-#include "backend/cpu/simd/codes.h"
+#include "backend/cpu/matrix/words.h"
 #include "backend/cpu/tile/tiling.h"
 #include "core/convert.h"
 
@@ -19,7 +18,6 @@ struct CompiledDepthwise {
   const float* filters;  ///< [taps, channels of a group, filters]
   /// For each filter, the first channel of its group. Empty if each channel has one filter.
   std::vector<int32_t> sources;
-  MapFunction to_integers;  ///< Null unless the operands are integer codes.
 };
 
 class DepthwiseTask final : public Task {
@@ -45,7 +43,7 @@ class DepthwiseTask final : public Task {
   }
 
   void run(const Frame& frame) const override {
-    const float* x = widened(frame);
+    const void* x = widened(frame);
     const double cost = static_cast<double>(shape_.pixels() * filters_) *
                         static_cast<double>(shape_.taps() * group_channels_ + 4) / 8;
     const int64_t jobs = divide_up(shape_.pixels(), job_pixels_) * channel_blocks_;
@@ -61,17 +59,14 @@ class DepthwiseTask final : public Task {
         Finish finish{.out = room.sums, .stride = channels};
         epilogue_.attach_head(frame, pixel, channel, finish);
         convolve(x, pixel, channel, tile, finish, room.taps);
-        if (compiled_.to_integers) {
-          const Plane sums{room.sums, 0, true};
-          compiled_.to_integers(&sums, room.sums, 0, {1, tile.count()});
-        }
         epilogue_.run(room.interpreter, {room.sums, channels}, pixel, channel, tile, true);
       }
     });
   }
 
   std::string tactic() const override {
-    return compiled_.sources.empty() ? "depthwise" : "narrow_groups";
+    return compiled_.sources.empty() ? compiled_.simd.prefix + std::string("depthwise")
+                                     : "narrow_groups";
   }
   int64_t thread_bytes() const override {
     Scratch measure;
@@ -79,7 +74,7 @@ class DepthwiseTask final : public Task {
     return measure.used();
   }
   int64_t shared_bytes() const override {
-    return compiled_.x.dtype == DType::F32 ? 0 : x_count() * static_cast<int64_t>(sizeof(float));
+    return reads_in_place() ? 0 : x_count() * static_cast<int64_t>(sizeof(float));
   }
 
  private:
@@ -95,9 +90,12 @@ class DepthwiseTask final : public Task {
 
   int64_t x_count() const { return shape_.images * shape_.input[0] * shape_.pitches[0]; }
 
-  const float* widened(const Frame& frame) const {
+  bool reads_codes() const { return is_integer(compiled_.x.dtype); }
+  bool reads_in_place() const { return compiled_.x.dtype == DType::F32 || reads_codes(); }
+
+  const void* widened(const Frame& frame) const {
     const Slot& x = compiled_.x;
-    if (x.dtype == DType::F32) return static_cast<const float*>(frame.address(x, shape_.x_offset));
+    if (reads_in_place()) return frame.address(x, shape_.x_offset);
     constexpr int64_t kPiece = 1 << 14;
     auto* wide = reinterpret_cast<float*>(frame.shared);
     frame.spread(divide_up(x_count(), kPiece), static_cast<double>(x_count()),
@@ -109,11 +107,12 @@ class DepthwiseTask final : public Task {
   }
 
   /// Goes along the output's lines in runs of pixels that have the same taps inside the input.
-  void convolve(const float* x, int64_t first, int64_t channel, Extent tile, const Finish& finish,
+  void convolve(const void* x, int64_t first, int64_t channel, Extent tile, const Finish& finish,
                 ChannelProduct::Tap* taps) const {
     const int64_t step = shape_.strides[2];
     const int64_t last_whole = shape_.input[2] - 1 - (shape_.kernel[2] - 1) * shape_.dilations[2];
     const int32_t* sources = compiled_.sources.empty() ? nullptr : &compiled_.sources[channel];
+    if (!sources) x = advance(x, channel * (reads_codes() ? 1 : int64_t{sizeof(float)}));
     for (int64_t done = 0; done < tile.rows;) {
       ConvShape::Pixel pixel = shape_.pixel(first + done);
       const int64_t line_end = std::min(tile.rows, done + shape_.output[2] - pixel.column);
@@ -122,7 +121,7 @@ class DepthwiseTask final : public Task {
         const bool whole = corner >= 0 && corner <= last_whole;
         const int64_t run = whole ? std::min((last_whole - corner) / step + 1, line_end - done) : 1;
         compiled_.simd.multiply_channels(
-            {.x = {x + (sources ? 0 : channel), step * shape_.channels},
+            {.x = {static_cast<const float*>(x), step * shape_.channels},
              .w = compiled_.filters + channel,
              .taps = taps,
              .tap_count = list_taps(pixel, taps),
@@ -192,7 +191,7 @@ std::optional<std::vector<int32_t>> find_sources(const plan::Conv& step, int64_t
 
 std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::Kernel& epilogue,
                                            const Resources& resources) {
-  const VectorProducts& simd = vector_products();
+  const VectorProducts& simd = Elements(step.x, resources).simd();
   if (!resources.is_fixed(step.w)) return nullptr;
   auto sources = find_sources(step, simd.lanes);
   if (!sources || (!sources->empty() && plan::is_code_type(resources.buffers[step.x.buffer].dtype)))
@@ -200,14 +199,14 @@ std::unique_ptr<Routine> compile_depthwise(const plan::Conv& step, const plan::K
   plan::View by_tap = step.w;
   std::ranges::rotate(by_tap.dims, by_tap.dims.begin() + 1);
   std::ranges::rotate(by_tap.strides, by_tap.strides.begin() + 1);
+  const Slot x = resources.slot(step.x.buffer);
+  const DType wide = plan::accumulator_type(x.dtype);
   const void* filters = resources.weights.arranged(
       resources.buffers[step.w.buffer], "depthwise " + describe(step.w),
-      [&](const Tensor& given) { return dense_copy(given, by_tap).to(DType::F32); });
-  const Slot x = resources.slot(step.x.buffer);
-  return routine_of<DepthwiseTask>(CompiledDepthwise{
-      step, simd, TileProgram(epilogue, resources), x, static_cast<const float*>(filters),
-      std::move(*sources),
-      is_integer(x.dtype) ? code_maps().convert(DType::F32, DType::I32) : nullptr});
+      [&](const Tensor& given) { return dense_copy(given, by_tap).to(wide); });
+  return routine_of<DepthwiseTask>(CompiledDepthwise{step, simd, TileProgram(epilogue, resources),
+                                                     x, static_cast<const float*>(filters),
+                                                     std::move(*sources)});
 }
 
 }  // namespace plumb::backend::cpu

@@ -26,7 +26,10 @@ class Source {
   static constexpr int64_t kStep = hn::MaxLanes(D());
 
   HWY_INLINE Source(const Plane& plane, int64_t cols, void* copy)
-      : row_(plane.row<T>(0)), stride_(plane.stride), cols_(plane.wide ? cols : 1), copy_(static_cast<T*>(copy)) {
+      : row_(plane.row<T>(0)),
+        stride_(plane.stride),
+        cols_(plane.wide ? cols : 1),
+        copy_(static_cast<T*>(copy)) {
     find_row();
   }
 
@@ -96,11 +99,13 @@ HWY_INLINE void map_each(const Plane* in, void* out, int64_t stride, Extent exte
   if constexpr (sizeof...(In) > 1) {
     if (extent.rows > 1 && extent.cols >= kLanes && in[0].wide &&
         ((in[1 + kPlaces].stride == 0) && ...))
-      return map_columns<D, Out, kFunction, First>(results, stride, extent, in[0],
-                                                   Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
+      return map_columns<D, Out, kFunction, First>(
+          results, stride, extent, in[0],
+          Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
   }
-  map_sources<D, Out, kFunction>(results, stride, extent, Source<D, First>(in[0], extent.cols, copies[0]),
-                                 Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
+  map_sources<D, Out, kFunction>(
+      results, stride, extent, Source<D, First>(in[0], extent.cols, copies[0]),
+      Source<D, In>(in[1 + kPlaces], extent.cols, copies[1 + kPlaces])...);
 }
 
 template <class D, class Out, auto kFunction, class First, class... In>
@@ -121,7 +126,6 @@ template <class T>
 HWY_INLINE Vec to_floats(Codes<T> x) {
   return ConvertTo(Floats(), to_integers<T>(x));
 }
-HWY_INLINE Ints whole_numbers(Vec x) { return ConvertTo(Integers(), x); }
 
 template <class T>
 HWY_INLINE Codes<T> quantized(Vec x, Vec scale, Vec zero_point) {
@@ -133,7 +137,7 @@ HWY_INLINE Codes<T> quantized(Vec x, Vec scale, Vec zero_point) {
   // Highway's conversions would saturate once more, at twice the cost of all the rest.
   return Codes<T>{_mm512_maskz_cvtepi32_epi8(0xFFFF, _mm512_maskz_cvttps_epi32(0xFFFF, steps.raw))};
 #else
-  return DemoteTo(hn::Rebind<T, Floats>(), whole_numbers(steps));
+  return DemoteTo(hn::Rebind<T, Floats>(), ConvertTo(Integers(), steps));
 #endif
 }
 
@@ -209,9 +213,7 @@ MapFunction find_widening(DType to) {
 
 MapFunction find_convert(DType from, DType to) {
   if (from == DType::U8) return find_widening<uint8_t>(to);
-  if (from == DType::I8) return find_widening<int8_t>(to);
-  const bool truncates = from == DType::F32 && to == DType::I32;
-  return truncates ? map_planes<Floats, int32_t, whole_numbers, float> : MapFunction{};
+  return from == DType::I8 ? find_widening<int8_t>(to) : MapFunction{};
 }
 
 MapFunction find_integer_map(ScalarOp op, DType type) {
@@ -233,7 +235,8 @@ const CodeMaps* code_maps_table() {
       map_planes<Floats, float, rescaled, int32_t, int32_t, float, float, float>,
       find_requantize,
       find_convert,
-      find_integer_map, sum_rows};
+      find_integer_map,
+      sum_rows};
   return &kTable;
 }
 

@@ -195,6 +195,42 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
   }
 }
 
+/// Each code is made a word by itself, so the first phase is all there is.
+template <class Dot, int kRows>
+HWY_INLINE void multiply_code_taps(const ChannelProduct& product, const Finish& finish, int64_t row,
+                                   int64_t col) {
+  const int64_t stride = product.x.stride;
+  const uint8_t* first = reinterpret_cast<const uint8_t*>(product.x.data) + row * stride + col;
+  Ints sums[kRows];
+  PLUMB_EACH(r, kRows) sums[r] = Zero(Integers());
+  for (int64_t t = 0; t < product.tap_count; ++t) {
+    const uint8_t* x = first + product.taps[t].x;
+    const Ints w = Dot::template right<0>(load_words(product.w + product.taps[t].w + col));
+    PLUMB_EACH(r, kRows) {
+      const auto codes = LoadU(hn::Rebind<uint8_t, Integers>(), x + r * stride);
+      Dot::add(sums[r], Dot::template left<0>(PromoteTo(Integers(), codes)), w);
+    }
+  }
+  PLUMB_EACH(r, kRows)
+  store(BitCast(Floats(), sums[r]), finish.out + (row + r) * finish.stride + col);
+}
+
+template <class Dot, int kRows = 8>
+void multiply_code_pixels(const ChannelProduct& product, const Finish& finish, int64_t row) {
+  const auto [rows, cols] = product.extent;
+  for (; row + kRows <= rows; row += kRows) {
+    // The last vector may overlap the one before it, and then writes the same values again.
+    for (int64_t col = 0; col < cols; col += kLanes)
+      multiply_code_taps<Dot, kRows>(product, finish, row, std::min(col, cols - kLanes));
+  }
+  if constexpr (kRows > 1) multiply_code_pixels<Dot, kRows / 2>(product, finish, row);
+}
+
+template <class Dot>
+void multiply_channels(const ChannelProduct& product, const Finish& finish) {
+  multiply_code_pixels<Dot>(product, finish, 0);
+}
+
 // ---- Floats times packed weights
 
 constexpr int64_t kWordsAhead = 1024;
@@ -319,8 +355,8 @@ void multiply_packed(Rows a, int64_t rows, int64_t depth, const PackedPanel& pan
 }
 
 template <class Dot, int kVectors = kPanelVectors>
-constexpr VectorProducts kWordProducts{kLanes,  kPanelWidth, multiply_block<Dot, kVectors>,
-                                       nullptr, false,       "int8_"};
+constexpr VectorProducts kWordProducts{
+    kLanes, kPanelWidth, multiply_block<Dot, kVectors>, multiply_channels<Dot>, false, "int8_"};
 
 template <class UnsignedDot, class SmallDot = UnsignedDot>
 constexpr CodeProducts kTable{kWordProducts<UnsignedDot>,

@@ -16,7 +16,7 @@ struct CodeMaps {
   MapFunction rescale;
   /// Rescales and then quantises, and so takes a further scale and zero point.
   MapFunction (*requantize)(DType to);
-  /// From U8 or I8 to I32 or F32, and from F32 to I32 for whole numbers that it holds.
+  /// From U8 or I8 to I32 or F32.
   MapFunction (*convert)(DType from, DType to);
   MapFunction (*find)(ir::ScalarOp op, DType type);
   /// Adds up each row of a wide I32 plane, with wrapping.
@@ -37,6 +37,7 @@ struct PackedPanel {
 struct CodeProducts {
   /// Products of words, each of four codes along the depth; those of the right operand are signed.
   /// They treat the words, the first addend and the results as I32, and do no more of a Finish.
+  /// In a ChannelProduct x is bytes, w is I32, and there are no sources and no addends.
   VectorProducts unsigned_left;
   VectorProducts signed_left;
   /// As unsigned_left, if the two codes in each half of a right word have sizes that add up to 128

@@ -54,8 +54,7 @@ class CodePatterns {
     const auto* convert = body_[position].as<plan::Instruction::Convert>();
     if (!convert) return {};
     const int x = body_[position].args[0];
-    const MapFunction map =
-        is_float(body_[x].type) ? nullptr : code_maps().convert(body_[x].type, convert->to);
+    const MapFunction map = code_maps().convert(body_[x].type, convert->to);
     return map ? std::optional(JoinedMap{map, {{x}}, {}}) : std::nullopt;
   }
 
