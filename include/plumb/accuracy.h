@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plumb/engine.h"
+#include "plumb/metric.h"
 
 // How far results are from the exact ones, and why. "Exact" is the source graph evaluated in
 // float64, and a tensor's error is max|got - exact| / max|exact|.
@@ -39,6 +40,11 @@ struct CheckOptions {
   /// The time to spend on going across the dynamic sizes, which may be infinite. Given inputs and
   /// shapes are always checked.
   double seconds = 20;
+
+  /// For check and explain of an engine: judge the mean loss over all of `inputs`, beside the
+  /// original (reference_model, or else the engine's own graph) in fp32. Only the inputs that lose
+  /// most are then compared with float64, to tell whether the kernels are right.
+  std::optional<Metric> metric;
 };
 
 /// Tensors that another runtime computed: outputs, inner tensors or both, by their source names.
@@ -148,6 +154,7 @@ struct CheckResult {
 
   CheckVerdict verdict = CheckVerdict::Passed;
   std::vector<Shapes> left_out;  ///< The shapes that CheckOptions::seconds left no time for.
+  std::optional<MetricResult> metric;
 };
 
 PLUMB_API CheckResult check(const Engine& engine, const CheckOptions& options = {},
@@ -243,6 +250,7 @@ struct Explanation {
   CheckVerdict verdict = CheckVerdict::Passed;
   std::string model;  ///< The name of the model's file, or else of its graph.
   std::vector<TensorRange> ranges;
+  std::optional<MetricResult> metric;
 };
 
 PLUMB_API Explanation explain(const Engine& engine, const ExplainOptions& options = {},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <utility>
 
 #include "model/edit.h"
 #include "quantize/constants.h"
@@ -40,8 +41,14 @@ class Gates {
     for (const model::Node& node : original_.graph.nodes) {
       if (node.dead || !node.has_output(0) || constants_.has(node.outputs[0])) continue;
       if (!counterparts_.contains(node.outputs[0])) return std::nullopt;
-      if (may_be_rewritten(node) && !gate_operands(node, *counterparts_.at(node.outputs[0])))
+      if (!may_be_rewritten(node)) continue;
+      model::Node& after = *counterparts_.at(node.outputs[0]);
+      if (after.op_type != node.op_type) return std::nullopt;
+      if (is_layer(node)) {
+        gate_result(node, after);
+      } else if (!gate_operands(node, after)) {
         return std::nullopt;
+      }
     }
     if (layers_.empty()) return std::nullopt;
     model_.graph.inputs.push_back(model::declare(input_, DType::Bool, {std::ssize(layers_)}));
@@ -52,34 +59,44 @@ class Gates {
   }
 
  private:
+  /// Computes the layer both ways, so that each keeps constant weights and its fast kernel.
+  void gate_result(const model::Node& before, model::Node& after) {
+    if (after.inputs == before.inputs) return;
+    std::vector<std::string> operands;
+    for (const std::string& name : before.inputs) operands.push_back(operand(name));
+    const std::string plain =
+        editor_.add_node(after.label + "/float", after.op_type, operands, after.attributes);
+    const std::string result =
+        std::exchange(after.outputs[0], editor_.fresh_name(after.label + "/quantized"));
+    editor_.add_node({.name = editor_.fresh_name(after.label + "/gated"),
+                      .op_type = "Where",
+                      .inputs = {gate_of(before), after.outputs[0], plain},
+                      .outputs = {result}});
+  }
+
   bool gate_operands(const model::Node& before, model::Node& after) {
-    if (after.op_type != before.op_type) return false;
     // A later opset gives Resize other inputs, of which only the first is ever quantised.
-    const size_t count = before.op_type == "Resize" ? 1 : after.inputs.size();
+    const size_t count = before.op_type == "Resize" ? 1 : before.inputs.size();
+    if (after.inputs.size() < count) return false;
     for (size_t k = 0; k < count; ++k) {
-      const std::string old = before.has_input(k) ? before.inputs[k] : "";
+      const std::string& old = before.inputs[k];
       if (after.inputs[k] == old) continue;
       const model::Node* layer = layer_behind(before, k);
       if (!layer) return false;
       after.inputs[k] = editor_.add_node(after.label + "/gated", "Where",
-                                         {gate_of(*layer), after.inputs[k], operand(old, before)});
+                                         {gate_of(*layer), after.inputs[k], operand(old)});
     }
     return true;
   }
 
-  /// The original's tensor. A bias that it lacks is 0.
-  std::string operand(const std::string& name, const model::Node& reader) {
-    if (name.empty()) {
-      return editor_.add_constant(reader.label + "/no_bias",
-                                  Tensor(constants_.value(reader.inputs[1]).dtype(), {}));
-    }
+  /// The original's tensor.
+  std::string operand(const std::string& name) {
     return constants_.has(name) ? editor_.add_constant(name, constants_.value(name)) : name;
   }
 
   /// The layer for whose sake the operand was changed: the one whose bias or result it is, or else
   /// the next that reads it.
   const model::Node* layer_behind(const model::Node& node, size_t input) {
-    if (is_layer(node)) return &node;
     const std::string& name = node.inputs.at(input);
     if (node.op_type != "Add" || readers_[name].size() > 1) {
       if (const model::Node* reader = next_layer(name)) return reader;
@@ -111,12 +128,18 @@ class Gates {
   }
 
   const std::string& gate_of(const model::Node& layer) {
-    std::string& gate = gates_[layer.label];
-    if (!gate.empty()) return gate;
-    const std::string index =
-        editor_.add_constant(layer.label + "/index", Tensor::scalar<int64_t>(std::ssize(layers_)));
-    layers_.push_back(layer.label);
-    return gate = editor_.add_node(layer.label + "/gate", "Gather", {input_, index});
+    const auto [found, is_new] = gates_.try_emplace(layer.inputs.at(0));
+    auto& [position, gate] = found->second;
+    if (is_new) {
+      position = std::ssize(layers_);
+      layers_.emplace_back();
+      const std::string index =
+          editor_.add_constant(layer.label + "/index", Tensor::scalar(position));
+      gate = editor_.add_node(layer.label + "/gate", "Gather", {input_, index});
+    }
+    if (std::ranges::count(layers_[position], layer.label) == 0)
+      layers_[position].push_back(layer.label);
+    return gate;
   }
 
   const model::Model& original_;
@@ -127,8 +150,9 @@ class Gates {
   std::unordered_map<std::string, model::Node*> counterparts_;
   std::unordered_map<std::string, const model::Node*> producers_;
   std::unordered_map<std::string, std::vector<const model::Node*>> readers_;
-  std::unordered_map<std::string, std::string> gates_;
-  std::vector<std::string> layers_;
+  /// By the tensor that the layers read: the gate's position and its name.
+  std::unordered_map<std::string, std::pair<int64_t, std::string>> gates_;
+  std::vector<std::vector<std::string>> layers_;
 };
 
 }  // namespace

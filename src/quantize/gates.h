@@ -12,8 +12,9 @@ namespace plumb::quantization {
 /// original does. One engine can then measure what each layer's quantisation costs.
 struct GatedModel {
   Model model;
-  std::string input;                ///< Bool, with an element for each layer.
-  std::vector<std::string> layers;  ///< Their labels in the original.
+  std::string input;  ///< Bool, with an element for each gate.
+  /// By gate: the labels of its layers, which all read the same tensor.
+  std::vector<std::vector<std::string>> layers;
 };
 
 /// Nothing unless `quantized` is `original` with other operands for some nodes, as the models that

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "accuracy/metric/task_check.h"
 #include "accuracy/verdict/tally.h"
 #include "core/fail.h"
 #include "core/log.h"
@@ -90,6 +91,7 @@ std::string nearest_run(
 using namespace accuracy;
 
 CheckResult check(const Engine& engine, const CheckOptions& options, const Monitor& monitor) {
+  if (options.metric) return check_task(engine, options, monitor);
   const model::Model& truth = true_model(engine.model(), options);
   say_what_is_not_judged(engine, options, monitor);
   const Standard standard(truth, engine.options(), options, monitor);

@@ -170,6 +170,8 @@ std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
 }
 
 const model::Model& true_model(const Model& own, const CheckOptions& options) {
+  if (options.metric)
+    fail<UsageError>("a metric serves to check or explain an engine, not saved tensors or reduce");
   const model::Model& model = *(options.reference_model ? *options.reference_model : own).source();
   std::vector<std::string> outputs;
   for (const model::ValueInfo& output : model.graph.outputs) outputs.push_back(output.name);

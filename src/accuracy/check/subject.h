@@ -25,7 +25,8 @@ Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed
 std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
                             const CheckOptions& options, const Monitor& monitor);
 
-/// The model that gives the exact results. Throws UsageError if the options name a tensor it lacks.
+/// The model that gives the exact results. Throws UsageError if the options name a tensor it lacks,
+/// or have a metric, which needs no exact results.
 const model::Model& true_model(const Model& own, const CheckOptions& options);
 
 /// A judge of exactly these tensors of the model.

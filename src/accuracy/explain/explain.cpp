@@ -6,6 +6,7 @@
 #include "accuracy/explain/cure.h"
 #include "accuracy/explain/quantization.h"
 #include "accuracy/explain/ranges.h"
+#include "accuracy/metric/task_check.h"
 #include "core/fail.h"
 
 namespace plumb {
@@ -42,6 +43,7 @@ Explanation summarize(std::string subject, const Model& model, const Trace& trac
 }  // namespace
 
 Explanation explain(const Engine& engine, const ExplainOptions& options, const Monitor& monitor) {
+  if (options.metric) return explain_task(engine, options, monitor);
   const model::Model& truth = true_model(engine.model(), options);
   const bool quantized = is_quantized_beside_original(engine.model(), options);
   if (quantized) {

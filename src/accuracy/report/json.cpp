@@ -3,6 +3,7 @@
 
 #include "accuracy/explain/contribution.h"
 #include "accuracy/report/flags.h"
+#include "accuracy/report/losses.h"
 #include "accuracy/verdict/compare.h"
 #include "core/fail.h"
 #include "core/half.h"
@@ -95,6 +96,7 @@ Json check_json(const CheckResult& result) {
                       {"passed", result.passed},
                       {"shapes_checked", distinct.size()},
                       {"left_out", result.left_out},
+                      {"metric", accuracy::task_json(result.metric)},
                       {"outputs", outputs_json(result.outputs)},
                       {"cases", Json::each(result.cases, case_json)},
                       {"others", Json::each(result.others, check_json)},
@@ -157,6 +159,7 @@ Json explanation_json(const Explanation& result) {
                       {"contributors", accuracy::by_contribution(result.kernels)},
                       {"kernels", Json::each(result.kernels, kernel_json)},
                       {"ranges", Json::each(result.ranges, range_json)},
+                      {"metric", accuracy::task_json(result.metric)},
                       {"others", Json::each(result.others, explanation_json)},
                       {"nearest", text_or_null(result.nearest)}};
 }

@@ -3,6 +3,7 @@
 
 #include "accuracy/explain/contribution.h"
 #include "accuracy/report/flags.h"
+#include "accuracy/report/losses.h"
 #include "accuracy/verdict/compare.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -194,6 +195,7 @@ void add_trials(const std::vector<Trial>& trials, Table& table) {
 
 std::string first_line(const Explanation& result) {
   if (result.verdict == CheckVerdict::Passed) return "Passed.";
+  if (result.metric && !result.metric->wrong_kernel) return "The kernels are right.";
   const std::string reason = reason_for(result.verdict, result.outputs);
   return fmt::format(
       "{}. {}.", result.verdict == CheckVerdict::Failed ? "Failed" : "Inconclusive",
@@ -234,6 +236,10 @@ std::string explanation_text(const Explanation& result) {
 }  // namespace
 
 std::string to_text(const CheckResult& result) {
+  if (result.metric) {
+    return accuracy::task_text(*result.metric, result.subject, result.verdict) +
+           section("Against float64, on the inputs that lose most", outputs_table(result.outputs));
+  }
   std::string text = check_text(result);
   for (const CheckResult& other : result.others) text += "\n" + check_text(other);
   return text + nearest_text(result.nearest, !result.others.empty()) + "\n" + last_line(result) +
@@ -241,6 +247,12 @@ std::string to_text(const CheckResult& result) {
 }
 
 std::string to_text(const Explanation& result) {
+  if (result.metric) {
+    const std::string task = accuracy::task_text(*result.metric, result.subject, result.verdict);
+    // Where quantisation is the cause, the kernels' own errors say nothing more.
+    if (result.diagnosis.cause == Cause::Quantization) return task;
+    return task + "\nOn the inputs that lose most:\n" + explanation_text(result);
+  }
   std::string text = explanation_text(result);
   for (const Explanation& other : result.others) text += "\n" + explanation_text(other);
   return text + nearest_text(result.nearest, !result.others.empty());

@@ -99,6 +99,11 @@ Precision parse_precision(std::string_view name) {
   for (size_t k = 0; k < kPrecisionNames.size(); ++k) {
     if (name == kPrecisionNames[k]) return static_cast<Precision>(k);
   }
+  if (name == "auto") {
+    fail<UsageError>(
+        "the precision 'auto' is a search for a whole engine's precisions, which cannot be asked "
+        "for here; build an engine with it first");
+  }
   fail<UsageError>(
       "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or "
       "fp8",
