@@ -15,8 +15,8 @@ struct PrecisionSearchOptions {
   /// Half of them, drawn by lot, calibrate and steer the search. The rest only validate it. Without
   /// any, a tolerance is met on seeded data, and no activation is quantised.
   std::vector<Tensors> inputs;
-  /// Give a metric with its max_loss, or else a tolerance: the largest max|got - exact| / max|exact|
-  /// of any output.
+  /// Give a metric with its max_loss, or else a tolerance: the largest max|got - exact| /
+  /// max|exact| of any output.
   std::optional<Metric> metric;
   std::optional<double> tolerance;
   int64_t block_size = QuantizeOptions().block_size;
@@ -63,8 +63,8 @@ struct PrecisionSearch {
 };
 
 /// The fastest engine that the search finds within the bound, among each single precision and mixes
-/// of them by layer. `build.precision` is not used. Nodes that `build.node_precisions` gives a float
-/// type keep it. Times are taken at `build.opt_shapes`, or else at the inputs' median size.
+/// of them by layer. `build.precision` is not used. Nodes that `build.node_precisions` gives a
+/// float type keep it. Times are taken at `build.opt_shapes`, or else at the inputs' median size.
 PLUMB_API PrecisionSearch search_precisions(const Model& model, const BuildOptions& build,
                                             const PrecisionSearchOptions& options,
                                             const Monitor& monitor = {});

@@ -1,6 +1,7 @@
 #include "plumb/accuracy.h"
 
 #include "arrays.h"
+#include "metric.h"
 #include "plumb/options_file.h"
 #include "watch.h"
 
@@ -26,6 +27,7 @@ ExplainOptions options_of(nb::handle request) {
     options.output_limits[nb::cast<std::string>(name)] = limits_of(limits);
   }
   options.reference_model = field<std::optional<Model>>(request, "reference_model");
+  options.metric = metric_of(request.attr("metric"));
   options.find_cure = field<bool>(request, "find_cure");
   options.bisect = field<bool>(request, "bisect");
   return options;

@@ -27,6 +27,7 @@ void bind_addresses(nb::module_& module);
 void bind_calibration_caches(nb::module_& module);
 void bind_accuracy(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_metrics(nb::module_& module);
 
 /// A result as JSON and as text, which plumb.results makes an object of.
 using Rendered = std::pair<std::string, std::string>;

@@ -60,5 +60,6 @@ NB_MODULE(_core, module) {
   bind_addresses(module);
   bind_calibration_caches(module);
   bind_accuracy(module);
+  bind_metrics(module);
   bind_quantize(module);
 }

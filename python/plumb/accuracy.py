@@ -11,12 +11,16 @@ from typing import Any, Unpack
 
 from plumb import _core
 from plumb._arrays import Arrays
-from plumb.commands import Target, to_engine, to_source
+from plumb.commands import Target, source_as_given, to_engine, to_source
 from plumb.errors import UsageError
 from plumb.files import InputsLike, Iterations, read_tensors, rereadable, to_iterations
+from plumb.metrics import KEYWORDS as METRIC_KEYWORDS
+from plumb.metrics import Metric, to_metric
 from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, Shape, ShapesLike, to_shapes
+from plumb.precision_search import asks_for_auto
+from plumb.quantization import quantizes_activations
 from plumb.results import CheckResult, Explanation, Reduction
 
 Limit = float | Mapping[str, float] | None
@@ -54,6 +58,7 @@ class _Request:
     sweep: bool
     seconds: float | None
     reference_model: _core.Model | None
+    metric: Metric | None
     limits: _Limits = field(default_factory=_Limits)
     output_limits: dict[str, _Limits] = field(default_factory=dict)
     find_cure: bool = True
@@ -63,8 +68,28 @@ class _Request:
 def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the keywords that say how to judge, and those that say how to build."""
     own = CheckKeywords.__optional_keys__ - BuildKeywords.__optional_keys__
+    own |= set(METRIC_KEYWORDS)
     judging = {name: value for name, value in keywords.items() if name in own}
-    return judging, {name: value for name, value in keywords.items() if name not in own}
+    options = {name: value for name, value in keywords.items() if name not in own}
+    if asks_for_auto(options):
+        if isinstance(judging.get("tolerance"), Mapping):
+            raise UsageError('precision="auto" takes one tolerance for all outputs')
+        options |= {name: judging.get(name) for name in (*METRIC_KEYWORDS, "tolerance")}
+    return judging, options
+
+
+def _with_original(
+    judging: dict[str, Any], target: Target, monitor: Monitor | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A metric, or a search's tolerance, holds a model that is quantised here to the one given."""
+    searches = asks_for_auto(options)
+    if judging.get("reference_model") is not None or not (searches or judging.get("metric")):
+        return judging
+    keywords = {name: value for name, value in options.items() if name != "tolerance"}
+    model, settings = source_as_given(target, monitor, keywords)
+    asks = "precision" in options or "node_precisions" in options
+    quantizes = searches or options.get("weights") or (asks and quantizes_activations(settings))
+    return judging | {"reference_model": model} if quantizes else judging
 
 
 def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _Request:
@@ -76,6 +101,7 @@ def _request(model: Model, inputs: InputsLike, judging: Mapping[str, Any]) -> _R
         sweep=bool(judging.get("sweep", False)),
         seconds=float(judging["seconds"]) if "seconds" in judging else None,
         reference_model=None if original is None else to_model(original)._core,
+        metric=to_metric(judging),
     )
     for kind in ("tolerance", "atol", "rtol"):
         limit = judging.get(kind)
@@ -134,11 +160,14 @@ def check(
         atol, rtol: An element fails if |got - exact| > atol + rtol * |exact|.
         reference_model: Take the exact results from this model: the original of one that another
             tool has changed.
+        metric, max_loss, labels, confidence: As `plumb.build` takes them. Judge the mean loss over
+            all of `inputs`, beside the original in fp32. Only the inputs that lose most are then
+            compared with the exact results, to tell whether the kernels are right.
     """
     judging, options = _split(keywords)
     inputs = rereadable(inputs)
     model, subject = _subject(target, inputs, against, monitor, options)
-    request = _request(model, inputs, judging)
+    request = _request(model, inputs, _with_original(judging, target, monitor, options))
     return CheckResult._parse(_core.check(request, monitor or Monitor(), *subject))
 
 
@@ -168,7 +197,7 @@ def explain(
     judging, options = _split(keywords)
     inputs = rereadable(inputs)
     model, subject = _subject(target, inputs, against, monitor, options)
-    request = _request(model, inputs, judging)
+    request = _request(model, inputs, _with_original(judging, target, monitor, options))
     request.find_cure, request.bisect = bool(find_cure), bool(bisect)
     rendered, page, cure = _core.explain(request, monitor or Monitor(), *subject)
     result = Explanation._parse(rendered)

@@ -13,7 +13,8 @@ from plumb.files import InputsLike, rereadable, to_iterations
 from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, ShapesLike, to_paths
-from plumb.quantization import quantize_as_asked, quantizes_activations, without_quantizing
+from plumb.precision_search import asks_for_auto, build_keywords, search_precisions
+from plumb.quantization import quantize_as_asked, quantizes_activations
 from plumb.results import BenchResult, Inspection, Survey, ToleranceSearch
 
 Target = Engine | ModelLike
@@ -34,7 +35,18 @@ def build(
     Args:
         device: "auto" (the default), "cpu", "cuda", "cuda:N" or "reference".
         precision: "declared" (the default), "fp32", "tf32", "fp16", "bf16", "fp16x3"
-            or "bf16x3"; or "int8" or "fp8", which quantise the model, calibrating on `inputs`.
+            or "bf16x3"; or "int8" or "fp8", which quantise the model, calibrating on `inputs`;
+            or "auto", for the fastest mix of them that meets `tolerance`, or `max_loss` in
+            `metric`. It searches on half of `inputs`, and validates on the rest. The engine's
+            `precision_search` reports on it.
+        metric: "top1", "cosine" or "kl", of the first output, or as "OUTPUT:kl". Or a function
+            `(got, expected)` of one call's outputs by name and the original's, that gives each
+            sample's loss or one for them all. With `labels`, it gets theirs as a third argument.
+        max_loss: The most that the mean loss may be.
+        labels: Each sample's class, or a file of them. "top1" is then the fall in accuracy, and
+            not the share of samples whose class changes.
+        confidence: Insist that the held-out samples show `max_loss` to hold this surely.
+        plot: Where to write the search's plot of time against loss, as SVG.
         weights, block_size: Quantise the weights, as `plumb.quantize` does.
         save_onnx: Where to write the graph that is built, once it is quantised.
         node_precisions: Precisions by source node name or glob; the last match wins.
@@ -53,13 +65,15 @@ def build(
         operators: Shared libraries of custom operators.
         monitor: Takes messages and progress.
     """
-    settings = BuildOptions().updated(without_quantizing(options))
+    settings = BuildOptions().updated(build_keywords(options))
     source = to_model(model)
     if libraries := to_paths(operators):
         source = Model(source._core.with_operators(libraries))
+    if asks_for_auto(options):
+        return search_precisions(source, settings, options, inputs, tolerance, libraries, monitor)
     calibrates = quantizes_activations(settings)
     if tolerance is not None and (calibrates or options.get("weights")):
-        raise UsageError("`tolerance` chooses among float precisions; it cannot bound quantisation")
+        raise UsageError('`tolerance` cannot bound a given quantisation; use precision="auto"')
     source, quantization = quantize_as_asked(source, settings, options, inputs, monitor)
     if tolerance is None:
         if inputs is None or calibrates:
@@ -104,14 +118,18 @@ def to_source(
     target: Target, monitor: Monitor | None, options: Mapping[str, Any], inputs: InputsLike = None
 ) -> tuple[Model, BuildOptions]:
     """Return the model that `to_engine` would build, and the options that it would use."""
-    model, settings = _source_as_given(target, monitor, without_quantizing(options))
+    if asks_for_auto(options):
+        raise UsageError('precision="auto" cannot be used here; build an engine with it first')
+    model, settings = source_as_given(target, monitor, options)
     return quantize_as_asked(model, settings, options, inputs, monitor)[0], settings
 
 
-def _source_as_given(
+def source_as_given(
     target: Target, monitor: Monitor | None, options: Mapping[str, Any]
 ) -> tuple[Model, BuildOptions]:
+    """As `to_source`, but with the model as it is before the options quantise it."""
     target = _loaded(target, monitor, options)
+    options = build_keywords(options)
     if isinstance(target, Engine):
         keywords = {name: value for name, value in options.items() if name != "options"}
         own, given = target.options, target.options.updated(keywords)
@@ -131,6 +149,12 @@ def to_engine(
     A precision of int8 or fp8 is calibrated on `inputs`, which must bear being read again.
     """
     target = _loaded(target, monitor, options)
+    if asks_for_auto(options):
+        keywords = dict(options)
+        tolerance = keywords.pop("tolerance", None)
+        model, settings = source_as_given(target, monitor, keywords)
+        libraries = target._operators if isinstance(target, Engine) else ()
+        return search_precisions(model, settings, keywords, inputs, tolerance, libraries, monitor)
     if not isinstance(target, Engine):
         deciding = options.keys() & {"precision", "node_precisions", "options"}
         asked = BuildOptions().updated({name: options[name] for name in deciding})

@@ -12,7 +12,7 @@ from plumb.model import Model, tensor_infos
 from plumb.monitor import Monitor
 from plumb.options import BuildOptions, PathLike, Shape, ShapesLike, to_paths, to_shapes
 from plumb.quantization import Quantization
-from plumb.results import Inspection, ToleranceSearch
+from plumb.results import Inspection, PrecisionSearch, ToleranceSearch
 
 # A context holds an arena of device memory, so a program that keeps making streams must not keep
 # gaining contexts.
@@ -32,6 +32,8 @@ class Engine:
         self.options = BuildOptions().updated(core.options())
         self.tolerance_search: ToleranceSearch | None = None
         """Set by `plumb.build(..., tolerance=...)`."""
+        self.precision_search: PrecisionSearch | None = None
+        """Set by `plumb.build(..., precision="auto")`."""
         self.quantization: Quantization | None = None
         """Set by a `plumb.build` that quantises the model."""
 

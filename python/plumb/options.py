@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypedDict
 
@@ -34,6 +34,11 @@ class BuildKeywords(TypedDict, total=False):
     weights: str | None
     block_size: int
     save_onnx: PathLike | None
+    metric: str | Callable[..., Any] | None
+    max_loss: float | None
+    labels: Any
+    confidence: float | None
+    plot: PathLike | None
 
 
 @dataclass(frozen=True)

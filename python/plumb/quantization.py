@@ -64,12 +64,6 @@ def quantizes_activations(settings: BuildOptions) -> bool:
     return any(precision in EIGHT_BITS for precision in (settings.precision, *pins))
 
 
-def without_quantizing(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of `plumb.build`'s keywords that are `BuildOptions`."""
-    own = ("weights", "block_size", "save_onnx")
-    return {name: value for name, value in keywords.items() if name not in own}
-
-
 def quantize_as_asked(
     model: Model,
     settings: BuildOptions,

@@ -101,6 +101,8 @@ class CheckResult(Report):
     cases: list[Record]
     left_out: list[Record]
     """The shapes that there was no time to check."""
+    metric: Record | None
+    """With `metric=`: its `loss`, and the `quantization_loss` alone."""
 
     def __bool__(self) -> bool:
         return self.passed
@@ -117,6 +119,8 @@ class Explanation(Report):
     options: BuildOptions | None
     """All the options of the cured engine."""
     kernels: list[Record]
+    metric: Record | None
+    """As `check` gives it, with the quantised `layers` that cost most first."""
     html: str
     """A page that needs no other file."""
 
@@ -137,6 +141,19 @@ class Reduction(Report):
 
 class ToleranceSearch(Report):
     """What a build to a tolerance kept in fp32, and why."""
+
+
+class PrecisionSearch(Report):
+    """What `precision="auto"` tried, and what each layer got and why."""
+
+    chosen: Record
+    trials: list[Record]
+    layers: list[Record]
+    svg: str
+    """A plot of each trial's time against its loss."""
+
+    def _repr_html_(self) -> str:
+        return self.svg + super()._repr_html_()
 
 
 class Survey(Report):

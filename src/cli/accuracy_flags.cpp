@@ -63,12 +63,26 @@ CheckOptions AccuracyFlags::check_options(const Model& model) const {
                        .shapes = inputs_.shapes(),
                        .seed = inputs_.seed(),
                        .sweep = sweep_,
-                       .seconds = seconds_};
+                       .seconds = seconds_,
+                       .metric = target_.metric()};
   set_limits(tolerances_, "--tolerance", &Limits::tolerance, options);
   set_limits(atols_, "--atol", &Limits::atol, options);
   set_limits(rtols_, "--rtol", &Limits::rtol, options);
   if (!reference_model_.empty()) options.reference_model = Model::load(reference_model_);
   return options;
+}
+
+std::pair<Engine, CheckOptions> AccuracyFlags::open(Console& console) const {
+  CheckOptions bound{.metric = target_.metric()};
+  set_limits(tolerances_, "--tolerance", &Limits::tolerance, bound);
+  const Engine engine =
+      target_.is_auto()
+          ? engine_of(target_.search_auto(console, inputs_, bound.limits.tolerance), console)
+          : target_.open(console);
+  CheckOptions options = check_options(engine.model());
+  if (!options.reference_model && (bound.metric || target_.is_auto()))
+    options.reference_model = target_.unquantized(console);
+  return {engine, std::move(options)};
 }
 
 AccuracyFlags::Saved AccuracyFlags::saved(Console& console) const {

@@ -12,12 +12,17 @@ namespace plumb::cli {
 class AccuracyFlags {
  public:
   std::vector<Option> options();
+  std::vector<Option> metric_options() { return target_.metric_options(); }
 
   const Target& target() const { return target_; }
   FilesRead files_read() const;
   bool has_saved_runs() const { return !against_.empty(); }
 
   CheckOptions check_options(const Model& model) const;
+
+  /// The engine to judge, and how. A metric, or a search's tolerance, holds a model that the flags
+  /// quantise to the model as it was given.
+  std::pair<Engine, CheckOptions> open(Console& console) const;
 
   struct Saved {
     Model model;

@@ -23,7 +23,7 @@ class Bench final : public Command {
         .examples = {"plumb bench model.plumb --shapes x:32x3x224x224",
                      "plumb bench model.onnx --precision fp16 --profile"}};
     description.add(target_.options(&inputs_));
-    description.add({target_.tolerance_option()});
+    description.add(target_.search_options());
     description.add(inputs_.options());
     return description;
   }

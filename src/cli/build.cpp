@@ -20,21 +20,20 @@ class Build final : public Command {
                      ("plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
                       "--inputs in.npz"),
                      "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
+                     "plumb build model.onnx -o model.plumb --precision auto --inputs samples/ \\\n"
+                     "      --metric top1 --max-loss 0.01",
                      "plumb build model.onnx -o model.plumb --precision fp16 \\\n"
                      "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224"}};
     description.add(target_.options(&inputs_));
-    description.add({target_.tolerance_option()});
+    description.add(target_.search_options());
     description.add(inputs_.options());
     return description;
   }
 
   Status run(Console& console) override {
     check_output_path(output_, target_.files_read(inputs_));
-    if (const std::optional<ToleranceResult> result = target_.search(console, inputs_)) {
-      if (result->met) save(result->engine, console);
-      console.report(*result);
-      return result->met ? Status::Success : Status::Inaccurate;
-    }
+    if (target_.is_auto()) return finish(target_.search_auto(console, inputs_), console);
+    if (const auto result = target_.search(console, inputs_)) return finish(*result, console);
     const Engine engine = inputs_.has_files() ? build_for_inputs(console) : target_.open(console);
     const Shapes shapes = inputs_.shapes();
     save(engine, console);
@@ -43,6 +42,13 @@ class Build final : public Command {
   }
 
  private:
+  template <class Search>
+  Status finish(const Search& result, Console& console) const {
+    if (result.met) save(result.engine, console);
+    console.report(result);
+    return result.met ? Status::Success : Status::Inaccurate;
+  }
+
   Engine build_for_inputs(Console& console) const {
     const auto [model, options] = target_.source(console);
     if (quantizes_activations(options)) return build(model, options, console.monitor());

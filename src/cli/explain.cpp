@@ -23,6 +23,7 @@ class Explain final : public Command {
                      "plumb explain model.plumb --tolerance 1e-3 --bisect",
                      "plumb explain model.onnx --inputs in.npz --against all_tensors.json"}};
     description.add(flags_.options());
+    description.add(flags_.metric_options());
     return description;
   }
 
@@ -65,9 +66,8 @@ class Explain final : public Command {
       return explain(saved.model, saved.build, saved.runs, {saved.options, false, bisect_},
                      console.monitor());
     }
-    const Engine engine = flags_.target().open(console);
-    return explain(engine, {flags_.check_options(engine.model()), !no_cure_, bisect_},
-                   console.monitor());
+    const auto [engine, options] = flags_.open(console);
+    return explain(engine, {options, !no_cure_, bisect_}, console.monitor());
   }
 
   AccuracyFlags flags_;

@@ -14,7 +14,7 @@ class Inspect final : public Command {
         .examples = {"plumb inspect model.plumb",
                      "plumb inspect model.onnx --precision fp16 --json"}};
     description.add(target_.options(&inputs_));
-    description.add({target_.tolerance_option()});
+    description.add(target_.search_options());
     description.add(inputs_.options());
     return description;
   }

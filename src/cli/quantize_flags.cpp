@@ -33,11 +33,14 @@ Model QuantizeFlags::apply(Model model, const BuildOptions& build,
     if (!result.layers.empty()) console.say(to_text(result));
     model = result.model;
   }
-  if (!onnx_path_.empty()) {
-    model.save(onnx_path_);
-    console.say(fmt::format("Saved {}", onnx_path_));
-  }
+  save(model, console);
   return model;
+}
+
+void QuantizeFlags::save(const Model& model, Console& console) const {
+  if (onnx_path_.empty()) return;
+  model.save(onnx_path_);
+  console.say(fmt::format("Saved {}", onnx_path_));
 }
 
 }  // namespace plumb::cli

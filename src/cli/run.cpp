@@ -21,7 +21,7 @@ class Run final : public Command {
         .examples = {"plumb run model.plumb --inputs in.npz --save-outputs out.npz",
                      "plumb run model.onnx --shapes x:8x3x224x224 --tap /layer1/Relu_output_0"}};
     description.add(target_.options(&inputs_));
-    description.add({target_.tolerance_option()});
+    description.add(target_.search_options());
     description.add(inputs_.options());
     return description;
   }

@@ -52,6 +52,7 @@ FilesRead Target::files_read(const InputFlags& inputs) const {
   read.others.insert(read.others.end(), operator_libraries_.begin(), operator_libraries_.end());
   read.others.push_back(timing_cache_);
   read.others.push_back(options_file_);
+  read.others.push_back(metric_.labels_file());
   return read;
 }
 
@@ -61,7 +62,7 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
       "Build",
       {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
        {"--precision", &precision_, "TYPE",
-        "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or fp8"},
+        "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8, fp8 or auto"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
        {"--overflow", &overflow_, "POLICY",
         "If a value is too large for fp16: recover (default), warn, error or off"},
@@ -81,9 +82,13 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
   return options;
 }
 
-Option Target::tolerance_option() {
-  return {"--tolerance", &tolerance_, "T", "Keep wide what it takes to bound the error by T",
-          false,         "Build"};
+std::vector<Option> Target::search_options() {
+  std::vector<Option> options =
+      grouped("Build",
+              {{"--tolerance", &tolerance_, "T", "Keep wide what it takes to bound the error by T"},
+               {"--plot", &plot_path_, "FILE", "With auto: draw time against loss, as SVG"}});
+  for (Option& option : metric_.options()) options.push_back(std::move(option));
+  return options;
 }
 
 bool Target::changes_engine() const {
@@ -95,7 +100,7 @@ bool Target::changes_engine() const {
 
 BuildOptions Target::applied_to(BuildOptions options) const {
   if (!device_.empty()) options.device = device_;
-  if (!precision_.empty()) options.precision = parse_precision(precision_);
+  if (!precision_.empty() && !is_auto()) options.precision = parse_precision(precision_);
   for (const std::string& text : node_precisions_) {
     options.node_precisions.push_back(parse_node_precision(text));
   }
@@ -129,13 +134,20 @@ Engine Target::load_file(Console& console) const {
 }
 
 std::pair<Model, BuildOptions> Target::source(Console& console) const {
+  if (is_auto())
+    throw UsageError("--precision auto cannot be used here; build an engine with it first");
   const InputFlags none;
   const InputFlags& inputs = calibration_ ? *calibration_ : none;
   if (!quantize_.onnx_path().empty()) check_output_path(quantize_.onnx_path(), files_read(inputs));
   const auto [model, options] = source_as_given(console);
   if (tolerance_ && quantize_.quantizes(options))
-    throw UsageError("--tolerance chooses among float precisions, and cannot bound quantisation");
+    throw UsageError("--tolerance cannot bound a given quantisation; use --precision auto");
   return {quantize_.apply(model, options, inputs.files(), inputs.shapes(), console), options};
+}
+
+std::optional<Model> Target::unquantized(Console& console) const {
+  if (!is_auto() && !quantize_.quantizes(applied_to({}))) return std::nullopt;
+  return source_as_given(console).first;
 }
 
 std::pair<Model, BuildOptions> Target::source_as_given(Console& console) const {
@@ -160,18 +172,36 @@ Engine Target::open(Console& console) const {
 }
 
 std::optional<ToleranceResult> Target::search(Console& console, const InputFlags& inputs) const {
+  if (metric() || !plot_path_.empty())
+    throw UsageError("--metric and --plot serve a search for precisions; add --precision auto");
   if (!tolerance_) return std::nullopt;
   const auto [model, options] = source(console);
   return build_to_tolerance(model, options, *tolerance_, inputs.for_search(model, options),
                             console.monitor());
 }
 
+PrecisionSearch Target::search_auto(Console& console, const InputFlags& inputs,
+                                    std::optional<double> tolerance) const {
+  if (quantize_.quantizes({}))
+    throw UsageError("--precision auto chooses the weights' types itself; leave out --weights");
+  for (const std::string& path : {quantize_.onnx_path(), plot_path_}) {
+    if (!path.empty()) check_output_path(path, files_read(inputs));
+  }
+  auto [model, options] = source_as_given(console);
+  if (options.opt_shapes.empty()) options.opt_shapes = inputs.shapes();
+  PrecisionSearch result = search_precisions(
+      model, options,
+      {inputs.read(model), metric(), tolerance ? tolerance : tolerance_, quantize_.block_size()},
+      console.monitor());
+  if (!plot_path_.empty()) write_text(plot_path_, to_svg(result));
+  if (result.met) quantize_.save(result.engine.model(), console);
+  return result;
+}
+
 Engine Target::open(Console& console, const InputFlags& inputs) const {
+  if (is_auto()) return engine_of(search_auto(console, inputs), console);
   const std::optional<ToleranceResult> result = search(console, inputs);
-  if (!result) return open(console);
-  if (!result->met) throw Inaccurate(to_text(*result));
-  console.say(to_text(*result));
-  return result->engine;
+  return result ? engine_of(*result, console) : open(console);
 }
 
 NodePrecision parse_node_precision(const std::string& text) {

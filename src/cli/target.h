@@ -5,10 +5,12 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "cli/metric_flags.h"
 #include "cli/overwrite.h"
 #include "cli/quantize_flags.h"
 #include "plumb/accuracy.h"
 #include "plumb/engine.h"
+#include "plumb/precision_search.h"
 
 namespace plumb::cli {
 
@@ -44,8 +46,12 @@ class Target {
   /// this, is what 8-bit activations are calibrated on.
   std::vector<Option> options(const InputFlags* calibration = nullptr);
 
-  /// --tolerance as a build flag, which search() obeys.
-  Option tolerance_option();
+  /// The bounds of a search among precisions: --tolerance as a build flag, and a metric's flags.
+  std::vector<Option> search_options();
+  /// A metric's flags alone.
+  std::vector<Option> metric_options() { return metric_.options(); }
+  std::optional<Metric> metric() const { return metric_.metric(); }
+  bool is_auto() const { return precision_ == "auto"; }
 
   FilesRead files_read(const InputFlags& inputs) const;
 
@@ -54,11 +60,17 @@ class Target {
   Engine open(Console& console) const;
   /// With --tolerance, searches for the precisions that meet it on the inputs.
   std::optional<ToleranceResult> search(Console& console, const InputFlags& inputs) const;
-  /// The engine that search() finds, or else open()'s. Throws Inaccurate if it misses.
+  /// What --precision auto finds, which --save-onnx and --plot have then saved. A command that has
+  /// a --tolerance of its own gives that.
+  PrecisionSearch search_auto(Console& console, const InputFlags& inputs,
+                              std::optional<double> tolerance = std::nullopt) const;
+  /// The engine that either search finds, or else open()'s. Throws Inaccurate if it misses.
   Engine open(Console& console, const InputFlags& inputs) const;
 
   /// The model, and the options that open() would build it with, without building an ONNX file.
   std::pair<Model, BuildOptions> source(Console& console) const;
+  /// The model before the flags quantise it; nothing if they do not.
+  std::optional<Model> unquantized(Console& console) const;
 
  private:
   std::pair<Model, BuildOptions> source_as_given(Console& console) const;
@@ -85,8 +97,18 @@ class Target {
   bool strict_ = false;
   bool ignore_compiled_ = false;
   QuantizeFlags quantize_;
+  MetricFlags metric_;
+  std::string plot_path_;
   const InputFlags* calibration_ = nullptr;
 };
+
+/// The search's engine, once its report is shown. Throws Inaccurate if it misses its bound.
+template <class Search>
+Engine engine_of(const Search& result, Console& console) {
+  if (!result.met) throw Inaccurate(to_text(result));
+  console.say(to_text(result));
+  return result.engine;
+}
 
 /// "GLOB=fp32" or "GLOB:fp32".
 NodePrecision parse_node_precision(const std::string& text);

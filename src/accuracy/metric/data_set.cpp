@@ -75,8 +75,8 @@ void check_judgeable(const Tensor& output, const Metric& metric) {
     fail<UsageError>("output '{}' holds {}, and {} needs floats; name another, as OUTPUT:{2}",
                      metric.output, to_string(output.dtype()), to_string(metric.kind));
   }
-  const int64_t values = metric.kind == MetricKind::Cosine ? output.count() / samples_in(output)
-                                                           : classes_in(output);
+  const int64_t values =
+      metric.kind == MetricKind::Cosine ? output.count() / samples_in(output) : classes_in(output);
   if (has_scores && values < 2) {
     fail<UsageError>(
         "output '{}' is {}, with one value for each sample, so {} would miss any loss; give a "
@@ -136,7 +136,7 @@ Engine build_in_fp32(const Model& model, const BuildOptions& like, const Monitor
   return build(model,
                {.device = like.device,
                 .precision = Precision::FP32,
-                .opt_shapes = like.opt_shapes,
+                .opt_shapes = like.opt_shapes.empty() ? like.min_shapes : like.opt_shapes,
                 .threads = like.threads},
                {.cancelled = monitor.cancelled});
 }

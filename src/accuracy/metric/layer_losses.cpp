@@ -47,7 +47,8 @@ std::vector<LayerLoss> measure_layer_losses(const Model& quantized, const Model&
     };
     // Another tool may also have quantised tensors that belong to no layer.
     Tensors plain = run_with(std::nullopt);
-    std::erase_if(plain, [&](const auto& output) { return !batch.expected.contains(output.first); });
+    std::erase_if(plain,
+                  [&](const auto& output) { return !batch.expected.contains(output.first); });
     for (int64_t k = 0; k < count; ++k) {
       report_progress(monitor, "ranking layers", done++, count * std::ssize(batches));
       squares[k] += squared_error(run_with(k), plain) / static_cast<double>(batches.size());

@@ -19,8 +19,8 @@ Metric parse_metric(std::string_view text) {
     if (text.substr(split + 1) == to_string(kind))
       return {kind, std::string(split == text.npos ? "" : text.substr(0, split))};
   }
-  fail<UsageError>("unknown metric '{}'; choose top1, cosine or kl, or one of an output as OUTPUT:kl",
-                   text);
+  fail<UsageError>(
+      "unknown metric '{}'; choose top1, cosine or kl, or one of an output as OUTPUT:kl", text);
 }
 
 }  // namespace plumb

@@ -45,10 +45,10 @@ std::vector<double> Scores::top1_losses(const Tensor& got, const Tensor& expecte
     return losses;
   };
   if (is_float(expected.dtype())) {
-    std::ranges::transform(losses_with(with_error_scaled(got, expected, kMagnification)),
-                           losses_with(with_error_scaled(got, expected, -kMagnification)),
-                           std::back_inserter(steady_),
-                           [](double up, double down) { return (up + down) / (2 * kMagnification); });
+    std::ranges::transform(
+        losses_with(with_error_scaled(got, expected, kMagnification)),
+        losses_with(with_error_scaled(got, expected, -kMagnification)), std::back_inserter(steady_),
+        [](double up, double down) { return (up + down) / (2 * kMagnification); });
   }
   return losses_with(got);
 }

@@ -18,7 +18,8 @@ double chance_of_at_most(int64_t events, int64_t count, double p) {
   return sum;
 }
 
-/// With t = sqrt(freedom) * tan(angle), Student's density is proportional to cos(angle)^(freedom-1).
+/// With t = sqrt(freedom) * tan(angle), Student's density is proportional to
+/// cos(angle)^(freedom-1).
 double student_quantile(double probability, double freedom) {
   constexpr int kSteps = 20000;
   // Past this angle, which stands for t = 40 or more, a large sample's density is 0.

@@ -17,7 +17,8 @@ void check_request(const Engine& engine, const CheckOptions& options, const Moni
   if (options.inputs.empty())
     fail<UsageError>("a metric needs real samples to judge by; give them with --inputs");
   if (any_set(options.limits) || !options.output_limits.empty() || options.sweep)
-    fail<UsageError>("a metric goes with --max-loss, not with --tolerance, --atol, --rtol or --sweep");
+    fail<UsageError>(
+        "a metric goes with --max-loss, not with --tolerance, --atol, --rtol or --sweep");
   if (!options.reference_model && model::is_quantized(*engine.model().source())) {
     log(monitor, LogLevel::Warning,
         "the model is compared with its own quantised graph, so the loss leaves out what "
@@ -34,7 +35,7 @@ class TaskCheck {
         is_quantized_(is_quantized_beside_original(engine.model(), options)),
         monitor_(monitor) {
     check_request(engine, options, monitor);
-    const Engine baseline = build_in_fp32(original_, tuned_as_engine(), monitor);
+    const Engine baseline = build_in_fp32(original_, engine.options(), monitor);
     metric_ = completed(options.metric.value_or(Metric()), baseline);
     batches_ = make_data_set(baseline, options.inputs, metric_, monitor);
     const Scores scores = score(engine, batches_, &metric_, monitor);
@@ -67,19 +68,11 @@ class TaskCheck {
  private:
   double confidence() const { return metric_.confidence.value_or(kUsualConfidence); }
 
-  /// So that a data set in one array is cut into batches that the engine's profile allows.
-  BuildOptions tuned_as_engine() const {
-    BuildOptions options = engine_.options();
-    if (!options.min_shapes.empty() || !options.max_shapes.empty())
-      options.opt_shapes = engine_.complete_shapes();
-    return options;
-  }
-
   Loss quantization_loss(bool wrong_kernel) const {
     BuildOptions options = engine_.options();
-    const bool is_in_fp32 = options.device == "cpu" && options.node_precisions.empty() &&
-                            (options.precision == Precision::INT8 ||
-                             options.precision == Precision::FP32);
+    const bool is_in_fp32 =
+        options.device == "cpu" && options.node_precisions.empty() &&
+        (options.precision == Precision::INT8 || options.precision == Precision::FP32);
     if (is_in_fp32 && !wrong_kernel) return loss_;
     // The same kernel might be wrong in fp32 too.
     if (wrong_kernel) options.device = "reference";
@@ -98,7 +91,8 @@ class TaskCheck {
 };
 
 /// For a model whose graph another tool has rearranged: from the reference, on one set of inputs.
-std::vector<LayerLoss> layer_losses_by_reference(const Engine& engine, const ExplainOptions& options,
+std::vector<LayerLoss> layer_losses_by_reference(const Engine& engine,
+                                                 const ExplainOptions& options,
                                                  const Monitor& monitor) {
   std::vector<LayerLoss> layers;
   for (const KernelError& layer : explain(engine, options, monitor).kernels) {
@@ -136,7 +130,8 @@ Explanation explain_task(const Engine& engine, const ExplainOptions& options,
                               metric.quantization_loss->value < metric.loss.value / 2;
   if (!metric.layers.empty() && !is_by_rounding) {
     const LayerLoss& costliest = metric.layers.front();
-    result.diagnosis = {costliest.nodes.front(), Cause::Quantization,
+    result.diagnosis = {costliest.nodes.front(),
+                        Cause::Quantization,
                         fmt::format("the kernels are right, and this layer makes {:.0f}% of the "
                                     "error that quantisation adds",
                                     100 * costliest.share),

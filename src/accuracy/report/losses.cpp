@@ -17,9 +17,9 @@ constexpr size_t kCostliestShown = 10;
 std::string verdict_line(const MetricResult& result, CheckVerdict verdict) {
   if (result.wrong_kernel) return "Failed. A kernel is wrong, whatever the loss.";
   if (!result.max_loss) {
-    return verdict == CheckVerdict::Passed
-               ? "The kernels are right. No --max-loss bounds the loss."
-               : "Inconclusive. The kernels were not shown to be right, and no --max-loss is given.";
+    return verdict == CheckVerdict::Passed ? "The kernels are right. No --max-loss bounds the loss."
+                                           : "Inconclusive. The kernels were not shown to be "
+                                             "right, and no --max-loss is given.";
   }
   const std::string bound = loss_figure(*result.max_loss, to_string(result.kind));
   if (verdict == CheckVerdict::Passed) return fmt::format("Passed. The loss is within {}.", bound);

@@ -16,22 +16,22 @@ using accuracy::loss_figure;
 
 std::string search_summary(const PrecisionSearch& result) {
   const PrecisionTrial& chosen = result.trials.at(result.chosen);
-  const std::string bound = fmt::format(
-      "the {} of {}", result.metric == "error" ? "tolerance" : result.metric + " loss",
-      loss_figure(result.bound, result.metric));
+  const std::string bound =
+      fmt::format("the {} of {}", result.metric == "error" ? "tolerance" : result.metric + " loss",
+                  loss_figure(result.bound, result.metric));
   report::Table table({"", ""});
-  table.add({"time", fmt::format("{:.3g} ms on {}, at {}", chosen.milliseconds,
-                                 result.engine.options().device,
-                                 report::shapes_text(result.shapes))});
+  table.add(
+      {"time", fmt::format("{:.3g} ms on {}, at {}", chosen.milliseconds,
+                           result.engine.options().device, report::shapes_text(result.shapes))});
   if (const auto& loss = chosen.validation) {
     table.add({"held out", accuracy::loss_text(*loss, result.metric)});
     if (loss->accuracy && loss->original_accuracy)
       table.add({"accuracy", fmt::format("{:.2f}%, and the original's {:.2f}%",
                                          100 * *loss->accuracy, 100 * *loss->original_accuracy)});
   }
-  const std::string title = result.met
-                                ? fmt::format("Chose {}, the fastest within {}.", chosen.name, bound)
-                                : fmt::format("Even fp32 misses {}.", bound);
+  const std::string title =
+      result.met ? fmt::format("Chose {}, the fastest within {}.", chosen.name, bound)
+                 : fmt::format("Even fp32 misses {}.", bound);
   return title + "\n" + table.text();
 }
 

@@ -1,0 +1,91 @@
+#include "accuracy/auto/trials.h"
+
+#include <algorithm>
+
+#include "accuracy/auto/timing.h"
+#include "core/log.h"
+
+namespace plumb::accuracy {
+namespace {
+
+constexpr double kLeastGainOfMix = 1.02;
+constexpr int kTimingRounds = 3;
+
+double ranking_time(const Candidate& candidate) {
+  return candidate.report.milliseconds * (candidate.fitted ? kLeastGainOfMix : 1);
+}
+
+}  // namespace
+
+void Candidate::rule_out(TrialOutcome why) {
+  report.outcome = why;
+  engine.reset();
+}
+
+Candidate& Trials::add(std::string name, Engine engine) {
+  const double milliseconds = time_call(engine, timed_inputs_, monitor_);
+  log(monitor_, LogLevel::Verbose, "{}: {:.3g} ms", name, milliseconds);
+  return candidates_.emplace_back(Candidate{{std::move(name), milliseconds}, std::move(engine)});
+}
+
+Scores Trials::scores_of(const Candidate& candidate, std::span<const Batch> batches,
+                         bool may_stop) const {
+  const Metric* metric = bound_.metric() ? &*bound_.metric() : nullptr;
+  if (!candidate.is_original) {
+    return score(candidate.engine.value(), batches, metric, monitor_,
+                 [&](const Scores& so_far) { return may_stop && bound_.is_hopeless(so_far); });
+  }
+  Scores scores(metric);
+  for (const Batch& batch : batches) scores.add(batch.expected, batch);
+  return scores;
+}
+
+bool Trials::meets(Candidate& candidate) {
+  if (!candidate.is_open() || candidate.report.loss) return candidate.is_open();
+  const Scores scores = scores_of(candidate, searched_, true);
+  Loss& loss = candidate.report.loss.emplace(scores.loss(bound_.confidence()));
+  log(monitor_, LogLevel::Verbose, "{}: loss {:.3g} on {} samples", candidate.report.name,
+      loss.value, loss.sample_count);
+  if (candidate.is_original && loss.value == 0) {
+    loss.upper_bound = 0;
+  } else if (scores.overflowed) {
+    // Recovering would cost a second run, which the times leave out.
+    candidate.rule_out(TrialOutcome::Overflowed);
+  } else if (!bound_.is_met(scores, candidate.fitted)) {
+    candidate.rule_out(TrialOutcome::Missed);
+  }
+  return candidate.is_open();
+}
+
+Candidate* Trials::fastest() {
+  std::vector<Candidate*> order;
+  for (Candidate& candidate : candidates_) order.push_back(&candidate);
+  std::ranges::stable_sort(order, {}, [](const Candidate* c) { return ranking_time(*c); });
+  const auto found = std::ranges::find_if(order, [&](Candidate* c) { return meets(*c); });
+  return found == order.end() ? nullptr : *found;
+}
+
+void Trials::time_again() {
+  if (std::ranges::count_if(candidates_, &Candidate::is_open) < 2) return;
+  for (int round = 0; round < kTimingRounds; ++round) {
+    report_progress(monitor_, "timing", round, kTimingRounds);
+    for (Candidate& candidate : candidates_) {
+      if (!candidate.engine) continue;
+      double& least = candidate.report.milliseconds;
+      least = std::min(least, time_call(*candidate.engine, timed_inputs_, monitor_));
+    }
+  }
+}
+
+bool Trials::validate(Candidate& candidate) {
+  if (held_out_.empty()) return true;
+  const Scores scores = scores_of(candidate, held_out_, false);
+  Loss& loss = candidate.report.validation.emplace(bound_.held_out_loss(scores, failures_));
+  if (candidate.is_original && loss.value == 0) loss.upper_bound = 0;
+  if (!scores.overflowed && bound_.is_validated(loss)) return true;
+  candidate.rule_out(scores.overflowed ? TrialOutcome::Overflowed : TrialOutcome::FailedValidation);
+  ++failures_;
+  return false;
+}
+
+}  // namespace plumb::accuracy
