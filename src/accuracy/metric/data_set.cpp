@@ -72,7 +72,7 @@ void check_judgeable(const Tensor& output, const Metric& metric) {
     fail<InputError>("output '{}' has NaN even in fp32", metric.output);
   const bool has_scores = is_float(output.dtype());
   if (metric.kind != MetricKind::Top1 && !has_scores) {
-    fail<UsageError>("output '{}' holds {}, and {} needs floats; name another, as OUTPUT:{2}",
+    fail<UsageError>("output '{}' holds {}, and {} needs floats; name another, as OUTPUT:NAME",
                      metric.output, to_string(output.dtype()), to_string(metric.kind));
   }
   const int64_t values =
