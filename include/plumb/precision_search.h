@@ -24,12 +24,13 @@ struct PrecisionSearchOptions {
 
 enum class TrialOutcome : uint8_t {
   Chosen,
-  Slower,            ///< Than the chosen one. Its loss may not have been measured.
-  Missed,            ///< On the inputs of the search, its loss is too large, or too near to that.
+  Slower,   ///< Than the chosen one. Its loss may not have been measured.
+  Missed,   ///< On the inputs of the search.
+  TooNear,  ///< Its loss there is within the bound, but on other inputs it well may not be.
   FailedValidation,  ///< On the held-out inputs.
   Overflowed,
 };
-/// "chosen", "slower", "missed", "failed_validation" or "overflowed".
+/// "chosen", "slower", "missed", "too_near", "failed_validation" or "overflowed".
 PLUMB_API std::string_view to_string(TrialOutcome outcome);
 
 /// An engine that the search built.

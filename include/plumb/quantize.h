@@ -26,9 +26,12 @@ struct QuantizeOptions {
   int64_t block_size = 32;
   /// Ranges that are known already, by the name of a layer's input. They are not calibrated.
   std::map<std::string, QuantizationRange> ranges;
+  /// Also store embedding tables as int8. That saves memory, not time.
+  bool slim = false;
 };
 
-/// A Conv, Gemm or MatMul. Errors are root mean squares, relative to that of the values.
+/// A Conv, Gemm or MatMul, or a Gather from a table. Errors are root mean squares, relative to that
+/// of the values.
 struct QuantizedLayer {
   std::string node;
   DType weights = DType::I8;

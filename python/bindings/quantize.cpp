@@ -20,10 +20,10 @@ InputStream stream_of(nb::handle next, int64_t expected_count) {
 /// `inputs` is None, a path, or as stream_of takes it.
 std::pair<Rendered, Model> quantize_model(
     const Model& model, nb::handle build, const std::optional<std::string>& weights,
-    int64_t block_size, const std::map<std::string, std::pair<double, double>>& ranges,
+    int64_t block_size, bool slim, const std::map<std::string, std::pair<double, double>>& ranges,
     const nb::object& inputs, int64_t expected_count, nb::handle monitor) {
   const BuildOptions converted = build_options_of(build);
-  QuantizeOptions options{.block_size = block_size};
+  QuantizeOptions options{.block_size = block_size, .slim = slim};
   if (weights) options.weights = dtype_named(*weights);
   for (const auto& [name, range] : ranges) options.ranges[name] = {range.first, range.second};
   InputStream stream;
@@ -43,7 +43,7 @@ std::pair<Rendered, Model> quantize_model(
 void bind_quantize(nb::module_& module) {
   using namespace nb::literals;
   module.def("quantize", &quantize_model, "model"_a, "build"_a, "weights"_a.none(), "block_size"_a,
-             "ranges"_a, "inputs"_a.none(), "expected_count"_a, "monitor"_a);
+             "slim"_a, "ranges"_a, "inputs"_a.none(), "expected_count"_a, "monitor"_a);
 }
 
 }  // namespace plumb::python

@@ -124,6 +124,7 @@ def quantize(
     build: BuildOptions,
     weights: str | None,
     block_size: int,
+    slim: bool,
     ranges: dict[str, tuple[float, float]],
     inputs: str | Callable[[], _Arrays | None] | None,
     expected_count: int,

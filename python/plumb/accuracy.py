@@ -20,7 +20,7 @@ from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, Shape, ShapesLike, to_shapes
 from plumb.precision_search import asks_for_auto
-from plumb.quantization import quantizes_activations
+from plumb.quantization import quantizes_activations, quantizes_weights
 from plumb.results import CheckResult, Explanation, Reduction
 
 Limit = float | Mapping[str, float] | None
@@ -88,7 +88,7 @@ def _with_original(
     keywords = {name: value for name, value in options.items() if name != "tolerance"}
     model, settings = source_as_given(target, monitor, keywords)
     asks = "precision" in options or "node_precisions" in options
-    quantizes = searches or options.get("weights") or (asks and quantizes_activations(settings))
+    quantizes = searches or quantizes_weights(options) or (asks and quantizes_activations(settings))
     return judging | {"reference_model": model} if quantizes else judging
 
 

@@ -14,7 +14,7 @@ from plumb.model import Model, ModelLike, to_model
 from plumb.monitor import Monitor
 from plumb.options import BuildKeywords, BuildOptions, PathLike, ShapesLike, to_paths
 from plumb.precision_search import asks_for_auto, build_keywords, search_precisions
-from plumb.quantization import quantize_as_asked, quantizes_activations
+from plumb.quantization import quantize_as_asked, quantizes_activations, quantizes_weights
 from plumb.results import BenchResult, Inspection, Survey, ToleranceSearch
 
 Target = Engine | ModelLike
@@ -47,7 +47,7 @@ def build(
             not the share of samples whose class changes.
         confidence: Insist that the held-out samples show `max_loss` to hold this surely.
         plot: Where to write the search's plot of time against loss, as SVG.
-        weights, block_size: Quantise the weights, as `plumb.quantize` does.
+        weights, block_size, slim: Quantise the weights, as `plumb.quantize` does.
         save_onnx: Where to write the graph that is built, once it is quantised.
         node_precisions: Precisions by source node name or glob; the last match wins.
         overflow: If a value is too large for fp16: "recover" (the default), "warn", "error"
@@ -72,7 +72,7 @@ def build(
     if asks_for_auto(options):
         return search_precisions(source, settings, options, inputs, tolerance, libraries, monitor)
     calibrates = quantizes_activations(settings)
-    if tolerance is not None and (calibrates or options.get("weights")):
+    if tolerance is not None and (calibrates or quantizes_weights(options)):
         raise UsageError('`tolerance` cannot bound a given quantisation; use precision="auto"')
     source, quantization = quantize_as_asked(source, settings, options, inputs, monitor)
     if tolerance is None:
@@ -161,7 +161,7 @@ def to_engine(
         calibration = inputs if quantizes_activations(asked) else None
         return build(target, inputs=calibration, monitor=monitor, **options)
     model, settings = to_source(target, monitor, options, inputs)
-    if settings == target.options and not options.get("weights"):
+    if settings == target.options and not quantizes_weights(options):
         return target
     return Engine(_core.build(model._core, settings, monitor or Monitor()), target._operators)
 

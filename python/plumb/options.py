@@ -33,6 +33,7 @@ class BuildKeywords(TypedDict, total=False):
     overflow: str
     weights: str | None
     block_size: int
+    slim: bool
     save_onnx: PathLike | None
     metric: str | Callable[..., Any] | None
     max_loss: float | None

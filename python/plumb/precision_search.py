@@ -11,11 +11,11 @@ from plumb.files import InputsLike, to_iterations
 from plumb.model import Model
 from plumb.monitor import Monitor
 from plumb.options import BuildOptions
-from plumb.quantization import BLOCK_SIZE
+from plumb.quantization import BLOCK_SIZE, quantizes_weights
 from plumb.results import PrecisionSearch
 
 _SEARCHING = (*metrics.KEYWORDS, "plot")
-_QUANTIZING = ("weights", "block_size", "save_onnx")
+_QUANTIZING = ("weights", "block_size", "slim", "save_onnx")
 
 
 def asks_for_auto(keywords: Mapping[str, Any]) -> bool:
@@ -41,8 +41,8 @@ def search_precisions(
     operators: Iterable[str],
     monitor: Monitor | None,
 ) -> Engine:
-    if keywords.get("weights"):
-        raise UsageError('precision="auto" chooses the types of weights itself; omit `weights`')
+    if quantizes_weights(keywords):
+        raise UsageError('precision="auto" chooses the formats itself; omit `weights` and `slim`')
     rendered, svg, core = _core.search_precisions(
         model._core,
         settings,

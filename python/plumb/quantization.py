@@ -29,6 +29,7 @@ def quantize(
     precision: str | None = None,
     weights: str | None = None,
     block_size: int = BLOCK_SIZE,
+    slim: bool = False,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     node_precisions: Mapping[str, str] | Iterable[tuple[str, str]] = (),
     device: str = "auto",
@@ -44,6 +45,7 @@ def quantize(
             `weights` is given.
         weights: "int8" or "int4". Without a `precision`, the layers' inputs stay floats.
         block_size: How many int4 weights share a scale.
+        slim: Store embedding tables as int8 too.
         ranges: The lowest and highest value to cover, for inputs of layers whose range is known.
         node_precisions: As `plumb.build` takes them. A layer that is given a float type stays so.
         device, threads: Where to run the calibration.
@@ -56,7 +58,12 @@ def quantize(
             "threads": threads,
         }
     )
-    return _quantize(settings, to_model(model), inputs, weights, block_size, monitor, ranges)
+    keywords = {"weights": weights, "block_size": block_size, "slim": slim}
+    return _quantize(settings, to_model(model), inputs, keywords, monitor, ranges)
+
+
+def quantizes_weights(keywords: Mapping[str, Any]) -> bool:
+    return bool(keywords.get("weights") or keywords.get("slim"))
 
 
 def quantizes_activations(settings: BuildOptions) -> bool:
@@ -73,9 +80,8 @@ def quantize_as_asked(
 ) -> tuple[Model, Quantization | None]:
     """Return the model that `plumb.build` builds for these keywords, and save it if they ask."""
     result = None
-    if (weights := keywords.get("weights")) or quantizes_activations(settings):
-        block_size = keywords.get("block_size", BLOCK_SIZE)
-        result = _quantize(settings, model, inputs, weights, block_size, monitor)
+    if quantizes_weights(keywords) or quantizes_activations(settings):
+        result = _quantize(settings, model, inputs, keywords, monitor)
         model = result.model
     if path := keywords.get("save_onnx"):
         model.save(path)
@@ -86,15 +92,22 @@ def _quantize(
     settings: BuildOptions,
     model: Model,
     inputs: InputsLike,
-    weights: str | None,
-    block_size: int,
+    keywords: Mapping[str, Any],
     monitor: Monitor | None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
 ) -> Quantization:
     source, count = _stream(inputs)
     limits = {name: (float(low), float(high)) for name, (low, high) in (ranges or {}).items()}
     rendered, core = _core.quantize(
-        model._core, settings, weights, block_size, limits, source, count, monitor or Monitor()
+        model._core,
+        settings,
+        keywords.get("weights"),
+        keywords.get("block_size", BLOCK_SIZE),
+        bool(keywords.get("slim")),
+        limits,
+        source,
+        count,
+        monitor or Monitor(),
     )
     result = Quantization._parse(rendered)
     result["ranges"] = {name: tuple(ends) for name, ends in result["ranges"].items()}

@@ -10,19 +10,21 @@ std::vector<Option> QuantizeFlags::options() {
   return {
       {"--weights", &weights_, "TYPE", "Quantise the weights: int8 or int4", false, "Build"},
       {"--block-size", &block_size_, "N", "How many int4 weights share a scale", false, "Build"},
+      {"--slim", &slim_, "", "When quantising, store embedding tables as int8 too", false, "Build"},
       {"--save-onnx", &onnx_path_, "FILE", "Write the graph that is built, once quantised", false,
        "Build"}};
 }
 
 bool QuantizeFlags::quantizes(const BuildOptions& build) const {
-  return !weights_.empty() || quantizes_activations(build);
+  return !weights_.empty() || slim_ || quantizes_activations(build);
 }
 
 Model QuantizeFlags::apply(Model model, const BuildOptions& build,
                            const std::vector<std::string>& files, const Shapes& shapes,
                            Console& console) const {
   if (quantizes(build)) {
-    const QuantizeOptions options{.weights = parse_dtype(weights_), .block_size = block_size_};
+    const QuantizeOptions options{
+        .weights = parse_dtype(weights_), .block_size = block_size_, .slim = slim_};
     if (!weights_.empty() && !options.weights)
       throw UsageError(fmt::format("--weights is '{}'; choose int8 or int4", weights_));
     const bool calibrates = !files.empty() && quantizes_activations(build);

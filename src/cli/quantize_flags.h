@@ -13,7 +13,7 @@ class QuantizeFlags {
  public:
   std::vector<Option> options();
 
-  bool any() const { return !weights_.empty() || !onnx_path_.empty(); }
+  bool any() const { return !weights_.empty() || slim_ || !onnx_path_.empty(); }
   bool quantizes(const BuildOptions& build) const;
   const std::string& onnx_path() const { return onnx_path_; }
   int64_t block_size() const { return block_size_; }
@@ -27,6 +27,7 @@ class QuantizeFlags {
  private:
   std::string weights_;
   int64_t block_size_ = QuantizeOptions().block_size;
+  bool slim_ = false;
   std::string onnx_path_;
 };
 

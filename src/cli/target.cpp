@@ -183,7 +183,8 @@ std::optional<ToleranceResult> Target::search(Console& console, const InputFlags
 PrecisionSearch Target::search_auto(Console& console, const InputFlags& inputs,
                                     std::optional<double> tolerance) const {
   if (quantize_.quantizes({}))
-    throw UsageError("--precision auto chooses the weights' types itself; leave out --weights");
+    throw UsageError(
+        "--precision auto chooses the weights' types itself; leave out --weights and --slim");
   for (const std::string& path : {quantize_.onnx_path(), plot_path_}) {
     if (!path.empty()) check_output_path(path, files_read(inputs));
   }

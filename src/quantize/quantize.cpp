@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "model/quantized.h"
 #include "quantize/rewriter.h"
+#include "quantize/tables.h"
 
 namespace plumb::quantization {
 namespace {
@@ -84,7 +85,11 @@ Quantization quantize(const Model& model, const BuildOptions& build, const Quant
   std::map<std::string, std::string> skipped;
   std::vector<Layer> layers =
       find_layers(source, was_quantized ? with_float_activations(build) : build, options, skipped);
-  if (layers.empty() && was_quantized) return {model};
+  if (layers.empty() && was_quantized) {
+    Quantization result{model};
+    if (options.slim) quantize_tables(result, build);
+    return result;
+  }
 
   const bool calibrates =
       std::ranges::any_of(layers, [](const Layer& l) { return l.input_codes.has_value(); });
@@ -105,6 +110,7 @@ Quantization quantize(const Model& model, const BuildOptions& build, const Quant
   if (layers.empty()) refuse_model(skipped);
 
   Quantization result = rewrite_layers(source, build, layers, encoder, monitor);
+  if (options.slim) quantize_tables(result, build);
   result.sample_count = calibration.sample_count;
   result.skipped = std::move(skipped);
   result.output_errors = measure_loss(result.model, calibration, build, monitor);

@@ -34,7 +34,7 @@ std::string worst_layers(std::vector<QuantizedLayer> layers) {
 
 std::string to_text(const Quantization& result) {
   if (result.layers.empty()) return "No further layer is quantised.\n";
-  std::string text = fmt::format("Quantised {} of {} products", result.layers.size(),
+  std::string text = fmt::format("Quantised {} of {} layers", result.layers.size(),
                                  result.layers.size() + result.skipped.size());
   if (result.sample_count > 0)
     text += fmt::format(", calibrated on {} sets of inputs", result.sample_count);

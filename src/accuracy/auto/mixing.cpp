@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "accuracy/auto/timing.h"
 #include "accuracy/metric/layer_losses.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -26,16 +25,16 @@ InputStream calibration_stream(std::span<const Batch> batches) {
 
 }  // namespace
 
-Mixing::Mixing(const Engine& floats, const std::vector<Format>& formats, int64_t block_size,
+Mixing::Mixing(const Candidate& floats, const std::vector<Format>& formats, int64_t block_size,
                std::span<const Batch> searched, Trials& trials, const Monitor& monitor)
-    : floats_(floats),
+    : floats_(floats.engine.value()),
       searched_(searched),
       trials_(trials),
       monitor_(monitor),
-      mixer_(floats.model(), floats.options(), formats, block_size, calibration_stream(searched),
+      mixer_(floats_.model(), floats_.options(), formats, block_size, calibration_stream(searched),
              monitor) {
   if (mixer_.groups().empty()) return;
-  float_times_ = time_groups(floats_, trials_.timed_inputs(), mixer_.groups(), monitor_);
+  float_times_ = share_out_times(floats.timing.kernels(), mixer_.groups());
   for (const Format format : formats) {
     try {
       add_throughout(format);
@@ -57,8 +56,7 @@ Candidate& Mixing::add(std::string name, const Mix& mix) {
 void Mixing::add_throughout(Format format) {
   const Candidate& candidate =
       add(std::string(quantization::name_of(format)), Mix(mixer_.groups().size(), format));
-  times_[format] =
-      time_groups(candidate.engine.value(), trials_.timed_inputs(), mixer_.groups(), monitor_);
+  times_[format] = share_out_times(candidate.timing.kernels(), mixer_.groups());
 }
 
 std::string Mixing::name_of(const Mix& mix) const {
@@ -162,7 +160,7 @@ void Mixing::retreat_from(const Candidate& failed) {
   while (top + 1 < rungs.size() && rungs[top + 1].damage <= damage / 2) ++top;
   for (Candidate& other : trials_.all()) {
     if (other.is_open() && other.fitted && damage_of(other.mix) > damage / 2)
-      other.rule_out(TrialOutcome::Missed);
+      other.rule_out(TrialOutcome::TooNear);
   }
   climb(top);
 }
@@ -180,7 +178,7 @@ std::string Mixing::reason_for(std::optional<Format> format, size_t group) const
   const std::string passed_over =
       fmt::format("{}; {} would take {:.3g}", own, quantization::name_of(*fastest), in(*fastest));
   if (!losses_.contains(*fastest)) return passed_over + ", too small a gain for the whole";
-  return fmt::format("{}, but makes {:.2g}% of that format's error", passed_over,
+  return fmt::format("{}, but makes {:.1f}% of that format's error", passed_over,
                      100 * losses_.at(*fastest)[group].share);
 }
 

@@ -12,8 +12,9 @@ class Mixing {
  public:
   /// `floats` is the model's fastest engine of floats that meets the bound. All that is not
   /// quantised keeps its options.
-  Mixing(const Engine& floats, const std::vector<quantization::Format>& formats, int64_t block_size,
-         std::span<const Batch> searched, Trials& trials, const Monitor& monitor);
+  Mixing(const Candidate& floats, const std::vector<quantization::Format>& formats,
+         int64_t block_size, std::span<const Batch> searched, Trials& trials,
+         const Monitor& monitor);
 
   /// Looks for a mix that meets the bound and is faster than `best`, if the times leave room.
   void improve_on(const Candidate& best);

@@ -89,8 +89,7 @@ class PrecisionSearcher {
     const Engine fp32 = widest.engine.value();
     if (fp32.options().device != "cpu") add_halves();
     if (const Candidate* floats = trials_.fastest()) {
-      const Engine base = floats->engine.value();
-      mixing_.emplace(base, formats_to_try(base), options_.block_size, searched_, trials_,
+      mixing_.emplace(*floats, formats_to_try(fp32), options_.block_size, searched_, trials_,
                       monitor_);
       mixing_->improve_on(*trials_.fastest());
     }

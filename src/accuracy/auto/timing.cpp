@@ -4,11 +4,36 @@
 #include <map>
 #include <set>
 
-namespace plumb::accuracy {
+#include "runtime/engine/engine_state.h"
 
-double time_call(const Engine& engine, const Tensors& inputs, const Monitor& monitor) {
-  const BenchOptions options{.warm_up_ms = 10, .duration_s = 0.05, .iterations = 3};
-  return bench(engine, inputs, options, monitor).latency_ms.min;
+namespace plumb::accuracy {
+namespace {
+
+/// Whether a call is just its kernels, each run once and after the one before.
+bool is_sum_of_kernels(const Engine& engine) {
+  const auto& program = engine.state()->primary();
+  return engine.state()->device().is_host() && program && program->segments.size() == 1 &&
+         program->program->main().stages.size() == 1;
+}
+
+}  // namespace
+
+void Timing::add_round(const Engine& engine, const Tensors& inputs, const Monitor& monitor) {
+  const BenchOptions options{.warm_up_ms = 0, .duration_s = 0, .iterations = 1, .profile = true};
+  const BenchResult round = bench(engine, inputs, options, monitor);
+  if (rounds_++ == 0) {
+    call_ = round.latency_ms.min;
+    kernels_ = round.kernels;
+  }
+  double sum = 0;
+  for (size_t k = 0; k < std::min(kernels_.size(), round.kernels.size()); ++k) {
+    double& least = kernels_[k].milliseconds;
+    least = std::min(least, round.kernels[k].milliseconds);
+    sum += least;
+  }
+  call_ = std::min(call_, round.latency_ms.min);
+  // On a busy processor other programs break into every call, but not into every run of a kernel.
+  if (sum > 0 && is_sum_of_kernels(engine)) call_ = std::min(call_, sum);
 }
 
 std::vector<double> share_out_times(const std::vector<KernelTime>& kernels,
@@ -31,19 +56,6 @@ std::vector<double> share_out_times(const std::vector<KernelTime>& kernels,
   }
   if (!times.empty()) times[last] += pending;
   return times;
-}
-
-std::vector<double> time_groups(const Engine& engine, const Tensors& inputs,
-                                const LayerGroups& groups, const Monitor& monitor) {
-  constexpr int kRounds = 3;
-  const BenchOptions options{.warm_up_ms = 0, .duration_s = 0, .iterations = 1, .profile = true};
-  std::vector<KernelTime> least = bench(engine, inputs, options, monitor).kernels;
-  for (int round = 1; round < kRounds; ++round) {
-    const std::vector<KernelTime> again = bench(engine, inputs, options, monitor).kernels;
-    for (size_t k = 0; k < std::min(least.size(), again.size()); ++k)
-      least[k].milliseconds = std::min(least[k].milliseconds, again[k].milliseconds);
-  }
-  return share_out_times(least, groups);
 }
 
 }  // namespace plumb::accuracy

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "accuracy/auto/timing.h"
 #include "core/log.h"
 
 namespace plumb::accuracy {
@@ -10,6 +9,8 @@ namespace {
 
 constexpr double kLeastGainOfMix = 1.02;
 constexpr int kTimingRounds = 3;
+/// No noise in a time explains a ratio over this.
+constexpr double kClearlySlower = 1.5;
 
 double ranking_time(const Candidate& candidate) {
   return candidate.report.milliseconds * (candidate.fitted ? kLeastGainOfMix : 1);
@@ -23,9 +24,16 @@ void Candidate::rule_out(TrialOutcome why) {
 }
 
 Candidate& Trials::add(std::string name, Engine engine) {
-  const double milliseconds = time_call(engine, timed_inputs_, monitor_);
-  log(monitor_, LogLevel::Verbose, "{}: {:.3g} ms", name, milliseconds);
-  return candidates_.emplace_back(Candidate{{std::move(name), milliseconds}, std::move(engine)});
+  Candidate& candidate = candidates_.emplace_back(Candidate{{std::move(name)}, std::move(engine)});
+  for (int round = 0; round < kTimingRounds; ++round) time(candidate);
+  log(monitor_, LogLevel::Verbose, "{}: {:.3g} ms", candidate.report.name,
+      candidate.report.milliseconds);
+  return candidate;
+}
+
+void Trials::time(Candidate& candidate) const {
+  candidate.timing.add_round(candidate.engine.value(), timed_inputs_, monitor_);
+  candidate.report.milliseconds = candidate.timing.call();
 }
 
 Scores Trials::scores_of(const Candidate& candidate, std::span<const Batch> batches,
@@ -52,7 +60,7 @@ bool Trials::meets(Candidate& candidate) {
     // Recovering would cost a second run, which the times leave out.
     candidate.rule_out(TrialOutcome::Overflowed);
   } else if (!bound_.is_met(scores, candidate.fitted)) {
-    candidate.rule_out(TrialOutcome::Missed);
+    candidate.rule_out(loss.value > bound_.limit() ? TrialOutcome::Missed : TrialOutcome::TooNear);
   }
   return candidate.is_open();
 }
@@ -66,14 +74,16 @@ Candidate* Trials::fastest() {
 }
 
 void Trials::time_again() {
-  if (std::ranges::count_if(candidates_, &Candidate::is_open) < 2) return;
-  for (int round = 0; round < kTimingRounds; ++round) {
+  const Candidate* best = fastest();
+  std::vector<Candidate*> rivals;
+  for (Candidate& candidate : candidates_) {
+    if (best && candidate.is_open() &&
+        ranking_time(candidate) < kClearlySlower * ranking_time(*best))
+      rivals.push_back(&candidate);
+  }
+  for (int round = 0; round < kTimingRounds && rivals.size() > 1; ++round) {
     report_progress(monitor_, "timing", round, kTimingRounds);
-    for (Candidate& candidate : candidates_) {
-      if (!candidate.engine) continue;
-      double& least = candidate.report.milliseconds;
-      least = std::min(least, time_call(*candidate.engine, timed_inputs_, monitor_));
-    }
+    for (Candidate* rival : rivals) time(*rival);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "accuracy/auto/loss_bound.h"
+#include "accuracy/auto/timing.h"
 #include "quantize/mixer.h"
 
 namespace plumb::accuracy {
@@ -14,6 +15,7 @@ struct Candidate {
   quantization::Mix mix;         ///< Empty if nothing is quantised.
   bool fitted = false;           ///< It is a mix, and not one precision throughout.
   bool is_original = false;      ///< It computes what the losses are measured against.
+  Timing timing;
 
   bool is_open() const { return report.outcome == TrialOutcome::Slower; }
   void rule_out(TrialOutcome why);
@@ -39,13 +41,14 @@ class Trials {
   bool meets(Candidate& candidate);
   /// Of those that do; null if none does. A mix has to be clearly faster than a single precision.
   Candidate* fastest();
-  /// Times the open candidates again, in turn, so that a slow spell of the machine favours none.
+  /// Times the closest rivals again, in turn, so that a slow spell of the machine favours none.
   void time_again();
 
   bool validate(Candidate& candidate);
   int failed_validations() const { return failures_; }
 
  private:
+  void time(Candidate& candidate) const;
   Scores scores_of(const Candidate& candidate, std::span<const Batch> batches, bool may_stop) const;
 
   const LossBound& bound_;

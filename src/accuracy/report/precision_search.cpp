@@ -68,6 +68,7 @@ std::string_view to_string(TrialOutcome outcome) {
     case TrialOutcome::Chosen: return "chosen";
     case TrialOutcome::Slower: return "slower";
     case TrialOutcome::Missed: return "missed";
+    case TrialOutcome::TooNear: return "too_near";
     case TrialOutcome::FailedValidation: return "failed_validation";
     case TrialOutcome::Overflowed: break;
   }

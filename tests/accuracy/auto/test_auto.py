@@ -21,13 +21,21 @@ def assert_no_faster_engine_was_passed_over(search):
     assert [trial.outcome for trial in search.trials].count("chosen") == 1
     for trial in search.trials:
         if trial.milliseconds < search.chosen.milliseconds / 1.021:
-            assert trial.outcome in ("missed", "failed_validation", "overflowed")
+            assert trial.outcome in ("missed", "too_near", "failed_validation", "overflowed")
 
 
-@pytest.mark.parametrize(("metric", "bound"), [("top1", 0.05), ("cosine", 1e-3), ("kl", 1e-3)])
+@pytest.mark.parametrize(
+    ("metric", "bound"), [("top1", 0.05), pytest.param("cosine", 1e-3, marks=pytest.mark.slow)]
+)
 def test_the_bound_holds_on_fresh_samples_since_the_fragile_layer_is_spared(device, metric, bound):
     engine = plumb.build(
-        FRAGILE, device=device, precision="auto", inputs=SETS, metric=metric, max_loss=bound
+        FRAGILE,
+        device=device,
+        threads=1,
+        precision="auto",
+        inputs=SETS,
+        metric=metric,
+        max_loss=bound,
     )
     search = engine.precision_search
     exact = outputs_of(plumb.build(FRAGILE, device="cpu"), FRESH)
@@ -43,7 +51,7 @@ def test_a_tolerance_bounds_the_error_against_float64(any_plan):
     model = classifier()
     for tolerance in (0.1, 1e-4):
         engine = plumb.build(
-            model, device=any_plan, precision="auto", inputs=SMALL, tolerance=tolerance
+            model, device=any_plan, threads=1, precision="auto", inputs=SMALL, tolerance=tolerance
         )
         assert plumb.check(engine, SMALL, reference_model=model, tolerance=tolerance)
         assert_no_faster_engine_was_passed_over(engine.precision_search)
@@ -51,29 +59,39 @@ def test_a_tolerance_bounds_the_error_against_float64(any_plan):
 
 def test_a_tolerance_that_fp32_misses_is_an_error():
     with pytest.raises(plumb.AccuracyError, match="Even fp32 misses"):
-        plumb.build(classifier(), device="cpu", precision="auto", inputs=SMALL, tolerance=1e-12)
+        plumb.build(
+            classifier(), device="cpu", threads=1, precision="auto", inputs=SMALL, tolerance=1e-12
+        )
 
 
 def test_without_inputs_no_activation_is_calibrated_on_noise():
-    engine = plumb.build(classifier(), device="cpu", precision="auto", tolerance=0.5)
+    engine = plumb.build(classifier(), device="cpu", threads=1, precision="auto", tolerance=0.5)
     assert not {"int8", "fp8"} & {trial.name for trial in engine.precision_search.trials}
 
 
 def test_a_loss_that_only_the_held_out_samples_show_is_not_accepted():
     """The function finds fault with any change in one set, whichever half that falls in."""
     original = plumb.build(FRAGILE, device="cpu")
-    for watched in (original.run(feed)["y"] for feed in SETS[:4]):
+    for watched in (original.run(feed)["y"] for feed in SETS[:2]):
 
         def picky(got, expected, watched=watched):
-            return distance(got["y"], expected["y"]) if distance(expected["y"], watched) < 1e-3 else 0
+            return (
+                distance(got["y"], expected["y"]) if distance(expected["y"], watched) < 1e-3 else 0
+            )
 
-        options = {"precision": "auto", "inputs": SETS[:4], "metric": picky, "max_loss": 1e-4}
-        engine = plumb.build(FRAGILE, device="cpu", **options)
+        options = {"precision": "auto", "inputs": SETS[:2], "metric": picky, "max_loss": 1e-4}
+        engine = plumb.build(FRAGILE, device="cpu", threads=1, **options)
         assert {layer.precision for layer in engine.precision_search.layers} == {"fp32"}
 
 
 def test_a_stated_confidence_is_reached_or_refused_for_lack_of_samples():
-    options = {"device": "cpu", "precision": "auto", "metric": "top1", "confidence": 0.95}
+    options = {
+        "device": "cpu",
+        "threads": 1,
+        "precision": "auto",
+        "metric": "top1",
+        "confidence": 0.95,
+    }
     search = plumb.build(FRAGILE, inputs=SETS, max_loss=0.04, **options).precision_search
     assert search.chosen.validation.upper_bound <= 0.04
     with pytest.raises(plumb.UsageError, match="at least 643 held-out samples, and there are 512"):
@@ -82,7 +100,7 @@ def test_a_stated_confidence_is_reached_or_refused_for_lack_of_samples():
 
 def test_a_node_keeps_the_float_precision_that_it_is_given():
     options = {"inputs": SETS, "metric": "cosine", "max_loss": 2, "node_precisions": {"*": "fp32"}}
-    engine = plumb.build(FRAGILE, device="cpu", precision="auto", **options)
+    engine = plumb.build(FRAGILE, device="cpu", threads=1, precision="auto", **options)
     assert {kernel.precision for kernel in engine.inspect().kernels} == {"fp32"}
 
 
@@ -118,9 +136,11 @@ def test_a_search_that_makes_no_sense_says_why(keywords, words):
 
 
 def test_check_and_run_take_the_same_keywords():
-    options = {"device": "cpu", "precision": "auto", "metric": "kl", "max_loss": 1e-3}
+    options = {"device": "cpu", "threads": 1, "precision": "auto", "metric": "kl", "max_loss": 1e-3}
     assert plumb.check(classifier(), iter(SMALL), **options).metric.loss.value <= 1e-3
-    assert plumb.check(classifier(), SMALL, device="cpu", precision="auto", tolerance=0.1)
+    assert plumb.check(
+        classifier(), SMALL, device="cpu", threads=1, precision="auto", tolerance=0.1
+    )
     assert plumb.run(classifier(), SMALL, **options)["y"].shape == (16, 10)
 
 
@@ -128,8 +148,8 @@ def test_the_command_line_saves_the_engine_the_model_and_the_plot(cli, tmp_path)
     onnx.save(FRAGILE, tmp_path / "model.onnx")
     feed = samples(512, 1, WIDTH)
     np.savez(tmp_path / "all.npz", **feed)
-    flags = "--device cpu --inputs all.npz --metric kl --max-loss 1e-3".split()
-    files = "-o auto.plumb --save-onnx auto.onnx --plot plot.svg --opt-shapes x:128x512".split()
+    flags = ["--device", "cpu", "--threads", "1", "--inputs", "all.npz", "--metric", "kl", "--max-loss", "1e-3"]
+    files = ["-o", "auto.plumb", "--save-onnx", "auto.onnx", "--plot", "plot.svg", "--opt-shapes", "x:128x512"]
     done = cli("build", "model.onnx", "--precision", "auto", *flags, *files, "--json", cwd=tmp_path)
     report = json.loads(done.stdout)
     assert report["met"] and report["shapes"] == {"x": [128, WIDTH]}

@@ -123,7 +123,9 @@ def test_one_array_is_cut_into_samples_unless_its_rows_depend_on_each_other(engi
     whole = samples(20, 3)
     assert check(engine, lambda *_: 0, whole).metric.loss.sample_count >= 10
     steps = model_of([node("CumSum", "x axis")], whole, {"axis": np.int64(0)}, open_sizes=True)
-    assert plumb.check(steps, whole, device="cpu", metric=lambda *_: 0).metric.loss.sample_count == 1
+    assert (
+        plumb.check(steps, whole, device="cpu", metric=lambda *_: 0).metric.loss.sample_count == 1
+    )
 
 
 def test_explain_ranks_the_layers_by_what_quantising_each_costs(device):
@@ -137,7 +139,9 @@ def test_explain_ranks_the_layers_by_what_quantising_each_costs(device):
         pins = dict.fromkeys(layer.nodes, "int8")
         alone = plumb.build(fragile, device="cpu", node_precisions=pins, inputs=SETS)
         got, exact = (e.run(SETS[0])["y"] for e in (alone, plumb.build(fragile, device="cpu")))
-        assert layer.error == pytest.approx(np.linalg.norm(got - exact) / np.linalg.norm(exact), 0.05)
+        assert layer.error == pytest.approx(
+            np.linalg.norm(got - exact) / np.linalg.norm(exact), 0.05
+        )
     cured = plumb.check(fragile, SETS, node_precisions={"to_second": "fp32"}, **options)
     assert cured.verdict == "passed"
 
@@ -162,7 +166,7 @@ def test_the_layers_of_a_model_from_another_quantiser_are_ranked_too(tmp_path):
 def test_an_overflow_is_not_put_down_to_quantisation():
     feed = batches(4, 8)
     constants = {"w": f32(np.random.default_rng(0).normal(size=(64, 64)) * 1e4)}
-    constants["v"] = constants["w"] / 1e9
+    constants["v"] = constants["w"] / 1e4
     model = model_of([node("MatMul", "x w", "h"), node("MatMul", "h v")], feed[0], constants)
     options = {"precision": "fp16", "node_precisions": {"to_h": "int8"}, "overflow": "off"}
     result = plumb.explain(
@@ -212,7 +216,7 @@ def test_the_command_line_reads_labels_as_people_save_them(cli, tmp_path, engine
     (tmp_path / "excel.csv").write_bytes("".join(f"{k}\r\n" for k in labels).encode("utf-8-sig"))
     (tmp_path / "names.txt").write_text("tench\ngoldfish\n")
     changed = losses("top1", outputs_of(engine, SETS), expected).mean()
-    flags = "check model.onnx --device cpu --precision fp8 --inputs samples --metric top1".split()
+    flags = ["check", "model.onnx", "--device", "cpu", "--precision", "fp8", "--inputs", "samples", "--metric", "top1"]
     for name in ("labels.npy", "floats.txt", "excel.csv"):
         done = cli(*flags, "--max-loss", 0, "--labels", name, "--json", cwd=tmp_path, status=1)
         assert json.loads(done.stdout)["metric"]["loss"]["value"] == pytest.approx(changed)
