@@ -256,7 +256,11 @@ def test_older_operators_keep_their_meaning_in_the_opset_that_int4_needs(opset):
         ({"precision": "int8"}, plumb.UsageError, "need inputs to calibrate on"),
         ({"precision": "int8", "inputs": []}, plumb.UsageError, "need inputs to calibrate on"),
         ({"weights": "fp16"}, plumb.UsageError, "choose int8 or int4"),
-        ({"weights": "int8", "tolerance": 0.1}, plumb.UsageError, "cannot bound quantisation"),
+        (
+            {"weights": "int8", "tolerance": 0.1},
+            plumb.UsageError,
+            "cannot bound a given quantisation",
+        ),
         (
             {"weights": "int8", "node_precisions": {"*": "fp32"}},
             plumb.UsageError,
@@ -286,7 +290,7 @@ def test_the_command_line_calibrates_on_a_folder_and_saves_both_files(cli, tmp_p
         np.save(tmp_path / "samples" / f"{k}.npy", feed["x"])
     flags = ["--device", "cpu", "--precision", "int8", "--inputs", "samples"]
     done = cli("build", "m.onnx", "-o", "m.plumb", *flags, "--save-onnx", "q.onnx", cwd=tmp_path)
-    assert "Quantised 5 of 5 products, calibrated on 4 sets" in done.stderr
+    assert "Quantised 5 of 5 layers, calibrated on 4 sets" in done.stderr
     assert "warning" not in done.stderr
     feed = images(1)[0]
     expected = run_in_onnxruntime(onnx.load(tmp_path / "q.onnx"), feed)["y"]

@@ -15,9 +15,6 @@
 namespace plumb::accuracy {
 namespace {
 
-/// Fewer sets than this cannot be shared out between a search and its validation.
-constexpr size_t kFewSets = 4;
-
 Tensors rows_between(Tensors set, int64_t begin, int64_t end) {
   for (auto& [name, tensor] : set) tensor = reference::slice(tensor, 0, begin, end - begin);
   return set;
@@ -51,7 +48,7 @@ std::vector<Tensors> in_batches(const std::vector<Tensors>& sets, const Engine& 
                                 const Monitor& monitor) {
   std::vector<Tensors> batches;
   for (const Tensors& set : sets) {
-    const int64_t rows = sets.size() < kFewSets ? open_rows(set, engine) : 0;
+    const int64_t rows = sets.size() == 1 ? open_rows(set, engine) : 0;
     const int64_t size = rows > 0 ? engine.complete_shapes().begin()->second.at(0) : 0;
     if (size > 0 && rows >= 2 * size && rows_are_samples(set, size, engine)) {
       log(monitor, LogLevel::Note,

@@ -1,6 +1,7 @@
 """precision="auto". Which engine is fastest varies, so these hold whichever it is."""
 
 import json
+import shlex
 from xml.etree import ElementTree
 
 import numpy as np
@@ -148,8 +149,8 @@ def test_the_command_line_saves_the_engine_the_model_and_the_plot(cli, tmp_path)
     onnx.save(FRAGILE, tmp_path / "model.onnx")
     feed = samples(512, 1, WIDTH)
     np.savez(tmp_path / "all.npz", **feed)
-    flags = ["--device", "cpu", "--threads", "1", "--inputs", "all.npz", "--metric", "kl", "--max-loss", "1e-3"]
-    files = ["-o", "auto.plumb", "--save-onnx", "auto.onnx", "--plot", "plot.svg", "--opt-shapes", "x:128x512"]
+    flags = shlex.split("--device cpu --threads 1 --inputs all.npz --metric kl --max-loss 1e-3")
+    files = shlex.split("-o auto.plumb --save-onnx auto.onnx --plot plot.svg --shapes x:128x512")
     done = cli("build", "model.onnx", "--precision", "auto", *flags, *files, "--json", cwd=tmp_path)
     report = json.loads(done.stdout)
     assert report["met"] and report["shapes"] == {"x": [128, WIDTH]}

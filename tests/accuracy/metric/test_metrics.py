@@ -1,6 +1,7 @@
 """check and explain by a task's metric, over a data set."""
 
 import json
+import shlex
 
 import numpy as np
 import onnx
@@ -207,16 +208,16 @@ def test_one_score_for_each_sample_is_refused_since_no_loss_would_show(metric):
 
 def test_the_command_line_reads_labels_as_people_save_them(cli, tmp_path, engine, expected):
     onnx.save(ORIGINAL, tmp_path / "model.onnx")
-    (tmp_path / "samples").mkdir()
+    (tmp_path / "in").mkdir()
     for k, feed in enumerate(SETS):
-        np.savez(tmp_path / "samples" / f"{k}.npz", **feed)
+        np.savez(tmp_path / "in" / f"{k}.npz", **feed)
     labels = expected.argmax(-1)
     np.save(tmp_path / "labels.npy", labels.astype(np.uint8))
     np.savetxt(tmp_path / "floats.txt", labels)
     (tmp_path / "excel.csv").write_bytes("".join(f"{k}\r\n" for k in labels).encode("utf-8-sig"))
     (tmp_path / "names.txt").write_text("tench\ngoldfish\n")
     changed = losses("top1", outputs_of(engine, SETS), expected).mean()
-    flags = ["check", "model.onnx", "--device", "cpu", "--precision", "fp8", "--inputs", "samples", "--metric", "top1"]
+    flags = shlex.split("check model.onnx --device cpu --precision fp8 --inputs in --metric top1")
     for name in ("labels.npy", "floats.txt", "excel.csv"):
         done = cli(*flags, "--max-loss", 0, "--labels", name, "--json", cwd=tmp_path, status=1)
         assert json.loads(done.stdout)["metric"]["loss"]["value"] == pytest.approx(changed)
