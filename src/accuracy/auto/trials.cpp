@@ -7,13 +7,14 @@
 namespace plumb::accuracy {
 namespace {
 
-constexpr double kLeastGainOfMix = 1.02;
-constexpr int kTimingRounds = 3;
+/// A smaller ratio of two times may be noise.
+constexpr double kLeastGain = 1.02;
+constexpr int kTimingRounds = 3, kMostTimingRounds = 10;
 /// No noise in a time explains a ratio over this.
 constexpr double kClearlySlower = 1.5;
 
 double ranking_time(const Candidate& candidate) {
-  return candidate.report.milliseconds * (candidate.fitted ? kLeastGainOfMix : 1);
+  return candidate.report.milliseconds * (candidate.fitted ? kLeastGain : 1);
 }
 
 }  // namespace
@@ -25,7 +26,13 @@ void Candidate::rule_out(TrialOutcome why) {
 
 Candidate& Trials::add(std::string name, Engine engine) {
   Candidate& candidate = candidates_.emplace_back(Candidate{{std::move(name)}, std::move(engine)});
-  for (int round = 0; round < kTimingRounds; ++round) time(candidate);
+  time(candidate);
+  // On a busy machine it takes more rounds until the times stop falling.
+  for (int round = 1, steady = 0; round < kMostTimingRounds && steady < 2; ++round) {
+    const double before = candidate.report.milliseconds;
+    time(candidate);
+    steady = candidate.report.milliseconds * kLeastGain < before ? 0 : steady + 1;
+  }
   log(monitor_, LogLevel::Verbose, "{}: {:.3g} ms", candidate.report.name,
       candidate.report.milliseconds);
   return candidate;
