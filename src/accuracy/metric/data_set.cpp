@@ -63,7 +63,14 @@ std::vector<Tensors> in_batches(const std::vector<Tensors>& sets, const Engine& 
   return batches;
 }
 
-void check_judgeable(const Tensor& output, const Metric& metric) {
+/// Whether the output is a list with an entry for each of the inputs' samples.
+bool is_by_sample(const Tensor& output, const Tensors& inputs) {
+  return output.rank() == 1 && std::ranges::all_of(inputs, [&](const auto& input) {
+           return input.second.rank() >= 2 && input.second.shape()[0] == output.count();
+         });
+}
+
+void check_judgeable(const Tensor& output, const Tensors& inputs, const Metric& metric) {
   if (output.count() == 0) fail<InputError>("output '{}' is empty", metric.output);
   if (compare(output, output).nan_count > 0)
     fail<InputError>("output '{}' has NaN even in fp32", metric.output);
@@ -74,7 +81,7 @@ void check_judgeable(const Tensor& output, const Metric& metric) {
   }
   const int64_t values =
       metric.kind == MetricKind::Cosine ? output.count() / samples_in(output) : classes_in(output);
-  if (has_scores && values < 2) {
+  if (has_scores && (values < 2 || is_by_sample(output, inputs))) {
     fail<UsageError>(
         "output '{}' is {}, with one value for each sample, so {} would miss any loss; give a "
         "tolerance, or in Python a function",
@@ -175,7 +182,7 @@ std::vector<Batch> make_data_set(const Engine& original, const std::vector<Tenso
       Tensors outputs = run_repeatably(context, set);
       if (metric && !metric->function) {
         outputs = {{metric->output, outputs.at(metric->output)}};
-        check_judgeable(outputs.at(metric->output), *metric);
+        check_judgeable(outputs.at(metric->output), set, *metric);
       }
       batches.push_back({std::move(set), std::move(outputs)});
     } catch (const InputError& error) {

@@ -200,8 +200,9 @@ def test_a_request_that_makes_no_sense_says_why(keywords, words):
 
 
 @pytest.mark.parametrize("metric", ["top1", "kl", "cosine"])
-def test_one_score_for_each_sample_is_refused_since_no_loss_would_show(metric):
-    model = model_of([node("MatMul", "x w")], SETS[0], {"w": f32(np.ones((64, 1)))})
+@pytest.mark.parametrize("shape", [(64, 1), (64,)])
+def test_one_score_for_each_sample_is_refused_since_no_loss_would_show(metric, shape):
+    model = model_of([node("MatMul", "x w")], SETS[0], {"w": f32(np.ones(shape))})
     with pytest.raises(plumb.UsageError, match="one value for each sample"):
         plumb.check(model, SETS, device="cpu", metric=metric)
 
