@@ -41,6 +41,10 @@ struct CheckOptions {
   /// shapes are always checked.
   double seconds = 20;
 
+  /// If the engine keeps state, check() also judges this many calls in a row on one context. Given
+  /// inputs that leave the state out are such a sequence themselves.
+  int64_t steps = 4;
+
   /// For check and explain of an engine: judge the mean loss over all of `inputs`, beside the
   /// original (reference_model, or else the engine's own graph) in fp32. Only the inputs that lose
   /// most are then compared with float64, to tell whether the kernels are right.

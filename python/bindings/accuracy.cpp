@@ -22,6 +22,7 @@ ExplainOptions options_of(nb::handle request) {
   options.seed = field<uint64_t>(request, "seed");
   options.sweep = field<bool>(request, "sweep");
   options.seconds = field<std::optional<double>>(request, "seconds").value_or(options.seconds);
+  options.steps = field<std::optional<int64_t>>(request, "steps").value_or(options.steps);
   options.limits = limits_of(request.attr("limits"));
   for (const auto& [name, limits] : field<nb::dict>(request, "output_limits")) {
     options.output_limits[nb::cast<std::string>(name)] = limits_of(limits);
@@ -83,6 +84,8 @@ nb::tuple build_within(const Model& model, nb::handle settings, double tolerance
 }
 
 }  // namespace
+
+CheckOptions check_options_of(nb::handle request) { return options_of(request); }
 
 void bind_accuracy(nb::module_& module) {
   using nb::handle;

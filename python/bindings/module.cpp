@@ -62,4 +62,5 @@ NB_MODULE(_core, module) {
   bind_accuracy(module);
   bind_metrics(module);
   bind_quantize(module);
+  bind_sampling(module);
 }

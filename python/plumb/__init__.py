@@ -39,6 +39,7 @@ from plumb.results import (
     Survey,
     ToleranceSearch,
 )
+from plumb.sampling import SamplingCheck, SamplingMetrics
 
 __version__ = _core.version()
 
@@ -65,6 +66,8 @@ __all__ = [
     "PrecisionSearch",
     "Quantization",
     "Reduction",
+    "SamplingCheck",
+    "SamplingMetrics",
     "Survey",
     "OverflowCounts",
     "TapStatistics",

@@ -19,6 +19,7 @@ class BuildKeywords(TypedDict, total=False):
     """The keywords of `plumb.build`, which every function that builds on the fly also takes."""
 
     device: str
+    as_gpu: str
     precision: str
     node_precisions: Mapping[str, str] | Iterable[tuple[str, str]]
     min_shapes: ShapesLike
@@ -31,6 +32,7 @@ class BuildKeywords(TypedDict, total=False):
     timing_cache: PathLike | None
     options: PathLike | None
     overflow: str
+    state: str | Mapping[str, str] | Iterable[tuple[str, str]] | None
     weights: str | None
     block_size: int
     slim: bool
@@ -57,6 +59,8 @@ class BuildOptions:
     threads: int = 0
     timing_cache: str = ""
     overflow: str = "recover"
+    as_gpu: str = ""
+    state: tuple[tuple[str, str], ...] = ()
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, given as `plumb.build` takes them."""
@@ -102,11 +106,17 @@ def _to_pairs(pairs: Any) -> tuple[tuple[str, str], ...]:
     return tuple((str(nodes), str(precision)) for nodes, precision in items)
 
 
+def _to_state(state: Any) -> tuple[tuple[str, str], ...]:
+    return _to_pairs(_core.parse_state_pair(state) if isinstance(state, str) else state or ())
+
+
 _CONVERTERS: dict[str, Any] = {
     "device": str,
+    "as_gpu": lambda name: str(name or ""),
     "precision": str,
     "node_precisions": _to_pairs,
     "overflow": str,
+    "state": _to_state,
     "min_shapes": to_shapes,
     "opt_shapes": to_shapes,
     "max_shapes": to_shapes,

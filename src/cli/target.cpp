@@ -5,6 +5,7 @@
 #include "plumb/error.h"
 #include "plumb/io.h"
 #include "plumb/options_file.h"
+#include "plumb/state.h"
 
 namespace plumb::cli {
 namespace {
@@ -61,6 +62,7 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
   std::vector<Option> options = grouped(
       "Build",
       {{"--device", &device_, "DEVICE", "auto (default), cpu, cuda, cuda:N or reference"},
+       {"--as-gpu", &as_gpu_, "ARCH", "Use only what an older GPU has, such as sm_86"},
        {"--precision", &precision_, "TYPE",
         "declared (default), fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8, fp8 or auto"},
        {"--node-precision", &node_precisions_, "GLOB=TYPE", "The precision of some source nodes"},
@@ -69,6 +71,8 @@ std::vector<Option> Target::options(const InputFlags* calibration) {
        {"--min-shapes", &min_shapes_, "SHAPES", "The smallest shapes to accept"},
        {"--opt-shapes", &opt_shapes_, "SHAPES", "The shapes to tune for"},
        {"--max-shapes", &max_shapes_, "SHAPES", "The largest shapes to accept"},
+       {"--state", &state_, "OUTPUT=INPUT",
+        "Keep an output as the next call's input: names, globs, or auto"},
        {"--no-fusion", &no_fusion_, "", "Compute and round each source operator by itself"},
        {"--disable", &disable_, "RULE_OR_ID", "Switch off a rule, one rewrite or a tactic"},
        {"--options", &options_file_, "FILE", "Apply a saved cure, on top of the other flags"},
@@ -92,14 +96,15 @@ std::vector<Option> Target::search_options() {
 }
 
 bool Target::changes_engine() const {
-  if (!options_file_.empty() || quantize_.any()) return true;
+  if (!options_file_.empty() || !as_gpu_.empty() || quantize_.any()) return true;
   return !precision_.empty() || !node_precisions_.empty() || !min_shapes_.empty() ||
          !opt_shapes_.empty() || !max_shapes_.empty() || no_fusion_ || !disable_.empty() ||
-         !overflow_.empty();
+         !overflow_.empty() || !state_.empty();
 }
 
 BuildOptions Target::applied_to(BuildOptions options) const {
   if (!device_.empty()) options.device = device_;
+  if (!as_gpu_.empty()) options.as_gpu = as_gpu_;
   if (!precision_.empty() && !is_auto()) options.precision = parse_precision(precision_);
   for (const std::string& text : node_precisions_) {
     options.node_precisions.push_back(parse_node_precision(text));
@@ -108,6 +113,7 @@ BuildOptions Target::applied_to(BuildOptions options) const {
   if (!min_shapes_.empty()) options.min_shapes = parse_shapes(min_shapes_);
   if (!opt_shapes_.empty()) options.opt_shapes = parse_shapes(opt_shapes_);
   if (!max_shapes_.empty()) options.max_shapes = parse_shapes(max_shapes_);
+  for (const std::string& text : state_) options.state.push_back(parse_state_pair(text));
   if (no_fusion_) options.fusion = false;
   options.disable.insert(options.disable.end(), disable_.begin(), disable_.end());
   if (threads_ > 0) options.threads = threads_;
@@ -203,14 +209,6 @@ Engine Target::open(Console& console, const InputFlags& inputs) const {
   if (is_auto()) return engine_of(search_auto(console, inputs), console);
   const std::optional<ToleranceResult> result = search(console, inputs);
   return result ? engine_of(*result, console) : open(console);
-}
-
-NodePrecision parse_node_precision(const std::string& text) {
-  const size_t split = text.find_last_of("=:");
-  if (split == std::string::npos || split == 0) {
-    throw UsageError(fmt::format("'{}' is not a node's precision; write it as NODE=fp32", text));
-  }
-  return {text.substr(0, split), parse_precision(text.substr(split + 1))};
 }
 
 }  // namespace plumb::cli

@@ -81,9 +81,11 @@ class Target {
 
   std::string path_;
   std::string device_;
+  std::string as_gpu_;
   std::string precision_;
   std::vector<std::string> node_precisions_;
   std::string overflow_;
+  std::vector<std::string> state_;
   std::string min_shapes_;
   std::string opt_shapes_;
   std::string max_shapes_;
@@ -109,8 +111,5 @@ Engine engine_of(const Search& result, Console& console) {
   console.say(to_text(result));
   return result.engine;
 }
-
-/// "GLOB=fp32" or "GLOB:fp32".
-NodePrecision parse_node_precision(const std::string& text);
 
 }  // namespace plumb::cli

@@ -36,10 +36,23 @@ std::vector<Constant> constants_of(std::span<Value* const> values) {
   return constants;
 }
 
+Value* as_declared(Builder& b, Value* floats, DType type) {
+  return type == DType::F32 ? floats : b.add(ir::Cast{type, /*rounds=*/!is_half(type)}, {floats});
+}
+
 Value* rescale(Builder& b, const Node& node, Value* centred) {
   const auto& op = *node.as<ir::Dequantize>();
   Value* scale = parameter_of(b, node, 2, op.blocks, DType::F32);
-  return b.cast(b.apply(ScalarOp::Mul, {centred, scale}), op.to);
+  return as_declared(b, b.apply(ScalarOp::Mul, {centred, scale}), op.to);
+}
+
+/// A scale that is found at run time costs nothing to keep in fp32, and may underflow a half.
+void keep_wide(Value* scale) {
+  if (scale->constant() || scale->count() != 1 || scale->sensitivity >= ir::Sensitivity::Data)
+    return;
+  if (!is_float(scale->dtype())) return;
+  scale->sensitivity = ir::Sensitivity::Data;
+  for (Value* source : scale->producer->inputs) keep_wide(source);
 }
 
 class Lowering {
@@ -47,6 +60,9 @@ class Lowering {
   Lowering(ir::Graph& graph, const Target& target) : graph_(graph), target_(target) {}
 
   void run() {
+    for (const Node& node : graph_.nodes()) {
+      if (node.is<ir::Quantize>()) keep_wide(node.inputs[kScale]);
+    }
     if (multiplies_integers()) choose_signs(graph_, target_);
     replace_each([&](Builder& b, Node& node) {
       if (const auto product = as_quantized_product(node)) return multiply(b, *product);
@@ -113,7 +129,7 @@ class Lowering {
     Value* right = along_result(b, node, product.right, scale_of(*product.right.dequantize));
     Value* scale = compute(b, ScalarOp::Mul, {left, right});
     Value* sums = b.cast(sums_of(b, product), DType::F32);
-    return b.cast(b.apply(ScalarOp::Mul, {sums, scale}), type);
+    return as_declared(b, b.apply(ScalarOp::Mul, {sums, scale}), type);
   }
 
   bool multiplies_integers() {
