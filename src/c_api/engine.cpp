@@ -8,7 +8,7 @@ namespace {
 
 Model quantized(const Model& model, const BuildOptions& build, const PlumbOptions& options) {
   const bool has_codes = quantizes_activations(build);
-  if (!has_codes && !options.quantize.weights) return model;
+  if (!has_codes && !options.quantize.weights && !options.quantize.slim) return model;
   InputStream samples;
   if (has_codes && !options.input_files.empty())
     samples = stream_inputs(options.input_files, model.inputs(), options.check.shapes);
@@ -30,7 +30,8 @@ Engine from_source(const Model& model, const PlumbOptions& options) {
 }
 
 Engine with_changes(const Engine& loaded, const PlumbOptions& options) {
-  if (options.build_changes.empty() && options.options_file.empty() && !options.quantize.weights)
+  if (options.build_changes.empty() && options.options_file.empty() && !options.quantize.weights &&
+      !options.quantize.slim)
     return loaded;
   log(options.monitor, LogLevel::Note,
       "building the engine again from its source graph, with these options");

@@ -90,6 +90,7 @@ constexpr Setting kSettings[] = {
     {"as_gpu", [](O o, Text v) { assign(o, &BuildOptions::as_gpu, v); }},
     {"weights", set_weights},
     {"block_size", [](O o, Text v) { o.quantize.block_size = number_from<int64_t>(v); }},
+    {"slim", [](O o, Text v) { o.quantize.slim = switch_from(v); }},
     {"options", [](O o, Text v) { o.options_file = v; }},
 
     {"tolerance", set_limit<&Limits::tolerance>},

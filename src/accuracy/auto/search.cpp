@@ -77,11 +77,12 @@ class PrecisionSearcher {
         trials_(bound_, searched_, std::span(batches_).subspan(searched_.size()),
                 inputs_to_time(original, build, batches_), monitor) {
     bound_.require_enough(std::span(batches_).subspan(searched_.size()));
-    if (const auto& metric = bound_.metric(); metric && !metric->function && original.outputs().size() > 1)
+    if (const auto& metric = bound_.metric();
+        metric && !metric->function && original.outputs().size() > 1)
       notes_.push_back(fmt::format("Of the outputs, only '{}' is judged.", metric->output));
     for (const TensorInfo& input : original.inputs()) {
       const Shape& shape = shapes_[input.name] = trials_.timed_inputs().at(input.name).shape();
-      if (shape != input.shape) build_.opt_shapes[input.name] = shape;
+      if (build.opt_shapes.empty() && shape != input.shape) build_.opt_shapes[input.name] = shape;
     }
   }
 

@@ -10,6 +10,8 @@ namespace {
 /// A smaller ratio of two times may be noise.
 constexpr double kLeastGain = 1.02;
 constexpr int kTimingRounds = 3, kMostTimingRounds = 10;
+/// No further round follows those whose calls, one of each, add up to this.
+constexpr double kTimingBudgetMs = 500;
 /// No noise in a time explains a ratio over this.
 constexpr double kClearlySlower = 1.5;
 
@@ -32,6 +34,7 @@ Candidate& Trials::add(std::string name, Engine engine) {
     const double before = candidate.report.milliseconds;
     time(candidate);
     steady = candidate.report.milliseconds * kLeastGain < before ? 0 : steady + 1;
+    if (round * before > kTimingBudgetMs) break;
   }
   log(monitor_, LogLevel::Verbose, "{}: {:.3g} ms", candidate.report.name,
       candidate.report.milliseconds);
