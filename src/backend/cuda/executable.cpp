@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "plan/half_range.h"
+#include "backend/cuda/tuning/joins.h"
 
 namespace plumb::backend::cuda {
 
@@ -12,10 +12,8 @@ CudaExecutable::CudaExecutable(const Context& context, const Gpu& gpu, Tuner& tu
                                Weights& weights, const Unit& unit)
     : context_(context), gpu_(gpu), tuner_(tuner), weights_(weights), unit_(unit) {
   std::unordered_map<const TunedTask*, size_t> group_of;
-  for (const plan::Step& step : unit.segment->steps) {
-    Task task = make_task(step, *unit.buffers, buffers_.emplace_back());
-    if (!plan::buffers_that_may_overflow(step, *unit.buffers).empty())
-      task.overflow_limit = unit.overflow_limit;
+  for (size_t step = 0; step < unit.segment->steps.size(); ++step) {
+    Task task = task_at(unit, step, gpu, buffers_.emplace_back());
     TunedTask* tuned = &tuner.enter(std::move(task));
     const auto [group, is_new] = group_of.emplace(tuned, groups_.size());
     if (is_new) groups_.push_back({tuned});

@@ -193,3 +193,21 @@ def test_code_that_a_gpu_cannot_run_is_refused(
 ):
     done = cli("run", dense, "--as-gpu", wanted, env=machine(at_hand, 13000), status=status)
     assert message in done.stderr
+
+
+@pytest.fixture
+def wide_layer(tmp_path):
+    text = "g (float[2048,2048] a, float[2048,2048] b) => (float[2048,2048] y) { y = MatMul(a, b) }"
+    return small_models.saved(small_models.parse(text), tmp_path / "wide.onnx")
+
+
+def test_a_slow_build_says_why_and_what_would_be_faster(cli, machine, wide_layer, tmp_path):
+    def notes(*flags):
+        off = ["--disable", "tactic:*ma-*", "--disable", "tactic:cu*"]
+        engine, env = tmp_path / "wide.plumb", machine(90, 13000)
+        return cli("build", wide_layer, "-o", engine, *off, *flags, env=env).stderr
+
+    default = notes()
+    assert "'tiled', the slow kernel of last resort" in default
+    assert default.count("--precision fp16 is estimated to be") == 1
+    assert "--precision fp16" not in notes("--precision", "fp32")

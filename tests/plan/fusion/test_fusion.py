@@ -47,6 +47,45 @@ def test_the_long_branch_takes_the_residual_and_the_shortcut_runs_first(any_plan
     assert found == [{"shortcut"}, {"a", "active"}, {"b", "total", "y"}]
 
 
+@pytest.mark.parametrize(("operator", "count", "joined"), [("Sin", 2, 0), ("Tanh", 30, 6)])
+def test_an_epilogue_takes_only_what_compiles_quickly(operator, count, joined):
+    chain = " ".join(f"x{k + 1} = {operator}(x{k})" for k in range(count))
+    model = parse(
+        f"chain (float[16, 32] x) => (float[16, 8] x{count}) {{ x0 = MatMul(x, w) {chain} }}",
+        w=weights(32, 8),
+    )
+    assert [len(sources) for sources in kernels(model)] == [1 + joined, count - joined]
+    assert len(kernels(model, "cpu")) == 1
+
+
+def test_a_grids_places_and_weights_come_from_one_kernel(any_plan):
+    model = parse(
+        """warp (float[2, 9, 20, 30] x, float[2, 7, 50, 2] grid) => (float[2, 9, 7, 50] y) {
+            y = GridSample(x, grid)
+        }"""
+    )
+    assert len(kernels(model, any_plan)) == 2
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_group_norm_takes_its_statistics_from_the_convolution(any_plan, precision):
+    model = parse(
+        """block (float[N, 8, H, W] x) => (float[N, 40, H, W] y) <int64[3] groups = {0, 4, -1}> {
+            image = Conv(x, w, bias)
+            size = Shape(image)
+            grouped = Reshape(image, groups)
+            normed = InstanceNormalization(grouped, gain, shift)
+            y = Reshape(normed, size)
+        }""",
+        w=weights(40, 8, 1, 1),
+        bias=10 * weights(40),
+        gain=weights(4),
+        shift=weights(4, seed=1),
+    )
+    found = kernels(model, any_plan, "x:2x8x13x7", precision=precision)
+    assert ({"image", "normed"} in found) == (any_plan != "cpu")
+
+
 def test_without_fusion_each_node_has_a_kernel_of_its_own():
     found = kernels(bottleneck(), shapes="x:2x8x7x5", fusion=False)
     assert all(len(kernel) <= 1 for kernel in found)

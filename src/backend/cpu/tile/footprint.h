@@ -38,6 +38,8 @@ class Footprint {
   /// Notes where runs of columns end that are adjacent in the buffer, or all masked; gives how
   /// many.
   int64_t find_runs(int64_t cols) const;
+  /// Loads columns that are scattered in the same way in every row. False if they are not so.
+  bool gather(const float* buffer, Extent extent, float* out) const;
   /// Calls move(row, col, element, count) for live points that are adjacent both in the tile and in
   /// the buffer, until all have had their turn.
   template <class Move>

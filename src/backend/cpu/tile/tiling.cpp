@@ -95,11 +95,45 @@ int rows_for(const BoundProgram& bound, const std::vector<int>& axes, int col_ax
                      kTileElements / 4 / std::max<int64_t>(bound.extents[col_axis], 1));
 }
 
+/// Whether addresses are computed column by column, as in resizing and sampling. That costs as much
+/// as many rows of arithmetic, unless the rows of a tile share it.
+bool shares_column_indices(const BoundProgram& bound, int row_axis, int col_axis) {
+  const TileProgram& program = bound.program;
+  const auto varying_along = [&](int axis) {
+    std::vector<bool> varies;
+    for (const Node& node : program.nodes) {
+      varies.push_back(
+          (node.form >= 0 && bound.strides(node.form)[axis] != 0) ||
+          std::ranges::any_of(node.reads, [&](int read) -> bool { return varies[read]; }));
+    }
+    return varies;
+  };
+  const std::vector<bool> by_row = varying_along(row_axis), by_col = varying_along(col_axis);
+  bool found = false;
+  for (const Form& form : program.forms) {
+    for (const int extra : form.extras) {
+      if (by_col[extra] && by_row[extra]) return false;
+      found |= by_col[extra];
+    }
+  }
+  return found;
+}
+
+/// The fastest kept axis whose rows would share the columns' addresses.
+std::optional<int> sharing_axis(const BoundProgram& bound, const std::vector<int>& kept, int cols) {
+  const auto found = std::ranges::find_if(kept, [&](int axis) {
+    return axis != cols && axis != bound.spare_axis() && shares_column_indices(bound, axis, cols);
+  });
+  return found != kept.end() ? std::optional(*found) : std::nullopt;
+}
+
 void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
   constexpr int64_t kSquareSide = 64;
   const int cols = bound.col_axis = long_enough(bound, kept, -1, kShortRow);
   if (cols != kept[0]) {
     set_tile(bound, kept[0], cols, kSquareSide, kTileElements);
+  } else if (const auto rows = sharing_axis(bound, kept, cols)) {
+    set_tile(bound, *rows, cols, 2 * kSquareSide, 2 * kTileElements);
   } else if (const auto axis = transposed_axis(bound)) {
     set_tile(bound, *axis, cols, kSquareSide, kTileElements);
   } else {
@@ -108,6 +142,8 @@ void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
 }
 
 }  // namespace
+
+void choose_tile_of_results(BoundProgram& bound) { tile_points(bound, long_axes(bound, false)); }
 
 void choose_tile(BoundProgram& bound) {
   const std::vector<int> kept = long_axes(bound, false);
@@ -124,7 +160,8 @@ void choose_tile(BoundProgram& bound) {
     const bool stacked = reduced[1] != spare && extent(cols) < kTileElements / 8;
     set_tile(bound, rows_for(bound, stacked ? reduced : kept, cols), cols, kLargeTile,
              stacked ? kLargeTile : kTileElements);
-  } else if (reduced[1] != spare && extent(longest) < 2 * kShortRow) {
+  } else if (extent(longest) < 2 * kShortRow &&
+             (reduced[1] != spare || sharing_axis(bound, kept, kept[0]))) {
     // Small windows: one whole tile of results takes in one position of the window at a time.
     tile_points(bound, kept);
   } else {
