@@ -21,14 +21,16 @@ double chance_of_at_most(int64_t events, int64_t count, double p) {
 /// With t = sqrt(freedom) * tan(angle), Student's density is proportional to
 /// cos(angle)^(freedom-1).
 double student_quantile(double probability, double freedom) {
-  constexpr int kSteps = 20000;
+  constexpr int kSteps = 2000;
   // Past this angle, which stands for t = 40 or more, a large sample's density is 0.
   const double step = std::min(std::numbers::pi / 2, 40 / std::sqrt(freedom)) / kSteps;
   std::vector<double> mass(kSteps);
   for (int k = 0; k < kSteps; ++k) mass[k] = std::pow(std::cos((k + 0.5) * step), freedom - 1);
   std::partial_sum(mass.begin(), mass.end(), mass.begin());
-  const auto end = std::ranges::lower_bound(mass, (2 * probability - 1) * mass.back());
-  return std::sqrt(freedom) * std::tan((static_cast<double>(end - mass.begin()) + 0.5) * step);
+  const double wanted = (2 * probability - 1) * mass.back();
+  const auto k = std::ranges::lower_bound(mass, wanted) - mass.begin();
+  const double below = k == 0 ? 0 : mass[k - 1], part = (wanted - below) / (mass[k] - below);
+  return std::sqrt(freedom) * std::tan((static_cast<double>(k) + part) * step);
 }
 
 }  // namespace
@@ -61,9 +63,10 @@ double upper_bound_of_mean(std::span<const double> values, double confidence) {
   if (values.size() < 2) return HUGE_VAL;
   const Moments sample(values);
   const double t = student_quantile(confidence, sample.count - 1);
-  // The first term of the Cornish-Fisher expansion of the t statistic.
+  // The first term of the Cornish-Fisher expansion of the t statistic, doubled: a sample whose mean
+  // is too low lacks the rare large values, and so shows too little skew as well.
   const double lean =
-      std::max(sample.skewness, 0.0) * (2 * t * t + 1) / (6 * std::sqrt(sample.count));
+      std::max(sample.skewness, 0.0) * (2 * t * t + 1) / (3 * std::sqrt(sample.count));
   return sample.mean + (t + lean) * sample.standard_error;
 }
 

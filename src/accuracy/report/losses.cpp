@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kCostliestShown = 10;
 
 std::string verdict_line(const MetricResult& result, CheckVerdict verdict) {
-  if (result.wrong_kernel) return "Failed. A kernel is wrong, whatever the loss.";
+  if (result.wrong_kernel)
+    return "Failed. The engine misses the exact result of its own graph, whatever the loss.";
   if (!result.max_loss) {
     return verdict == CheckVerdict::Passed ? "The kernels are right. No --max-loss bounds the loss."
                                            : "Inconclusive. The kernels were not shown to be "
