@@ -11,6 +11,13 @@ constexpr int64_t kPanelBlock = 40 * 1024;
 constexpr int64_t kSumsBlock = 28 * 1024;
 constexpr int64_t kCopiedBlock = 4 * 1024;
 constexpr int64_t kWidestBlock = 256;
+constexpr int64_t kGrowthForCodes = 4;
+
+bool sums_integers(const TileProgram& epilogue) {
+  return std::ranges::any_of(epilogue.nodes, [](const Node& node) {
+    return node.kind == Node::Kind::Accumulator && node.type == DType::I32;
+  });
+}
 
 }  // namespace
 
@@ -135,8 +142,10 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   jobs_ = problem.batches * blocks_.count();
   rows_outer_ = problem.rows > problem.cols;
 
-  int64_t rows = std::min(kTileElements / block_.cols, kMostCopiedRows + 1 - kStripRows);
-  if (!problem.left_in_place) rows = std::min(rows, kCopiedBlock / block_depth_);
+  // Sums of codes are quick to make and always interpreted, so each chunk's fixed costs count more.
+  const int64_t growth = sums_integers(epilogue_.bound().program) ? kGrowthForCodes : 1;
+  int64_t rows = std::min(growth * kTileElements / block_.cols, kMostCopiedRows + 1 - kStripRows);
+  if (!problem.left_in_place) rows = std::min(rows, growth * kCopiedBlock / block_depth_);
   chunk_rows_ = std::max<int64_t>(rows / kStripRows, 1) * kStripRows;
   epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, block_.rows), block_.cols});
 }
