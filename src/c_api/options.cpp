@@ -90,11 +90,13 @@ constexpr Setting kSettings[] = {
     {"as_gpu", [](O o, Text v) { assign(o, &BuildOptions::as_gpu, v); }},
     {"weights", set_weights},
     {"block_size", [](O o, Text v) { o.quantize.block_size = number_from<int64_t>(v); }},
+    {"slim", [](O o, Text v) { o.quantize.slim = switch_from(v); }},
     {"options", [](O o, Text v) { o.options_file = v; }},
 
     {"tolerance", set_limit<&Limits::tolerance>},
     {"atol", set_limit<&Limits::atol>},
     {"rtol", set_limit<&Limits::rtol>},
+    {"reference_model", [](O o, Text v) { o.check.reference_model = Model::load(v); }},
     {"inputs", [](O o, Text v) { o.input_files.push_back(v); }},
     {"shapes", [](O o, Text v) { o.check.shapes = parse_shapes(v); }},
     {"seed", [](O o, Text v) { o.check.seed = number_from<uint64_t>(v); }},

@@ -37,10 +37,14 @@ inline constexpr rewrite::RuleInfo kFuseRecurrence{
 inline constexpr rewrite::RuleInfo kUpdateInPlace{
     "update-in-place", true, "Appends or scatters to state where it lies, instead of copying it."};
 
+inline constexpr rewrite::RuleInfo kConcatInPlace{
+    "concat-in-place", false,
+    "Has each part of a Concat written into the whole by its own kernel."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction, kFollowLayout,
-          kKeepWide,      kSharePadded,     kAddInNorm,     kSplitProduct,
-          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence};
+  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction,  kFollowLayout,
+          kKeepWide,      kSharePadded,     kAddInNorm,      kSplitProduct,
+          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence, kConcatInPlace};
 }
 
 }  // namespace plumb::plan
