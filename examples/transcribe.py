@@ -91,7 +91,8 @@ def main() -> None:
     for first in range(0, len(samples), PIECE):
         features = processor(samples[first : first + PIECE], sampling_rate=RATE).input_features
         encoded = encoder.run({"input_features": np.asarray(features)})["last_hidden_state"]
-        print(processor.decode(list(decode(context, encoded, config))).strip())
+        tokens = list(decode(context, encoded, config))
+        print(processor.decode(tokens, clean_up_tokenization_spaces=False).strip())
     seconds = time.perf_counter() - start
     print(f"\n{len(samples) / RATE:.1f} s of speech in {seconds:.2f} s on {decoder.device}")
 

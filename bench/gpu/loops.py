@@ -58,8 +58,8 @@ def build_decoder(path: Path, **options: Any) -> plumb.Engine:
     def shapes(past: int) -> dict[str, tuple[int, ...]]:
         return {"input_ids": (1, 1), "attention_mask": (1, past + 1), "past.*": (1, 2, past, 64)}
 
-    profile = {"opt_shapes": shapes(CONTEXTS[0]), "max_shapes": shapes(CONTEXTS[-1] + TOKENS)}
-    return plumb.build(path, device="cuda", precision="fp16", **profile, **options)
+    options |= {"opt_shapes": shapes(CONTEXTS[0]), "max_shapes": shapes(CONTEXTS[-1] + TOKENS)}
+    return plumb.build(path, device="cuda", precision="fp16", **options)
 
 
 def _generate(step: Callable[[dict[str, Any]], Any], past: int) -> tuple[float, list[int]]:
@@ -111,7 +111,7 @@ def generation(stateful: plumb.Engine, plain: plumb.Engine) -> None:
 
 
 def build_encoder(path: Path) -> plumb.Engine:
-    profile = {"min_shapes": {"*": (1, 1)}, "max_shapes": {"*": (16, 256)}}
+    profile: dict[str, Any] = {"min_shapes": {"*": (1, 1)}, "max_shapes": {"*": (16, 256)}}
     return plumb.build(path, device="cuda", precision="fp16", **profile)
 
 

@@ -19,6 +19,13 @@ bool is_state_input(const Engine& engine, const std::string& name) {
 /// What a decoder attends to stays the same throughout a sequence.
 bool is_of_encoder(const std::string& name) { return name.find("encoder") != std::string::npos; }
 
+/// An attention operator appends by itself, to a cache of batch x heads x length x depth.
+int growing_axis(const TensorInfo& input, const InputRole& role) {
+  const Shape& shape = input.shape;
+  const bool is_of_heads = shape.size() == 4 && shape[1] >= 0 && shape[2] < 0 && shape[3] >= 0;
+  return role.cache_axis < 0 && is_of_heads ? 2 : role.cache_axis;
+}
+
 bool is_any_mask(Role role) { return role == Role::Mask || role == Role::AdditiveMask; }
 
 /// The example's elements from `start` on, which are valid wherever the example's are.
@@ -48,9 +55,10 @@ StepInputs::StepInputs(const Engine& engine, Tensors example)
     const TensorInfo& input = engine.inputs()[k];
     const auto given = example_.find(input.name);
     if (is_of_encoder(input.name)) continue;
-    if (roles_[k].cache_axis >= 0 && is_state_input(engine, input.name)) {
+    const int axis = growing_axis(input, roles_[k]);
+    if (axis >= 0 && is_state_input(engine, input.name)) {
       appends_ = is_decoder_ = true;
-      start = given == example_.end() ? 0 : given->second.shape().at(roles_[k].cache_axis);
+      start = given == example_.end() ? 0 : given->second.shape().at(axis);
     } else if (roles_[k].role == Role::Position && given != example_.end()) {
       is_decoder_ = true;
       if (given->second.count() > 0 && !appends_)

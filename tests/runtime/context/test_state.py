@@ -4,6 +4,7 @@ import functools
 import json
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import plumb
@@ -259,3 +260,44 @@ def test_the_command_line_runs_input_files_as_a_sequence(cli, tmp_path):
     cli("build", model, *flags, "--precision", "fp16", "-o", tmp_path / "decoder.plumb")
     timed = cli("bench", tmp_path / "decoder.plumb", "--generate", 3, "--json")
     assert json.loads(timed.stdout)["iterations"] == 3
+
+
+OPERATORS_WITH_CACHES = {
+    "TensorScatter": """(float[B, 2, T, 8] x, int64[B] position, float[B, 2, 9, 8] past_key)
+        => (float[B, 2, T, 9] y, float[B, 2, 9, 8] present_key) {
+        present_key = TensorScatter(past_key, x, position)
+        keys = Transpose<perm = [0, 1, 3, 2]>(present_key)
+        y = MatMul(x, keys) }""",
+    "Attention": """(float[B, 2, T, 8] x, float[B, 2, P, 8] past_key, float[B, 2, P, 8] past_value)
+        => (float[B, 2, T, 8] y, float[B, 2, Q, 8] present_key, float[B, 2, Q, 8] present_value) {
+        v = Neg(x)
+        y, present_key, present_value = Attention(x, x, v, , past_key, past_value) }""",
+}
+
+
+@pytest.mark.parametrize("operator", OPERATORS_WITH_CACHES)
+def test_operators_that_take_a_cache_update_it_in_place(any_plan, operator):
+    header = '<ir_version: 10, opset_import: ["": 24]> g '
+    model = onnx.parser.parse_model(header + OPERATORS_WITH_CACHES[operator])
+    engine = plumb.build(model, device=any_plan, state="auto")
+    assert any(rewrite.rule == "update-in-place" for rewrite in engine.inspect().rewrites)
+    x = np.random.default_rng(0).normal(size=(2, 2, 6, 8)).astype(np.float32)
+    sequence = [{"x": x[:, :, k : k + 2]} for k in (0, 2, 4)]
+    if operator == "TensorScatter":
+        sequence = [call | {"position": np.array([2 * k, k])} for k, call in enumerate(sequence)]
+    result = plumb.check(engine, sequence)
+    assert result.passed, result
+
+
+def test_invented_calls_lengthen_the_mask_where_an_operator_appends():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 24]>
+        g (float[B, T, 16] x, bool[1, L] mask, float[B, 2, P, 8] past_key, float[B, 2, P, 8] past_v)
+            => (float[B, T, 16] y, float[B, 2, L, 8] present_key, float[B, 2, L, 8] present_v) {
+            y, present_key, present_v = Attention<q_num_heads = 2, kv_num_heads = 2>(
+                x, x, x, mask, past_key, past_v)
+        }"""
+    )
+    result = plumb.check(model, device="cpu", state="auto", shapes="x:1x3x16,past_key:1x2x4x8")
+    assert result.passed, result
+    assert [case.shapes["mask"][1] for case in result.cases[1:]] == [3, 4, 5, 6]
