@@ -29,7 +29,7 @@ class Bench final : public Command {
             "plumb bench model.onnx --precision fp16 --profile",
             "plumb bench decoder.onnx --state auto --shapes input_ids:1x32 --generate 256"}};
     description.add(target_.options(&inputs_));
-    description.add({target_.tolerance_option()});
+    description.add(target_.search_options());
     description.add(inputs_.options());
     return description;
   }
