@@ -77,6 +77,21 @@ TEST(Task, OnlyStepsThatDifferInNothingButTheirBuffersShareASignature) {
             signature(ir::ScalarOp::Mul, Size::symbol(1, "n")));
 }
 
+TEST(Task, StepsThatDifferOnlyInAScaleShareAStructure) {
+  const auto scaled_by = [](double scale, int64_t count) {
+    Workbench bench;
+    const plan::BufferId x = bench.output(DType::F32, count);
+    plan::Step& step =
+        bench.add_elementwise(ir::ScalarOp::Mul, x, x, bench.output(DType::F32, count));
+    std::get<plan::Generated>(step.work).kernel.body[1].op = plan::Instruction::Literal{scale};
+    std::vector<plan::BufferId> originals;
+    return make_task(step, bench.buffers, originals);
+  };
+  EXPECT_EQ(scaled_by(2, 8).structure, scaled_by(3, 8).structure);
+  EXPECT_NE(scaled_by(2, 8).signature, scaled_by(3, 8).signature);
+  EXPECT_NE(scaled_by(2, 8).structure, scaled_by(2, 9).structure);
+}
+
 TEST(Task, BucketsArePowersOfTwo) {
   Workbench bench;
   const Task task = task_of(bench, ir::ScalarOp::Add, Size::symbol(0, "n"));
