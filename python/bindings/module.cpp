@@ -60,6 +60,7 @@ NB_MODULE(_core, module) {
   bind_addresses(module);
   bind_calibration_caches(module);
   bind_accuracy(module);
+  bind_metrics(module);
   bind_quantize(module);
   bind_sampling(module);
 }

@@ -139,11 +139,23 @@ def quantize(
     build: BuildOptions,
     weights: str | None,
     block_size: int,
+    slim: bool,
     ranges: dict[str, tuple[float, float]],
     inputs: str | Callable[[], _Arrays | None] | None,
     expected_count: int,
     monitor: Monitor,
 ) -> tuple[_Rendered, Model]: ...
+def search_precisions(
+    model: Model,
+    build: BuildOptions,
+    inputs: list[_Arrays],
+    metric: object,
+    tolerance: float | None,
+    block_size: int,
+    monitor: Monitor,
+) -> tuple[_Rendered, str, Engine]: ...
+def read_labels(path: str, /) -> list[int]: ...
+def write_text(path: str, text: str, /) -> None: ...
 def list_weights(model: Model, /) -> _Infos: ...
 def read_weight(model: Model, name: str, /) -> NDArray[Any]: ...
 def with_weights(model: Model, weights: _Arrays, /) -> Model: ...

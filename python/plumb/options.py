@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypedDict
 
@@ -35,7 +35,13 @@ class BuildKeywords(TypedDict, total=False):
     state: str | Mapping[str, str] | Iterable[tuple[str, str]] | None
     weights: str | None
     block_size: int
+    slim: bool
     save_onnx: PathLike | None
+    metric: str | Callable[..., Any] | None
+    max_loss: float | None
+    labels: Any
+    confidence: float | None
+    plot: PathLike | None
 
 
 @dataclass(frozen=True)
