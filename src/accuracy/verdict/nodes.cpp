@@ -77,8 +77,9 @@ bool is_approximated(const model::Node& node) {
 
 bool has_flat_tail(const model::Node& node) {
   return is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
-         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish",
-                          "Selu", "Sigmoid", "Sin", "Softplus", "SwiGLU", "Swish", "Tanh"});
+         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "HardSigmoid", "HardSwish",
+                          "LogSoftmax", "LSTM", "Mish", "Selu", "Sigmoid", "Sin", "Softplus",
+                          "SwiGLU", "Swish", "Tanh"});
 }
 
 bool is_comparison(const model::Node& node) {

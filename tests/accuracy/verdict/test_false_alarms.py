@@ -171,3 +171,10 @@ def test_weights_that_are_exact_until_a_scale_is_folded_into_them(precision):
     feed = {"x": np.round(noise(64, 2) * 16) / 16}
     report = plumb.check(model, feed, device="cpu:gpu-plan", precision=precision)
     assert report.verdict == "passed", report
+
+
+@pytest.mark.parametrize("operator", ["HardSigmoid", "HardSwish"])
+def test_a_line_that_cancels_near_its_foot(operator, device):
+    net = Net(x=[1024])
+    feed = {"x": np.round(noise(1024) * 24).astype(np.float32) / 16}
+    assert_passes(net.model(net.add(operator, "y", "x")), feed, device)
