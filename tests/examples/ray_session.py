@@ -1,0 +1,100 @@
+"""Runs both Ray examples on two nodes, in the folder and environment that test_ray.py prepares."""
+
+import http.client
+import json
+import os
+import pickle
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import ray
+import ray_data
+import ray_serve
+from ray import serve
+from ray.cluster_utils import Cluster
+from ray.serve.context import _get_global_client
+
+from triton_server import free_ports
+
+
+def post(port, request):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+    connection.request("POST", "/", json.dumps(request))
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())
+
+
+def listening_addresses():
+    ours = {child.pid for child in psutil.Process().children(recursive=True)} | {os.getpid()}
+    return {c.laddr.ip for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN"}
+
+
+def use_serve():
+    (port,) = free_ports(1)
+    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
+    serve.run(ray_serve.application({"path": "model.plumb", "replicas": 2}))
+    requests = json.loads(Path("requests.json").read_text())
+    with ThreadPoolExecutor(len(requests)) as pool:
+        responses = list(pool.map(lambda request: post(port, request), requests))
+    details = _get_global_client().get_serve_details()
+    replicas = details["applications"]["default"]["deployments"]["Predictor"]["replicas"]
+    seen = {"responses": responses, "replica_nodes": {each["node_id"] for each in replicas}}
+    seen["addresses"] = listening_addresses()
+    serve.shutdown()
+    return seen
+
+
+class DyingPredictor(ray_data.Predictor):
+    """Says who ran each row. One worker is killed in its third call, with its results in hand."""
+
+    calls = 0
+    folder = Path.cwd()
+
+    def __call__(self, batch):
+        results = super().__call__(batch)
+        self.calls += 1
+        if self.calls == 3 and self.is_first_to_ask():
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.wait_for_the_others()
+        who = {"pid": os.getpid(), "node": ray.get_runtime_context().get_node_id()}
+        return results | {key: np.full(len(batch["row"]), value) for key, value in who.items()}
+
+    def is_first_to_ask(self):
+        try:
+            (self.folder / "killed").symlink_to(str(os.getpid()))
+        except FileExistsError:
+            return False
+        return True
+
+    def wait_for_the_others(self):
+        """The job must not end before the second worker, and then the new one, have had rows."""
+        (self.folder / f"worker-{os.getpid()}").touch()
+        expected = 3 if (self.folder / "killed").is_symlink() else 2
+        if len(list(self.folder.glob("worker-*"))) < expected:
+            time.sleep(1)
+
+
+def use_data():
+    table = dict(np.load("table.npz"))
+    rows = [{"row": k} | {n: column[k] for n, column in table.items()} for k in range(2000)]
+    ray_data.Predictor = DyingPredictor
+    source = ray.data.from_items(rows, override_num_blocks=40)
+    job = ray_data.predict(source, Path("model.plumb"), workers=2, batch=50)
+    (results,) = job.iter_batches(batch_size=2 * len(rows))
+    return {"table": results, "killed": int(os.readlink("killed"))}
+
+
+if __name__ == "__main__":
+    cluster = Cluster()
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False)
+        cluster.connect()
+        Path("seen.pickle").write_bytes(pickle.dumps(use_serve() | use_data()))
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
