@@ -16,7 +16,6 @@ import ray_data
 import ray_serve
 from ray import serve
 from ray.cluster_utils import Cluster
-from ray.serve.context import _get_global_client
 
 from triton_server import free_ports
 
@@ -33,17 +32,43 @@ def listening_addresses():
     return {c.laddr.ip for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN"}
 
 
+class WatchedPredictor(ray_serve.Predictor.func_or_class):
+    """Notes the size of each batch, and takes long enough for the next one to gather."""
+
+    folder = Path.cwd()
+
+    def __init__(self, path):
+        super().__init__(path)
+        run = self.engine.run
+
+        def watched_run(inputs):
+            node = ray.get_runtime_context().get_node_id()
+            (self.folder / f"batch-{node}-{len(inputs['ids'])}").touch()
+            time.sleep(0.1)
+            return run(inputs)
+
+        self.engine.run = watched_run
+        keep_replica_on_loopback()
+
+
+def keep_replica_on_loopback():
+    """A replica opens a gRPC port on every interface, and Ray has no setting for that."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
+
+
 def use_serve():
+    ray_serve.Predictor = ray_serve.Predictor.options(func_or_class=WatchedPredictor)
     (port,) = free_ports(1)
     serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
     serve.run(ray_serve.application({"path": "model.plumb", "replicas": 2}))
     requests = json.loads(Path("requests.json").read_text())
     with ThreadPoolExecutor(len(requests)) as pool:
         responses = list(pool.map(lambda request: post(port, request), requests))
-    details = _get_global_client().get_serve_details()
-    replicas = details["applications"]["default"]["deployments"]["Predictor"]["replicas"]
-    seen = {"responses": responses, "replica_nodes": {each["node_id"] for each in replicas}}
-    seen["addresses"] = listening_addresses()
+    batches = [path.name.split("-")[1:] for path in Path().glob("batch-*")]
+    seen = {"responses": responses, "batches": batches, "addresses": listening_addresses()}
     serve.shutdown()
     return seen
 

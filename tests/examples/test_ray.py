@@ -63,7 +63,8 @@ def session(engine):
 
 
 def test_replicas_on_two_nodes_give_a_single_processs_results(session, engine):
-    assert len(session["replica_nodes"]) == 2
+    nodes, sizes = zip(*session["batches"], strict=True)
+    assert len(set(nodes)) == 2 and max(map(int, sizes)) > 1
     responses = session["responses"][:30] + session["responses"][-30:]
     assert {status for status, _ in responses} == {200}
     for name, expected in engine.run(table()).items():
