@@ -38,7 +38,6 @@ def run_rows(engine: plumb.Engine, rows: list[Row]) -> list[Row | plumb.InputErr
     return [{name: batch[k] for name, batch in outputs.items()} for k in range(len(rows))]
 
 
-@serve.deployment(max_ongoing_requests=64)
 class Predictor:
     def __init__(self, path: str) -> None:
         # Ray shows a replica only its own GPUs, and sets OMP_NUM_THREADS to its share of the cores.
@@ -50,7 +49,7 @@ class Predictor:
         by_shape = defaultdict(list)
         for k, row in enumerate(rows):
             by_shape[tuple(array.shape for array in row.values())].append(k)
-        results = {}
+        results: dict[int, Row | plumb.InputError] = {}
         for group in by_shape.values():
             # On a thread, so that the next batch gathers meanwhile.
             answers = await asyncio.to_thread(run_rows, self.engine, [rows[k] for k in group])
@@ -71,7 +70,9 @@ class Predictor:
 
 def application(arguments: dict[str, Any]) -> serve.Application:
     """Every node must see the file, since Serve may start a replica anywhere at any time."""
-    return Predictor.options(
+    return serve.deployment(
+        Predictor,
+        max_ongoing_requests=64,
         num_replicas=int(arguments.get("replicas", 1)),
         ray_actor_options={"num_gpus": float(arguments.get("gpus", 0))},
     ).bind(str(Path(arguments["path"]).resolve()))

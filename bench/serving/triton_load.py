@@ -48,6 +48,17 @@ class Load:
     memory_mib: list[float] = field(default_factory=list)
 
 
+@dataclass
+class Speed:
+    rows_per_second: float
+    cpu_seconds_per_row: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows_per_second:.1f} rows/s, {1000 * self.cpu_seconds_per_row:.1f} CPU ms each"
+        )
+
+
 def send_good(load: Load, index: int) -> str:
     oldest = load.reloads_done
     got = load.server.infer(NAME, load.requests[index])[OUTPUT]
@@ -97,26 +108,35 @@ def keep_reloading(load: Load, files: list[bytes], config: str, periods: int, ea
             load.reloads_done += 1
 
 
-def bare_rate(engine: plumb.Engine, load: Load, contexts: int, seconds: float) -> float:
-    """Rows a second, on bound inputs, with no output fetched."""
+def run_bare(engine: plumb.Engine, load: Load, contexts: int, seconds: float) -> Speed:
+    """On bound inputs, with no output fetched."""
     sizes, weights = zip(*load.batch_sizes.items(), strict=True)
     rows = load.requests * max(sizes)
     batches = {n: {k: np.concatenate([r[k] for r in rows[:n]]) for k in rows[0]} for n in sizes}
 
-    def one_context(seed: int) -> float:
-        context, draws = engine.create_context(), random.Random(seed)
-        context.run(batches[max(sizes)])
-        done, start = 0, time.perf_counter()
+    def keep_running(context: plumb.Context, seed: int) -> tuple[int, float]:
+        draws, done, start = random.Random(seed), 0, time.perf_counter()
         while time.perf_counter() - start < seconds:
             (size,) = draws.choices(sizes, weights)
             for name, array in batches[size].items():
                 context.bind_input(name, array)
             context.execute()
             done += size
-        return done / (time.perf_counter() - start)
+        return done, time.perf_counter() - start
 
+    warm = [engine.create_context() for _ in range(contexts)]
+    for context in warm:
+        context.run(batches[max(sizes)])
+    cpu_start = time.process_time()
     with ThreadPoolExecutor(contexts) as pool:
-        return sum(pool.map(one_context, range(contexts)))
+        runs = list(pool.map(keep_running, warm, range(contexts)))
+    cpu = time.process_time() - cpu_start
+    return Speed(sum(done / took for done, took in runs), cpu / sum(done for done, _ in runs))
+
+
+def cpu_seconds(server: Triton) -> float:
+    """The server's and the clients'."""
+    return time.process_time() + sum(psutil.Process(server.process.pid).cpu_times()[:2])
 
 
 def engine_files(engine: plumb.Engine) -> list[bytes]:
@@ -138,21 +158,23 @@ def main(options: argparse.Namespace, folder: Path) -> int:
     with Triton(folder, backends) as server, ThreadPoolExecutor(options.clients) as pool:
         server.serve(NAME, files[0], config, file="model.plumb")
         load = Load(server, requests, exact, options.bad_share)
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), cpu_seconds(server)
         clients = [pool.submit(client, load, seed) for seed in range(options.clients)]
         try:
             keep_reloading(load, files, config, periods, options.seconds / periods)
         finally:
             load.is_over = True
         outcomes = sum((each.result() for each in clients), Counter[str]())
-        served = outcomes["right"] / (time.perf_counter() - start)
-    bare = bare_rate(engine, load, options.instances, min(60, options.seconds / 3))
+        took, cpu = time.perf_counter() - start, cpu_seconds(server) - cpu_start
+    served = Speed(outcomes["right"] / took, cpu / outcomes["right"])
+    bare = run_bare(engine, load, options.instances, min(60, options.seconds / 3))
 
     print(*(f"{outcomes[k]} {k}," for k in ("right", "refused", "wrong", "lost")), end=" ")
     print(f"across {load.reloads_done} reloads")
     print("batches by size:", dict(sorted(load.batch_sizes.items())))
     print("server's memory before each reload, MiB:", *(f"{m:.0f}" for m in load.memory_mib))
-    print(f"{served:.1f} rows/s served, {bare:.1f} by the bare engine: {served / bare:.1%}")
+    print(f"served, with the clients' work: {served}\nbare engine: {bare}")
+    print(f"throughput: {served.rows_per_second / bare.rows_per_second:.1%} of the bare engine's")
     return int(outcomes["wrong"] + outcomes["lost"] > 0)
 
 

@@ -32,7 +32,7 @@ def listening_addresses():
     return {c.laddr.ip for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN"}
 
 
-class WatchedPredictor(ray_serve.Predictor.func_or_class):
+class WatchedPredictor(ray_serve.Predictor):
     """Notes the size of each batch, and takes long enough for the next one to gather."""
 
     folder = Path.cwd()
@@ -60,7 +60,7 @@ def keep_replica_on_loopback():
 
 
 def use_serve():
-    ray_serve.Predictor = ray_serve.Predictor.options(func_or_class=WatchedPredictor)
+    ray_serve.Predictor = WatchedPredictor
     (port,) = free_ports(1)
     serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
     serve.run(ray_serve.application({"path": "model.plumb", "replicas": 2}))
