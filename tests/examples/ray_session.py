@@ -104,12 +104,11 @@ class DyingPredictor(ray_data.Predictor):
 
 
 def use_data():
-    table = dict(np.load("table.npz"))
-    rows = [{"row": k} | {n: column[k] for n, column in table.items()} for k in range(2000)]
     ray_data.Predictor = DyingPredictor
-    source = ray.data.from_items(rows, override_num_blocks=40)
+    # Read first, since the workers will take both cores.
+    source = ray.data.read_parquet("table.parquet", override_num_blocks=40).materialize()
     job = ray_data.predict(source, Path("model.plumb"), workers=2, batch=50)
-    (results,) = job.iter_batches(batch_size=2 * len(rows))
+    (results,) = job.iter_batches(batch_size=2 * source.count())
     return {"table": results, "killed": int(os.readlink("killed"))}
 
 

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import manual
@@ -38,7 +39,10 @@ def session(engine):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         engine.save(folder / "model.plumb")
-        np.savez(folder / "table.npz", **table())
+        columns = {name: list(column) for name, column in table().items()}
+        pyarrow.parquet.write_table(
+            pyarrow.table({"row": range(ROWS)} | columns), folder / "table.parquet"
+        )
         (folder / "requests.json").write_text(json.dumps(rows[:30] + bad + rows[30:]))
         # Without this file, Ray asks three clouds' metadata services where it is, even with its
         # usage statistics off.
