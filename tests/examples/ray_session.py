@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow.parquet
 import ray
 import ray_data
 import ray_serve
@@ -105,10 +106,12 @@ class DyingPredictor(ray_data.Predictor):
 
 def use_data():
     ray_data.Predictor = DyingPredictor
-    # Read first, since the workers will take both cores.
-    source = ray.data.read_parquet("table.parquet", override_num_blocks=40).materialize()
+    table = pyarrow.parquet.read_table("table.parquet")
+    source = ray.data.from_arrow(
+        [table.take(rows) for rows in np.arange(len(table)).reshape(-1, 50)]
+    )
     job = ray_data.predict(source, Path("model.plumb"), workers=2, batch=50)
-    (results,) = job.iter_batches(batch_size=2 * source.count())
+    (results,) = job.iter_batches(batch_size=2 * len(table))
     return {"table": results, "killed": int(os.readlink("killed"))}
 
 
