@@ -1,7 +1,6 @@
 """GPUs and drivers that this machine lacks, through a driver that checks launches but runs none."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -13,23 +12,6 @@ import small_models
 import zoo
 
 TOO_OLD = "driver is too old: it serves CUDA 12.2"
-
-
-@pytest.fixture
-def machine(plumb_path, tmp_path):
-    """machine(86, 12040) is the environment of one with that GPU and driver, and an empty cache."""
-    folder = plumb_path.parent / "tests" / "mock_driver"
-    if not folder.exists():
-        pytest.skip("needs a build with the CUDA backend")
-
-    def environment(architecture, cuda):
-        return os.environ | {
-            "LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}",
-            "PLUMB_MOCK_GPU": f"{architecture} {cuda}",
-            "PLUMB_CACHE_DIR": str(tmp_path / "cache"),
-        }
-
-    return environment
 
 
 @pytest.fixture
