@@ -72,7 +72,7 @@ def measure(case: Case) -> float:
     model = Outputs(case).cuda().eval()
     x = torch.randn(case.batch, case.steps, case.units, device="cuda")
     file = io.BytesIO()
-    torch.onnx.export(model, (x,), file, input_names=["x"], output_names=["y"], dynamo=False)  # type: ignore[arg-type]
+    torch.onnx.export(model, (x,), file, input_names=["x"], output_names=["y"], dynamo=False)
     engine = plumb.build(file.getvalue(), device="cuda", precision="fp16")
     ours, peer = milliseconds(lambda: engine.run({"x": x})), peer_milliseconds(model, x)
     exact = model.double()(x.double())
