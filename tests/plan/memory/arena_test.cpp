@@ -27,6 +27,7 @@ Case random_case(std::mt19937& random, const Size& batch) {
       const Size count = static_cast<int64_t>(random() % 900);
       made.buffers.push_back({.count = random() % 2 ? count * batch : count});
     }
+    if (k % 4 == 0) step.joined = static_cast<int>(random() % 3);
     made.segment.steps.push_back(step);
   }
   return made;
@@ -38,8 +39,10 @@ TEST(Arena, BuffersThatLiveAtOnceNeverOverlap) {
     const Case made = random_case(random, Size::symbol(0, "batch"));
     const Bindings sizes{trial % 5};
     std::map<BufferId, std::pair<size_t, size_t>> lives;
-    for (size_t k = 0; k < made.segment.steps.size(); ++k) {
-      for (const BufferId id : made.segment.steps[k].writes) lives[id] = {k, k};
+    for (size_t k = 0, head = 0; k < made.segment.steps.size(); ++k) {
+      // A joined step may run in the place of the first of its run.
+      if (k > head + made.segment.steps[head].joined) head = k;
+      for (const BufferId id : made.segment.steps[k].writes) lives[id] = {head, k};
       for (const BufferId id : made.segment.steps[k].reads) lives[id].second = k;
     }
 
