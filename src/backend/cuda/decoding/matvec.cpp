@@ -2,7 +2,6 @@
 // itself, which takes less time than a launch.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backend/cuda/codegen/epilogue.h"
 #include "backend/cuda/codegen/row_code.h"
@@ -27,11 +26,6 @@ constexpr int kStreamedBlockBytes = 48 << 10;
 /// On one multiprocessor. Two such batches under way keep memory busy, and its queues short.
 constexpr int kBatchBytes = 6 << 10;
 
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : otherwise;
-}
-
 struct MatvecShape {
   MatvecShape(const plan::MatMul& work, int products)
       : products(products),
@@ -51,12 +45,10 @@ struct MatvecShape {
   /// no larger than need be, since the next kernel starts to load only where it fits.
   int64_t columns_of_block(const Gpu& gpu) const {
     const int64_t even = divide_up(all_columns, gpu.multiprocessors);
-    if (products * even <= kMostHeldColumns &&
-        weight_bytes(even) <= knob("PLUMB_X_RESIDENT", gpu.shared_bytes * 2 / 3) &&
+    if (products * even <= kMostHeldColumns && weight_bytes(even) <= gpu.shared_bytes * 2 / 3 &&
         shared_bytes(even, most_rows) <= gpu.shared_bytes)
       return even;
-    const int64_t multiples =
-        knob("PLUMB_X_STREAMED", kStreamedBlockBytes) / weight_bytes(kColumnMultiple);
+    const int64_t multiples = kStreamedBlockBytes / weight_bytes(kColumnMultiple);
     return std::clamp<int64_t>(multiples * kColumnMultiple, kColumnMultiple,
                                kMostHeldColumns / products);
   }
@@ -67,8 +59,8 @@ struct MatvecShape {
     const int64_t columns = columns_of_block(gpu), blocks = divide_up(all_columns, columns);
     if (weight_bytes(all_columns) > int64_t{gpu.multiprocessors} * gpu.shared_bytes)
       return products * columns;
-    const int64_t each = knob("PLUMB_X_BATCH", kBatchBytes) * gpu.multiprocessors /
-                         std::max<int64_t>(blocks, gpu.multiprocessors);
+    const int64_t each =
+        int64_t{kBatchBytes} * gpu.multiprocessors / std::max<int64_t>(blocks, gpu.multiprocessors);
     return std::clamp<int64_t>(each / (2 * depth), 1, products * columns);
   }
 
