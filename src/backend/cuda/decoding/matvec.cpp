@@ -24,7 +24,7 @@ constexpr int kMostHeldColumns = 96;
 constexpr int kStreamedBlockBytes = 48 << 10;
 
 /// On one multiprocessor. Two such batches under way keep memory busy, and its queues short.
-constexpr int kBatchBytes = 6 << 10;
+constexpr int kBatchBytes = 12000;
 
 struct MatvecShape {
   MatvecShape(const plan::MatMul& work, int products)
