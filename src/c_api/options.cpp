@@ -43,8 +43,10 @@ void set_limit(PlumbOptions& options, Text text) {
   const size_t colon = text.rfind(':');
   const auto value = number_from<double>(text.substr(colon + 1));
   CheckOptions& check = options.check;
-  (colon == std::string::npos ? check.limits : check.output_limits[text.substr(0, colon)]).*kField =
-      value;
+  // Named, since GCC 12 applies .* to a copy of a conditional expression.
+  Limits& limits =
+      colon == std::string::npos ? check.limits : check.output_limits[text.substr(0, colon)];
+  limits.*kField = value;
 }
 
 template <Shapes BuildOptions::* kField>

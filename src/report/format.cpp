@@ -49,9 +49,15 @@ std::string shapes_text(const Shapes& shapes) {
   return join(parts, ",");
 }
 
+std::string precision_text(const KernelInfo& kernel) {
+  const DType type = kernel.precision;
+  if (is_float(type) && bit_size(type) == 8) return "fp8";
+  return std::string(to_string(type == DType::U4 ? DType::I4 : type));
+}
+
 Json::Object fields_of(const KernelInfo& kernel) {
   return {{"name", kernel.name},       {"kind", kernel.kind},
-          {"sources", kernel.sources}, {"precision", to_string(kernel.precision)},
+          {"sources", kernel.sources}, {"precision", precision_text(kernel)},
           {"tactic", kernel.tactic},   {"flops", kernel.flops},
           {"bytes", kernel.bytes}};
 }

@@ -18,6 +18,8 @@ std::string brief_list(const std::vector<std::string>& names);
 /// "a:1x3x224x224,b:1x128", as the shape flags take it.
 std::string shapes_text(const Shapes& shapes);
 
+/// As `--precision` and `--weights` name it.
+std::string precision_text(const KernelInfo& kernel);
 Json::Object fields_of(const KernelInfo& kernel);
 
 }  // namespace plumb::report

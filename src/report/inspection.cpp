@@ -84,7 +84,7 @@ Table table_of(const std::vector<TensorInfo>& tensors) {
 Table table_of(const std::vector<KernelInfo>& kernels) {
   Table table({"name", "kind", "precision", "tactic", "sources"});
   for (const KernelInfo& kernel : kernels) {
-    table.add({kernel.name, kernel.kind, std::string(to_string(kernel.precision)), kernel.tactic,
+    table.add({kernel.name, kernel.kind, report::precision_text(kernel), kernel.tactic,
                report::brief_list(kernel.sources)});
   }
   return table;

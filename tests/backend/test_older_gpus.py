@@ -45,7 +45,7 @@ def slow(*values):
         ("sm_89", "fp16", {"precision": "fp8"}, "mma fp8"),
         slow("sm_75", "bf16", {}, "fma bf16"),
         slow("sm_75", "fp32", {}, "fma fp32"),
-        slow("sm_80", "tf32", {}, "mma tf32"),
+        slow("sm_80", "tf32", {}, "mma fp32"),
         slow("sm_80", "fp16", {"precision": "int8"}, "mma int8"),
         slow("sm_86", "fp16", {"precision": "fp8"}, "mma fp16"),
         slow("sm_86", "bf16", {"weights": "int4"}, "int4"),

@@ -151,7 +151,7 @@ Table kernels_table(const std::vector<KernelError>& kernels) {
   for (size_t i = 0; i < kernels.size(); ++i) {
     const KernelError& k = kernels[i];
     const auto measured = [&](double value) { return k.tensor.empty() ? "-" : figure(value); };
-    table.add({std::to_string(i), k.kernel.kind, std::string(to_string(k.kernel.precision)),
+    table.add({std::to_string(i), k.kernel.kind, report::precision_text(k.kernel),
                measured(k.own.error), measured(k.own.floor), measured(k.inherited_error),
                k.own.passed ? "" : "FAULT", brief_list(k.kernel.sources)});
   }

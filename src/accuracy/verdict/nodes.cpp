@@ -69,17 +69,17 @@ bool only_adds_and_multiplies(const model::Node& node) {
 bool is_approximated(const model::Node& node) {
   return node.custom ||
          is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
-         is_one_of(node, {"Acos",     "Acosh",  "Asin",  "Asinh", "Atan",    "Atanh",     "Celu",
-                          "Cos",      "Cosh",   "Det",   "Elu",   "Erf",     "Exp",       "Gelu",
-                          "Log",      "Mish",   "Pow",   "Selu",  "Sigmoid", "Sin",       "Sinh",
-                          "Softplus", "SwiGLU", "Swish", "Tan",   "Tanh",    "AffineGrid"});
+         is_one_of(node, {"Acos",   "Acosh", "Asin",        "Asinh",     "Atan",      "Atanh",
+                          "Celu",   "Cos",   "Cosh",        "Det",       "Elu",       "Erf",
+                          "Exp",    "Gelu",  "HardSigmoid", "HardSwish", "Log",       "Mish",
+                          "Pow",    "Selu",  "Sigmoid",     "Sin",       "Sinh",      "Softplus",
+                          "SwiGLU", "Swish", "Tan",         "Tanh",      "AffineGrid"});
 }
 
 bool has_flat_tail(const model::Node& node) {
   return is_microsoft(node, {"BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "QuickGelu"}) ||
-         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "HardSigmoid", "HardSwish",
-                          "LogSoftmax", "LSTM", "Mish", "Selu", "Sigmoid", "Sin", "Softplus",
-                          "SwiGLU", "Swish", "Tanh"});
+         is_one_of(node, {"Celu", "Cos", "Elu", "Erf", "Gelu", "GRU", "LogSoftmax", "LSTM", "Mish",
+                          "Selu", "Sigmoid", "Sin", "Softplus", "SwiGLU", "Swish", "Tanh"});
 }
 
 bool is_comparison(const model::Node& node) {

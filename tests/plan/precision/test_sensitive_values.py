@@ -130,7 +130,7 @@ SELECTIONS = {
 }
 
 
-@pytest.mark.parametrize("widened", ["Div*", "Exp*"])
+@pytest.mark.parametrize("widened", ["to_s", "to_z"])
 @pytest.mark.parametrize("selection", SELECTIONS)
 def test_a_widened_value_of_a_half_model_holds_its_own_maximum(any_plan, selection, widened):
     model = model_of(
