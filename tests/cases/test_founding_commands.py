@@ -1,4 +1,4 @@
-"""The founding cases through the program alone, which can be another processor's; see `make arm`."""
+"""The founding cases through the program alone, which `make arm` builds for another processor."""
 
 import founding_cases
 import numpy as np

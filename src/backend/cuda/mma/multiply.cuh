@@ -77,7 +77,7 @@ struct TensorSlice {
   // Rows go down and up in turn, so that each product shares an operand with the one before.
   template <class T = Element>  // So that it need not compile for a type that takes the other
                                 // slice.
-                                DEVICE void add_to(Accumulators& sums) {
+  DEVICE void add_to(Accumulators& sums) {
     if constexpr (kFloat<T>) {
       LANES(4 * kBlocks) a[l / 4][l % 4] = round_to_tf32(a[l / 4][l % 4]);
       LANES(kColumns / 4) b[l / 4][l % 4] = round_to_tf32(b[l / 4][l % 4]);
