@@ -53,6 +53,8 @@ def session(engine):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",  # Or it reports that they are off.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps it on loopback.
+            # Or the replica beside the proxy gets every request.
+            "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",
             # A busy machine is slow to start these.
             "RAY_worker_niceness": "0",
             "RAY_agent_register_timeout_ms": "300000",

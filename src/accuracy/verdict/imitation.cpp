@@ -114,6 +114,14 @@ int inside_bits_at(const reference::RoundingSite& site, const NodeBits& bits, co
                                                  : bits.inside;
 }
 
+/// Whether rounding to this many bits would leave the values as they are.
+bool are_exact(const Tensor& values, int bits) {
+  const Significands format(bits);
+  const Tensor sample = sample_of(values, kSurveySampleSize).to(DType::F64);
+  return std::ranges::all_of(sample.values<double>(),
+                             [&](double value) { return format.nearest(value) == value; });
+}
+
 bool repeats_values(const Tensor& sample) {
   if (!sample.defined()) return false;
   std::vector<float> values;
@@ -209,7 +217,8 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   ElementRounding rounding{site.is_result ? bits.result : bits.operands,
                            inside_bits_at(site, bits, draw),
                            only_adds_and_multiplies(node) || is_approximated(node)};
-  if (draw.number > 0 && may_be_folded(site)) {
+  if (draw.number > 0 && may_be_folded(site) &&
+      (draw.is_coarse || are_exact(values, bits.operands))) {
     rounding.inside_bits = std::min(bits.inside, bits.operands);
     rounding.whole_numbers_are_exact = false;
   }
