@@ -35,7 +35,7 @@ T* given(T* pointer, const char* name) {
 
 /// Gives the caller a new handle from `make`, or null if that fails.
 template <class Handle, class Make>
-PlumbStatus create(Handle** result, const Make& make) noexcept {
+PlumbStatus create(Handle** result, const Make& make) {
   return guarded([&] {
     *given(result, "for the result") = nullptr;
     *result = new Handle(make());

@@ -28,12 +28,12 @@ bool switch_from(Text text) {
 }
 
 template <class Field>
-void assign(PlumbOptions& options, Field BuildOptions::* field, Field value) {
+void assign(PlumbOptions& options, Field BuildOptions::* field, const Field& value) {
   options.build_changes.emplace_back([=](BuildOptions& build) { build.*field = value; });
 }
 
 template <class Item>
-void append(PlumbOptions& options, std::vector<Item> BuildOptions::* field, Item item) {
+void append(PlumbOptions& options, std::vector<Item> BuildOptions::* field, const Item& item) {
   options.build_changes.emplace_back([=](BuildOptions& build) { (build.*field).push_back(item); });
 }
 

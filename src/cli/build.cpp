@@ -15,15 +15,16 @@ class Build final : public Command {
         .name = "build",
         .summary = "Compile a model and save the engine",
         .options = {{"-o,--output", &output_, "FILE", "The engine file to write", true}},
-        .examples = {"plumb build model.onnx -o model.plumb",
-                     "plumb build model.onnx -o model.plumb --precision fp16 --inputs in.npz",
-                     ("plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
-                      "--inputs in.npz"),
-                     "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
-                     "plumb build model.onnx -o model.plumb --precision auto --inputs samples/ \\\n"
-                     "      --metric top1 --max-loss 0.01",
-                     "plumb build model.onnx -o model.plumb --precision fp16 \\\n"
-                     "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224"}};
+        .examples = {
+            "plumb build model.onnx -o model.plumb",
+            "plumb build model.onnx -o model.plumb --precision fp16 --inputs in.npz",
+            ("plumb build model.onnx -o model.plumb --precision fp16 --tolerance 1e-3 "
+             "--inputs in.npz"),
+            "plumb build model.onnx -o model.plumb --precision int8 --inputs samples/",
+            ("plumb build model.onnx -o model.plumb --precision auto --inputs samples/ \\\n"
+             "      --metric top1 --max-loss 0.01"),
+            ("plumb build model.onnx -o model.plumb --precision fp16 \\\n"
+             "      --min-shapes x:1x3x224x224 --max-shapes x:32x3x224x224")}};
     description.add(target_.options(&inputs_));
     description.add(target_.search_options());
     description.add(inputs_.options());

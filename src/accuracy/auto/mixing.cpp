@@ -167,10 +167,10 @@ void Mixing::retreat_from(const Candidate& failed) {
 
 std::string Mixing::reason_for(std::optional<Format> format, size_t group) const {
   const auto in = [&](Format other) { return times_.at(other)[group]; };
-  const std::string own =
-      format ? fmt::format("{:.3g} ms, against {:.3g} in {}", in(*format), float_times_[group],
-                           to_string(floats_.options().precision))
-             : fmt::format("{:.3g} ms", float_times_[group]);
+  std::string own = format
+                        ? fmt::format("{:.3g} ms, against {:.3g} in {}", in(*format),
+                                      float_times_[group], to_string(floats_.options().precision))
+                        : fmt::format("{:.3g} ms", float_times_[group]);
   const std::optional<Format> fastest = fastest_format(group);
   if (!fastest && !format) return own + "; no narrower format is faster";
   if (!fastest) return own + "; one format throughout was fastest";

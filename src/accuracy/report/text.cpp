@@ -248,7 +248,7 @@ std::string to_text(const CheckResult& result) {
 
 std::string to_text(const Explanation& result) {
   if (result.metric) {
-    const std::string task = accuracy::task_text(*result.metric, result.subject, result.verdict);
+    std::string task = accuracy::task_text(*result.metric, result.subject, result.verdict);
     // Where quantisation is the cause, the kernels' own errors say nothing more.
     if (result.diagnosis.cause == Cause::Quantization) return task;
     return task + "\nOn the inputs that lose most:\n" + explanation_text(result);

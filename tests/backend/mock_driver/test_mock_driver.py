@@ -193,3 +193,13 @@ def test_a_slow_build_says_why_and_what_would_be_faster(cli, machine, wide_layer
     assert "'tiled', the slow kernel of last resort" in default
     assert default.count("--precision fp16 is estimated to be") == 1
     assert "--precision fp16" not in notes("--precision", "fp32")
+
+
+def test_the_index_of_a_ninth_axis_does_not_hide_a_type(cli, machine, tmp_path):
+    sizes, order = [2, 3] * 5, list(range(10))[::-1]
+    model = small_models.parse(
+        f"g (int8{sizes} x) => (int8[] y) {{ t = Transpose<perm = {order}>(x) y = Abs(t) }}"
+    )
+    path = small_models.saved(model, tmp_path / "model.onnx")
+    done = cli("inspect", path, "--device", "cuda", "--json", env=machine(86, 13000))
+    assert len(json.loads(done.stdout)["kernels"]) == 1 and "is left out" not in done.stderr

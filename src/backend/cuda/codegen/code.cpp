@@ -21,7 +21,7 @@ void Code::append(std::string_view lines) {
 std::string_view type_name(DType type) {
   // clang-format off
   static constexpr std::array<std::string_view, kTypeTraits.size()> kNames = {
-      "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "double",
+      "bool", "int8", "int16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "double",
       "int4_t", "uint4_t", "int2_t", "uint2_t",
       "f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f4e2m1"};
   // clang-format on

@@ -10,6 +10,9 @@ using i8 = signed char;
 using i16 = short;
 using i32 = int;
 using i64 = long long;
+// For generated code, in which i8 and i16 may be the indices of axes.
+using int8 = i8;
+using int16 = i16;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;

@@ -40,8 +40,8 @@ bool conflicts_with_another(std::vector<Access> some, std::span<const Access> al
   }
   for (const Access& other : all) {
     const uintptr_t end = start(other) + other.extent.bytes;
-    for (auto k = std::ranges::lower_bound(some, end, {}, start) - some.begin();
-         k-- > 0 && furthest_end[k] > start(other);) {
+    for (auto k = std::ranges::lower_bound(some, end, {}, start) - some.begin() - 1;
+         k >= 0 && furthest_end[k] > start(other); --k) {
       const Access& one = some[k];
       if (one.extent.buffer != other.extent.buffer && (one.written || other.written) &&
           one.extent.overlaps(other.extent))

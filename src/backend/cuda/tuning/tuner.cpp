@@ -220,7 +220,9 @@ std::vector<Candidate> Tuner::settle(std::span<TunedTask* const> tuned_tasks, co
   for (TunedTask* tuned : tuned_tasks)
     works.push_back(settled.emplace_back(winners[tuned]).work.get());
   modules_.load(works, monitor);
-  for (const auto& [tuned, winner] : winners) tuned->remember(winner, sizes);
+  for (TunedTask* tuned : tuned_tasks) {
+    if (const auto won = winners.extract(tuned)) tuned->remember(won.mapped(), sizes);
+  }
   return settled;
 }
 
@@ -242,7 +244,9 @@ void Tuner::tune_ahead(std::span<TunedTask* const> tuned_tasks, std::span<const 
     const std::vector<Candidate> winners = settle(due, sizes, kCandidatesAcrossProfile, monitor);
     for (size_t i = 0; i < due.size(); ++i) anchors[due[i]].push_back({sizes, winners[i].tactic});
   }
-  for (const auto& [tuned, won] : anchors) tuned->set_anchors(won);
+  for (TunedTask* tuned : tuned_tasks) {
+    if (const auto won = anchors.extract(tuned)) tuned->set_anchors(won.mapped());
+  }
 }
 
 void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_candidates,
