@@ -16,7 +16,8 @@ def each(labels):
 
 
 def attention_layers(label):
-    return zoo.ARCHITECTURES[label.split("-")[0]]
+    # At fixed sizes, DETR's first decoder self-attention reads only constants, and is folded.
+    return zoo.ARCHITECTURES[label.split("-")[0]] - (label == "detr-fixed")
 
 
 @pytest.fixture(scope="module", autouse=True)
