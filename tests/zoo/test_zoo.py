@@ -16,7 +16,7 @@ def each(labels):
 
 
 def attention_layers(label):
-    # At fixed sizes, DETR's first decoder self-attention reads only constants, and is folded.
+    # At fixed sizes, the scores of DETR's first decoder layer are constants: no attention is left.
     return zoo.ARCHITECTURES[label.split("-")[0]] - (label == "detr-fixed")
 
 
