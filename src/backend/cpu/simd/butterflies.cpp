@@ -16,6 +16,10 @@ struct Complex {
   using T = hn::TFromD<D>;
   hn::Vec<D> re, im;
 
+  // GCC would not compile an implicit constructor for the target's instructions.
+  HWY_INLINE Complex() {}
+  HWY_INLINE Complex(hn::Vec<D> re, hn::Vec<D> im) : re(re), im(im) {}
+
   HWY_INLINE Complex plus(const Complex& b) const { return {Add(re, b.re), Add(im, b.im)}; }
   HWY_INLINE Complex minus(const Complex& b) const { return {Sub(re, b.re), Sub(im, b.im)}; }
   HWY_INLINE Complex times_i() const { return {Neg(im), re}; }
