@@ -53,7 +53,7 @@ int chunk_for(const Product& product, const Config& config) {
 int64_t count_boxes(const Config& config, const Product& product) {
   const int64_t chunks =
       divide_up(product.summed_channels(config.columns).bounds().hi, config.chunk);
-  return chunks * (config.gather == Gather::Pixels ? product.taps() : 1);
+  return chunks * boxes_per_chunk(product, config);
 }
 
 /// A step has a cost of its own, which the products of a small box do not cover.
@@ -98,18 +98,19 @@ void add_patches(Config config, const Product& product, const Demands& demands,
   config.gather = Gather::Patch;
   config.chunk = chunk_for(product, config);
   const int blocks = config.blocks * config.groups;
-  config.blocks_across = blocks % 4 == 0 ? 2 : 1;
+  config.line = product.output[1] == 1 && product.window.kernel[1] == 1;
+  config.blocks_across = blocks % 4 == 0 && !config.line ? 2 : 1;
   add_clusters(config, product, demands, to);
   // A stride makes the patch larger, so that fewer of its channels may fit.
   const int vector = vector_of(product);
-  const int64_t area = element_count(product.window.strides);
+  const int64_t area = product.window.strides[0] * product.window.strides[1];
   while (config.chunk > 2 * vector && config.chunk * area > 16 * vector) {
     config.chunk /= 2;
     add_clusters(config, product, demands, to);
   }
   // A few columns would leave most of each product unused.
   if (product.columns.constant() <= 8 && product.groups == 1 && demands.reductions == 0 &&
-      product.window.dilations[1] == 1 && blocks != 3) {
+      product.window.dilations[1] == 1 && blocks != 3 && !config.line) {
     config.fold = 4;
     config.blocks_across = blocks;
     config.chunk = std::min(config.chunk, vector * (blocks > 2 ? 2 : 4));
@@ -133,8 +134,8 @@ std::string Config::name() const {
 std::vector<Config> configs_for(const Product& product, const Demands& demands) {
   std::vector<Config> configs;
   // Each of a patch's taps has its own entry in a table.
-  const bool patches = product.window.kernel.size() == 2 && product.taps() > 1 &&
-                       product.taps() <= 256 && product.window.strides[0] <= 4;
+  const int64_t flat_taps = product.taps() / product.window_depth();
+  const bool patches = flat_taps > 1 && flat_taps <= 256 && product.window.strides[0] <= 4;
   for (const WarpgroupLayout& layout : kWarpgroupLayouts) {
     for (int blocks = 1; blocks <= layout.most_blocks; ++blocks) {
       for (int columns = 32; columns <= 256; columns += 32) {

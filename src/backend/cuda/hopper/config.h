@@ -31,13 +31,14 @@ struct Config {
   Share share = Share::None;
   int blocks_across = 1;  ///< Of a patch, whose blocks are 8 by 8 pixels.
   int fold = 1;           ///< Output rows that one row of a patch's tile makes, side by side.
+  bool line = false;      ///< The patch is part of one row, and its blocks are 64 by 1 pixels.
 
   int rows() const { return 64 * blocks * groups; }
   int warpgroups() const { return groups * teams; }
   int accumulators() const { return blocks * columns / 2; }
   int cluster() const { return share == Share::None ? split : 2; }
   /// A patch's tile, in output pixels.
-  int width() const { return 8 * blocks_across; }
+  int width() const { return line ? rows() : 8 * blocks_across; }
   int height() const { return rows() / width() * fold; }
 
   /// "wgmma-128x128-g1t2-pair-b".
@@ -49,6 +50,12 @@ inline constexpr int kLongestPart = 256;
 /// Whether the tensor cores keep too few bits of its sums, which must then be added up in parts.
 inline bool sums_in_parts(const Product& product) {
   return is_narrow(product.dtype) && product.channels.bounds().hi > kLongestPart / product.taps();
+}
+
+/// The copies of A that one chunk of channels takes. A patch is flat, so a volume needs one for
+/// each of the window's layers.
+inline int64_t boxes_per_chunk(const Product& product, const Config& config) {
+  return config.gather == Gather::Patch ? product.window_depth() : product.taps();
 }
 
 /// The configurations that could suit a product, at one size or another.

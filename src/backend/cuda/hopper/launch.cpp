@@ -59,7 +59,8 @@ TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
   TensorMap map = map_image(instance, sizes);
   const Shape& strides = product.window.strides;
   if (config.gather == Gather::Patch) {
-    map.box = {config.chunk, layout.plane_width * strides[0], layout.plane_height, 1};
+    map.box = {config.chunk, layout.plane_width / layout.pieces * strides[0], layout.plane_height};
+    map.box.resize(map.dims.size(), 1);
     map.element_strides[1] = strides[0];
   } else {
     map.box = {config.chunk, rows};
@@ -109,7 +110,8 @@ void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings&
   output.resize(3, 1);
   for (const int64_t value :
        {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
-        divide_up(output[0], instance.config.width()), output[0], output[1], output[2]})
+        divide_up(output[0], instance.config.width()),
+        divide_up(output[1], std::max(instance.config.height(), 1)), output[0], output[1], output[2]})
     matrix::add_divisor(value, to);
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})

@@ -33,10 +33,15 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
       config.width() + static_cast<int>((window.kernel[0] - 1) * window.dilations[0]) / planes;
   layout.plane_height = (config.height() - 1) * down + 1 +
                         static_cast<int>((window.kernel[1] - 1) * window.dilations[1]);
+  if (config.line) {
+    // Each piece starts where the swizzle's pattern does.
+    layout.pieces = static_cast<int>(divide_up(layout.plane_width, kLongestBox / planes / 8 * 8));
+    layout.plane_width = static_cast<int>(round_up(layout.plane_width, int64_t{8} * layout.pieces));
+  }
   const int row_bytes = layout.plane_width * chunk_bytes;
   layout.a_load_bytes = planes * layout.plane_height * row_bytes;
   layout.a_slot_bytes = planes * whole_spans(int64_t{layout.plane_height} * row_bytes);
-  layout.a_group_bytes = row_bytes * down * config.fold;
+  layout.a_group_bytes = config.line ? 8 * chunk_bytes : row_bytes * down * config.fold;
   const int64_t taps = window.kernel[0] * folded_height(product, config);
   layout.slices = static_cast<int>(divide_up(taps * chunk_bytes, 32));
 
@@ -49,8 +54,8 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
   for (int count = 2; count * config.columns * 128 <= longest; ++count)
     if (panels % count == 0) layout.panels_per_slot = count;
   layout.slots_per_step = panels / layout.panels_per_slot;
-  return layout.plane_width * planes <= kLongestBox && layout.plane_height <= kLongestBox &&
-         layout.slices * config.blocks <= 512;
+  return layout.plane_width / layout.pieces * planes <= kLongestBox &&
+         layout.plane_height <= kLongestBox && layout.slices * config.blocks <= 512;
 }
 
 /// The sizes are those of what each finisher keeps in shared memory.

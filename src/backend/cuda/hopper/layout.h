@@ -35,6 +35,7 @@ struct Layout {
 
   int plane_width = 0;  ///< Of a patch, in pixels.
   int plane_height = 0;
+  int pieces = 1;  ///< The copies, side by side, that fill a plane.
 
   int threads = 0;
   int consumer_registers = 0;

@@ -60,21 +60,34 @@ struct PixelReader {
 };
 
 // All that a rectangle of output pixels depends on, once. Columns that are a stride apart go to
-// one plane, where they are neighbours.
+// one plane, where they are neighbours. In a volume, each layer of the window is a step of its own.
 struct PatchReader {
-  int channel, x, y, image;
+  static constexpr u32 kLayers = kAxes == 3 ? kWindow[kAxes - 1] : 1;
+  static constexpr int kPlaneBytes = kASlotBytes / kStrides[0];
+
+  int channel, x, y, z, image;
 
   DEVICE PatchReader(const Sizes& sizes, const Tile& tile, u32)
       : channel(tile.first_channel()), image(tile.batch) {
-    const uint2 origin = tile.origin(sizes);
+    const uint3 origin = tile.origin(sizes);
     x = int(origin.x) * kStrides[0] - kPads[0];
     y = int(origin.y) * kStrides[1] - kPads[1];
+    z = int(origin.z) * kStrides[kAxes - 1] - kPads[kAxes - 1];
   }
 
+  DEVICE int channel_of(u32 box) const { return channel + box / kLayers * kChunk; }
+  DEVICE int layer_of(u32 box) const { return z + box % kLayers * kDilations[kAxes - 1]; }
+
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
-    UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) {
-      copy_box<false>(to + plane * (kASlotBytes / kStrides[0]), done, map, channel + box * kChunk,
-                      x + plane, y, image);
+    UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) LANES(kPieces) {
+      const int skipped = l * (kPlaneWidth / kPieces);
+      const u32 piece = to + plane * kPlaneBytes + skipped * kChunkBytes;
+      const int left = x + plane + skipped * kStrides[0];
+      if constexpr (kAxes == 3) {
+        copy_box<false>(piece, done, map, channel_of(box), left, y, layer_of(box), image);
+      } else {
+        copy_box<false>(piece, done, map, channel_of(box), left, y, image);
+      }
     }
   }
 };

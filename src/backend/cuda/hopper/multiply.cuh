@@ -12,7 +12,7 @@ constexpr int kSlicesInLastSlot = kSlices - kLastSlot * kSlicesPerSlot;
 
 // Where a block of 64 rows starts in a slot of A. In a patch, it is a square of 8 by 8 pixels.
 DEVICE constexpr u32 block_offset(u32 block) {
-  if (!kPatch) return block * 8 * kAGroupBytes;
+  if (!kPatch || kLine) return block * 8 * kAGroupBytes;
   return block / kBlocksAcross * 8 * kAGroupBytes + block % kBlocksAcross * 8 * kChunkBytes;
 }
 

@@ -19,10 +19,12 @@ DEVICE Place locate(const Sizes& sizes, const Epilogue& epilogue, const Tile& ti
   const u32 eight = warp % 4 * 2 + line % 2;
   const bool real = !kShareB || !kBatched || tile.batch < sizes.batches;
   if constexpr (kPatch) {
-    const uint2 origin = tile.origin(sizes);
-    const u32 x = origin.x + block % kBlocksAcross * 8 + quad;
-    const u32 y = origin.y + (block / kBlocksAcross * 8 + eight) * kFold + threadIdx.x % kFold;
-    return {epilogue.row(tile.batch * sizes.rows + y * sizes.output[0] + x),
+    const uint3 origin = tile.origin(sizes);
+    const u32 x = origin.x + (kLine ? block * 8 + eight : block % kBlocksAcross) * 8 + quad;
+    const u32 down = (block / kBlocksAcross * 8 + eight) * kFold + threadIdx.x % kFold;
+    const u32 y = origin.y + (kLine ? 0 : down);
+    const u32 pixel = (origin.z * sizes.output[1] + y) * sizes.output[0] + x;
+    return {epilogue.row(tile.batch * sizes.rows + pixel),
             real && x < sizes.output[0] && y < sizes.output[1]};
   } else {
     const u32 row = tile.index * kTileRows + block * 64 + eight * 8 + quad;

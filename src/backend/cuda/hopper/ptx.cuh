@@ -143,6 +143,13 @@ DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, i
               "r"(w))
 }
 
+template <bool Pair>
+DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w,
+                     int v) {
+  HOPPER_COPY(".tensor.5d", "", "[%3, {%4, %5, %6, %7, %8}], [%1]", "l"(&map), "r"(x), "r"(y),
+              "r"(z), "r"(w), "r"(v))
+}
+
 // `corner` is that of the first pixel's window, and `tap` an offset into every window.
 template <bool Pair>
 DEVICE void copy_pixels(u32 to, Barrier done, const TensorMap& map, int channel,

@@ -37,8 +37,9 @@ Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {
   if (config.gather == Gather::Patch) {
     const Shape output = evaluate(product.output, sizes);
     result.batches = product.images.evaluate(sizes);
-    result.rows = output[0] * output[1];
-    result.row_tiles = divide_up(output[0], config.width()) * divide_up(output[1], config.height());
+    result.rows = element_count(output);
+    result.row_tiles = divide_up(output[0], config.width()) *
+                       divide_up(output[1], config.height()) * (output.size() == 3 ? output[2] : 1);
   } else {
     result.batches = product.batches[0].evaluate(sizes) * product.batches[1].evaluate(sizes);
     result.rows = product.rows.evaluate(sizes);
@@ -49,8 +50,7 @@ Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {
   result.column_units =
       divide_up(result.columns, int64_t{config.columns} * (config.share == Share::A ? 2 : 1));
   result.chunks = divide_up(product.summed_channels(config.columns).evaluate(sizes), config.chunk);
-  result.steps =
-      result.chunks * (config.gather == Gather::Pixels ? product.taps() : 1) / config.boxes;
+  result.steps = result.chunks * boxes_per_chunk(product, config) / config.boxes;
   return result;
 }
 

@@ -11,7 +11,7 @@ namespace {
 using matrix::Constants;
 using matrix::listed;
 
-constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
+constexpr int kSizeWords = 41;  // Of tiles.cuh's Sizes.
 /// The assembler's time grows as the square of the products in one loop body. So a step of more
 /// than this is itself a loop over its slots, and reads each slice's offset from constant memory.
 constexpr int kMostUnrolled = 100;
@@ -57,6 +57,7 @@ void add_choices(const Config& config, Constants& constants) {
   constants.add("BlocksAcross", config.blocks_across);
   constants.add("Fold", config.fold);
   constants.flag("Patch", config.gather == Gather::Patch);
+  constants.flag("Line", config.line);
   constants.flag("ShareA", config.share == Share::A);
   constants.flag("ShareB", config.share == Share::B);
 }
@@ -68,6 +69,9 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("ASlotBytes", layout.a_slot_bytes);
   constants.add("ALoadBytes", layout.a_load_bytes);
   constants.add("AGroupBytes", layout.a_group_bytes);
+  constants.add("PlaneWidth", layout.plane_width);
+  constants.add("PlaneHeight", layout.plane_height);
+  constants.add("Pieces", layout.pieces);
   constants.add("Slices", layout.slices);
   constants.add("PanelsPerSlot", layout.panels_per_slot);
   constants.add("SlotsPerStep", layout.slots_per_step);

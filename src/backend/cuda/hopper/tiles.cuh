@@ -24,7 +24,7 @@ struct Sizes {
   Divisor column_units;      // A unit is what one cluster works on: one tile, or a pair.
   Divisor a_depth, b_depth;  // Slots in each ring.
   Divisor inner_batches;
-  Divisor patches_across;
+  Divisor patches_across, patches_down;
   Divisor output[3];  // Of an image, width first.
   u32 row_units;
   u32 batches, rows, columns;  // Rows are those of one batch.
@@ -69,10 +69,12 @@ struct Tile {
   }
 
   // The first output pixel of a patch.
-  DEVICE uint2 origin(const Sizes& sizes) const {
-    constexpr u32 kWide = 8 * kBlocksAcross;
-    const Divisor& across = sizes.patches_across;
-    return {index % across * kWide, index / across * (kTileRows / kWide * kFold)};
+  DEVICE uint3 origin(const Sizes& sizes) const {
+    constexpr u32 kWide = kLine ? kTileRows : 8 * kBlocksAcross;
+    const u32 strip = index / sizes.patches_across;
+    const u32 z = kAxes == 3 ? strip / sizes.patches_down : 0;
+    return {index % sizes.patches_across * kWide,
+            (strip - z * sizes.patches_down) * (kTileRows / kWide * kFold), z};
   }
 };
 

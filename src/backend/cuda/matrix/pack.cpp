@@ -64,12 +64,13 @@ Terms terms_by_chunk(const Product& product, const Panels& panels, const Pattern
   const Shape& strides = product.weights->tap_strides;
   const int64_t chunks = count_chunks(product, panels);
   Terms terms;
-  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+  const int64_t depth = product.window_depth();
+  for (int64_t box = 0; box < chunks * depth; ++box) {
     for (const Tap& tap : panels.taps) {
       const int64_t y = tap.y - pattern.folded_row * product.window.strides[1];
       const bool real = y >= 0 && y < product.window.kernel[1];
-      add_chunk(product, panels, pattern, real ? tap.x * strides[0] + y * strides[1] : -1, chunk,
-                terms);
+      const int64_t start = tap.x * strides[0] + y * strides[1] + box % depth * strides.back();
+      add_chunk(product, panels, pattern, real ? start : -1, box / depth, terms);
     }
     terms.resize(round_up(std::ssize(terms), panels.panel_terms), -1);
   }

@@ -19,8 +19,8 @@ struct Panels {
   int chunk = 0;        ///< Channels that are summed together.
   int panel_terms = 0;  ///< Of the sum, to a panel.
   int fold = 1;         ///< Output rows that one row of a patch's tile makes, side by side.
-  /// A patch's, in the order of the sum, which then goes through them for each chunk in turn. If
-  /// there are none, it goes through the chunks for each tap in turn.
+  /// A patch's, in the order of the sum, which then goes through them for each layer of the window,
+  /// for each chunk in turn. If there are none, it goes through the chunks for each tap in turn.
   std::vector<Tap> taps;
   bool paired = false;  ///< For an Epilogue that is: a lane's runs are neighbours, two by two.
 };

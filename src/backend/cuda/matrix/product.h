@@ -51,6 +51,7 @@ struct Product {
   bool has_window() const { return !window.kernel.empty(); }
   bool is_batched() const { return batches[0] * batches[1] != Size(1); }
   int64_t taps() const { return element_count(window.kernel); }
+  int64_t window_depth() const { return window.kernel.size() == 3 ? window.kernel[2] : 1; }
 
   /// A tile sums over the channels of all the groups that its columns are in, from a multiple of
   /// channel_alignment() on, and its weights are zero where a column and a channel do not belong
