@@ -53,6 +53,7 @@ inline rewrite::Target gpu_target(int architecture) {
   rewrite::Target target = rewrite::Target::gpu();
   target.int8_products = target.int8_grouped = target.int8_weights = target.int4_weights = true;
   target.fp8_products = architecture >= 89;
+  target.applies_prologues = architecture == 90;
   return target;
 }
 

@@ -85,12 +85,13 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
       fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal,
                    writers_of(in_place_))),
       storages_(graph, fusion_, layouts_, precisions_, journal) {
-  std::vector<Item> items = arrange_operands();
+  std::vector<Item> items = arrange_operands(journal);
   // Backwards, since it is a later kernel's load that makes an earlier one store.
   for (auto item = items.rbegin(); item != items.rend(); ++item) {
     poll(journal.monitor());
     lower(*item, journal);
   }
+  if (options.target.applies_prologues) absorb_prologues(items, journal);
   assemble(std::move(items), journal, next_step_id);
   block_.buffers = storages_.buffers();
   for (Stage& stage : block_.stages) {
@@ -101,7 +102,7 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
   describe_state();
 }
 
-std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands() {
+std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands(rewrite::Journal& journal) {
   for (const ir::Value* value : graph_.parameters()) {
     if (const std::optional<BufferId> state = place_state(block_.parameters.size())) {
       block_.parameters.push_back({*state, value->dims()});
@@ -131,7 +132,7 @@ std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands() {
       continue;
     }
     std::vector<Write> copies;
-    Operands operands(storages_, layouts_, precisions_, options_.target, copies);
+    Operands operands(storages_, layouts_, precisions_, options_.target, journal, copies);
     Item item{.group = index};
     if (group.kind == Group::Kind::Host) {
       item.host = operands.host_step(*group.anchor);
@@ -230,7 +231,7 @@ void BlockPlanner::assemble(std::vector<Item> items, rewrite::Journal& journal, 
       std::vector<Step>& steps = std::get<Segment>(stages.back()).steps;
       const Position position{static_cast<int>(stages.size()) - 1, static_cast<int>(steps.size())};
       for (const BufferId id : item.step->writes) writers_[id] = position;
-      positions_[item.group] = position;
+      positions_[item.group] = positions_[item.prologue_group] = position;
       Step& step = steps.emplace_back(std::move(*item.step));
       step.id = next_step_id++;
       step.name += fmt::format("_{}", step.id);

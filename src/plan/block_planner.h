@@ -29,9 +29,10 @@ class BlockPlanner {
     std::optional<Write> copy;
     std::optional<Step> step;
     std::optional<HostStep> host;
+    int prologue_group = -1;  ///< One whose work has become the step's prologue.
   };
 
-  std::vector<Item> arrange_operands();
+  std::vector<Item> arrange_operands(rewrite::Journal& journal);
   // In in_place_state.cpp.
   /// Each gives the buffer of a parameter or a result that is updated in place; else nothing.
   std::optional<BufferId> place_state(size_t parameter);
@@ -42,10 +43,15 @@ class BlockPlanner {
   void lower(Item& item, rewrite::Journal& journal);
   /// Completes a step from its lowered kernel.
   Step with_kernel(Step step, Lowering& lowering, const std::vector<Buffer>& buffers) const;
+  // In absorb_prologues.cpp.
+  void absorb_prologues(std::vector<Item>& items, rewrite::Journal& journal);
+  void absorb(Item& maker, Item& reader, rewrite::Journal& journal);
+
   void assemble(std::vector<Item> items, rewrite::Journal& journal, int& next_step_id);
   void mark_lasting();
 
   std::optional<Storage> stored_view(const ir::Value& value) const;
+  std::optional<Position> last_writer(BufferId buffer, int latest_group) const;
   void expose(const ir::Value& value, const Storage& storage, std::vector<Exposure>& found) const;
 
   const ir::Graph& graph_;

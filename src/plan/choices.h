@@ -41,10 +41,16 @@ inline constexpr rewrite::RuleInfo kConcatInPlace{
     "concat-in-place", false,
     "Has each part of a Concat written into the whole by its own kernel."};
 
+inline constexpr rewrite::RuleInfo kSplitInPlace{
+    "split-in-place", true, "Has a convolution read some of a tensor's channels where they lie."};
+inline constexpr rewrite::RuleInfo kFusePrologue{
+    "fuse-prologue", false, "Computes a node as the convolution after it loads its input."};
+
 inline std::vector<rewrite::RuleInfo> choices() {
   return {kFuseEpilogue,  kFuseElementwise, kFuseReduction,  kFollowLayout,
           kKeepWide,      kSharePadded,     kAddInNorm,      kSplitProduct,
-          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence, kConcatInPlace};
+          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence, kConcatInPlace,
+          kSplitInPlace, kFusePrologue};
 }
 
 }  // namespace plumb::plan

@@ -109,13 +109,13 @@ std::vector<BufferId> buffers_that_may_overflow(const Step& step,
                                                 const std::vector<Buffer>& buffers) {
   const auto type_of = [&](BufferId id) { return buffers[id].dtype; };
   std::vector<BufferId> found;
-  if (const Kernel* kernel = kernel_of(step)) {
+  for (const Kernel* kernel : kernels_of(step)) {
     const std::vector<bool> at_risk = stores_that_may_overflow(*kernel, type_of);
     for (size_t n = 0; n < at_risk.size(); ++n) {
       if (at_risk[n]) found.push_back(kernel->body[n].as<Instruction::Store>()->buffer);
     }
-    return found;
   }
+  if (kernel_of(step)) return found;
   // Attention gives a mean of its values, but tensor cores round the weights, whose sum may then
   // pass 1.
   if (const auto* attention = step.as<Attention>()) found = {attention->output.buffer};

@@ -76,6 +76,18 @@ struct MatMul {
   std::optional<WeightScales> scales;
 };
 
+/// Elementwise work that makes a Conv's x, which is then scratch for that step alone. A backend may
+/// run it first, or apply it to the pixels as it loads them and leave x unwritten.
+///
+/// The kernel's axes are x's dims, and it ends with its one Store. One Load reads pixels of x's
+/// type, a half, from some of the channels of a dense tensor; they are aligned to 16 bytes. Any
+/// others depend on the image and the channel alone.
+struct Prologue {
+  Kernel kernel;
+  int pixels = 0;     ///< The position of that Load.
+  int64_t pitch = 0;  ///< The elements from one of its pixels to the next.
+};
+
 /// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is
 /// [K, kernel..., C / groups], dense too unless it is a constant left as given. Types are as in
 /// MatMul's first three forms; with codes w is dense, and in one group C is aligned as its K is.
@@ -89,6 +101,7 @@ struct Conv {
   int64_t groups = 1;
   bool tf32 = false;
   Kernel epilogue;
+  std::optional<Prologue> prologue;
 };
 
 /// As ir::Attention. q, k, v and the output are of one type, and their last stride is 1. The bias

@@ -31,7 +31,9 @@ Touched touched_by(const Step& step) {
               touched.views_read.push_back(&*w.scales->zero_point);
             return touched;
           },
-          [](const Conv& w) { return Touched{.views_read = {&w.x, &w.w}}; },
+          [](const Conv& w) {
+            return w.prologue ? Touched{{&w.w}, &w.x} : Touched{.views_read = {&w.x, &w.w}};
+          },
           [](const Attention& w) {
             Touched touched{{&w.q, &w.k, &w.v}, &w.output};
             if (w.bias) touched.views_read.push_back(&*w.bias);
@@ -96,13 +98,29 @@ const Kernel* kernel_of(const Step& step) {
   return nullptr;
 }
 
+const Prologue* prologue_of(const Step& step) {
+  const auto* conv = step.as<Conv>();
+  return conv && conv->prologue ? &*conv->prologue : nullptr;
+}
+
+bool is_scratch(const Step& step, BufferId buffer) {
+  return prologue_of(step) && step.as<Conv>()->x.buffer == buffer;
+}
+
+std::vector<const Kernel*> kernels_of(const Step& step) {
+  std::vector<const Kernel*> kernels;
+  if (const Prologue* prologue = prologue_of(step)) kernels.push_back(&prologue->kernel);
+  if (const Kernel* kernel = kernel_of(step)) kernels.push_back(kernel);
+  return kernels;
+}
+
 void list_buffers(Step& step) {
   Touched touched = touched_by(step);
   step.reads = std::move(touched.read);
   step.writes = std::move(touched.written);
   for (const View* view : touched.views_read) step.reads.push_back(view->buffer);
   if (touched.view_written) step.writes.push_back(touched.view_written->buffer);
-  if (const Kernel* kernel = kernel_of(step)) {
+  for (const Kernel* kernel : kernels_of(step)) {
     for (const Instruction& instruction : kernel->body) {
       if (const auto* load = instruction.as<Instruction::Load>())
         step.reads.push_back(load->buffer);
@@ -130,7 +148,7 @@ std::vector<int> symbols_of(const Step& step, const std::vector<Buffer>& buffers
   }
   for (const BufferId id : step.reads) note(buffers[id].count);
   for (const BufferId id : step.writes) note(buffers[id].count);
-  if (const Kernel* kernel = kernel_of(step)) {
+  for (const Kernel* kernel : kernels_of(step)) {
     std::ranges::for_each(kernel->axes, note);
     for (const Instruction& instruction : kernel->body) for_each_size(instruction, note);
   }
@@ -190,23 +208,28 @@ double count_flops(const Step& step, const Bindings& sizes) {
 }
 
 double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const Bindings& sizes) {
-  // A kernel may read a small part of a large buffer, such as an embedding table.
+  // A kernel may touch a small part of a large buffer, such as an embedding table or a Concat.
   std::map<BufferId, double> most_read;
-  if (const auto* generated = step.as<Generated>()) {
-    for (const Instruction& instruction : generated->kernel.body) {
-      if (const auto* load = instruction.as<Instruction::Load>()) {
-        most_read[load->buffer] += count_at(generated->kernel.axes, sizes);
-      }
+  std::map<BufferId, double> most_written;
+  for (const Kernel* kernel : kernels_of(step)) {
+    for (const Instruction& instruction : kernel->body) {
+      if (const auto* load = instruction.as<Instruction::Load>())
+        most_read[load->buffer] += count_at(kernel->axes, sizes);
+      if (const auto* store = instruction.as<Instruction::Store>())
+        most_written[store->buffer] += count_at(kernel->axes, sizes);
     }
   }
+  for (const View* view : touched_by(step).views_read) most_read.erase(view->buffer);
   double bytes = 0;
   for (const auto* ids : {&step.reads, &step.writes}) {
+    const auto& most = ids == &step.reads ? most_read : most_written;
     for (const BufferId id : *ids) {
+      if (is_scratch(step, id)) continue;
       double elements = count_at({buffers[id].count}, sizes);
       if (buffers[id].role == Buffer::Role::Parameter &&
           std::ranges::binary_search(step.writes, id))
         elements = count_updated(step, sizes);
-      if (most_read.contains(id)) elements = std::min(elements, most_read[id]);
+      if (most.contains(id)) elements = std::min(elements, most.at(id));
       const DType type = buffers[id].dtype;
       const auto* product = step.as<MatMul>();
       const bool packed = product && product->scales && product->b.buffer == id;

@@ -9,6 +9,12 @@ namespace plumb::plan {
 
 /// The step's kernel or epilogue, if it has one.
 const Kernel* kernel_of(const Step& step);
+/// That, after the prologue's if there is one.
+std::vector<const Kernel*> kernels_of(const Step& step);
+/// Null unless it is a Conv that has one.
+const Prologue* prologue_of(const Step& step);
+/// Whether the buffer is the x that the step's prologue makes, and so holds no result.
+bool is_scratch(const Step& step, BufferId buffer);
 
 /// Fills in Step::reads and Step::writes from its work.
 void list_buffers(Step& step);

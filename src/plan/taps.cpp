@@ -5,6 +5,7 @@
 
 #include "plan/block_planner.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/prologue.h"
 #include "plan/step_facts.h"
 
 namespace plumb::plan {
@@ -111,6 +112,19 @@ std::vector<Exposure> BlockPlanner::exposures() const {
   return found;
 }
 
+/// Later groups may write other regions of a Concat's buffer, by when a tap's other operands would
+/// be gone. So the writers after `latest_group` do not count.
+std::optional<Position> BlockPlanner::last_writer(BufferId buffer, int latest_group) const {
+  const auto last = writers_.find(buffer);
+  if (last == writers_.end()) return std::nullopt;
+  const auto limit = positions_.find(latest_group);
+  const auto is_region = [&](const Write& region) { return region.storage.buffer == buffer; };
+  if (latest_group < 0 || limit == positions_.end() ||
+      std::ranges::none_of(storages_.regions(), is_region))
+    return last->second;
+  return std::min(last->second, limit->second);
+}
+
 std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_only) const {
   Tap tap{.buffers = block_.buffers, .stored = stored_view(value).has_value()};
   const auto add_buffer = [&](Buffer buffer) {
@@ -118,8 +132,12 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
     return static_cast<BufferId>(tap.buffers.size()) - 1;
   };
   const ir::Value* copied = nullptr;  // The value whose storage is the tap's own.
+  const int group = tap.stored ? -1 : fusion_.of(value).group;
+  int latest_group = group;
   const Lowering::Locate locate = [&](const ir::Value& loaded) -> Storage {
     if (&loaded == copied) return {tap.output.buffer, row_major_address(value.dims())};
+    const Placement& placement = fusion_.of(loaded);
+    latest_group = std::max(latest_group, placement.assembled_by.value_or(placement.group));
     if (const auto storage = storages_.find(loaded)) return *storage;
     if (!loaded.constant()) throw NotStored{};
     return {add_buffer({Buffer::Role::Constant, precisions_.stored(loaded), loaded.count(),
@@ -133,7 +151,6 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
     added.id = kTapStepId;
   };
 
-  const int group = tap.stored ? -1 : fusion_.of(value).group;
   try {
     if (group >= 0 || !statistics_only) {
       tap.output = {add_buffer({Buffer::Role::Result, compute_type(value.dtype()), value.count()}),
@@ -142,7 +159,12 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
       lowering.match_statistics_to(storages_.writes(group), storages_.buffers());
       lowering.write({&value, {tap.output.buffer, row_major_address(value.dims())}});
       const auto matrix = matrix_operands_.find(group);
-      add_step(matrix == matrix_operands_.end() ? Step{} : matrix->second, lowering);
+      Step step = matrix == matrix_operands_.end() ? Step{} : matrix->second;
+      if (auto* conv = std::get_if<Conv>(&step.work); conv && conv->prologue) {
+        const Buffer scratch = tap.buffers[conv->x.buffer];
+        move_scratch(*conv, add_buffer({Buffer::Role::Result, scratch.dtype, scratch.count}));
+      }
+      add_step(std::move(step), lowering);
     }
     if (statistics_only) {
       // Read as it stands, a member's view would lead back to the member.
@@ -166,9 +188,8 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
   bool reads_arena = false;
   for (const BufferId id : tap.segment.steps.front().reads) {
     reads_arena |= tap.buffers[id].role == Buffer::Role::Temporary;
-    if (const auto writer = writers_.find(id); writer != writers_.end()) {
-      tap.after = std::max(tap.after.value_or(Position{}), writer->second);
-    }
+    if (const std::optional<Position> writer = last_writer(id, latest_group))
+      tap.after = std::max(tap.after.value_or(Position{}), *writer);
   }
   if (!reads_arena) tap.after.reset();
   return tap;

@@ -28,6 +28,9 @@ struct Target {
   /// Integer products are fastest with an unsigned left operand, whatever its zero point.
   bool prefers_unsigned_codes = false;
 
+  /// Convolutions of halves can apply a plan::Prologue as they load, for little or nothing.
+  bool applies_prologues = false;
+
   /// With fewer channels, a convolution that filters each by itself is no matrix kernel.
   int64_t least_depthwise_channels = 0;
 

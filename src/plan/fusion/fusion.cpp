@@ -20,6 +20,8 @@ constexpr int kMostGroupLoads = 40;
 /// there may be over a hundred. These bound the time that it takes to compile.
 constexpr int kMostEpilogueCost = 96;
 constexpr int kMostEpilogueLoads = 16;
+/// Concats of Concats can have exponentially many parts.
+constexpr size_t kMostAssembledParts = 256;
 /// A residual stream is added up again from this many tensors before it is stored.
 constexpr int kMostUnstoredTerms = 3;
 /// Arithmetic up to this cost is cheaper done again than stored.
@@ -127,6 +129,7 @@ class Fuser {
         visit(node);
       }
     }
+    fusion_.assemblies = assembler_.take();
     return std::move(fusion_);
   }
 
@@ -157,6 +160,8 @@ class Fuser {
       Placement placement = fusion_.of(*node.inputs[0]);
       placement.coordinates = result_coordinates(node, placement.coordinates);
       place(*node.output(), std::move(placement));
+    } else if (const auto parts = parts_to_assemble(node); !parts.empty()) {
+      assemble(node, parts);
     } else if (is_better_added_later(node)) {
       journal_.record(kAddInNorm, node.sources);
       inline_or_begin(node, /*prefer_inlining=*/work_of(node).loads <= kMostUnstoredTerms);
@@ -406,6 +411,44 @@ class Fuser {
                            /*per_row=*/true, /*follows_reduce=*/true});
   }
 
+  // ---- Assembling
+
+  /// Adds the members that a Concat is made of. False if it has any other part.
+  bool collect_parts(const ir::Node& concat, DType type, std::vector<const ir::Value*>& parts) const {
+    return std::ranges::all_of(concat.inputs, [&](const ir::Value* part) {
+      const Size& channels = part->dims()[1];
+      if (precisions_.stored(*part) != type || !channels.is_constant() || channels == 0 ||
+          channels.constant() % target_.matrix_alignment != 0)
+        return false;
+      if (fusion_.of(*part).assembled_by) return collect_parts(*part->producer, type, parts);
+      parts.push_back(part);
+      return fusion_.is_member(*part) && fusion_.of(*part).group >= first_open_ &&
+             parts.size() <= kMostAssembledParts;
+    });
+  }
+
+  /// None unless the node is a Concat whose parts can all be written where they belong.
+  std::vector<const ir::Value*> parts_to_assemble(const ir::Node& node) {
+    const auto* concat = node.as<ir::Concat>();
+    if (!concat || concat->axis != 1 || !target_.applies_prologues) return {};
+    const ir::Value& whole = *node.output();
+    const DType type = precisions_.stored(whole);
+    std::vector<const ir::Value*> parts;
+    const bool suits = whole.rank() > 2 && is_half(type) && !is_empty(whole.dims()) &&
+                       layouts_.order(whole) == channels_last_order(whole.rank()) &&
+                       collect_parts(node, type, parts) && assembler_.has_room(parts);
+    if (!suits || !journal_.allows(kConcatInPlace, node.sources)) parts.clear();
+    return parts;
+  }
+
+  void assemble(const ir::Node& node, const std::vector<const ir::Value*>& parts) {
+    const ir::Value& whole = *node.output();
+    journal_.record(kConcatInPlace, node.sources);
+    assembler_.add(whole, parts);
+    place(whole, {.assembled_by = latest_dependency(node)});
+    latest_[whole.id] = latest_dependency(node);
+  }
+
   // ---- Inlining
 
   /// A residual stream is larger than what each product adds to it, so storing the sum as a half
@@ -523,6 +566,7 @@ class Fuser {
   rewrite::Journal& journal_;
 
   Fusion fusion_;
+  Assembler assembler_;
   std::vector<Open> open_;
   int first_open_ = 0;       ///< Nothing joins a group from before the host last acted.
   std::vector<int> latest_;  ///< By value: the latest group that it depends on.

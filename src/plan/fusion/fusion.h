@@ -3,6 +3,7 @@
 #include <set>
 #include <vector>
 
+#include "plan/fusion/assemblies.h"
 #include "plan/fusion/layout.h"
 #include "plan/precision/precision.h"
 #include "rewrite/target.h"
@@ -38,12 +39,16 @@ struct Placement {
   Dims operand_coordinates;  ///< Of a Reduce.
   bool per_row = false;
   bool follows_reduce = false;
+  /// Of a Concat that lies in an assembly, and so is loaded although it has no group: the group that
+  /// writes its last part.
+  std::optional<int> assembled_by;
 };
 
 struct Fusion {
   std::vector<Group> groups;            ///< In the order in which they run.
   std::vector<Placement> placements;    ///< By value id.
   std::vector<Evaluation> evaluations;  ///< Likewise.
+  std::vector<Assembly> assemblies;
 
   const Placement& of(const ir::Value& value) const { return placements[value.id]; }
   /// Whether a generated kernel or an epilogue computes the value, and so can store it in any form.

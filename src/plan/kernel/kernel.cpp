@@ -113,9 +113,7 @@ Kernel detach_epilogue(const Kernel& epilogue, BufferId accumulators) {
       instruction.op = Instruction::Load{accumulators, row_major_address(kernel.axes), {}};
     }
   }
-  for (int k = static_cast<int>(kernel.axes.size()) - 2; k >= 0; --k) {
-    if (merges_freely(kernel, k)) merge_axes(kernel, k);
-  }
+  merge_free_axes(kernel);
   finish(kernel);
   return kernel;
 }

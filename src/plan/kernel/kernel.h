@@ -77,7 +77,7 @@ struct Instruction {
     bool operator==(const Accumulator&) const = default;
   };
   /// Writes args[0], rounded to the buffer's type: once per row if per_row, else at every point.
-  /// No two of these writes meet, and a kernel never loads from a buffer that it stores to.
+  /// No two of these writes meet, and a kernel never loads an element that it stores.
   struct Store {
     BufferId buffer;
     Size offset;

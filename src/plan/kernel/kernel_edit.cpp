@@ -128,6 +128,12 @@ void merge_axes(Kernel& kernel, int k) {
   kernel.reduced.erase(kernel.reduced.begin() + k + 1);
 }
 
+void merge_free_axes(Kernel& kernel) {
+  for (int k = static_cast<int>(kernel.axes.size()) - 2; k >= 0; --k) {
+    if (merges_freely(kernel, k)) merge_axes(kernel, k);
+  }
+}
+
 void drop_unused(Kernel& kernel) {
   const int count = static_cast<int>(kernel.body.size());
   std::vector<bool> needed(count);

@@ -20,6 +20,8 @@ void reindex(Kernel& kernel, Dims axes, std::vector<bool> reduced, const Dims& v
 bool merges_freely(const Kernel& kernel, int k);
 /// Makes one axis of axes k and k + 1.
 void merge_axes(Kernel& kernel, int k);
+/// Merges all the neighbours that merge freely.
+void merge_free_axes(Kernel& kernel);
 
 /// Drops the instructions that no store needs.
 void drop_unused(Kernel& kernel);

@@ -151,9 +151,7 @@ void choose_loop_order(Kernel& kernel, const Bindings& typical) {
   if (is_empty(kernel.axes)) return;
   split_axes(kernel);
   sort_axes(kernel, typical);
-  for (int k = static_cast<int>(kernel.axes.size()) - 2; k >= 0; --k) {
-    if (merges_freely(kernel, k)) merge_axes(kernel, k);
-  }
+  merge_free_axes(kernel);
 }
 
 }  // namespace plumb::plan

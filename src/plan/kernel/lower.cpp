@@ -150,7 +150,8 @@ int Lowering::element(const ir::Value& value, const Dims& coordinates, const Mas
     position = constant(value, coordinates, mask);
   } else if (member) {
     position = compute(node, placement.coordinates, {});
-  } else if (node.is<ir::Parameter>() || (placement.group >= 0 && !is_view(node))) {
+  } else if (node.is<ir::Parameter>() || placement.assembled_by ||
+             (placement.group >= 0 && !is_view(node))) {
     position = load(value, coordinates, mask);
   } else {
     position = compute(node, coordinates, mask);

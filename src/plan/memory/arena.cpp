@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 namespace plumb::plan {
 namespace {
@@ -97,8 +98,9 @@ Arena place_temporaries(const Segment& segment, const std::vector<Buffer>& buffe
       arena.slots.push_back({id, life.offset, life.bytes});
     };
     for (int n = 0; n <= segment.steps[k].joined; ++n) each_temporary(segment.steps[k + n], place);
-    each_temporary(segment.steps[k], [&](BufferId, const Life& life) {
-      if (life.last_step == k) free.give_back(life.offset, life.bytes);
+    // A step may both read and write a Concat's buffer, which is given back only once.
+    each_temporary(segment.steps[k], [&](BufferId, Life& life) {
+      if (life.last_step == k) free.give_back(life.offset, std::exchange(life.bytes, 0));
     });
   }
   arena.bytes = free.end();

@@ -49,6 +49,25 @@ std::vector<Write> regions_of(const ir::Node& concat, const Storage& whole) {
   return regions;
 }
 
+void Storages::store_assembly(const Assembly& assembly) {
+  const ir::Value& last = *assembly.concats.back().value;
+  Dims dims = last.dims();
+  dims[1] = assembly.end - assembly.begin;
+  const Storage whole = allocate(dims, precisions_.stored(last), channels_last_order(last.rank()),
+                                 Buffer::Role::Temporary);
+  buffers_.back().sources = last.producer->sources;
+  const auto place = [&](const Assembly::Run& run) {
+    Dims coordinates = indices_over(run.value->dims());
+    coordinates[1] += run.start - assembly.begin;
+    const Storage region{whole.buffer, whole.address.with_indices(coordinates)};
+    locate(*run.value, region);
+    return Write{run.value, region};
+  };
+  for (const Assembly::Run& concat : assembly.concats) place(concat);
+  for (const Assembly::Run& part : assembly.parts)
+    writes_[fusion_.of(*part.value).group].push_back(regions_.emplace_back(place(part)));
+}
+
 std::optional<Storage> Storages::store_in_parts(const ir::Value& value, DType dtype,
                                                 const ir::Axes& order, std::vector<Write>& copies) {
   if (!value.producer->is<ir::Concat>() || fusion_.of(value).group >= 0) return std::nullopt;

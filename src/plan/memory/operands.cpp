@@ -1,14 +1,19 @@
 #include "plan/memory/operands.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.h"
+#include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/prologue.h"
 #include "plan/kernel/kernel_edit.h"
 #include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
+
+constexpr int64_t kFewestPitchedChannels = 32;
 
 View transposed(View view, const ir::Axes& order) {
   view.dims = permuted(view.dims, order);
@@ -89,34 +94,46 @@ bool Operands::is_aligned(const View& view, size_t contiguous, DType dtype) cons
   return true;
 }
 
-View Operands::channels_last(const ir::Value& value, DType dtype) {
+View Operands::channels_last(const ir::Value& value, DType dtype, bool takes_pitch) {
   const ir::Axes order = channels_last_order(value.rank());
   const auto accepts = [&](const View& view, const Size&) {
-    return is_dense(transposed(view, order)) && is_aligned(view, 1, dtype);
+    const View pixels = transposed(view, order);
+    return (is_dense(pixels) && is_aligned(view, 1, dtype)) || (takes_pitch && pitch_of(pixels));
   };
   const Need need{.dtype = dtype, .order = order, .accepts = accepts, .takes_parts = true};
   View view = transposed(storages_.require(value, need, copies_), order);
-  view.strides = row_major_strides(view.dims);
+  if (is_dense(view) || !takes_pitch) view.strides = row_major_strides(view.dims);
   return view;
+}
+
+View Operands::filters(const ir::Node& conv, DType dtype) {
+  const ir::Value& weights = *conv.inputs[1];
+  if (conv.as<ir::Conv>()->of_codes) return channels_last(weights, weights.dtype());
+  if (!weights.constant() || target_.pack_summed_axis_last) return channels_last(weights, dtype);
+  View view = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
+  view.strides = row_major_strides(view.dims);
+  return transposed(view, channels_last_order(weights.rank()));
 }
 
 Conv Operands::conv(const ir::Node& node) {
   const auto& op = *node.as<ir::Conv>();
   const DType dtype = precisions_.operands(node);
-  const ir::Value& weights = *node.inputs[1];
-  Conv conv{.x = channels_last(*node.inputs[0], dtype),
+  const ir::Value& x = *node.inputs[0];
+  // The kernel that computes a few channels stores them again for less than it costs to read them
+  // from among others.
+  const bool is_cut = x.producer->is<ir::Slice>() || x.producer->is<ir::Concat>();
+  const bool takes_pitch = target_.applies_prologues && takes_prologue(node, dtype) &&
+                           (is_cut || x.dims()[1].constant() >= kFewestPitchedChannels) &&
+                           journal_.allows(kSplitInPlace, node.sources);
+  Conv conv{.x = channels_last(x, dtype, takes_pitch),
+            .w = filters(node, dtype),
             .window = op.window,
             .groups = op.groups,
             .tf32 = precisions_.allows_tf32(node)};
-  if (op.of_codes) {
-    conv.w = channels_last(weights, weights.dtype());
-  } else if (weights.constant() && !target_.pack_summed_axis_last) {
-    conv.w = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
-    conv.w.strides = row_major_strides(conv.w.dims);
-    conv.w = transposed(conv.w, channels_last_order(weights.rank()));
-  } else {
-    conv.w = channels_last(weights, dtype);
-  }
+  if (is_dense(conv.x)) return conv;
+  journal_.record(kSplitInPlace, node.sources);
+  const View source = std::exchange(conv.x, storages_.scratch(conv.x.dims, dtype));
+  conv.prologue = copying_prologue(source, conv.x);
   return conv;
 }
 

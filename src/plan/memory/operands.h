@@ -10,11 +10,12 @@ class Operands {
  public:
   /// The copies that have to run before the step are added to `copies`.
   Operands(Storages& storages, const Layouts& layouts, const Precisions& precisions,
-           const rewrite::Target& target, std::vector<Write>& copies)
+           const rewrite::Target& target, rewrite::Journal& journal, std::vector<Write>& copies)
       : storages_(storages),
         layouts_(layouts),
         precisions_(precisions),
         target_(target),
+        journal_(journal),
         copies_(copies) {}
 
   /// For a Conv or MatMul, all but the epilogue; for a sealed node, the whole work.
@@ -28,7 +29,9 @@ class Operands {
   Attention attention(const ir::Node& node);
   Recurrent recurrent(const ir::Node& node);
 
-  View channels_last(const ir::Value& value, DType dtype);
+  /// Dense, or if `takes_pitch` perhaps some of the channels of what is.
+  View channels_last(const ir::Value& value, DType dtype, bool takes_pitch = false);
+  View filters(const ir::Node& conv, DType dtype);
   View matrix(const ir::Value& value, DType dtype, bool rows_merge);
   View codes(const ir::Value& value, int summed_axis, bool rows_merge);
   WeightScales weight_scales(const ir::Node& node);
@@ -40,6 +43,7 @@ class Operands {
   const Layouts& layouts_;
   const Precisions& precisions_;
   const rewrite::Target& target_;
+  rewrite::Journal& journal_;
   std::vector<Write>& copies_;
 };
 

@@ -37,7 +37,20 @@ Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& 
       precisions_(precisions),
       journal_(journal),
       storages_(graph.value_count()),
-      writes_(fusion.groups.size()) {}
+      writes_(fusion.groups.size()) {
+  for (const Assembly& assembly : fusion.assemblies) store_assembly(assembly);
+}
+
+void Storages::forget(BufferId buffer) {
+  for (std::vector<Storage>& storages : storages_)
+    std::erase_if(storages, [&](const Storage& storage) { return storage.buffer == buffer; });
+}
+
+View Storages::scratch(const Dims& dims, DType dtype) {
+  const ir::Axes order = row_major_order(static_cast<int>(dims.size()));
+  return {allocate(dims, dtype, order, Buffer::Role::Temporary).buffer, 0, dims,
+          row_major_strides(dims)};
+}
 
 Storage Storages::allocate(const Dims& dims, DType dtype, const ir::Axes& order,
                            Buffer::Role role) {

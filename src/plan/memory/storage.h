@@ -52,6 +52,10 @@ class Storages {
   void locate(const ir::Value& value, const Storage& storage) {
     storages_[value.id].push_back(storage);
   }
+  /// Says that a buffer's values are not stored after all.
+  void forget(BufferId buffer);
+  /// A dense, row-major buffer that only one step uses.
+  View scratch(const Dims& dims, DType dtype);
   /// A row-major buffer of its own for a result of the graph. The write is a member's own, or else
   /// is added to `copies`.
   BufferId export_result(const ir::Value& value, std::vector<Write>& copies);
@@ -83,6 +87,7 @@ class Storages {
   /// In concat_in_place.cpp. Nothing if the value is better copied as a whole.
   std::optional<Storage> store_in_parts(const ir::Value& value, DType dtype, const ir::Axes& order,
                                         std::vector<Write>& copies);
+  void store_assembly(const Assembly& assembly);
   Storage constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 
   const Fusion& fusion_;

@@ -6,6 +6,7 @@
 #include "backend/cpu/matrix/product.h"
 #include "backend/cpu/matrix/words.h"
 #include "core/convert.h"
+#include "plan/fusion/prologue.h"
 
 namespace plumb::backend::cpu {
 namespace {
@@ -183,18 +184,19 @@ std::unique_ptr<Routine> compile_with(const plan::Conv& step, const plan::Kernel
       packed ? Slot{} : elements.slot(step.w), packed});
 }
 
-/// An epilogue that reduces runs as a kernel of its own, on sums kept whole in the staging buffer.
+/// A prologue runs as a kernel of its own. So does an epilogue that reduces, on `count` sums kept
+/// whole in the staging buffer.
 struct StagedConv {
-  std::unique_ptr<Routine> sums;
-  std::unique_ptr<Routine> epilogue;
+  std::unique_ptr<Routine> first;
+  std::unique_ptr<Routine> second;
   Size count;
 };
 
 class StagedTask final : public Task {
  public:
   StagedTask(const StagedConv& staged, const Bindings& sizes, int threads)
-      : first_(staged.sums->bind(sizes, threads)),
-        second_(staged.epilogue->bind(sizes, threads)),
+      : first_(staged.first->bind(sizes, threads)),
+        second_(staged.second->bind(sizes, threads)),
         staging_bytes_(round_up((staged.count * sizeof(float)).evaluate(sizes), kCacheLine)) {}
 
   void run(const Frame& frame) const override {
@@ -277,6 +279,12 @@ void ConvShape::list_pixels(int64_t first, std::span<Pixel> pixels) const {
 }
 
 std::unique_ptr<Routine> compile(const plan::Conv& step, const Resources& resources) {
+  if (step.prologue) {
+    plan::Conv rest = step;
+    rest.prologue.reset();
+    return routine_of<StagedTask>(StagedConv{
+        compile(plan::detach_prologue(*step.prologue), resources), compile(rest, resources), 0});
+  }
   if (!step.epilogue.has_reduction()) return compile_with(step, step.epilogue, resources);
   const DType type = plan::accumulator_type(resources.buffers[step.x.buffer].dtype);
   const plan::BufferId sums = resources.staging(type);

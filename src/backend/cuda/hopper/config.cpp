@@ -88,7 +88,7 @@ void add_clusters(Config config, const Product& product, const Demands& demands,
   config.share = Share::B;
   to.push_back(config);
   config.share = Share::A;
-  if (config.gather != Gather::Patch && product.groups == 1 &&
+  if (config.gather != Gather::Patch && product.groups == 1 && !config.transforms &&
       divide_up(product.columns.constant(), config.columns) % 2 == 0)
     to.push_back(config);
 }
@@ -128,10 +128,11 @@ std::string Config::name() const {
                   chunk * boxes, groups, teams, kShares[static_cast<int>(share)]);
   if (split > 1) text += fmt::format("-split{}", split);
   if (fold > 1) text += fmt::format("-fold{}", fold);
+  if (transforms) text += "-prologue";
   return occupancy > 1 ? text + "-light" : text;
 }
 
-std::vector<Config> configs_for(const Product& product, const Demands& demands) {
+std::vector<Config> configs_for(const Product& product, const Demands& demands, bool transforms) {
   std::vector<Config> configs;
   // Each of a patch's taps has its own entry in a table.
   const int64_t flat_taps = product.taps() / product.window_depth();
@@ -144,12 +145,14 @@ std::vector<Config> configs_for(const Product& product, const Demands& demands) 
                       .groups = layout.groups,
                       .teams = layout.teams,
                       .columns = columns,
-                      .occupancy = layout.occupancy};
+                      .occupancy = layout.occupancy,
+                      .transforms = transforms};
         config.chunk = chunk_for(product, config);
         if (config.accumulators() < layout.least_accumulators ||
             config.accumulators() > layout.most_accumulators || !suits(columns, product))
           continue;
-        add_clusters(config, product, demands, configs);
+        // Gathered for each tap, a pixel would be transformed as often.
+        if (!transforms || !product.has_window()) add_clusters(config, product, demands, configs);
         if (patches) add_patches(config, product, demands, configs);
       }
     }

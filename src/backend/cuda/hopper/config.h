@@ -32,6 +32,7 @@ struct Config {
   int blocks_across = 1;  ///< Of a patch, whose blocks are 8 by 8 pixels.
   int fold = 1;           ///< Output rows that one row of a patch's tile makes, side by side.
   bool line = false;      ///< The patch is part of one row, and its blocks are 64 by 1 pixels.
+  bool transforms = false;  ///< A further warpgroup applies the prologue to what is loaded of A.
 
   int rows() const { return 64 * blocks * groups; }
   int warpgroups() const { return groups * teams; }
@@ -59,6 +60,6 @@ inline int64_t boxes_per_chunk(const Product& product, const Config& config) {
 }
 
 /// The configurations that could suit a product, at one size or another.
-std::vector<Config> configs_for(const Product& product, const Demands& demands);
+std::vector<Config> configs_for(const Product& product, const Demands& demands, bool transforms);
 
 }  // namespace plumb::backend::cuda::hopper

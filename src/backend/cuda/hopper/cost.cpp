@@ -4,13 +4,14 @@
 
 #include "backend/cuda/hopper/cost_model.h"
 #include "backend/cuda/hopper/instantiation.h"
+#include "plan/fusion/prologue.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
 
 cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& schedule,
                                 const Bindings& sizes) {
-  const auto& [gpu, product, epilogue, demands, config, layout] = instance;
+  const auto& [gpu, product, epilogue, demands, config, layout, prologue] = instance;
   const int64_t blocks = schedule.units() * config.cluster();
   // A cluster must fit in one group of multiprocessors, which leaves some of them over.
   const int all = gpu.multiprocessors;
@@ -63,6 +64,7 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   in.instructions = demands.instructions + further_constants / (4.0 * config.blocks);
   in.traffic_bytes = demands.traffic_bytes;
   in.sums_in_parts = sums_in_parts(product);
+  if (prologue) in.prologue_instructions = plan::cost_of(*product.prologue);
   return in;
 }
 

@@ -24,6 +24,7 @@ constexpr double kEarlyByteOfB = 1.48e-6;
 constexpr double kInstruction = 4.21e-4;
 constexpr double kEpilogueByte = 2.34e-5;
 constexpr double kLateInputs = 0.105;
+constexpr double kTransformed = 4e-4;  // An instruction of the prologue, for 128 elements.
 constexpr double kTileStatistics = 0.608;
 constexpr double kTile = 0.0777;
 constexpr double kExchange = 0.381;
@@ -80,6 +81,7 @@ struct CostInputs {
   double a_depth, b_depth, b_stays;
   double reductions, instructions, traffic_bytes;
   double sums_in_parts;
+  double prologue_instructions;  ///< For one element; 0 unless the kernel transforms A.
 };
 
 class Model {
@@ -117,6 +119,12 @@ class Model {
                       a_laps * kLapOfA / resident, b_laps * kLapOfB / resident);
   }
 
+  /// Of one step.
+  double transform() const {
+    if (in_.prologue_instructions == 0) return 0;
+    return in_.a_load_bytes / 256 * (in_.prologue_instructions + 4) * kTransformed;
+  }
+
   double main_loop() const {
     const double resident = std::min(in_.occupancy, in_.tiles);
     const double product =
@@ -126,7 +134,7 @@ class Model {
     // A warpgroup that sums in parts waits for each and adds it, and starts no product meanwhile.
     const double waits = b_slots() * in_.blocks * kTensorClock * (100 + in_.tile_columns / 2);
     return overlapped(products * in_.groups, in_.steps * step / resident, loads(resident),
-                      in_.sums_in_parts * (products + waits) / resident);
+                      in_.sums_in_parts * (products + waits) / resident, in_.steps * transform());
   }
 
   double multiprocessor() const {
@@ -143,7 +151,7 @@ class Model {
     const double at_once = std::min(in_.teams * in_.occupancy, in_.tiles);
     const double period =
         at_once > 1 ? overlapped(main + kContention * arithmetic, traffic, alone / at_once) : alone;
-    const double start = in_.a_load_bytes * kFirstByteOfA +
+    const double start = in_.a_load_bytes * kFirstByteOfA + transform() +
                          (b_slots() * in_.b_slot_bytes - late_b_bytes()) * kEarlyByteOfB;
     return start + (in_.tiles - 1) * period + main + epilogue;
   }

@@ -5,6 +5,8 @@
 #include <mutex>
 
 #include "backend/cuda/hopper/instantiation.h"
+#include "plan/fusion/prologue.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -35,12 +37,15 @@ class Tactic final : public KernelTactic {
                                 : family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
                   family_->demands,
                   config,
-                  layout} {}
+                  layout,
+                  family_->prologue ? &*family_->prologue : nullptr} {}
 
   std::string name() const override { return instance_.config.name(); }
 
+  bool applies_prologue() const override { return instance_.product.prologue != nullptr; }
+
   std::vector<PackedConstant> packed() const override {
-    const auto& [gpu, product, epilogue, demands, config, layout] = instance_;
+    const auto& [gpu, product, epilogue, demands, config, layout, prologue] = instance_;
     if (!product.weights) return {};
     matrix::Panels panels{config.columns, config.chunk, layout.panel_terms,
                           config.fold,    {},           layout.paired};
@@ -78,18 +83,26 @@ class Tactic final : public KernelTactic {
   mutable std::shared_ptr<const Source> source_;
 };
 
+void add_tactics(const Problem& problem, Product product, KernelTactics& to) {
+  const auto family = std::make_shared<const Family>(problem, std::move(product));
+  for (const Config& config :
+       configs_for(family->product, family->demands, family->prologue.has_value())) {
+    if (const auto layout = lay_out(family->product, config, family->demands))
+      to.push_back(std::make_unique<Tactic>(family, config, *layout));
+  }
+}
+
 }  // namespace
 
 KernelTactics tactics(const Problem& problem) {
   if (problem.gpu.architecture != 90) return {};
-  std::optional<Product> product = matrix::describe(problem);
+  const std::optional<Product> product = matrix::describe(problem);
   if (!product || !has_instruction_for(*product) || !copy_engine_takes(product->window)) return {};
-  const auto family = std::make_shared<const Family>(problem, std::move(*product));
   KernelTactics result;
-  for (const Config& config : configs_for(family->product, family->demands)) {
-    if (const auto layout = lay_out(family->product, config, family->demands))
-      result.push_back(std::make_unique<Tactic>(family, config, *layout));
-  }
+  const plan::Prologue* prologue = plan::prologue_of(problem.step);
+  if (prologue) add_tactics(problem, matrix::with_prologue(*product, *prologue), result);
+  // The copy engine does a prologue that only copies, for nothing.
+  if (!prologue || !plan::only_copies(*prologue)) add_tactics(problem, *product, result);
   return result;
 }
 

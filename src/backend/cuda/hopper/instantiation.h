@@ -15,6 +15,7 @@ struct Instantiation {
   const Demands& demands;
   Config config;
   Layout layout;
+  const matrix::Prologue* prologue = nullptr;  ///< If `config` transforms.
 
   /// Patches never span images, and neither do tiles that are reduced.
   bool is_batched() const { return config.gather == Gather::Patch || product.is_batched(); }

@@ -39,15 +39,16 @@ TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
   TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
   map.dims.insert(map.dims.begin(), product.channels.constant());
-  int64_t stride = product.element_bytes();
-  for (const int64_t extent : map.dims) map.byte_strides.push_back(stride *= extent);
+  map.byte_strides = {product.a.stride.constant() * product.element_bytes()};
+  for (const int64_t extent : std::span(map.dims).subspan(1))
+    map.byte_strides.push_back(map.byte_strides.back() * extent);
   map.dims.push_back(product.images.evaluate(sizes));
   map.element_strides.assign(map.dims.size(), 1);
   return map;
 }
 
 TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
-  const auto& [gpu, product, epilogue, demands, config, layout] = instance;
+  const auto& [gpu, product, epilogue, demands, config, layout, prologue] = instance;
   const int rows = config.rows() / (config.share == Share::A ? 2 : 1);
   if (config.gather == Gather::Rows) {
     TensorMap map = start_map(instance, product.a, sizes);
@@ -116,6 +117,9 @@ void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings&
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})
     for (const Size& stride : operand->batch_strides) values.push_back(stride.evaluate(sizes) != 0);
+  Shape input = evaluate(product.input, sizes);
+  input.resize(3, 1);
+  values.insert(values.end(), {input[0], input[1], input[2], product.channels.evaluate(sizes)});
   for (const int64_t value : values) to.emplace_back(static_cast<int32_t>(value));
 }
 
@@ -138,6 +142,7 @@ KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& sched
   }
   add_sizes(instance, schedule, sizes, launch.arguments);
   instance.epilogue.bind(sizes, {schedule.row_tiles, 0}, launch.arguments);
+  if (instance.prologue) instance.prologue->bind(sizes, launch.arguments);
   return launch;
 }
 

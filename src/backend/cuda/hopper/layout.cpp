@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kSwizzleSpan = 1024;
 constexpr int kLongestBox = 256;
+/// Each of 128 threads has one word of bits that say which of its vectors of a box are real.
+constexpr int kMostTransformedBytes = 128 * 32 * 16;
 
 int whole_spans(int64_t bytes) { return static_cast<int>(round_up(bytes, kSwizzleSpan)); }
 
@@ -46,10 +48,11 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
   layout.slices = static_cast<int>(divide_up(taps * chunk_bytes, 32));
 
   // Slots long enough that their barriers cost little, even where products are narrow; but four
-  // should fit beside two patches.
+  // should fit beside a patch for each stage that it goes through.
+  const int patches = config.transforms ? 3 : 2;
   layout.panel_terms = 128 / product.element_bytes();
   const auto panels = static_cast<int>(divide_up(layout.slices, 4));
-  int longest = std::min(24 * 1024, (224 * 1024 - 2 * layout.a_slot_bytes) / 4);
+  int longest = std::min(24 * 1024, (224 * 1024 - patches * layout.a_slot_bytes) / 4);
   if (sums_in_parts(product)) longest = std::min(longest, kLongestPart * config.columns);
   for (int count = 2; count * config.columns * 128 <= longest; ++count)
     if (panels % count == 0) layout.panels_per_slot = count;
@@ -74,17 +77,22 @@ void choose_finisher(const Config& config, const Demands& demands, Layout& layou
 }
 
 void divide_registers(const Config& config, Layout& layout) {
-  const int warpgroups = config.warpgroups();
-  if (config.occupancy > 1 || warpgroups == 1) {
-    layout.threads = 128 * warpgroups + 64;
-    layout.consumer_registers = warpgroups == 1 ? 168 : 96;
+  const int consumers = config.warpgroups();
+  const int workers = consumers + (config.transforms ? 1 : 0);
+  if (config.occupancy > 1 || consumers == 1) {
+    layout.threads = 128 * workers + 64;
+    // Each scheduler has a quarter of the registers, for its share of the warps.
+    const auto warps = static_cast<int>(divide_up(layout.threads / 32 * config.occupancy, 4));
+    layout.consumer_registers = std::min(168, 512 / warps / 8 * 8);
     return;
   }
   // The producers' whole warpgroup gives up what it does not need.
-  layout.threads = 128 * (warpgroups + 1);
-  layout.producer_registers = warpgroups == 2 ? 40 : 32;
-  const int pool = 65536 / layout.threads / 8 * 8 * (warpgroups + 1);
-  layout.consumer_registers = (pool - layout.producer_registers) / warpgroups / 8 * 8;
+  layout.threads = 128 * (workers + 1);
+  layout.producer_registers = workers == 2 ? 40 : 32;
+  layout.transform_registers = config.transforms ? 80 : 0;
+  const int pool = 65536 / layout.threads / 8 * 8 * (workers + 1);
+  layout.consumer_registers =
+      (pool - layout.producer_registers - layout.transform_registers) / consumers / 8 * 8;
 }
 
 bool plan_early_loads(const Product& product, const Config& config, const Demands& demands,
@@ -114,6 +122,9 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   Layout layout;
   const bool addressable = config.gather == Gather::Patch ? lay_out_patch(product, config, layout)
                                                           : lay_out_rows(product, config, layout);
+  if (config.transforms && layout.a_slot_bytes > config.boxes * kMostTransformedBytes)
+    return std::nullopt;
+  layout.barrier_bytes = (config.transforms ? 2 : 1) * kSwizzleSpan;
   divide_registers(config, layout);
   choose_finisher(config, demands, layout);
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&

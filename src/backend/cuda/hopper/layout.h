@@ -8,8 +8,7 @@
 
 namespace plumb::backend::cuda::hopper {
 
-inline constexpr int kBarrierBytes = 1024;
-inline constexpr int kMaxDepth = 30;  ///< Slots to a ring; their barriers fit in the above.
+inline constexpr int kMaxDepth = 30;  ///< Slots to a ring; the barriers of two fit in 1 KiB.
 
 /// How a tile gets from the accumulators to the epilogue; each has a file of its name.
 enum class Finisher : uint8_t { WholeTile, SplitTile, UnalignedTile };
@@ -21,6 +20,7 @@ using matrix::Tap;
 /// A step of the main loop takes one slot of A and `slots_per_step` slots of B. A slot of B is made
 /// of panels, each with `panel_terms` terms of the sum for all of the tile's columns.
 struct Layout {
+  int barrier_bytes = 0;
   int a_slot_bytes = 0;
   int a_load_bytes = 0;
   int a_group_bytes = 0;  ///< From eight rows to the next eight.
@@ -33,13 +33,14 @@ struct Layout {
   Finisher finisher = Finisher::WholeTile;
   bool paired = false;  ///< As the Epilogue.
 
-  int plane_width = 0;  ///< Of a patch, in pixels.
-  int plane_height = 0;
+  int plane_width = 1;  ///< Of a patch, in pixels.
+  int plane_height = 1;
   int pieces = 1;  ///< The copies, side by side, that fill a plane.
 
   int threads = 0;
   int consumer_registers = 0;
   int producer_registers = 0;        ///< 0 where warps keep the registers that they start with.
+  int transform_registers = 0;
   int inputs_ahead = 0;              ///< Runs of one row that the epilogue loads before their turn.
   bool prefetches_residual = false;  ///< As far as L2, for the sake of the other runs.
   int band = 1;                      ///< Rows of tiles that are worked through together.

@@ -20,11 +20,18 @@ struct RowReader {
         batch{int(tile.batch % sizes.inner_batches * sizes.a_moves[0]),
               int(tile.batch / sizes.inner_batches * sizes.a_moves[1])} {}
 
+  DEVICE int channel_of(u32 box) const { return channel + box * kChunk; }
+  // These say what of a box is not the copy engine's zeros.
+  DEVICE bool has_layer(const Sizes&, u32) const { return true; }
+  DEVICE bool is_real(const Sizes& sizes, u32 byte) const {
+    return row + byte / kChunkBytes < sizes.rows;
+  }
+
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
     if constexpr (kBatched) {
-      copy_box<kShareA>(to, done, map, channel + box * kChunk, row, batch[0], batch[1]);
+      copy_box<kShareA>(to, done, map, channel_of(box), row, batch[0], batch[1]);
     } else {
-      copy_box<kShareA>(to, done, map, channel + box * kChunk, row);
+      copy_box<kShareA>(to, done, map, channel_of(box), row);
     }
   }
 };
@@ -77,6 +84,16 @@ struct PatchReader {
 
   DEVICE int channel_of(u32 box) const { return channel + box / kLayers * kChunk; }
   DEVICE int layer_of(u32 box) const { return z + box % kLayers * kDilations[kAxes - 1]; }
+  DEVICE bool has_layer(const Sizes& sizes, u32 box) const {
+    return kAxes == 2 || u32(layer_of(box)) < sizes.input[2];
+  }
+  DEVICE bool is_real(const Sizes& sizes, u32 byte) const {
+    const u32 plane = byte / kPlaneBytes;
+    const u32 pixel = byte % kPlaneBytes / kChunkBytes;
+    return plane < kStrides[0] && pixel < kPlaneWidth * kPlaneHeight &&
+           x + plane + pixel % kPlaneWidth * kStrides[0] < sizes.input[0] &&
+           y + pixel / kPlaneWidth < sizes.input[1];
+  }
 
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
     UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) LANES(kPieces) {
@@ -100,7 +117,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
   Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
   // As little as possible is left to do once the kernels ahead have ended.
   u32 claimed = least<u32>(ring.depth, steps.last - steps.first);
-  _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.full(at).expect(kALoadBytes);
+  _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.landed(at).expect(kALoadBytes);
   grid_wait();
   while (true) {
     _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
@@ -111,7 +128,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
       }
       LANES(kBoxes) {
         const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunkBytes;
-        reader.read(sizes, map, to, ring.full(), step * kBoxes + l);
+        reader.read(sizes, map, to, ring.landed(ring.index), step * kBoxes + l);
       }
     }
     if constexpr (kPrefetchesResidual) {

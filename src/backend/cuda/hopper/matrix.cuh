@@ -3,7 +3,7 @@
 #include "hopper/load.cuh"
 #include "hopper/multiply.cuh"
 
-// The kernel: consumer warpgroups first, then a warp for each producer.
+// The kernel: consumer warpgroups first, then the one that transforms A if there is one, then a warp for each producer.
 namespace hopper {
 
 // Teams take the block's tiles in turn, and the tensor cores too: while one runs its main loop,
@@ -43,9 +43,14 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
   }
 }
 
-template <class Reader, class Finisher, class Weights>
+// Only a kernel with a prologue includes transform.cuh, and calls the overload there.
+template <class Reader>
+DEVICE void transform(const Sizes&, const Memory&) {}
+
+template <class Reader, class Finisher, class Weights, class... Prologue>
 DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b, const Sizes& sizes,
-                const Epilogue& epilogue) {
+                const Epilogue& epilogue, const Prologue&... prologue) {
+  constexpr u32 kFirstProducer = kConsumerWarps + kTransformWarps;
   extern __shared__ __align__(1024) unsigned char shared[];
   const Memory memory{shared};
   // Through a shuffle, the compiler knows that it is the same in every lane.
@@ -66,13 +71,16 @@ DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b,
   __syncthreads();
   if (kCluster > 1) sync_cluster();
 
-  if (warp >= kConsumerWarps) {
+  if (warp >= kFirstProducer) {
     if constexpr (kProducerRegisters > 0) shrink_registers<kProducerRegisters>();
-    if (warp == kConsumerWarps) {
+    if (warp == kFirstProducer) {
       if (elected()) produce_a<Reader>(sizes, a, residual, memory.a(sizes));
-    } else if (warp == kConsumerWarps + 1) {
+    } else if (warp == kFirstProducer + 1) {
       if (elected()) produce_b(sizes, b, memory.b(sizes));
     }
+  } else if (kTransforms && warp >= kConsumerWarps) {
+    if constexpr (kTransformRegisters > 0) shrink_registers<kTransformRegisters>();
+    transform<Reader>(sizes, memory, prologue...);
   } else {
     if constexpr (kProducerRegisters > 0) grow_registers<kConsumerRegisters>();
     consume<Finisher>(sizes, epilogue, memory, warp);

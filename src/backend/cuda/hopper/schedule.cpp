@@ -69,7 +69,10 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const Config& config = instance.config;
   const Layout& layout = instance.layout;
   constexpr int kReservedBytes = 1024;  // By the system, for each thread block.
-  const int64_t fixed = kBarrierBytes + layout.scratch_bytes;
+  const int64_t factors = instance.prologue ? instance.product.channels.constant() / 8 *
+                                                  instance.prologue->factor_bytes()
+                                            : 0;
+  const int64_t fixed = layout.barrier_bytes + layout.scratch_bytes + factors;
   const int64_t room =
       (instance.gpu.shared_bytes + kReservedBytes) / config.occupancy - kReservedBytes - fixed;
   const int64_t steps = divide_up(schedule.steps, config.split);
@@ -80,7 +83,8 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const int64_t b_bytes = layout.b_slot_bytes;
 
   const bool patch = config.gather == Gather::Patch;
-  const int64_t a_enough = std::min<int64_t>(a_slots, patch ? 2 : 4);
+  const int64_t patches = config.transforms && 3 * (a_bytes + b_bytes) <= room ? 3 : 2;
+  const int64_t a_enough = std::min<int64_t>(a_slots, patch ? patches : 4);
   const bool same_columns = tiles == 1 || (schedule.clusters % schedule.column_units == 0 &&
                                            layout.band == 1 && instance.product.weights);
   schedule.b_stays = same_columns && config.share != Share::B && b_slots <= kMaxDepth &&
@@ -110,7 +114,8 @@ std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& 
   const int64_t longest = std::max(
       {result.batches * result.rows, result.columns, result.units() * instance.config.cluster()});
   if (longest > kMostCounted || result.steps < instance.config.split ||
-      !can_load(instance.product, sizes) || instance.epilogue.needs_wide(sizes))
+      !can_load(instance.product, sizes) || instance.epilogue.needs_wide(sizes) ||
+      (instance.prologue && instance.prologue->needs_wide(sizes)))
     return std::nullopt;
   result.clusters = count_clusters(instance, result);
   if (!size_rings(instance, result)) return std::nullopt;

@@ -11,7 +11,7 @@ namespace {
 using matrix::Constants;
 using matrix::listed;
 
-constexpr int kSizeWords = 41;  // Of tiles.cuh's Sizes.
+constexpr int kSizeWords = 45;  // Of tiles.cuh's Sizes.
 /// The assembler's time grows as the square of the products in one loop body. So a step of more
 /// than this is itself a loop over its slots, and reads each slice's offset from constant memory.
 constexpr int kMostUnrolled = 100;
@@ -58,12 +58,13 @@ void add_choices(const Config& config, Constants& constants) {
   constants.add("Fold", config.fold);
   constants.flag("Patch", config.gather == Gather::Patch);
   constants.flag("Line", config.line);
+  constants.flag("Transforms", config.transforms);
   constants.flag("ShareA", config.share == Share::A);
   constants.flag("ShareB", config.share == Share::B);
 }
 
 void add_layout(const Layout& layout, Constants& constants) {
-  constants.add("BarrierBytes", kBarrierBytes);
+  constants.add("BarrierBytes", layout.barrier_bytes);
   constants.add("MaxDepth", kMaxDepth);
   constants.add("ScratchBytes", layout.scratch_bytes);
   constants.add("ASlotBytes", layout.a_slot_bytes);
@@ -77,6 +78,7 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("SlotsPerStep", layout.slots_per_step);
   constants.add("ConsumerRegisters", layout.consumer_registers);
   constants.add("ProducerRegisters", layout.producer_registers);
+  constants.add("TransformRegisters", layout.transform_registers);
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
   constants.flag("PrefetchesResidual", layout.prefetches_residual);
@@ -165,12 +167,14 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
   return fmt::format(
       "static_assert(sizeof(hopper::Sizes) == 4 * {});\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    {} EPILOGUE_PARAMETERS) {{\n"
-      "  hopper::run<hopper::{}, {}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "    {} EPILOGUE_PARAMETERS{}) {{\n"
+      "  hopper::run<hopper::{}, {}>({}, Epilogue{{EPILOGUE_ARGUMENTS}}{});\n"
       "}}\n",
       kSizeWords, instance.layout.threads, instance.config.occupancy, entry, parameters,
+      instance.prologue ? " PROLOGUE_PARAMETERS" : "",
       kReaders[static_cast<int>(instance.config.gather)],
-      kFinishers[static_cast<int>(instance.layout.finisher)].name, arguments);
+      kFinishers[static_cast<int>(instance.layout.finisher)].name, arguments,
+      instance.prologue ? ", Prologue{PROLOGUE_ARGUMENTS}" : "");
 }
 
 }  // namespace
@@ -187,10 +191,12 @@ Source write_source(const Instantiation& instance) {
   add_product(instance, constants);
   std::string entry = instance.config.name();
   std::ranges::replace(entry, '-', '_');
-  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n"
+  const std::string transform =
+      instance.prologue ? instance.prologue->text() + "#include \"hopper/transform.cuh\"\n" : "";
+  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n{}"
                              "#include \"hopper/matrix.cuh\"\n#include \"hopper/place.cuh\"\n"
                              "#include \"{}.cuh\"\n{}",
-                             instance.epilogue.text(), constants.text(), wgmma_function(instance),
+                             instance.epilogue.text(), constants.text(), wgmma_function(instance), transform,
                              kFinishers[static_cast<int>(instance.layout.finisher)].file,
                              entry_function(instance, entry))};
 }

@@ -11,6 +11,7 @@ constexpr int kTileRows = 64 * kBlocks * kGroups;
 constexpr int kChunkBytes = kChunk * kElementBytes;
 constexpr int kTeamWarps = 4 * kGroups;
 constexpr int kConsumerWarps = kTeamWarps * kTeams;
+constexpr int kTransformWarps = kTransforms ? 4 : 0;
 constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
 
 // A thread's accumulators are kLines rows by kRuns runs of eight columns.
@@ -32,6 +33,7 @@ struct Sizes {
   u32 chunks;                  // Boxes to a tap.
   u32 b_stays;                 // B is loaded once, and serves all of a block's tiles.
   u32 a_moves[2], b_moves[2];  // 0 along a batch axis that the operand is broadcast over, else 1.
+  u32 input[3], channels;      // Of an image, width first.
 };
 
 DEVICE u32 cluster_rank() { return blockIdx.x % kCluster; }
@@ -91,7 +93,8 @@ struct Steps {
 
 // A position in a ring of slots, each with a barrier that says it is full and one that says it is
 // free. A shared slot is written by both blocks of a pair, so it is free once both have read it.
-template <int SlotBytes, bool Shared>
+// A transformed slot has a third barrier for the copy, and is full once the prologue is applied.
+template <int SlotBytes, bool Shared, bool Transformed>
 struct Ring {
   u32 barriers, slots;
   Divisor depth;
@@ -100,13 +103,15 @@ struct Ring {
 
   DEVICE Barrier full(u32 at) const { return {barriers + 16 * at}; }
   DEVICE Barrier free(u32 at) const { return {barriers + 16 * at + 8}; }
+  DEVICE Barrier landed(u32 at) const { return {full(at).address + (Transformed ? 1024 : 0)}; }
   DEVICE Barrier full() const { return full(index); }
   DEVICE u32 slot() const { return slots + index * SlotBytes; }
 
   // A warp initialises one barrier at a time, so the consumers' warps divide them up.
   DEVICE void init(u32 warp) const {
     _Pragma("unroll 1") for (u32 at = warp; at < depth; at += kConsumerWarps) {
-      full(at).init(1);
+      landed(at).init(1);
+      if (Transformed) full(at).init(kTransformWarps);
       free(at).init(kTeamWarps * (Shared ? 2 : 1));
     }
   }
@@ -123,7 +128,7 @@ struct Ring {
   // For the producer.
   DEVICE void claim(u32 bytes) const {
     free(index).wait(parity ^ 1);
-    full().expect(bytes);
+    landed(index).expect(bytes);
   }
   // A block must outlive its peer's last release.
   DEVICE void drain() {
@@ -146,14 +151,15 @@ struct Ring {
 
 constexpr int kPanelBytes = kColumns * kPanelRowBytes;
 constexpr int kBSlotBytes = kPanelsPerSlot * kPanelBytes;
-using RingA = Ring<kASlotBytes, kShareA>;
-using RingB = Ring<kBSlotBytes, kShareB>;
+using RingA = Ring<kASlotBytes, kShareA, kTransforms>;
+using RingB = Ring<kBSlotBytes, kShareB, false>;
 
-// Barriers, scratch for the epilogue, A's ring, B's ring.
+// Barriers, scratch for the epilogue, A's ring, B's ring, the prologue's factors.
 struct Memory {
   unsigned char* base;
 
   DEVICE u32 address() const { return shared_address(base); }
+  DEVICE unsigned char* at(u32 place) const { return base + (place - address()); }
   DEVICE Barrier partial_sums() const { return {address() + 32 * kMaxDepth}; }
   template <class T>
   DEVICE T* scratch() const {
@@ -165,6 +171,9 @@ struct Memory {
   DEVICE RingB b(const Sizes& sizes) const {
     return {address() + 16 * kMaxDepth, a(sizes).slots + sizes.a_depth * kASlotBytes,
             sizes.b_depth};
+  }
+  DEVICE u32 after_rings(const Sizes& sizes) const {
+    return b(sizes).slots + sizes.b_depth * kBSlotBytes;
   }
 };
 

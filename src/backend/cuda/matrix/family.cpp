@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/cuda/codegen/quantizing.h"
+#include "plan/fusion/prologue.h"
 
 namespace plumb::backend::cuda::matrix {
 namespace {
@@ -82,6 +83,8 @@ Family::Family(const Problem& problem, Product described)
       demands(demands_of(epilogue, *product.epilogue)) {
   if (demands.unaligned) by_element.emplace(problem, *product.epilogue, 1);
   if (demands.pairs_runs) in_pairs.emplace(problem, *product.epilogue, kRunWidth, false, true);
+  if (product.prologue && !plan::only_copies(*product.prologue))
+    prologue.emplace(problem, *product.prologue);
 }
 
 }  // namespace plumb::backend::cuda::matrix

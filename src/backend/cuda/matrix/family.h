@@ -4,6 +4,7 @@
 
 #include "backend/cuda/codegen/epilogue.h"
 #include "backend/cuda/matrix/product.h"
+#include "backend/cuda/matrix/prologue.h"
 
 namespace plumb::backend::cuda::matrix {
 
@@ -36,6 +37,7 @@ struct Family {
   Demands demands;
   std::optional<codegen::Epilogue> by_element;
   std::optional<codegen::Epilogue> in_pairs;
+  std::optional<Prologue> prologue;  ///< If the product has one that does more than copy.
 };
 
 }  // namespace plumb::backend::cuda::matrix

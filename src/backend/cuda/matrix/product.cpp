@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/fusion/prologue.h"
+
 namespace plumb::backend::cuda::matrix {
 namespace {
 
@@ -130,6 +132,18 @@ Size Product::summed_channels(int tile_columns) const {
     most = std::max(most, end_group * group_channels() - first_channel(start));
   }
   return round_up(most, channel_alignment());
+}
+
+Product with_prologue(Product product, const plan::Prologue& prologue) {
+  const plan::View source = plan::source_of(prologue);
+  product.prologue = &prologue;
+  product.a = {source.buffer, source.offset, prologue.pitch, {}};
+  if (product.epilogue->has_reduction() || plan::differs_by_image(prologue)) {
+    product.batches[0] = product.images;
+    product.rows = plumb::product(product.output);
+    product.a.batch_strides[0] = plumb::product(product.input) * prologue.pitch;
+  }
+  return product;
 }
 
 std::optional<Product> describe(const Problem& problem) {

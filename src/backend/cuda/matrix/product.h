@@ -22,7 +22,7 @@ struct Product {
   DType b_dtype = DType::F16;  ///< Of the same size.
   Operand a;
   Operand b;
-  std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
+  std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if tiles must not span them.
   Size rows;                          ///< Of one batch.
   Size columns;
   Size channels;  ///< Of all groups.
@@ -46,6 +46,7 @@ struct Product {
   Dims output;
 
   const plan::Kernel* epilogue = nullptr;
+  const plan::Prologue* prologue = nullptr;  ///< If A is its source, and not its result.
 
   int element_bytes() const { return static_cast<int>(byte_size(dtype)); }
   bool has_window() const { return !window.kernel.empty(); }
@@ -66,5 +67,8 @@ struct Product {
 /// Nothing if the step is not of this form. A main loop has limits of its own besides, on types
 /// too.
 std::optional<Product> describe(const Problem& problem);
+
+/// A convolution's product, for a main loop that applies the prologue itself.
+Product with_prologue(Product product, const plan::Prologue& prologue);
 
 }  // namespace plumb::backend::cuda::matrix

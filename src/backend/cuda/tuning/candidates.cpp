@@ -13,6 +13,8 @@
 #include "backend/cuda/weight_only/weight_only.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "plan/fusion/prologue.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda {
 namespace {
@@ -46,6 +48,22 @@ std::vector<const plan::View*> inputs_of(const plan::Step& step) {
 bool has_family(std::span<const Candidate> candidates, Family family) {
   return std::ranges::any_of(
       candidates, [&](const Candidate& candidate) { return candidate.tactic->family == family; });
+}
+
+/// Whether one of them is of the tactic's family, and deals with a prologue as it does.
+bool has_like(std::span<const Candidate> candidates, Family family, const KernelTactic& kernels) {
+  return std::ranges::any_of(candidates, [&](const Candidate& candidate) {
+    return candidate.tactic->family == family &&
+           candidate.tactic->kernels->applies_prologue() == kernels.applies_prologue();
+  });
+}
+
+/// Of a prologue that is a kernel by itself.
+double prologue_microseconds(const Task& task, const Gpu& gpu, const Bindings& sizes) {
+  constexpr double kLaunch = 1.5;
+  if (!plan::prologue_of(task.step)) return 0;
+  const plan::Buffer& x = task.buffers[task.step.as<plan::Conv>()->x.buffer];
+  return kLaunch + 2.0 * static_cast<double>(x.bytes_at(sizes)) / gpu.bytes_per_microsecond;
 }
 
 /// Whether the library does this kind of step at all, which has to be known without loading it.
@@ -125,6 +143,13 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   };
   if (std::ranges::none_of(own_, is_hoppers)) add(Family::Mma, mma::tactics(problem));
 
+  if (const plan::Prologue* prologue = plan::prologue_of(task_.step)) {
+    prologue_step_ = {.work = plan::detach_prologue(*prologue), .precision = task_.step.precision};
+    plan::list_buffers(prologue_step_);
+    prologue_ = std::move(
+        codegen::tactics({prologue_step_, task_.buffers, gpu_, task_.overflow_limit}).front());
+  }
+
   const plan::Kernel* epilogue = epilogue_of(task_.step);
   if (epilogue == nullptr) return;
   plain_ = plan::as_plain_epilogue(*epilogue);
@@ -161,7 +186,7 @@ std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
     const bool brief =
         overlaps_launches(gpu_) && (prefetches || task_.bytes(sizes) <= kMostBriefBytes);
     for (Call& call : work.calls) std::get<KernelCall>(call).makes_room = brief;
-    return work;
+    return own.kernels->applies_prologue() ? work : after_prologue(std::move(work), sizes);
   };
   return std::make_shared<Tactic>(
       Tactic{own.kernels->name(), own.family, "", own.kernels->packed(), bind, own.kernels.get()});
@@ -169,13 +194,17 @@ std::shared_ptr<const Tactic> Candidates::own_tactic(const Own& own) const {
 
 std::vector<Candidate> Candidates::shortlist(const Bindings& sizes, int most) const {
   std::vector<std::pair<double, const Own*>> ranked;
-  for (const Own& own : own_)
-    if (is_enabled(own.kernels->name())) ranked.emplace_back(own.kernels->estimate(sizes), &own);
+  const double prologue = prologue_microseconds(task_, gpu_, sizes);
+  for (const Own& own : own_) {
+    if (!is_enabled(own.kernels->name())) continue;
+    const double ahead = own.kernels->applies_prologue() ? 0 : prologue;
+    ranked.emplace_back(ahead + own.kernels->estimate(sizes), &own);
+  }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
 
   std::vector<Candidate> list;
   for (const auto& [estimate, own] : ranked) {
-    if (std::ssize(list) >= most && has_family(list, own->family)) continue;
+    if (std::ssize(list) >= most && has_like(list, own->family, *own->kernels)) continue;
     if (auto candidate = bound(own_tactic(*own), sizes)) list.push_back(std::move(*candidate));
   }
   return list;
@@ -284,14 +313,27 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
     Library* library = wanted ? libraries_.get(family) : nullptr;
     std::optional<Work> work = library ? library->prepare(*wanted, algorithm) : std::nullopt;
     if (!work) return work;
-    if (!detached) return audited(std::move(*work), sizes);
+    if (!detached) return after_prologue(audited(std::move(*work), sizes), sizes);
     std::optional<Launches> launches = epilogue->bind(sizes);
     if (!launches) return std::nullopt;
-    return followed_by(std::move(*work), to_work(std::move(*launches)), sizes);
+    return after_prologue(followed_by(std::move(*work), to_work(std::move(*launches)), sizes),
+                          sizes);
   };
   return std::make_shared<Tactic>(
       Tactic{std::move(name), family, std::move(algorithm),
              detached ? epilogue->packed() : std::vector<PackedConstant>(), bind});
+}
+
+std::optional<Work> Candidates::after_prologue(Work work, const Bindings& sizes) const {
+  if (!prologue_) return work;
+  std::optional<Launches> launches = prologue_->bind(sizes);
+  if (!launches) return std::nullopt;
+  std::vector<Call> calls = to_work(std::move(*launches)).calls;
+  for (Call& call : calls)
+    std::get<KernelCall>(call).makes_room =
+        overlaps_launches(gpu_) && task_.bytes(sizes) <= kMostBriefBytes;
+  work.calls.insert(work.calls.begin(), calls.begin(), calls.end());
+  return work;
 }
 
 Work Candidates::audited(Work library_work, const Bindings& sizes) const {

@@ -116,6 +116,8 @@ class Candidates {
   std::optional<Request> request(const Bindings& sizes, bool detached) const;
   std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
                                                std::string algorithm) const;
+  /// With the step's prologue, if it has one, as a kernel ahead of `work`.
+  std::optional<Work> after_prologue(Work work, const Bindings& sizes) const;
   Work audited(Work library_work, const Bindings& sizes) const;
   Work followed_by(Work product, Work epilogue, const Bindings& sizes) const;
   std::vector<Candidate> propose(Family family, const Bindings& sizes, bool detached,
@@ -127,6 +129,8 @@ class Candidates {
   std::vector<Own> own_;
   std::optional<plan::PlainEpilogue> plain_;
   Detached detached_;
+  plan::Step prologue_step_;
+  std::unique_ptr<const KernelTactic> prologue_;
 };
 
 }  // namespace plumb::backend::cuda

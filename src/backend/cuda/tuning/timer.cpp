@@ -9,6 +9,7 @@
 #include "backend/cuda/device/order.h"
 #include "core/fail.h"
 #include "core/narrow.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda {
 namespace {
@@ -24,6 +25,12 @@ constexpr int64_t kSamplePieceElements = 2048;
 constexpr uint8_t kPoison = 0xff;
 
 bool is_constant(const plan::Buffer& buffer) { return buffer.role == plan::Buffer::Role::Constant; }
+
+/// A convolution may read some regions of a Concat's buffer and write another.
+bool is_only_written(const Task& task, plan::BufferId buffer) {
+  return task.writes(buffer) &&
+         !(task.step.as<plan::Conv>() && std::ranges::count(task.step.reads, buffer) > 0);
+}
 
 Tensor noise(DType type) {
   std::mt19937 random(1);  // Every run times the same data.
@@ -139,7 +146,7 @@ void CandidateTimer::lay_out(const Task& task, const Bindings& sizes, std::span<
   }
   const auto at = [&](size_t offset) { return advance(scratch_.get(), offset); };
   for (size_t i = 0; i < task.buffers.size(); ++i)
-    if (!is_constant(task.buffers[i]) && !task.writes(static_cast<int>(i)))
+    if (!is_constant(task.buffers[i]) && !is_only_written(task, static_cast<int>(i)))
       fill(at(offsets[i]), task.buffers[i].dtype, task.buffers[i].bytes().evaluate(sizes));
   for (size_t n = 0; n + 1 < copies; ++n)
     for (const auto& [original, extent] : weights)
@@ -182,8 +189,9 @@ void CandidateTimer::try_once(const Task& task, const Bindings& sizes, Runner& r
   CUstream stream = stream_.get();
   fill_bytes(frame.counters, 0, work.counter_bytes, stream);
   for (const plan::BufferId output : task.step.writes)
-    fill_bytes(frame.buffers[output], kPoison, task.buffers[output].bytes().evaluate(sizes),
-               stream);
+    if (is_only_written(task, output))
+      fill_bytes(frame.buffers[output], kPoison, task.buffers[output].bytes().evaluate(sizes),
+                 stream);
   try {
     // The first launch loads a library's code.
     enqueue(work, frame, gpu_, stream);
@@ -198,7 +206,7 @@ void CandidateTimer::try_once(const Task& task, const Bindings& sizes, Runner& r
   if (!runner.trial.failure.empty()) return;
   runner.trial.microseconds = runner.microseconds();
   for (const plan::BufferId output : task.step.writes)
-    runner.trial.samples.push_back(sample(frame.buffers[output], task.buffers[output].dtype,
+    if (!plan::is_scratch(task.step, output)) runner.trial.samples.push_back(sample(frame.buffers[output], task.buffers[output].dtype,
                                           task.buffers[output].count.evaluate(sizes)));
 }
 

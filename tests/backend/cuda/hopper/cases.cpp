@@ -186,8 +186,30 @@ std::vector<double> multiply(const Case& c, const plan::MatMul& matmul) {
   return sums;
 }
 
+/// The channels of each pixel that lie before and after those which a prologue reads.
+constexpr int64_t kChannelsBefore = 16;
+constexpr int64_t kChannelsAfter = 8;
+
+std::vector<double> input_of(const Case& c, const plan::Conv& conv) {
+  std::vector<double> source = c.values(kA);
+  if (!conv.prologue) return source;
+  const std::vector<double> gain = c.values(kGain);
+  const std::vector<double> shift = c.values(kShift);
+  const Shape dims = evaluate(conv.x.dims, c.sizes);
+  const int64_t channels = dims.back();
+  std::vector<double> x(element_count(dims));
+  for (int64_t i = 0; i < std::ssize(x); ++i) {
+    const int64_t channel = i % channels;
+    x[i] = source[i / channels * conv.prologue->pitch + kChannelsBefore + channel];
+    if (std::ranges::count(c.step.reads, kGain) == 0) continue;
+    const int64_t image = i / (std::ssize(x) / dims[0]);
+    x[i] = std::max(x[i] * gain[(image * channels + channel) % gain.size()] + shift[channel], 0.0);
+  }
+  return x;
+}
+
 std::vector<double> convolve(const Case& c, const plan::Conv& conv) {
-  const std::vector<double> x = c.values(kA);
+  const std::vector<double> x = input_of(c, conv);
   const std::vector<double> w = c.values(kB);
   const ir::Window& window = conv.window;
   const Shape input = evaluate(conv.x.dims, c.sizes);
@@ -310,6 +332,44 @@ Case conv_case(std::string name, const ConvOptions& options) {
   return c;
 }
 
+Case with_prologue(Beginning beginning, Case c) {
+  auto& conv = std::get<plan::Conv>(c.step.work);
+  const Dims& dims = conv.x.dims;
+  const Dims at = indices_over(dims);
+  Dims wider = dims;
+  wider.back() += kChannelsBefore + kChannelsAfter;
+  const bool by_image = beginning == Beginning::ImageNorm;
+  const DType dtype = c.step.precision;
+  c.buffers[kA].count = product(wider);
+  c.buffers.resize(kScratch, {Role::Parameter, DType::F32, 1});
+  c.buffers.push_back({Role::Parameter, dtype, product(dims)});
+  c.buffers.push_back({Role::Parameter, DType::F32, dims.back() * (by_image ? dims[0] : 1)});
+  c.buffers.push_back({Role::Parameter, dtype, dims.back()});
+  if (!by_image) make_constant(c, kGain);
+  make_constant(c, kShift);
+
+  plan::Kernel kernel{dims, std::vector<bool>(dims.size()), {}};
+  const auto add = [&](auto op, std::vector<int> args = {}) {
+    kernel.body.push_back({op, DType::F32, std::move(args)});
+    return static_cast<int>(kernel.body.size()) - 1;
+  };
+  int value =
+      add(Instruction::Load{kA, address(at, row_major_strides(wider)) + kChannelsBefore, {}});
+  if (beginning != Beginning::Copy) {
+    const Size image = by_image ? at[0] * dims.back() : 0;
+    value = add(Instruction::Apply{ir::ScalarOp::Mul},
+                {value, add(Instruction::Load{kGain, image + at.back(), {}})});
+    value = add(Instruction::Apply{ir::ScalarOp::Add},
+                {value, add(Instruction::Load{kShift, at.back(), {}})});
+    value = add(Instruction::Apply{ir::ScalarOp::Relu}, {value});
+    c.step.reads.insert(c.step.reads.end(), {kGain, kShift});
+  }
+  add(Instruction::Store{kScratch, address(at, row_major_strides(dims))}, {value});
+  conv.prologue = plan::Prologue{std::move(kernel), 0, wider.back().constant()};
+  conv.x.buffer = kScratch;
+  return c;
+}
+
 Case matmul_case(std::string name, MatMulOptions options) {
   options.a.buffer = kA;
   options.b.buffer = kB;
@@ -373,6 +433,31 @@ std::vector<Case> ragged_cases_of_codes() {
   };
 }
 
+std::vector<Case> ragged_cases_with_prologues() {
+  using enum Beginning;
+  constexpr Ending kStatistics = Ending::Statistics;
+  const ir::Window point = square_window(1, 1, 0);
+  const ir::Window same = square_window(3, 1, 1);
+  const ir::Window cube{{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+  const ir::Window line{{1, 7}, {1, 1}, {1, 3}, {0, 9}, {0, 9}};
+  const Dims open{symbol(0), symbol(1), 13, 72};
+  return {
+      with_prologue(Copy, conv_case("split", {{3, 19, 13, 40}, 56, same, Ending::ResidualAndRelu})),
+      with_prologue(Copy, conv_case("split_points", {{3, 19, 13, 72}, 40, point, kStatistics})),
+      with_prologue(ChannelNorm, conv_case("normed_points", {{5, 17, 19, 760}, 120, point})),
+      with_prologue(ChannelNorm, conv_case("many_normed_points", {{7, 99, 77, 24}, 64, point})),
+      with_prologue(ImageNorm, conv_case("gated_points", {{70, 19, 13, 72}, 40, point})),
+      with_prologue(ImageNorm, conv_case("normed_patches",
+                                         {open, 120, same, kStatistics, DType::BF16, {3, 19}})),
+      with_prologue(ChannelNorm,
+                    conv_case("normed_strided", {{3, 37, 29, 8}, 32, square_window(3, 2, 1)})),
+      with_prologue(ChannelNorm, conv_case("normed_groups", {{2, 15, 17, 120}, 168, same,
+                                                             Ending::Nothing, DType::F16, {}, 3})),
+      with_prologue(ImageNorm, conv_case("normed_volume", {{3, 9, 19, 21, 32}, 32, cube})),
+      with_prologue(ChannelNorm, conv_case("normed_line", {{2, 1, 1001, 40}, 64, line})),
+  };
+}
+
 std::vector<Case> ragged_cases() {
   using enum Ending;
   constexpr DType kHalf = DType::F16;
@@ -425,8 +510,20 @@ std::vector<Case> ragged_cases() {
       conv_case("head", {{2, 75, 43, 32}, 3, square_window(5, 1, 2), TransposedStore}),
       conv_case("volume",
                 {{2, 7, 9, 11, 16}, 32, {{2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {1, 1, 0}, {0, 1, 1}}}),
+      conv_case("deep_volume", {{2, 9, 19, 21, 72},
+                                40,
+                                {{3, 3, 3}, {2, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
+                                Statistics}),
+      conv_case("line", {{3, 1, s0, 72},
+                         56,
+                         {{1, 11}, {1, 1}, {1, 5}, {0, 25}, {0, 25}},
+                         ResidualAndRelu,
+                         kHalf,
+                         {1001}}),
+      conv_case("strided_line", {{2, 1, 2003, 8}, 32, {{1, 10}, {1, 3}, {1, 1}, {0, 2}, {0, 0}}}),
   };
   std::ranges::move(ragged_cases_of_codes(), std::back_inserter(cases));
+  std::ranges::move(ragged_cases_with_prologues(), std::back_inserter(cases));
   return cases;
 }
 

@@ -19,7 +19,11 @@ enum class Ending : uint8_t {
   ResidualAndRequantize
 };
 
-enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance, kScale, kZeroPoint };
+enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance, kScale, kZeroPoint, kScratch, kGain, kShift };
+
+/// What a convolution does to its input first. That is then some of the channels of a wider tensor.
+/// A norm is relu(x * gain + shift), whose gain differs by channel, or by image as well.
+enum class Beginning : uint8_t { Nothing, Copy, ChannelNorm, ImageNorm };
 
 /// A step with all that it takes to run and to check it.
 struct Case {
@@ -53,6 +57,7 @@ struct ConvOptions {
   int64_t groups = 1;
 };
 Case conv_case(std::string name, const ConvOptions& options);
+Case with_prologue(Beginning beginning, Case c);
 
 struct MatMulOptions {
   plan::View a;  ///< The buffers are filled in.
@@ -85,5 +90,7 @@ ir::Window square_window(int64_t kernel, int64_t stride, int64_t pad, int64_t di
 std::vector<Case> ragged_cases();
 /// Those of them that multiply int8 or fp8.
 std::vector<Case> ragged_cases_of_codes();
+/// Those that have a prologue.
+std::vector<Case> ragged_cases_with_prologues();
 
 }  // namespace plumb::backend::cuda::hopper

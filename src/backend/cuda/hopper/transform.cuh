@@ -1,0 +1,94 @@
+#pragma once
+
+#include "hopper/load.cuh"
+
+// A warpgroup between A's producer and its consumers, which applies the prologue to each slot where
+// it lies. It leaves alone the zeros that the copy engine wrote for padding and past the ends.
+namespace hopper {
+
+constexpr int kTransformThreads = 128;
+constexpr int kTransformBarrier = 15;
+constexpr int kBoxBytes = kASlotBytes / kBoxes;
+// In a turn, each thread takes one vector of 16 bytes.
+constexpr int kTurnBytes = 16 * kTransformThreads;
+constexpr int kTurns = (kBoxBytes + kTurnBytes - 1) / kTurnBytes;
+constexpr int kTurnsTogether = kTurns < 4 ? kTurns : kTurns % 4 != 0 && kTurns % 3 == 0 ? 3 : 4;
+
+DEVICE u32 transform_thread() { return threadIdx.x % kTransformThreads; }
+
+// The swizzle repeats within a turn, so a thread has the same eight channels in all of them.
+DEVICE u32 own_channel() {
+  return (transform_thread() ^ transform_thread() / 8) % (kChunkBytes / 16) * 8;
+}
+
+// Bit t says that this thread's vector of turn t is of a pixel that exists.
+template <class Reader>
+DEVICE u32 find_real_turns(const Sizes& sizes, const Reader& reader) {
+  u32 real = 0;
+  _Pragma("unroll 4") for (int turn = 0; turn < kTurns; ++turn) {
+    real |= u32(reader.is_real(sizes, turn * kTurnBytes + 16 * transform_thread())) << turn;
+  }
+  return real;
+}
+
+// Factors are read for every step, sooner than they could come from global memory.
+DEVICE void fetch_factors(const Sizes& sizes, const Prologue& prologue, u32 image,
+                          Prologue::Factors* table) {
+  sync_named<kTransformThreads>(kTransformBarrier);
+  _Pragma("unroll 1") for (u32 at = transform_thread(); 8 * at < sizes.channels;
+                           at += kTransformThreads) {
+    table[at] = prologue.factors(image, 8 * at);
+  }
+  sync_named<kTransformThreads>(kTransformBarrier);
+}
+
+DEVICE void transform_box(const Prologue& prologue, const Prologue::Factors factors,
+                          unsigned char* box, u32 real) {
+  struct alignas(16) Aligned {
+    Prologue::Vector vector;
+  };
+  Aligned* own = reinterpret_cast<Aligned*>(box) + transform_thread();
+  _Pragma("unroll 1") for (; real != 0;
+                           real >>= kTurnsTogether, own += kTurnsTogether * kTransformThreads) {
+    Aligned given[kTurnsTogether] = {};
+    LANES(kTurnsTogether) if (real >> l & 1) given[l] = own[l * kTransformThreads];
+    UNROLL for (int turn = 0; turn < kTurnsTogether; ++turn) {
+      // Unguarded, the turns are one stretch of code, which the compiler can interleave.
+      u32 rank;
+      const Aligned result{prologue.apply(factors, given[turn].vector, rank)};
+      prologue.watch.note(real >> turn & 1 ? rank : 0);
+      if (real >> turn & 1) own[turn * kTransformThreads] = result;
+    }
+  }
+}
+
+template <class Reader>
+DEVICE void transform(const Sizes& sizes, const Memory& memory, const Prologue& prologue) {
+  const Steps steps(sizes);
+  RingA ring = memory.a(sizes);
+  auto* table = reinterpret_cast<Prologue::Factors*>(memory.at(memory.after_rings(sizes)));
+  if (!Prologue::kConstant) grid_wait();
+  u32 fetched_image = ~0u;
+  for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
+    const Tile tile(sizes, unit);
+    const Reader reader(sizes, tile, 0);
+    const u32 image = Prologue::kByImage ? least(tile.batch, sizes.batches - 1) : 0;
+    if (image != fetched_image) fetch_factors(sizes, prologue, fetched_image = image, table);
+    const u32 real = tile.batch < sizes.batches ? find_real_turns(sizes, reader) : 0;
+    _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
+      ring.landed(ring.index).wait(ring.parity);
+      _Pragma("unroll 1") for (u32 part = 0; part < kBoxes; ++part) {
+        const u32 box = step * kBoxes + part;
+        const u32 channel = reader.channel_of(box) + own_channel();
+        if (channel < sizes.channels && reader.has_layer(sizes, box))
+          transform_box(prologue, table[channel / 8], memory.at(ring.slot() + part * kBoxBytes), real);
+      }
+      publish_to_tensor_cores();
+      __syncwarp();
+      if (threadIdx.x % 32 == 0) ring.full().arrive();
+    }
+  }
+  prologue.watch.report();
+}
+
+}  // namespace hopper

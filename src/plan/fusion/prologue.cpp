@@ -1,0 +1,152 @@
+#include "plan/fusion/prologue.h"
+
+#include <algorithm>
+
+#include "plan/coordinates.h"
+#include "plan/kernel/kernel_edit.h"
+
+namespace plumb::plan {
+namespace {
+
+/// Halves to a vector of 16 bytes.
+constexpr int64_t kPixelAlignment = 8;
+// Four warps do a prologue's work for a whole multiprocessor, with few registers.
+constexpr int kMostPrologueCost = 32;
+constexpr int kMostPrologueFactors = 4;
+
+bool varies_by_pixel(const Size& offset, const Dims& axes) {
+  return std::ranges::any_of(offset.index_ids(),
+                             [&](int id) { return id > 0 && id + 1 < std::ssize(axes); });
+}
+
+bool is_plain_arithmetic(const Instruction& line) {
+  if (line.type != DType::F32 && line.type != DType::Bool) return false;
+  if (const auto* load = line.as<Instruction::Load>()) return load->mask.empty();
+  return line.as<Instruction::Literal>() || line.as<Instruction::Apply>() ||
+         line.as<Instruction::Convert>() || line.as<Instruction::Store>();
+}
+
+/// The one load that differs from pixel to pixel, if the others are few.
+std::optional<int> find_pixel_load(const Kernel& kernel) {
+  std::vector<int> found;
+  int factors = 0;
+  for (int n = 0; n < std::ssize(kernel.body); ++n) {
+    const auto* load = kernel.body[n].as<Instruction::Load>();
+    if (load && varies_by_pixel(load->offset, kernel.axes)) {
+      found.push_back(n);
+    } else if (load) {
+      ++factors;
+    }
+  }
+  return found.size() == 1 && factors <= kMostPrologueFactors ? std::optional(found[0])
+                                                              : std::nullopt;
+}
+
+/// Gives a kernel that writes x in row-major order x's own axes.
+bool take_axes_of(const View& x, Kernel& kernel) {
+  const auto* store = kernel.body.back().as<Instruction::Store>();
+  const auto stores = [](const Instruction& line) { return line.as<Instruction::Store>() != nullptr; };
+  if (std::ranges::count_if(kernel.body, stores) != 1 || !store || kernel.has_reduction() ||
+      x.offset != 0 || product(kernel.axes) != product(x.dims) ||
+      store->offset != row_major_address(kernel.axes))
+    return false;
+  const Dims at = reshape_coordinates(indices_over(x.dims), x.dims, kernel.axes);
+  reindex(kernel, x.dims, std::vector<bool>(x.dims.size()), at);
+  finish(kernel);
+  return true;
+}
+
+Size address_of(const View& view) {
+  const Dims at = indices_over(view.dims);
+  Size address = view.offset;
+  for (size_t k = 0; k < at.size(); ++k) address += at[k] * view.strides[k];
+  return address;
+}
+
+}  // namespace
+
+bool takes_prologue(const ir::Node& conv, DType operands) {
+  const ir::Value &x = *conv.inputs[0], &w = *conv.inputs[1];
+  return is_half(operands) && w.constant() && w.dims()[1] != 1 && x.dims()[1].is_constant() &&
+         x.dims()[1].constant() % kPixelAlignment == 0 && !is_empty(x.dims());
+}
+
+std::optional<int64_t> pitch_of(const View& view) {
+  const Size& channels = view.dims.back();
+  if (view.strides.back() != 1 || !channels.is_constant() ||
+      view.offset.known_divisor() % kPixelAlignment != 0)
+    return std::nullopt;
+  std::optional<Size> pitch;
+  Size pixels = 1;
+  for (size_t k = view.dims.size() - 1; k-- > 0; pixels *= view.dims[k]) {
+    if (view.dims[k] == 1) continue;
+    if (!pitch) pitch = view.strides[k];
+    if (view.strides[k] != *pitch * pixels) return std::nullopt;
+  }
+  const Size found = pitch.value_or(channels);
+  if (!found.is_constant() || found.constant() < channels.constant() ||
+      found.constant() % kPixelAlignment != 0)
+    return std::nullopt;
+  return found.constant();
+}
+
+Prologue copying_prologue(const View& source, const View& x) {
+  Kernel kernel{x.dims,
+                std::vector<bool>(x.dims.size()),
+                {{Instruction::Load{source.buffer, address_of(source), {}}},
+                 {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
+  return {std::move(kernel), 0, pitch_of(source).value()};
+}
+
+std::optional<Prologue> as_prologue(Kernel kernel, const Conv& conv,
+                                    const std::vector<Buffer>& buffers) {
+  if (!std::ranges::all_of(kernel.body, is_plain_arithmetic) || !take_axes_of(conv.x, kernel))
+    return std::nullopt;
+  const std::optional<int> position = find_pixel_load(kernel);
+  if (!position) return std::nullopt;
+  const auto& load = *kernel.body[*position].as<Instruction::Load>();
+  const Buffer& pixels = buffers[load.buffer];
+  const auto source = as_view(load.buffer, load.offset, kernel.axes);
+  const auto pitch = source ? pitch_of(*source) : std::nullopt;
+  if (!pitch || pixels.dtype != buffers[conv.x.buffer].dtype ||
+      pixels.role == Buffer::Role::Constant)
+    return std::nullopt;
+  Prologue prologue{std::move(kernel), *position, *pitch};
+  return cost_of(prologue) <= kMostPrologueCost ? std::optional(prologue) : std::nullopt;
+}
+
+View source_of(const Prologue& prologue) {
+  const auto& load = *prologue.kernel.body[prologue.pixels].as<Instruction::Load>();
+  return as_view(load.buffer, load.offset, prologue.kernel.axes).value();
+}
+
+bool only_copies(const Prologue& prologue) { return prologue.kernel.body.size() == 2; }
+
+bool differs_by_image(const Prologue& prologue) {
+  const std::vector<Instruction>& body = prologue.kernel.body;
+  return std::ranges::any_of(body, [&](const Instruction& line) {
+    const auto* load = line.as<Instruction::Load>();
+    return load && &line != &body[prologue.pixels] && load->offset.uses_index(0);
+  });
+}
+
+int cost_of(const Prologue& prologue) {
+  int cost = 0;
+  for (const Instruction& line : prologue.kernel.body) {
+    if (const auto* apply = line.as<Instruction::Apply>()) cost += ir::info(apply->op).cost;
+  }
+  return cost;
+}
+
+void move_scratch(Conv& conv, BufferId to) {
+  conv.x.buffer = std::get<Instruction::Store>(conv.prologue.value().kernel.body.back().op).buffer = to;
+}
+
+Generated detach_prologue(const Prologue& prologue) {
+  Kernel kernel = prologue.kernel;
+  merge_free_axes(kernel);
+  finish(kernel);
+  return {std::move(kernel)};
+}
+
+}  // namespace plumb::plan
