@@ -10,7 +10,7 @@ namespace plumb::plan {
 
 Program::Program(std::unique_ptr<ir::Graph> graph, Options options, rewrite::Journal& journal)
     : graph_(std::move(graph)), options_(std::move(options)) {
-  prepare(*graph_, journal);
+  prepare(*graph_, options_.target, journal);
   if (options_.target.has_tensor_cores) split_products(*graph_, options_.precision, journal);
   int next_step_id = 0;
   planner_ = std::make_unique<BlockPlanner>(*graph_, options_, journal, next_step_id,

@@ -86,6 +86,8 @@ struct Prologue {
   Kernel kernel;
   int pixels = 0;     ///< The position of that Load.
   int64_t pitch = 0;  ///< The elements from one of its pixels to the next.
+  /// Those that it reads. If x has more, they are zeros, and the kernel only copies.
+  int64_t channels = 0;
 };
 
 /// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is

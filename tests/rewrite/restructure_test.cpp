@@ -58,6 +58,17 @@ TEST_F(Restructure, FewOutputChannelsBecomeABlockOfPixels) {
             "reshape(transpose(reshape(conv(remap(x0, 0), c))))");
 }
 
+TEST_F(Restructure, AnAveragePoolGoesAheadOfAPointwiseConvolution) {
+  const auto pooled = [&](ir::ReduceKind kind, int64_t side) {
+    Value* y = conv(input({n, 6, s + 4, 7}), weights({3, 6, side, side}));
+    y = op(Add, {y, weights({3, 1, 1})});
+    return add(ir::Pool{kind, {{3, 2}, {2, 2}, {1, 1}, {1, 0}, {1, 1}}}, {y});
+  };
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 1)}), "add(conv(pool(x0), c), c)");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Max, 1)}), "pool(add(conv(x0, c), c))");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 3)}), "pool(add(conv(x0, c), c))");
+}
+
 TEST_F(Restructure, AConvolutionOfAnUpsamplingRunsAtLowResolution) {
   Value* y = conv(upsampled(input({n, 2, s, 3}), 2), weights({3, 2, 3, 3}), 1, 1);
   EXPECT_EQ(shown({y}), "conv(remap(x0), c)");

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "plan/choices.h"
+#include "plan/fusion/prologue.h"
 #include "plan/products.h"
 #include "rewrite/sensitivity/sensitivity.h"
 
@@ -104,12 +105,13 @@ void hoist_shortcuts(ir::Graph& graph, rewrite::Journal& journal) {
 
 /// A value that is padded for a convolution and also read later, as a residual is, need not be
 /// stored twice: the later reader can take the inside of the padded one.
-void share_padded(ir::Graph& graph, rewrite::Journal& journal) {
+void share_padded(ir::Graph& graph, const rewrite::Target& target, rewrite::Journal& journal) {
   for (ir::Node* pad : nodes_of<ir::Pad>(graph)) {
     ir::Value* value = pad->inputs[0];
     const std::vector<ir::Node*>& readers = pad->output()->users;
     if (value->users.size() != 2 || graph.is_result(value) || value->constant()) continue;
     if (readers.size() != 1 || !readers[0]->is<ir::Conv>()) continue;
+    if (target.applies_prologues && without_zero_channels(*pad->output())) continue;
     ir::Node* other = value->users[value->users[0] == pad ? 1 : 0];
     if (!other->is<ir::Elementwise>() || !graph.precedes(pad, other)) continue;
     const ir::Sources sources = ir::merged(pad->sources, other->sources);
@@ -127,13 +129,13 @@ void share_padded(ir::Graph& graph, rewrite::Journal& journal) {
 
 }  // namespace
 
-void prepare(ir::Graph& graph, rewrite::Journal& journal) {
+void prepare(ir::Graph& graph, const rewrite::Target& target, rewrite::Journal& journal) {
   for (ir::Node& node : graph.nodes()) {
-    for (const auto& region : node.regions) prepare(*region, journal);
+    for (const auto& region : node.regions) prepare(*region, target, journal);
   }
   nest_long_concats(graph);
   hoist_shortcuts(graph, journal);
-  share_padded(graph, journal);
+  share_padded(graph, target, journal);
 }
 
 }  // namespace plumb::plan

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "core/integers.h"
 #include "plan/coordinates.h"
 #include "plan/kernel/kernel_edit.h"
+#include "rewrite/match.h"
 
 namespace plumb::plan {
 namespace {
@@ -71,6 +73,22 @@ bool takes_prologue(const ir::Node& conv, DType operands) {
          x.dims()[1].constant() % kPixelAlignment == 0 && !is_empty(x.dims());
 }
 
+const ir::Value* without_zero_channels(const ir::Value& x) {
+  const ir::Node& node = *x.producer;
+  const auto* pad = node.as<ir::Pad>();
+  if (!pad || x.rank() < 3 || pad->mode != ir::Pad::Mode::Fill || rewrite::splat(node.inputs.back()) != 0)
+    return nullptr;
+  const ir::Value& inner = *node.inputs[0];
+  const Size& channels = inner.dims()[1];
+  Dims after(x.rank(), 0);
+  after[1] = x.dims()[1] - channels;
+  const bool only_channels = pad->before == Dims(x.rank(), 0) && pad->after == after;
+  return only_channels && channels.is_constant() && channels.constant() > 1 &&
+                 after[1].bounds().lo > 0 && product(inner.dims()) != channels
+             ? &inner
+             : nullptr;
+}
+
 std::optional<int64_t> pitch_of(const View& view) {
   const Size& channels = view.dims.back();
   if (view.strides.back() != 1 || !channels.is_constant() ||
@@ -83,7 +101,7 @@ std::optional<int64_t> pitch_of(const View& view) {
     if (!pitch) pitch = view.strides[k];
     if (view.strides[k] != *pitch * pixels) return std::nullopt;
   }
-  const Size found = pitch.value_or(channels);
+  const Size found = pitch.value_or(round_up(channels.constant(), kPixelAlignment));
   if (!found.is_constant() || found.constant() < channels.constant() ||
       found.constant() % kPixelAlignment != 0)
     return std::nullopt;
@@ -91,11 +109,14 @@ std::optional<int64_t> pitch_of(const View& view) {
 }
 
 Prologue copying_prologue(const View& source, const View& x) {
+  const Size& channels = source.dims.back();
+  Instruction::Load load{
+      source.buffer, address_of({source.buffer, source.offset, x.dims, source.strides}), {}};
+  if (channels != x.dims.back()) load.mask = {less_than(indices_over(x.dims).back(), channels)};
   Kernel kernel{x.dims,
                 std::vector<bool>(x.dims.size()),
-                {{Instruction::Load{source.buffer, address_of(source), {}}},
-                 {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
-  return {std::move(kernel), 0, pitch_of(source).value()};
+                {{std::move(load)}, {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
+  return {std::move(kernel), 0, pitch_of(source).value(), channels.constant()};
 }
 
 std::optional<Prologue> as_prologue(Kernel kernel, const Conv& conv,
@@ -111,7 +132,7 @@ std::optional<Prologue> as_prologue(Kernel kernel, const Conv& conv,
   if (!pitch || pixels.dtype != buffers[conv.x.buffer].dtype ||
       pixels.role == Buffer::Role::Constant)
     return std::nullopt;
-  Prologue prologue{std::move(kernel), *position, *pitch};
+  Prologue prologue{std::move(kernel), *position, *pitch, conv.x.dims.back().constant()};
   return cost_of(prologue) <= kMostPrologueCost ? std::optional(prologue) : std::nullopt;
 }
 

@@ -9,11 +9,14 @@ namespace plumb::plan {
 /// Whether the convolution is one that a kernel with a prologue exists for.
 bool takes_prologue(const ir::Node& conv, DType operands);
 
+/// The image that x is but for channels of zeros at its end; else null.
+const ir::Value* without_zero_channels(const ir::Value& x);
+
 /// The elements from one pixel to the next, if the view [N, spatial..., C] is some of the channels
 /// of a dense tensor, and they are aligned as a prologue's must be.
 std::optional<int64_t> pitch_of(const View& view);
 
-/// Copies to `x` a view that has a pitch.
+/// Copies to `x` a view that has a pitch, and makes any further channels zero.
 Prologue copying_prologue(const View& source, const View& x);
 
 /// A kernel that writes the convolution's x and nothing else, as its prologue if it has that form.

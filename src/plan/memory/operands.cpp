@@ -115,24 +115,34 @@ View Operands::filters(const ir::Node& conv, DType dtype) {
   return transposed(view, channels_last_order(weights.rank()));
 }
 
+View Operands::pixels(const ir::Node& conv, DType dtype) {
+  const ir::Value& x = *conv.inputs[0];
+  if (!target_.applies_prologues || !takes_prologue(conv, dtype) ||
+      !journal_.allows(kSplitInPlace, conv.sources))
+    return channels_last(x, dtype);
+  if (const ir::Value* unpadded = without_zero_channels(x)) {
+    if (const auto view = storages_.require_pitched(*unpadded, dtype, x.dims()[1].constant()))
+      return transposed(*view, channels_last_order(x.rank()));
+  }
+  // The kernel that computes a few channels stores them again for less than it costs to read them
+  // from among others.
+  const bool is_cut = x.producer->is<ir::Slice>() || x.producer->is<ir::Concat>();
+  return channels_last(x, dtype, is_cut || x.dims()[1].constant() >= kFewestPitchedChannels);
+}
+
 Conv Operands::conv(const ir::Node& node) {
   const auto& op = *node.as<ir::Conv>();
   const DType dtype = precisions_.operands(node);
   const ir::Value& x = *node.inputs[0];
-  // The kernel that computes a few channels stores them again for less than it costs to read them
-  // from among others.
-  const bool is_cut = x.producer->is<ir::Slice>() || x.producer->is<ir::Concat>();
-  const bool takes_pitch = target_.applies_prologues && takes_prologue(node, dtype) &&
-                           (is_cut || x.dims()[1].constant() >= kFewestPitchedChannels) &&
-                           journal_.allows(kSplitInPlace, node.sources);
-  Conv conv{.x = channels_last(x, dtype, takes_pitch),
+  Conv conv{.x = pixels(node, dtype),
             .w = filters(node, dtype),
             .window = op.window,
             .groups = op.groups,
             .tf32 = precisions_.allows_tf32(node)};
-  if (is_dense(conv.x)) return conv;
+  const Dims dims = permuted(x.dims(), channels_last_order(x.rank()));
+  if (conv.x.dims == dims && is_dense(conv.x)) return conv;
   journal_.record(kSplitInPlace, node.sources);
-  const View source = std::exchange(conv.x, storages_.scratch(conv.x.dims, dtype));
+  const View source = std::exchange(conv.x, storages_.scratch(dims, dtype));
   conv.prologue = copying_prologue(source, conv.x);
   return conv;
 }

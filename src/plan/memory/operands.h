@@ -31,6 +31,8 @@ class Operands {
 
   /// Dense, or if `takes_pitch` perhaps some of the channels of what is.
   View channels_last(const ir::Value& value, DType dtype, bool takes_pitch = false);
+  /// A convolution's input, channels-last. It may have a pitch, and lack channels that are zero.
+  View pixels(const ir::Node& conv, DType dtype);
   View filters(const ir::Node& conv, DType dtype);
   View matrix(const ir::Value& value, DType dtype, bool rows_merge);
   View codes(const ir::Value& value, int summed_axis, bool rows_merge);

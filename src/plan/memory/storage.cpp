@@ -161,6 +161,23 @@ View Storages::require(const ir::Value& value, const Need& need, std::vector<Wri
   return dense_view(store_for(need, value, need.order, copies), value.dims());
 }
 
+std::optional<View> Storages::require_pitched(const ir::Value& value, DType dtype, int64_t pitch) {
+  if (!fusion_.is_member(value)) return std::nullopt;
+  Dims padded = value.dims();
+  padded[1] = pitch;
+  const ir::Axes order = channels_last_order(value.rank());
+  const Size address = dense_address(padded, order).with_indices(indices_over(value.dims()));
+  for (const Storage& storage : storages_[value.id]) {
+    if (storage.address == address && buffers_[storage.buffer].dtype == dtype)
+      return dense_view(storage, value.dims());
+  }
+  const Storage storage{allocate(padded, dtype, order, Buffer::Role::Temporary).buffer, address};
+  buffers_.back().sources = value.producer->sources;
+  locate(value, storage);
+  writes_[fusion_.of(value).group].push_back({&value, storage});
+  return dense_view(storage, value.dims());
+}
+
 std::optional<Storage> Storages::find(const ir::Value& value) const {
   const std::vector<Storage>& storages = storages_[value.id];
   if (value.constant()) {

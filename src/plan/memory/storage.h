@@ -61,6 +61,9 @@ class Storages {
   BufferId export_result(const ir::Value& value, std::vector<Write>& copies);
   /// Adds to `copies` whatever has to be written before the view can be read.
   View require(const ir::Value& value, const Need& need, std::vector<Write>& copies);
+  /// Has a member stored channels-last with room for `pitch` channels, unless it is so already.
+  /// Nothing if no kernel has the value at hand.
+  std::optional<View> require_pitched(const ir::Value& value, DType dtype, int64_t pitch);
   /// A constant as a dense array in another order.
   View packed_constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 

@@ -79,7 +79,9 @@ Match align_operands(Node& root, const Site& site) {
   const Nodes layer = widenable_layer(x, x_axis, site);
   const bool copy_pays =
       w->constant()->count() / length >= kLeastUses && (!multiplies || length > alignment);
-  if (layer.empty() && !copy_pays) return {};
+  // There the copy engine makes the zeros, and no kernel copies.
+  const bool is_free = !multiplies && site.target.applies_prologues && site.stores_fp16;
+  if (layer.empty() && !copy_pays && !is_free) return {};
   const auto build = [=, &root](Builder& b) {
     Value* wide =
         layer.empty() ? padded(b, x, x_axis, aligned) : widened(b, layer, x_axis, aligned);

@@ -150,8 +150,9 @@ void Body::fetch(Code& code, int n, const std::string& pack) {
   const auto& load = *kernel_->body[n].as<Instruction::Load>();
   const Pattern pattern = pattern_of(load.offset, lanes_);
   const bool whole = !varies_[n] || (pattern.contiguous() && all_uniform(load.mask));
-  const std::string pointer = parameters_->pointer(load.buffer);
-  const std::string offset = index_code(load.offset, !whole);
+  const int64_t skipped = load.mask.empty() ? parameters_->skipped(load.offset) : 0;
+  const std::string pointer = parameters_->pointer(load.buffer, skipped);
+  const std::string offset = index_code(load.offset - skipped, !whole);
   const std::string mask = conditions_code(load.mask, !whole, true);
   if (!whole || !load.mask.empty()) code.line("{} = {{}};", pack);
   if (whole) {
@@ -290,16 +291,18 @@ std::string Body::packed_value(Code& code, int n) {
 void Body::write(Code& code, int n, const std::string& pack) {
   const auto& store = *kernel_->body[n].as<Instruction::Store>();
   const Pattern pattern = pattern_of(store.offset, lanes_);
-  const std::string pointer = parameters_->pointer(store.buffer);
+  const int64_t skipped = parameters_->skipped(store.offset);
+  const std::string pointer = parameters_->pointer(store.buffer, skipped);
+  const Size offset = store.offset - skipped;
   if (!varies_[n] || pattern.contiguous()) {
     const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
     code.line("::store<{}, {}>({} + ({}), {}{});", width_of(n), pattern.alignment, pointer,
-              index_code(store.offset), pack, left);
+              index_code(offset), pack, left);
     return;
   }
   code.line("const auto w{} = {};", n, pack);
   const std::string assignment =
-      fmt::format("{}[{}] = w{}.get(l);", pointer, index_code(store.offset, true), n);
+      fmt::format("{}[{}] = w{}.get(l);", pointer, index_code(offset, true), n);
   code.line("LANES({}) {}", lanes_.width, guarded(conditions_code({}, true, true), assignment));
 }
 

@@ -70,14 +70,15 @@ bool Parameters::is_constant(plan::BufferId buffer) const {
   return packed(buffer) || (*buffers_)[buffer].role == plan::Buffer::Role::Constant;
 }
 
-std::string Parameters::pointer(plan::BufferId buffer) {
+std::string Parameters::pointer(plan::BufferId buffer, int64_t skipped_elements) {
   for (const Entry& entry : entries_) {
-    if (entry.buffer == buffer) return entry.name;
+    if (entry.buffer == buffer && entry.skipped_elements == skipped_elements) return entry.name;
   }
-  const Pointer address = packed(buffer) ? Pointer{Pointer::Space::Packed, packed(buffer)->index}
+  Pointer address = packed(buffer) ? Pointer{Pointer::Space::Packed, packed(buffer)->index}
                                          : Pointer{Pointer::Space::Buffer, buffer};
+  address.byte_offset = skipped_elements * static_cast<int64_t>(byte_size(dtype(buffer)));
   entries_.push_back({fmt::format("{}*", type_name(dtype(buffer))),
-                      fmt::format("b{}", entries_.size()), Argument{address}, buffer});
+                      fmt::format("b{}", entries_.size()), Argument{address}, buffer, skipped_elements});
   return entries_.back().name;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <variant>
@@ -26,14 +27,20 @@ class Parameters {
         step_id_(problem.step.id),
         overflow_limit_(problem.overflow_limit),
         multiplies_codes_(plan::is_code_type(problem.step.precision) &&
-                          (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())) {}
+                          (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())),
+        convolves_(problem.step.as<plan::Conv>() != nullptr) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
   plan::BufferId add_packed(int index, DType dtype);
   DType dtype(plan::BufferId buffer) const;
   bool is_constant(plan::BufferId buffer) const;
 
-  std::string pointer(plan::BufferId buffer);
+  std::string pointer(plan::BufferId buffer, int64_t skipped_elements = 0);
+  /// What of an access's offset is better left to pointer(). Convolutions that differ only in the
+  /// region of a Concat that they write then have the same text.
+  int64_t skipped(const Size& offset) const {
+    return convolves_ ? std::max<int64_t>(offset.constant(), 0) : 0;
+  }
   /// A literal if the size is static. It must hold no index.
   std::string value(const Size& size);
   /// A float that instruction n needs, as an argument.
@@ -63,6 +70,7 @@ class Parameters {
     std::string name;
     std::variant<Size, Argument> value;
     plan::BufferId buffer = -1;
+    int64_t skipped_elements = 0;
   };
   struct Packed {
     int index;
@@ -74,6 +82,7 @@ class Parameters {
   int step_id_;
   int overflow_limit_;
   bool multiplies_codes_;
+  bool convolves_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
   std::vector<Size> computed_;

@@ -124,11 +124,10 @@ std::string Config::name() const {
   constexpr const char* kGathers[] = {"", "-im2col", "-patch"};
   constexpr const char* kShares[] = {"", "-pair-a", "-pair-b"};
   std::string text =
-      fmt::format("wgmma{}-{}x{}x{}-g{}t{}{}", kGathers[static_cast<int>(gather)], rows(), columns,
+      fmt::format("wgmma{}{}-{}x{}x{}-g{}t{}{}", transforms ? "-prologue" : "", kGathers[static_cast<int>(gather)], rows(), columns,
                   chunk * boxes, groups, teams, kShares[static_cast<int>(share)]);
   if (split > 1) text += fmt::format("-split{}", split);
   if (fold > 1) text += fmt::format("-fold{}", fold);
-  if (transforms) text += "-prologue";
   return occupancy > 1 ? text + "-light" : text;
 }
 

@@ -34,11 +34,16 @@ void add_batch_axes(TensorMap& map, const Product& product, const Product::Opera
              operand.batch_strides[axis].evaluate(sizes), 1);
 }
 
+/// The copy engine gives zeros for any that follow.
+int64_t stored_channels(const Product& product, const Bindings& sizes) {
+  return product.prologue ? product.prologue->channels : product.channels.evaluate(sizes);
+}
+
 TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
   const Product& product = instance.product;
   TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
-  map.dims.insert(map.dims.begin(), product.channels.constant());
+  map.dims.insert(map.dims.begin(), stored_channels(product, sizes));
   map.byte_strides = {product.a.stride.constant() * product.element_bytes()};
   for (const int64_t extent : std::span(map.dims).subspan(1))
     map.byte_strides.push_back(map.byte_strides.back() * extent);
@@ -52,7 +57,7 @@ TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
   const int rows = config.rows() / (config.share == Share::A ? 2 : 1);
   if (config.gather == Gather::Rows) {
     TensorMap map = start_map(instance, product.a, sizes);
-    add_axis(map, product.channels.evaluate(sizes), 1, config.chunk);
+    add_axis(map, stored_channels(product, sizes), 1, config.chunk);
     add_axis(map, product.rows.evaluate(sizes), product.a.stride.evaluate(sizes), rows);
     if (instance.is_batched()) add_batch_axes(map, product, product.a, sizes);
     return map;

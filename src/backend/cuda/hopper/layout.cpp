@@ -61,6 +61,17 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
          layout.plane_height <= kLongestBox && layout.slices * config.blocks <= 512;
 }
 
+/// With a wide dilation, as in atrous pyramids, a third of the window may lie outside the image.
+/// Blocks that share B must take the same steps, and each block of a split sum at least one.
+bool skips_padding(const Product& product, const Config& config) {
+  constexpr int64_t kLeastPadding = 8;
+  if (config.gather != Gather::Pixels || config.share == Share::B) return false;
+  const ir::Window& window = product.window;
+  const int64_t chunks = divide_up(product.summed_channels(config.columns).constant(), config.chunk);
+  return window.pads_before.back() >= kLeastPadding && window.kernel.back() > 1 &&
+         product.taps() / window.kernel.back() * chunks >= int64_t{config.boxes} * config.split;
+}
+
 /// The sizes are those of what each finisher keeps in shared memory.
 void choose_finisher(const Config& config, const Demands& demands, Layout& layout) {
   const int64_t warps = int64_t{4} * config.warpgroups();
@@ -132,6 +143,8 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
   layout.b_slot_bytes =
       layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
+
+  layout.skips_padding = skips_padding(product, config);
 
   const Size summed = product.summed_channels(config.columns) * product.taps();
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.

@@ -43,6 +43,7 @@ struct Layout {
   int transform_registers = 0;
   int inputs_ahead = 0;              ///< Runs of one row that the epilogue loads before their turn.
   bool prefetches_residual = false;  ///< As far as L2, for the sake of the other runs.
+  bool skips_padding = false;        ///< A tile leaves out the window's rows that meet only that.
   int band = 1;                      ///< Rows of tiles that are worked through together.
   bool backwards = false;            ///< The last rows go first.
 };

@@ -44,7 +44,7 @@ struct PixelReader {
 
   DEVICE PixelReader(const Sizes& sizes, const Tile& tile, u32 first_box)
       : channel(tile.first_channel()),
-        tap(kSplit > 1 ? first_box / sizes.chunks : 0),
+        tap(kSplit > 1 || kSkipsPadding ? first_box / sizes.chunks : 0),
         chunk(first_box - tap * sizes.chunks) {
     u32 rest = tile.index * kTileRows + first_own_row();
     UNROLL for (int axis = 0; axis < kAxes; ++axis) {
@@ -112,11 +112,11 @@ struct PatchReader {
 template <class Reader>
 DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap* residual,
                       RingA ring) {
-  const Steps steps(sizes);
   u32 unit = first_unit();
+  Steps steps(sizes, Tile(sizes, unit));
   Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
   // As little as possible is left to do once the kernels ahead have ended.
-  u32 claimed = least<u32>(ring.depth, steps.last - steps.first);
+  u32 claimed = least<u32>(ring.depth, steps.count());
   _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.landed(at).expect(kALoadBytes);
   grid_wait();
   while (true) {
@@ -137,6 +137,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
     }
     unit += unit_stride();
     if (unit >= unit_count(sizes)) break;
+    steps = Steps(sizes, Tile(sizes, unit));
     reader = Reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
   }
   ring.drain();
@@ -198,15 +199,15 @@ struct MappedWeights {
 
 template <class Weights>
 DEVICE void produce_b(const Sizes& sizes, const Weights& weights, RingB ring) {
-  const Steps steps(sizes);
-  const u32 first = steps.first * kSlotsPerStep;
-  const u32 last = steps.last * kSlotsPerStep;
   if constexpr (!kPackedB) {
     prefetch_map(weights.map);
     grid_wait();
   }
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
+    const Steps steps(sizes, tile);
+    const u32 first = steps.first * kSlotsPerStep;
+    const u32 last = steps.last * kSlotsPerStep;
     _Pragma("unroll 1") for (u32 slot = first; slot < last; ++slot, ring.advance()) {
       if (unit == first_unit() && slot == first + ring.depth)
         weights.prefetch(sizes, tile, slot, last);

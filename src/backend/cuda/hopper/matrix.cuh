@@ -6,6 +6,16 @@
 // The kernel: consumer warpgroups first, then the one that transforms A if there is one, then a warp for each producer.
 namespace hopper {
 
+// Of the `count` units that this block takes just before `unit`.
+DEVICE u32 steps_before(const Sizes& sizes, u32 unit, u32 count) {
+  if (!kSkipsPadding) return count * sizes.steps;
+  u32 steps = 0;
+  _Pragma("unroll 1") for (u32 back = 1; back <= count; ++back) {
+    steps += Steps(sizes, Tile(sizes, unit - back * unit_stride())).count();
+  }
+  return steps;
+}
+
 // Teams take the block's tiles in turn, and the tensor cores too: while one runs its main loop,
 // the others run their epilogues. The order also keeps a team from waiting on a slot a lap early.
 template <class Finisher>
@@ -20,11 +30,14 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
   for (u32 unit = first_unit() + team * unit_stride(); unit < units;
        unit += kTeams * unit_stride()) {
     if (kTeams > 1) {
-      a.skip(passed * sizes.steps);
-      b.skip(passed * sizes.steps * kSlotsPerStep);
+      const u32 skipped = steps_before(sizes, unit, passed);
+      a.skip(skipped);
+      b.skip(skipped * kSlotsPerStep);
       passed = kTeams - 1;
     }
-    Finisher finisher(sizes, epilogue, Tile(sizes, unit), member);
+    const Tile tile(sizes, unit);
+    const Steps steps(sizes, tile);
+    Finisher finisher(sizes, epilogue, tile, member);
     if (kTeams > 1 && unit != first_unit()) sync_named<kTwoTeams>(1 + team);
     Accumulators sums;
     const u32 group = kGroups == 1 ? 0 : member / 4;
@@ -33,9 +46,9 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
         arrive_named<kTwoTeams>(1 + (team + 1) % kTeams);
     };
     if constexpr (kSumsInParts) {
-      multiply_in_parts(sizes, group, a, b, sums, pass_turn);
+      multiply_in_parts(sizes, steps, group, a, b, sums, pass_turn);
     } else {
-      multiply(sizes, group, a, b, sums, pass_turn);
+      multiply(sizes, steps, group, a, b, sums, pass_turn);
     }
     finisher.finish(sums, memory, team);
     epilogue.watch.report();

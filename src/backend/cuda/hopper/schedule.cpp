@@ -87,7 +87,7 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const int64_t a_enough = std::min<int64_t>(a_slots, patch ? patches : 4);
   const bool same_columns = tiles == 1 || (schedule.clusters % schedule.column_units == 0 &&
                                            layout.band == 1 && instance.product.weights);
-  schedule.b_stays = same_columns && config.share != Share::B && b_slots <= kMaxDepth &&
+  schedule.b_stays = same_columns && !layout.skips_padding && config.share != Share::B && b_slots <= kMaxDepth &&
                      b_slots * b_bytes + a_enough * a_bytes <= room;
   if (schedule.b_stays) {
     schedule.b_depth = b_slots;

@@ -80,14 +80,39 @@ struct Tile {
   }
 };
 
-// This block's share of each sum.
+// This block's share of a tile's sum.
 struct Steps {
-  u32 first, last;
+  u32 first = 0, last;
 
-  DEVICE explicit Steps(const Sizes& sizes)
-      : first(kSplit == 1 ? 0 : cluster_rank() * sizes.steps / kSplit),
-        last(kSplit == 1 ? sizes.steps : (cluster_rank() + 1) * sizes.steps / kSplit) {
+  DEVICE Steps(const Sizes& sizes, const Tile& tile) : last(sizes.steps) {
+    if constexpr (kSkipsPadding) skip_padding(sizes, tile);
+    if (kSplit > 1) {
+      const u32 all = count();
+      last = first + (cluster_rank() + 1) * all / kSplit;
+      first += cluster_rank() * all / kSplit;
+    }
     __builtin_assume(first < last);
+  }
+
+  DEVICE u32 count() const { return last - first; }
+
+ private:
+  // Along the window's outermost axis, drops the taps at each end that meet no pixel of the image.
+  DEVICE void skip_padding(const Sizes& sizes, const Tile& tile) {
+    constexpr int kOuter = kAxes - 1;
+    u32 top = tile.index * kTileRows;
+    u32 bottom = least(top + kTileRows, sizes.rows) - 1;
+    LANES(kOuter) top = top / sizes.output[l], bottom = bottom / sizes.output[l];
+    if (top / sizes.output[kOuter] != bottom / sizes.output[kOuter]) return;
+    const int highest = int(top % sizes.output[kOuter]) * kStrides[kOuter] - kPads[kOuter];
+    const int lowest = int(bottom % sizes.output[kOuter]) * kStrides[kOuter] - kPads[kOuter];
+    int from = 0;
+    int to = kWindow[kOuter];
+    while (from + 1 < to && lowest + from * kDilations[kOuter] < 0) ++from;
+    while (from + 1 < to && highest + (to - 1) * kDilations[kOuter] >= int(sizes.input[kOuter])) --to;
+    const u32 boxes = sizes.steps * kBoxes / kWindow[kOuter];
+    first = from * boxes / kBoxes;
+    last = (to * boxes + kBoxes - 1) / kBoxes;
   }
 };
 

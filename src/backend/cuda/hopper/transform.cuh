@@ -64,13 +64,13 @@ DEVICE void transform_box(const Prologue& prologue, const Prologue::Factors fact
 
 template <class Reader>
 DEVICE void transform(const Sizes& sizes, const Memory& memory, const Prologue& prologue) {
-  const Steps steps(sizes);
   RingA ring = memory.a(sizes);
   auto* table = reinterpret_cast<Prologue::Factors*>(memory.at(memory.after_rings(sizes)));
   if (!Prologue::kConstant) grid_wait();
   u32 fetched_image = ~0u;
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
+    const Steps steps(sizes, tile);
     const Reader reader(sizes, tile, 0);
     const u32 image = Prologue::kByImage ? least(tile.batch, sizes.batches - 1) : 0;
     if (image != fetched_image) fetch_factors(sizes, prologue, fetched_image = image, table);

@@ -365,7 +365,7 @@ Case with_prologue(Beginning beginning, Case c) {
     c.step.reads.insert(c.step.reads.end(), {kGain, kShift});
   }
   add(Instruction::Store{kScratch, address(at, row_major_strides(dims))}, {value});
-  conv.prologue = plan::Prologue{std::move(kernel), 0, wider.back().constant()};
+  conv.prologue = plan::Prologue{std::move(kernel), 0, wider.back().constant(), dims.back().constant()};
   conv.x.buffer = kScratch;
   return c;
 }
@@ -514,6 +514,7 @@ std::vector<Case> ragged_cases() {
                                 40,
                                 {{3, 3, 3}, {2, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
                                 Statistics}),
+      conv_case("atrous", {{5, 41, 53, 136}, 72, square_window(3, 1, 24, 24), ResidualAndRelu}),
       conv_case("line", {{3, 1, s0, 72},
                          56,
                          {{1, 11}, {1, 1}, {1, 5}, {0, 25}, {0, 25}},
