@@ -52,8 +52,9 @@ void BlockPlanner::absorb(Item& maker, Item& reader, rewrite::Journal& journal) 
   Step& step = *reader.step;
   Conv& conv = std::get<Conv>(step.work);
   const BufferId x = conv.x.buffer;
-  if (!takes_prologue(*fusion_.groups[reader.group].anchor, step.precision) || buffers[x].role != Buffer::Role::Temporary ||
-      epilogue_loads(conv, x) || !can_wait(*maker.step, buffers))
+  if (!takes_prologue(*fusion_.groups[reader.group].anchor, step.precision) ||
+      buffers[x].role != Buffer::Role::Temporary || epilogue_loads(conv, x) ||
+      !can_wait(*maker.step, buffers))
     return;
   auto prologue = as_prologue(maker.step->as<Generated>()->kernel, conv, buffers);
   const ir::Sources sources = ir::merged(maker.step->sources, step.sources);

@@ -47,10 +47,9 @@ inline constexpr rewrite::RuleInfo kFusePrologue{
     "fuse-prologue", false, "Computes a node as the convolution after it loads its input."};
 
 inline std::vector<rewrite::RuleInfo> choices() {
-  return {kFuseEpilogue,  kFuseElementwise, kFuseReduction,  kFollowLayout,
-          kKeepWide,      kSharePadded,     kAddInNorm,      kSplitProduct,
-          kHoistShortcut, kUpdateInPlace,   kFuseRecurrence, kConcatInPlace,
-          kSplitInPlace, kFusePrologue};
+  return {kFuseEpilogue,   kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
+          kSharePadded,    kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace,
+          kFuseRecurrence, kConcatInPlace,   kSplitInPlace,  kFusePrologue};
 }
 
 }  // namespace plumb::plan

@@ -61,6 +61,16 @@ void store_statistics(Lowering& lowering, const ir::Value& value, DType summed, 
   reduce(kSquares, ReduceKind::Sum, lowering.apply(ScalarOp::Mul, {wide, wide}));
 }
 
+/// Whether a temporary still has its place in the arena when the step at `position` ends.
+bool is_in_use(const Block& block, BufferId buffer, const Position& position) {
+  const auto* segment = std::get_if<Segment>(&block.stages[position.stage]);
+  const auto uses = [&](const Step& step) {
+    return std::ranges::binary_search(step.reads, buffer) ||
+           std::ranges::binary_search(step.writes, buffer);
+  };
+  return segment && std::ranges::any_of(std::span(segment->steps).subspan(position.step), uses);
+}
+
 }  // namespace
 
 std::optional<Storage> BlockPlanner::stored_view(const ir::Value& value) const {
@@ -192,6 +202,12 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
       tap.after = std::max(tap.after.value_or(Position{}), *writer);
   }
   if (!reads_arena) tap.after.reset();
+  // The first part of a Concat that is written in place may be gone before the last is made.
+  const auto is_gone = [&](BufferId id) {
+    return tap.buffers[id].role == Buffer::Role::Temporary && !is_in_use(block_, id, *tap.after);
+  };
+  if (tap.after && std::ranges::any_of(tap.segment.steps.front().reads, is_gone))
+    return std::nullopt;
   return tap;
 }
 

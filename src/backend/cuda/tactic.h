@@ -109,7 +109,8 @@ class KernelTactic {
   /// Nothing if it cannot run at these sizes. Cheap: new sizes reuse the sources made before. Safe
   /// across threads.
   virtual std::optional<Launches> bind(const Bindings& sizes) const = 0;
-  /// Whether it does the work of a Conv's prologue. If not, that has been run by the time it starts.
+  /// Whether it does the work of a Conv's prologue. If not, that has been run by the time it
+  /// starts.
   virtual bool applies_prologue() const { return false; }
   /// A guess in microseconds, good enough to choose the few candidates that get compiled and timed.
   virtual double estimate(const Bindings& /*sizes*/) const { return 0; }

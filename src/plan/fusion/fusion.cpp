@@ -414,7 +414,8 @@ class Fuser {
   // ---- Assembling
 
   /// Adds the members that a Concat is made of. False if it has any other part.
-  bool collect_parts(const ir::Node& concat, DType type, std::vector<const ir::Value*>& parts) const {
+  bool collect_parts(const ir::Node& concat, DType type,
+                     std::vector<const ir::Value*>& parts) const {
     return std::ranges::all_of(concat.inputs, [&](const ir::Value* part) {
       const Size& channels = part->dims()[1];
       if (precisions_.stored(*part) != type || !channels.is_constant() || channels == 0 ||

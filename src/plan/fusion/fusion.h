@@ -39,8 +39,8 @@ struct Placement {
   Dims operand_coordinates;  ///< Of a Reduce.
   bool per_row = false;
   bool follows_reduce = false;
-  /// Of a Concat that lies in an assembly, and so is loaded although it has no group: the group that
-  /// writes its last part.
+  /// Of a Concat that lies in an assembly, and so is loaded although it has no group: the group
+  /// that writes its last part.
   std::optional<int> assembled_by;
 };
 

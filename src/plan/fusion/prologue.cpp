@@ -47,7 +47,9 @@ std::optional<int> find_pixel_load(const Kernel& kernel) {
 /// Gives a kernel that writes x in row-major order x's own axes.
 bool take_axes_of(const View& x, Kernel& kernel) {
   const auto* store = kernel.body.back().as<Instruction::Store>();
-  const auto stores = [](const Instruction& line) { return line.as<Instruction::Store>() != nullptr; };
+  const auto stores = [](const Instruction& line) {
+    return line.as<Instruction::Store>() != nullptr;
+  };
   if (std::ranges::count_if(kernel.body, stores) != 1 || !store || kernel.has_reduction() ||
       x.offset != 0 || product(kernel.axes) != product(x.dims) ||
       store->offset != row_major_address(kernel.axes))
@@ -76,7 +78,8 @@ bool takes_prologue(const ir::Node& conv, DType operands) {
 const ir::Value* without_zero_channels(const ir::Value& x) {
   const ir::Node& node = *x.producer;
   const auto* pad = node.as<ir::Pad>();
-  if (!pad || x.rank() < 3 || pad->mode != ir::Pad::Mode::Fill || rewrite::splat(node.inputs.back()) != 0)
+  if (!pad || x.rank() < 3 || pad->mode != ir::Pad::Mode::Fill ||
+      rewrite::splat(node.inputs.back()) != 0)
     return nullptr;
   const ir::Value& inner = *node.inputs[0];
   const Size& channels = inner.dims()[1];
@@ -113,9 +116,10 @@ Prologue copying_prologue(const View& source, const View& x) {
   Instruction::Load load{
       source.buffer, address_of({source.buffer, source.offset, x.dims, source.strides}), {}};
   if (channels != x.dims.back()) load.mask = {less_than(indices_over(x.dims).back(), channels)};
-  Kernel kernel{x.dims,
-                std::vector<bool>(x.dims.size()),
-                {{std::move(load)}, {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
+  Kernel kernel{
+      x.dims,
+      std::vector<bool>(x.dims.size()),
+      {{std::move(load)}, {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
   return {std::move(kernel), 0, pitch_of(source).value(), channels.constant()};
 }
 
@@ -160,7 +164,8 @@ int cost_of(const Prologue& prologue) {
 }
 
 void move_scratch(Conv& conv, BufferId to) {
-  conv.x.buffer = std::get<Instruction::Store>(conv.prologue.value().kernel.body.back().op).buffer = to;
+  conv.x.buffer = std::get<Instruction::Store>(conv.prologue.value().kernel.body.back().op).buffer =
+      to;
 }
 
 Generated detach_prologue(const Prologue& prologue) {

@@ -15,15 +15,18 @@ extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIn
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {
-      &kRemoveIdentity,      &kFoldExactConstants, &kFoldConstants, &kQuantizeConstants,
-      &kDequantizeConstants, &kMoveCodes,          &kShareCommon,   &kSinkBroadcast,
-      &kMergeCasts,          &kMergeViews,         &kMergeSlices,   &kGatherToSlice,
-      &kDecideComparison,    &kSimplifyArithmetic, &kRaiseGelu,     &kRaiseGeluTanh,
-      &kRaiseSilu,           &kRaiseSoftmax,       &kRaiseNorm,     &kRaiseIntegerProduct,
-      &kRaiseAttention,      &kAttentionScale,     &kAttentionMask, &kGroupQueries,
-      &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
-      &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
-      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
+      &kRemoveIdentity,    &kFoldExactConstants,  &kFoldConstants,
+      &kQuantizeConstants, &kDequantizeConstants, &kMoveCodes,
+      &kShareCommon,       &kSinkBroadcast,       &kMergeCasts,
+      &kMergeViews,        &kMergeSlices,         &kGatherToSlice,
+      &kDecideComparison,  &kSimplifyArithmetic,  &kRaiseGelu,
+      &kRaiseGeluTanh,     &kRaiseSilu,           &kRaiseSoftmax,
+      &kRaiseNorm,         &kRaiseIntegerProduct, &kRaiseAttention,
+      &kAttentionScale,    &kAttentionMask,       &kGroupQueries,
+      &kFoldScale,         &kMergeScales,         &kFoldPad,
+      &kDropShift,         &kMergeMatmuls,        &kPatchEmbedding,
+      &kGateWeights,       &kFoldUpsample,        &kBlockOutputs,
+      &kSpaceToDepth,      &kSplitNorm,           &kAlignOperands,
       &kPoolFirst};
   return kRules;
 }

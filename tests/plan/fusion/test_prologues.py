@@ -109,14 +109,18 @@ def test_kernels_that_only_prepare_an_input_are_spared(name):
 
 
 def test_older_gpus_have_no_prologues():
-    engine = plumb.build(block("dense_block"), device="cpu:gpu-plan", as_gpu="sm_86", precision="fp16")
+    engine = plumb.build(
+        block("dense_block"), device="cpu:gpu-plan", as_gpu="sm_86", precision="fp16"
+    )
     assert not any(one.rule == "fuse-prologue" for one in engine.inspect().rewrites)
 
 
 @pytest.mark.parametrize("device", ["cpu:gpu-plan", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_prologue_that_overflows_is_recovered(device):
     model = block("instance_norm", gain=3e4)
-    others = [f"tactic:{name}*@to_inner" for name in ("wgmma-patch", "wgmma-im2col", "cudnn", "tiled")]
+    others = [
+        f"tactic:{name}*@to_inner" for name in ("wgmma-patch", "wgmma-im2col", "cudnn", "tiled")
+    ]
     assert_right(plumb.build(model, device=device, precision="fp16", disable=others))
 
 

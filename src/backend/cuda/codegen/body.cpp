@@ -34,6 +34,14 @@ bool has_rough_form(ir::ScalarOp op) {
          op == GeluTanh;
 }
 
+/// Whether it is an activation whose result is never far below zero.
+bool is_bounded_below(const Instruction& instruction) {
+  using enum ir::ScalarOp;
+  const auto* apply = instruction.as<Instruction::Apply>();
+  return apply && instruction.type == DType::F32 &&
+         (apply->op == Relu || apply->op == Silu || apply->op == Gelu || apply->op == GeluTanh);
+}
+
 std::string guarded(const std::string& condition, const std::string& statement) {
   return condition == "true" ? statement : fmt::format("if ({}) {}", condition, statement);
 }
@@ -280,11 +288,23 @@ std::string Body::spread(Code& code, int n, int width) {
   return name;
 }
 
+std::optional<int> Body::stored_relu(int n) const {
+  const Instruction& store = kernel_->body[n];
+  const Instruction& value = kernel_->body[store.args[0]];
+  const auto* apply = value.as<Instruction::Apply>();
+  const bool suits = apply && apply->op == ir::ScalarOp::Relu && !apply->as_written &&
+                     value.type == DType::F32 && width_of(n) % 2 == 0 && !declarations_ &&
+                     is_half(parameters_->dtype(store.as<Instruction::Store>()->buffer));
+  return suits ? std::optional(value.args[0]) : std::nullopt;
+}
+
 std::string Body::packed_value(Code& code, int n) {
   const Instruction& instruction = kernel_->body[n];
   const DType type = parameters_->dtype(instruction.as<Instruction::Store>()->buffer);
+  const std::optional<int> relu = stored_relu(n);
   const auto [function, value] =
-      code_packing(*kernel_, n, type).value_or(CodePacking{"pack", instruction.args[0]});
+      relu ? CodePacking{"pack_relu", *relu}
+           : code_packing(*kernel_, n, type).value_or(CodePacking{"pack", instruction.args[0]});
   return fmt::format("{}<{}>({})", function, type_name(type), spread(code, value, width_of(n)));
 }
 
@@ -309,7 +329,9 @@ void Body::write(Code& code, int n, const std::string& pack) {
 std::string Body::peak_rank(Code& code, int n) {
   // Lanes past the end of the axis hold whatever the instructions make of zeros.
   const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
-  return fmt::format("peak_rank({}{})", spread(code, kernel_->body[n].args[0], width_of(n)), left);
+  const int value = kernel_->body[n].args[0];
+  return fmt::format("{}peak_rank({}{})", is_bounded_below(kernel_->body[value]) ? "positive_" : "",
+                     spread(code, stored_relu(n).value_or(value), width_of(n)), left);
 }
 
 void Body::watch(Code& code, int n) {

@@ -74,6 +74,8 @@ class Body {
   std::string conditions_code(const std::vector<Condition>& conditions, bool each_lane,
                               bool in_range_too);
   std::string lanes_left();
+  /// If Store n rounds a Relu to pairs of halves, the position of that Relu's operand.
+  std::optional<int> stored_relu(int n) const;
 
   const plan::Kernel* kernel_;
   Parameters* parameters_;

@@ -11,8 +11,9 @@
 namespace plumb::backend::cuda::codegen {
 namespace {
 
-/// As in finish.cuh.
+/// The columns that a block of finish.cuh merges, unless their parts need all of its threads.
 constexpr int kFinishSlots = 8;
+constexpr int kMostFinishThreads = 1024;
 
 /// The floats that one part of an image has for each column: a sum, then perhaps a count and an m2.
 int fields_of(const Statistic& statistic) {
@@ -318,13 +319,17 @@ void Epilogue::finish(const Bindings& sizes, const Partials& partials, Launches&
   const int64_t images = state_->kernel.axes.front().evaluate(sizes);
   const int64_t columns = state_->kernel.axes.back().evaluate(sizes);
   if (reductions() == 0 || images * columns == 0) return;
-  const int team = power_of_two(divide_up(partials.parts, 4), 4, 64);
-  const int threads = team * kFinishSlots;
+  // A thread takes four parts at once. Of thousands, a column has more threads, and so more blocks
+  // share the work.
+  const int team = std::max(power_of_two(divide_up(partials.parts, 4), 4, 64),
+                            power_of_two(divide_up(partials.parts, 8), 4, kMostFinishThreads));
+  const int slots = std::min(kFinishSlots, kMostFinishThreads / team);
+  const int threads = team * slots;
   KernelLaunch launch{.source = state_->finish,
-                      .grid = {images * divide_up(columns, kFinishSlots), 1, 1},
+                      .grid = {images * divide_up(columns, slots), 1, 1},
                       .block = {threads, 1, 1},
                       .shared_bytes = threads * 3 * int{sizeof(float)},
-                      .arguments = {index_argument(columns, state_->wide)}};
+                      .arguments = {index_argument(columns, state_->wide), int32_t{slots}}};
   bind(sizes, partials, launch.arguments);
   launches.kernels.push_back(std::move(launch));
   launches.workspace_bytes = std::max(launches.workspace_bytes,

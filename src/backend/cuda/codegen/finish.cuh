@@ -1,16 +1,14 @@
-// Follows an Epilogue's text. A block merges the partial results of kSlots columns of one image.
+// Follows an Epilogue's text. A block merges the partial results of `slots` columns of one image.
 
-constexpr int kSlots = 8;
 constexpr int kInFlight = 4;
 
-extern "C" __global__ void __launch_bounds__(512)
-    finish_reductions(idx columns EPILOGUE_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(1024)
+    finish_reductions(idx columns, int slots EPILOGUE_PARAMETERS) {
   grid_release();
   const Epilogue epilogue{EPILOGUE_ARGUMENTS};
-  const int team = blockDim.x / kSlots;
+  const int team = blockDim.x / slots;
   idx image = blockIdx.x;
-  const idx column =
-      take_digit(image, (columns + kSlots - 1) / kSlots) * kSlots + threadIdx.x % kSlots;
+  const idx column = take_digit(image, (columns + slots - 1) / slots) * slots + threadIdx.x % slots;
   const idx parts = column < columns ? epilogue.parts : 0;
   grid_wait();
 
@@ -18,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(512)
   UNROLL for (int r = 0; r < Epilogue::kReductions; ++r) {
     Moments<float> spread[1];
     Sum<float> plain[1];
-    for (idx first = threadIdx.x / kSlots; first < parts; first += kInFlight * team) {
+    for (idx first = threadIdx.x / slots; first < parts; first += kInFlight * team) {
       Moments<float> loaded[kInFlight];
       LANES(kInFlight) {
         if (first + l * team >= parts) continue;
@@ -31,12 +29,12 @@ extern "C" __global__ void __launch_bounds__(512)
       LANES(kInFlight) spread[0].merge(loaded[l]), plain[0].add(loaded[l].sum);
     }
     if (Epilogue::needs_spread(r)) {
-      merge_columns(spread, kSlots, team);
+      merge_columns(spread, slots, team);
       totals[r] = spread[0];
     } else {
-      merge_columns(plain, kSlots, team);
+      merge_columns(plain, slots, team);
       totals[r].sum = plain[0].sum;
     }
   }
-  if (threadIdx.x < kSlots && column < columns) epilogue.write_totals(image, column, totals);
+  if (threadIdx.x < slots && column < columns) epilogue.write_totals(image, column, totals);
 }

@@ -23,6 +23,18 @@ DEVICE unsigned floats_to_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
+
+// The same of their Relus.
+template <bool Brain>
+DEVICE unsigned relus_to_pair(float low, float high) {
+  unsigned bits;
+  if constexpr (Brain) {
+    asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
 #else
 DEVICE unsigned floats_to_f16x2(float low, float high) {
   unsigned bits;

@@ -172,6 +172,20 @@ DEVICE Pack<T, V> pack(const From (&values)[V]) {
   return result;
 }
 
+// pack() of the values' Relus. From sm_80 on, the conversion to halves does that too.
+template <class T, int V>
+DEVICE Pack<T, V> pack_relu(const float (&values)[V]) {
+#if __CUDA_ARCH__ >= 800
+  Pack<T, V> result;
+  LANES(V / 2) result.words[l] = relus_to_pair<kSame<T, bf16>>(values[2 * l], values[2 * l + 1]);
+  return result;
+#else
+  float kept[V];
+  LANES(V) kept[l] = max_or_nan(values[l], 0.0f);
+  return pack<T>(kept);
+#endif
+}
+
 // The widest access to V elements at an address that is a multiple of `Aligned` elements.
 template <class T, int V, int Aligned>
 constexpr int kAccessBytes = sizeof(T) * (Aligned < V ? Aligned : V);

@@ -75,10 +75,11 @@ std::string Parameters::pointer(plan::BufferId buffer, int64_t skipped_elements)
     if (entry.buffer == buffer && entry.skipped_elements == skipped_elements) return entry.name;
   }
   Pointer address = packed(buffer) ? Pointer{Pointer::Space::Packed, packed(buffer)->index}
-                                         : Pointer{Pointer::Space::Buffer, buffer};
+                                   : Pointer{Pointer::Space::Buffer, buffer};
   address.byte_offset = skipped_elements * static_cast<int64_t>(byte_size(dtype(buffer)));
   entries_.push_back({fmt::format("{}*", type_name(dtype(buffer))),
-                      fmt::format("b{}", entries_.size()), Argument{address}, buffer, skipped_elements});
+                      fmt::format("b{}", entries_.size()), Argument{address}, buffer,
+                      skipped_elements});
   return entries_.back().name;
 }
 

@@ -20,6 +20,15 @@ DEVICE u32 peak_rank(const float (&values)[V], Index left = V) {
   return peak;
 }
 
+// The same among those that are positive. The addition makes an infinity or a NaN negative, or
+// smaller than any rank, and Hopper does it and the comparison in one instruction.
+template <int V, class Index = int>
+DEVICE u32 positive_peak_rank(const float (&values)[V], Index left = V) {
+  i32 peak = 0;
+  LANES(V) peak = greatest(peak, l < left ? i32(__float_as_uint(values[l]) + (1u << 23)) : 0);
+  return 2 * u32(peak);
+}
+
 // One thread's watch, which sets `*flag` if it has seen a magnitude of Limit or more. It reports
 // when it goes out of scope, so a kernel may return anywhere. A Limit of 0, or no flag, turns it
 // off.

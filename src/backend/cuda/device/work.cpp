@@ -44,7 +44,8 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
   const auto steps = map_array<cuuint32_t>(map.element_strides);
   // Beside a short run of channels in a wider pixel lies nothing that the kernel wants.
   const int64_t run_bytes = map.dims[0] * static_cast<int64_t>(byte_size(map.dtype));
-  const bool has_gaps = run_bytes < 128 && !map.byte_strides.empty() && map.byte_strides[0] > run_bytes;
+  const bool has_gaps =
+      run_bytes < 128 && !map.byte_strides.empty() && map.byte_strides[0] > run_bytes;
   const auto promotion =
       has_gaps ? CU_TENSOR_MAP_L2_PROMOTION_L2_64B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   const CUresult result =

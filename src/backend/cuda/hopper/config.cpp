@@ -123,9 +123,9 @@ void add_patches(Config config, const Product& product, const Demands& demands,
 std::string Config::name() const {
   constexpr const char* kGathers[] = {"", "-im2col", "-patch"};
   constexpr const char* kShares[] = {"", "-pair-a", "-pair-b"};
-  std::string text =
-      fmt::format("wgmma{}{}-{}x{}x{}-g{}t{}{}", transforms ? "-prologue" : "", kGathers[static_cast<int>(gather)], rows(), columns,
-                  chunk * boxes, groups, teams, kShares[static_cast<int>(share)]);
+  std::string text = fmt::format("wgmma{}{}-{}x{}x{}-g{}t{}{}", transforms ? "-prologue" : "",
+                                 kGathers[static_cast<int>(gather)], rows(), columns, chunk * boxes,
+                                 groups, teams, kShares[static_cast<int>(share)]);
   if (split > 1) text += fmt::format("-split{}", split);
   if (fold > 1) text += fmt::format("-fold{}", fold);
   return occupancy > 1 ? text + "-light" : text;

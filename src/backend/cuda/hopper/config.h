@@ -29,9 +29,9 @@ struct Config {
   int split = 1;      ///< Thread blocks to a sum.
   int occupancy = 1;  ///< Thread blocks that a multiprocessor has room for, at least.
   Share share = Share::None;
-  int blocks_across = 1;  ///< Of a patch, whose blocks are 8 by 8 pixels.
-  int fold = 1;           ///< Output rows that one row of a patch's tile makes, side by side.
-  bool line = false;      ///< The patch is part of one row, and its blocks are 64 by 1 pixels.
+  int blocks_across = 1;    ///< Of a patch, whose blocks are 8 by 8 pixels.
+  int fold = 1;             ///< Output rows that one row of a patch's tile makes, side by side.
+  bool line = false;        ///< The patch is part of one row, and its blocks are 64 by 1 pixels.
   bool transforms = false;  ///< A further warpgroup applies the prologue to what is loaded of A.
 
   int rows() const { return 64 * blocks * groups; }

@@ -64,6 +64,7 @@ cost::CostInputs cost_inputs_of(const Instantiation& instance, const Schedule& s
   in.instructions = demands.instructions + further_constants / (4.0 * config.blocks);
   in.traffic_bytes = demands.traffic_bytes;
   in.sums_in_parts = sums_in_parts(product);
+  in.transform_groups = layout.transform_groups;
   if (prologue) in.prologue_instructions = plan::cost_of(*product.prologue);
   return in;
 }

@@ -24,7 +24,8 @@ constexpr double kEarlyByteOfB = 1.48e-6;
 constexpr double kInstruction = 4.21e-4;
 constexpr double kEpilogueByte = 2.34e-5;
 constexpr double kLateInputs = 0.105;
-constexpr double kTransformed = 4e-4;  // An instruction of the prologue, for 128 elements.
+constexpr double kTransformedSlot = 0.2;
+constexpr double kTransformedByte = 7e-6;  // For each instruction of the prologue.
 constexpr double kTileStatistics = 0.608;
 constexpr double kTile = 0.0777;
 constexpr double kExchange = 0.381;
@@ -81,7 +82,8 @@ struct CostInputs {
   double a_depth, b_depth, b_stays;
   double reductions, instructions, traffic_bytes;
   double sums_in_parts;
-  double prologue_instructions;  ///< For one element; 0 unless the kernel transforms A.
+  double transform_groups;
+  double prologue_instructions;  ///< For one element.
 };
 
 class Model {
@@ -119,10 +121,10 @@ class Model {
                       a_laps * kLapOfA / resident, b_laps * kLapOfB / resident);
   }
 
-  /// Of one step.
+  /// Of one step, by one warpgroup.
   double transform() const {
-    if (in_.prologue_instructions == 0) return 0;
-    return in_.a_load_bytes / 256 * (in_.prologue_instructions + 4) * kTransformed;
+    if (in_.transform_groups == 0) return 0;
+    return kTransformedSlot + in_.a_load_bytes * (in_.prologue_instructions + 1) * kTransformedByte;
   }
 
   double main_loop() const {
@@ -134,7 +136,8 @@ class Model {
     // A warpgroup that sums in parts waits for each and adds it, and starts no product meanwhile.
     const double waits = b_slots() * in_.blocks * kTensorClock * (100 + in_.tile_columns / 2);
     return overlapped(products * in_.groups, in_.steps * step / resident, loads(resident),
-                      in_.sums_in_parts * (products + waits) / resident, in_.steps * transform());
+                      in_.sums_in_parts * (products + waits) / resident,
+                      in_.steps * transform() / std::max(in_.transform_groups * resident, 1.0));
   }
 
   double multiprocessor() const {

@@ -117,7 +117,8 @@ void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings&
   for (const int64_t value :
        {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
         divide_up(output[0], instance.config.width()),
-        divide_up(output[1], std::max(instance.config.height(), 1)), output[0], output[1], output[2]})
+        divide_up(output[1], std::max(instance.config.height(), 1)), output[0], output[1],
+        output[2]})
     matrix::add_divisor(value, to);
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})

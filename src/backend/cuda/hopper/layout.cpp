@@ -67,7 +67,8 @@ bool skips_padding(const Product& product, const Config& config) {
   constexpr int64_t kLeastPadding = 8;
   if (config.gather != Gather::Pixels || config.share == Share::B) return false;
   const ir::Window& window = product.window;
-  const int64_t chunks = divide_up(product.summed_channels(config.columns).constant(), config.chunk);
+  const int64_t chunks =
+      divide_up(product.summed_channels(config.columns).constant(), config.chunk);
   return window.pads_before.back() >= kLeastPadding && window.kernel.back() > 1 &&
          product.taps() / window.kernel.back() * chunks >= int64_t{config.boxes} * config.split;
 }
@@ -89,7 +90,7 @@ void choose_finisher(const Config& config, const Demands& demands, Layout& layou
 
 void divide_registers(const Config& config, Layout& layout) {
   const int consumers = config.warpgroups();
-  const int workers = consumers + (config.transforms ? 1 : 0);
+  const int workers = consumers + layout.transform_groups;
   if (config.occupancy > 1 || consumers == 1) {
     layout.threads = 128 * workers + 64;
     // Each scheduler has a quarter of the registers, for its share of the warps.
@@ -100,10 +101,11 @@ void divide_registers(const Config& config, Layout& layout) {
   // The producers' whole warpgroup gives up what it does not need.
   layout.threads = 128 * (workers + 1);
   layout.producer_registers = workers == 2 ? 40 : 32;
-  layout.transform_registers = config.transforms ? 80 : 0;
+  layout.transform_registers = config.transforms ? 88 - 8 * layout.transform_groups : 0;
   const int pool = 65536 / layout.threads / 8 * 8 * (workers + 1);
   layout.consumer_registers =
-      (pool - layout.producer_registers - layout.transform_registers) / consumers / 8 * 8;
+      (pool - layout.producer_registers - layout.transform_groups * layout.transform_registers) /
+      consumers / 8 * 8;
 }
 
 bool plan_early_loads(const Product& product, const Config& config, const Demands& demands,
@@ -112,7 +114,7 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   constexpr int kWorking = 40;
   int working = kWorking + 24 * demands.reductions;
   // Codes have a scale for each column, and often a correction, besides the bias.
-  if (product.element_bytes() == 1) working += std::max(2 * demands.constant_registers - 24, 0);
+  working += std::max(2 * demands.constant_registers - (product.element_bytes() == 1 ? 24 : 32), 0);
   if (layout.paired) working += 2 * config.blocks * demands.input_registers;
   // A part's sums are live in the main loop, where the constants of only one run are.
   if (sums_in_parts(product))
@@ -126,6 +128,20 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   return spare >= 0;
 }
 
+/// One warpgroup is slower to transform a small slot than the tensor cores are to multiply it. So
+/// there are two, if they leave the consumers enough registers.
+bool assign_warps(const Product& product, const Config& config, const Demands& demands,
+                  Layout& layout) {
+  constexpr int kSmallSlotBytes = 32 * 1024;
+  const auto fits = [&](int transform_groups) {
+    layout.transform_groups = transform_groups;
+    divide_registers(config, layout);
+    return plan_early_loads(product, config, demands, layout);
+  };
+  if (!config.transforms) return fits(0);
+  return (config.occupancy == 1 && layout.a_slot_bytes <= kSmallSlotBytes && fits(2)) || fits(1);
+}
+
 }  // namespace
 
 std::optional<Layout> lay_out(const Product& product, const Config& config,
@@ -136,11 +152,10 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   if (config.transforms && layout.a_slot_bytes > config.boxes * kMostTransformedBytes)
     return std::nullopt;
   layout.barrier_bytes = (config.transforms ? 2 : 1) * kSwizzleSpan;
-  divide_registers(config, layout);
   choose_finisher(config, demands, layout);
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&
                   config.columns % 64 == 0;
-  if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
+  if (!addressable || !assign_warps(product, config, demands, layout)) return std::nullopt;
   layout.b_slot_bytes =
       layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
 

@@ -3,7 +3,7 @@
 #include "hopper/load.cuh"
 #include "hopper/multiply.cuh"
 
-// The kernel: consumer warpgroups first, then the one that transforms A if there is one, then a warp for each producer.
+// The kernel: consumer warpgroups first, then any that transform A, then a warp for each producer.
 namespace hopper {
 
 // Of the `count` units that this block takes just before `unit`.
@@ -58,12 +58,12 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
 
 // Only a kernel with a prologue includes transform.cuh, and calls the overload there.
 template <class Reader>
-DEVICE void transform(const Sizes&, const Memory&) {}
+DEVICE void transform(const Sizes&, const Memory&, u32) {}
 
 template <class Reader, class Finisher, class Weights, class... Prologue>
 DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b, const Sizes& sizes,
                 const Epilogue& epilogue, const Prologue&... prologue) {
-  constexpr u32 kFirstProducer = kConsumerWarps + kTransformWarps;
+  constexpr u32 kFirstProducer = kConsumerWarps + 4 * kTransformGroups;
   extern __shared__ __align__(1024) unsigned char shared[];
   const Memory memory{shared};
   // Through a shuffle, the compiler knows that it is the same in every lane.
@@ -93,7 +93,7 @@ DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b,
     }
   } else if (kTransforms && warp >= kConsumerWarps) {
     if constexpr (kTransformRegisters > 0) shrink_registers<kTransformRegisters>();
-    transform<Reader>(sizes, memory, prologue...);
+    transform<Reader>(sizes, memory, (warp - kConsumerWarps) / 4, prologue...);
   } else {
     if constexpr (kProducerRegisters > 0) grow_registers<kConsumerRegisters>();
     consume<Finisher>(sizes, epilogue, memory, warp);

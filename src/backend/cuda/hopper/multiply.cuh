@@ -51,8 +51,8 @@ DEVICE void start_products(Accumulators& sums, u32 a, u32 b, int part, int slice
 // while the next is started, so a slot is released a turn late. `issued` is called as soon as the
 // last batch is under way.
 template <class Issued>
-DEVICE void multiply(const Sizes& sizes, const Steps& steps, u32 group, RingA& a, RingB& b, Accumulators& sums,
-                     Issued issued) {
+DEVICE void multiply(const Sizes& sizes, const Steps& steps, u32 group, RingA& a, RingB& b,
+                     Accumulators& sums, Issued issued) {
   if (sizes.b_stays) b.index = b.parity = 0;
   u32 used_a = 0;
   u32 used_b = 0;
@@ -89,8 +89,8 @@ DEVICE void multiply(const Sizes& sizes, const Steps& steps, u32 group, RingA& a
 // apart, one block of rows at a time, and then added in fp32. Meanwhile the tensor cores work for
 // another warpgroup.
 template <class Issued>
-DEVICE void multiply_in_parts(const Sizes& sizes, const Steps& steps, u32 group, RingA& a, RingB& b, Accumulators& sums,
-                              Issued issued) {
+DEVICE void multiply_in_parts(const Sizes& sizes, const Steps& steps, u32 group, RingA& a, RingB& b,
+                              Accumulators& sums, Issued issued) {
   if (sizes.b_stays) b.index = b.parity = 0;
   UNROLL for (int block = 0; block < kBlocks; ++block) LANES(kColumns / 2) sums[block][l] = 0;
   Accumulator partial[kColumns / 2];

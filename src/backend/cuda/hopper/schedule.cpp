@@ -87,8 +87,8 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const int64_t a_enough = std::min<int64_t>(a_slots, patch ? patches : 4);
   const bool same_columns = tiles == 1 || (schedule.clusters % schedule.column_units == 0 &&
                                            layout.band == 1 && instance.product.weights);
-  schedule.b_stays = same_columns && !layout.skips_padding && config.share != Share::B && b_slots <= kMaxDepth &&
-                     b_slots * b_bytes + a_enough * a_bytes <= room;
+  schedule.b_stays = same_columns && !layout.skips_padding && config.share != Share::B &&
+                     b_slots <= kMaxDepth && b_slots * b_bytes + a_enough * a_bytes <= room;
   if (schedule.b_stays) {
     schedule.b_depth = b_slots;
   } else {
@@ -96,6 +96,9 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
     schedule.b_depth = std::min({fair, b_slots * tiles, int64_t{kMaxDepth}});
   }
   schedule.a_depth = std::min(a_slots, (room - schedule.b_depth * b_bytes) / a_bytes);
+  // Groups that transform take the slots in turn, and should have as many each.
+  if (layout.transform_groups == 2 && schedule.a_depth > 4 && schedule.a_depth < steps * tiles)
+    schedule.a_depth -= schedule.a_depth % 2;
   schedule.shared_bytes = fixed + schedule.a_depth * a_bytes + schedule.b_depth * b_bytes;
   // A slot is released only once the next is in use.
   return schedule.a_depth >= std::min<int64_t>(a_slots, 2) &&

@@ -58,7 +58,6 @@ void add_choices(const Config& config, Constants& constants) {
   constants.add("Fold", config.fold);
   constants.flag("Patch", config.gather == Gather::Patch);
   constants.flag("Line", config.line);
-  constants.flag("Transforms", config.transforms);
   constants.flag("ShareA", config.share == Share::A);
   constants.flag("ShareB", config.share == Share::B);
 }
@@ -78,6 +77,7 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("SlotsPerStep", layout.slots_per_step);
   constants.add("ConsumerRegisters", layout.consumer_registers);
   constants.add("ProducerRegisters", layout.producer_registers);
+  constants.add("TransformGroups", layout.transform_groups);
   constants.add("TransformRegisters", layout.transform_registers);
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
@@ -197,8 +197,8 @@ Source write_source(const Instantiation& instance) {
   return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n{}"
                              "#include \"hopper/matrix.cuh\"\n#include \"hopper/place.cuh\"\n"
                              "#include \"{}.cuh\"\n{}",
-                             instance.epilogue.text(), constants.text(), wgmma_function(instance), transform,
-                             kFinishers[static_cast<int>(instance.layout.finisher)].file,
+                             instance.epilogue.text(), constants.text(), wgmma_function(instance),
+                             transform, kFinishers[static_cast<int>(instance.layout.finisher)].file,
                              entry_function(instance, entry))};
 }
 

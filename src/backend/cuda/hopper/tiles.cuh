@@ -11,7 +11,7 @@ constexpr int kTileRows = 64 * kBlocks * kGroups;
 constexpr int kChunkBytes = kChunk * kElementBytes;
 constexpr int kTeamWarps = 4 * kGroups;
 constexpr int kConsumerWarps = kTeamWarps * kTeams;
-constexpr int kTransformWarps = kTransforms ? 4 : 0;
+constexpr bool kTransforms = kTransformGroups > 0;
 constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
 
 // A thread's accumulators are kLines rows by kRuns runs of eight columns.
@@ -109,7 +109,8 @@ struct Steps {
     int from = 0;
     int to = kWindow[kOuter];
     while (from + 1 < to && lowest + from * kDilations[kOuter] < 0) ++from;
-    while (from + 1 < to && highest + (to - 1) * kDilations[kOuter] >= int(sizes.input[kOuter])) --to;
+    while (from + 1 < to && highest + (to - 1) * kDilations[kOuter] >= int(sizes.input[kOuter]))
+      --to;
     const u32 boxes = sizes.steps * kBoxes / kWindow[kOuter];
     first = from * boxes / kBoxes;
     last = (to * boxes + kBoxes - 1) / kBoxes;
@@ -136,7 +137,7 @@ struct Ring {
   DEVICE void init(u32 warp) const {
     _Pragma("unroll 1") for (u32 at = warp; at < depth; at += kConsumerWarps) {
       landed(at).init(1);
-      if (Transformed) full(at).init(kTransformWarps);
+      if (Transformed) full(at).init(4);
       free(at).init(kTeamWarps * (Shared ? 2 : 1));
     }
   }

@@ -2,8 +2,8 @@
 
 #include "hopper/load.cuh"
 
-// A warpgroup between A's producer and its consumers, which applies the prologue to each slot where
-// it lies. It leaves alone the zeros that the copy engine wrote for padding and past the ends.
+// Warpgroups between A's producer and its consumers, which apply the prologue to each slot where it
+// lies. They leave alone the zeros that the copy engine wrote for padding and past the ends.
 namespace hopper {
 
 constexpr int kTransformThreads = 128;
@@ -32,14 +32,15 @@ DEVICE u32 find_real_turns(const Sizes& sizes, const Reader& reader) {
 }
 
 // Factors are read for every step, sooner than they could come from global memory.
-DEVICE void fetch_factors(const Sizes& sizes, const Prologue& prologue, u32 image,
+DEVICE void fetch_factors(const Sizes& sizes, const Prologue& prologue, u32 image, u32 group,
                           Prologue::Factors* table) {
-  sync_named<kTransformThreads>(kTransformBarrier);
-  _Pragma("unroll 1") for (u32 at = transform_thread(); 8 * at < sizes.channels;
-                           at += kTransformThreads) {
+  constexpr int kAll = kTransformThreads * kTransformGroups;
+  sync_named<kAll>(kTransformBarrier);
+  _Pragma("unroll 1") for (u32 at = group * kTransformThreads + transform_thread();
+                           8 * at < sizes.channels; at += kAll) {
     table[at] = prologue.factors(image, 8 * at);
   }
-  sync_named<kTransformThreads>(kTransformBarrier);
+  sync_named<kAll>(kTransformBarrier);
 }
 
 DEVICE void transform_box(const Prologue& prologue, const Prologue::Factors factors,
@@ -63,29 +64,40 @@ DEVICE void transform_box(const Prologue& prologue, const Prologue::Factors fact
 }
 
 template <class Reader>
-DEVICE void transform(const Sizes& sizes, const Memory& memory, const Prologue& prologue) {
+DEVICE void transform_slot(const Sizes& sizes, const Prologue& prologue, const Reader& reader,
+                           const Prologue::Factors* table, const RingA& ring, unsigned char* slot,
+                           u32 step, u32 real) {
+  _Pragma("unroll 1") for (u32 part = 0; part < kBoxes; ++part) {
+    const u32 box = step * kBoxes + part;
+    const u32 channel = reader.channel_of(box) + own_channel();
+    const bool exists = channel < sizes.channels && reader.has_layer(sizes, box);
+    const Prologue::Factors factors = table[exists ? channel / 8 : 0];
+    if (part == 0) ring.landed(ring.index).wait(ring.parity);
+    transform_box(prologue, factors, slot + part * kBoxBytes, exists ? real : 0);
+  }
+  publish_to_tensor_cores();
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) ring.full().arrive();
+}
+
+// Each slot belongs to one group, which so sees every phase of its barrier.
+template <class Reader>
+DEVICE void transform(const Sizes& sizes, const Memory& memory, u32 group,
+                      const Prologue& prologue) {
   RingA ring = memory.a(sizes);
   auto* table = reinterpret_cast<Prologue::Factors*>(memory.at(memory.after_rings(sizes)));
   if (!Prologue::kConstant) grid_wait();
-  u32 fetched_image = ~0u;
+  u32 fetched = ~0u;
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
     const Steps steps(sizes, tile);
     const Reader reader(sizes, tile, 0);
     const u32 image = Prologue::kByImage ? least(tile.batch, sizes.batches - 1) : 0;
-    if (image != fetched_image) fetch_factors(sizes, prologue, fetched_image = image, table);
+    if (image != fetched) fetch_factors(sizes, prologue, fetched = image, group, table);
     const u32 real = tile.batch < sizes.batches ? find_real_turns(sizes, reader) : 0;
     _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
-      ring.landed(ring.index).wait(ring.parity);
-      _Pragma("unroll 1") for (u32 part = 0; part < kBoxes; ++part) {
-        const u32 box = step * kBoxes + part;
-        const u32 channel = reader.channel_of(box) + own_channel();
-        if (channel < sizes.channels && reader.has_layer(sizes, box))
-          transform_box(prologue, table[channel / 8], memory.at(ring.slot() + part * kBoxBytes), real);
-      }
-      publish_to_tensor_cores();
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) ring.full().arrive();
+      if (ring.index % kTransformGroups == group)
+        transform_slot(sizes, prologue, reader, table, ring, memory.at(ring.slot()), step, real);
     }
   }
   prologue.watch.report();

@@ -22,8 +22,9 @@ struct Product {
   DType b_dtype = DType::F16;  ///< Of the same size.
   Operand a;
   Operand b;
-  std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if tiles must not span them.
-  Size rows;                          ///< Of one batch.
+  std::array<Size, 2> batches{1,
+                              1};  ///< Inner, outer. Images count only if tiles must not span them.
+  Size rows;                       ///< Of one batch.
   Size columns;
   Size channels;  ///< Of all groups.
   int64_t groups = 1;

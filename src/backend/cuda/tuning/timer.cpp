@@ -206,8 +206,9 @@ void CandidateTimer::try_once(const Task& task, const Bindings& sizes, Runner& r
   if (!runner.trial.failure.empty()) return;
   runner.trial.microseconds = runner.microseconds();
   for (const plan::BufferId output : task.step.writes)
-    if (!plan::is_scratch(task.step, output)) runner.trial.samples.push_back(sample(frame.buffers[output], task.buffers[output].dtype,
-                                          task.buffers[output].count.evaluate(sizes)));
+    if (!plan::is_scratch(task.step, output))
+      runner.trial.samples.push_back(sample(frame.buffers[output], task.buffers[output].dtype,
+                                            task.buffers[output].count.evaluate(sizes)));
 }
 
 // Evenly spaced pieces, both ends among them, since that is where tiles are ragged.

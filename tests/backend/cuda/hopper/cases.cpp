@@ -365,7 +365,8 @@ Case with_prologue(Beginning beginning, Case c) {
     c.step.reads.insert(c.step.reads.end(), {kGain, kShift});
   }
   add(Instruction::Store{kScratch, address(at, row_major_strides(dims))}, {value});
-  conv.prologue = plan::Prologue{std::move(kernel), 0, wider.back().constant(), dims.back().constant()};
+  conv.prologue =
+      plan::Prologue{std::move(kernel), 0, wider.back().constant(), dims.back().constant()};
   conv.x.buffer = kScratch;
   return c;
 }
@@ -451,8 +452,9 @@ std::vector<Case> ragged_cases_with_prologues() {
                                          {open, 120, same, kStatistics, DType::BF16, {3, 19}})),
       with_prologue(ChannelNorm,
                     conv_case("normed_strided", {{3, 37, 29, 8}, 32, square_window(3, 2, 1)})),
-      with_prologue(ChannelNorm, conv_case("normed_groups", {{2, 15, 17, 120}, 168, same,
-                                                             Ending::Nothing, DType::F16, {}, 3})),
+      with_prologue(ChannelNorm,
+                    conv_case("normed_groups",
+                              {{2, 15, 17, 120}, 168, same, Ending::Nothing, DType::F16, {}, 3})),
       with_prologue(ImageNorm, conv_case("normed_volume", {{3, 9, 19, 21, 32}, 32, cube})),
       with_prologue(ChannelNorm, conv_case("normed_line", {{2, 1, 1001, 40}, 64, line})),
   };

@@ -19,7 +19,20 @@ enum class Ending : uint8_t {
   ResidualAndRequantize
 };
 
-enum Buffers : uint8_t { kA, kB, kBias, kResidual, kOutput, kMean, kVariance, kScale, kZeroPoint, kScratch, kGain, kShift };
+enum Buffers : uint8_t {
+  kA,
+  kB,
+  kBias,
+  kResidual,
+  kOutput,
+  kMean,
+  kVariance,
+  kScale,
+  kZeroPoint,
+  kScratch,
+  kGain,
+  kShift
+};
 
 /// What a convolution does to its input first. That is then some of the channels of a wider tensor.
 /// A norm is relu(x * gain + shift), whose gain differs by channel, or by image as well.
