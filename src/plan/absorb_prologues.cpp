@@ -49,14 +49,14 @@ void BlockPlanner::absorb_prologues(std::vector<Item>& items, rewrite::Journal& 
 
 void BlockPlanner::absorb(Item& maker, Item& reader, rewrite::Journal& journal) {
   const std::vector<Buffer>& buffers = storages_.buffers();
+  const ir::Node& node = *fusion_.groups[reader.group].anchor;
   Step& step = *reader.step;
   Conv& conv = std::get<Conv>(step.work);
   const BufferId x = conv.x.buffer;
-  if (!takes_prologue(*fusion_.groups[reader.group].anchor, step.precision) ||
-      buffers[x].role != Buffer::Role::Temporary || epilogue_loads(conv, x) ||
-      !can_wait(*maker.step, buffers))
+  if (!takes_prologue(node, step.precision) || buffers[x].role != Buffer::Role::Temporary ||
+      epilogue_loads(conv, x) || !can_wait(*maker.step, buffers))
     return;
-  auto prologue = as_prologue(maker.step->as<Generated>()->kernel, conv, buffers);
+  auto prologue = as_prologue(maker.step->as<Generated>()->kernel, *node.inputs[0], conv, buffers);
   const ir::Sources sources = ir::merged(maker.step->sources, step.sources);
   if (!prologue || !journal.allows(kFusePrologue, sources)) return;
 

@@ -84,7 +84,7 @@ BlockPlanner::BlockPlanner(const ir::Graph& graph, const Options& options,
       in_place_(find_in_place_updates(graph, state, precisions_, journal)),
       fusion_(fuse(graph, layouts_, precisions_, options.target, options.typical, journal,
                    writers_of(in_place_))),
-      storages_(graph, fusion_, layouts_, precisions_, journal) {
+      storages_(graph, fusion_, layouts_, precisions_, options.target, journal) {
   std::vector<Item> items = arrange_operands(journal);
   // Backwards, since it is a later kernel's load that makes an earlier one store.
   for (auto item = items.rbegin(); item != items.rend(); ++item) {

@@ -42,14 +42,17 @@ inline constexpr rewrite::RuleInfo kConcatInPlace{
     "Has each part of a Concat written into the whole by its own kernel."};
 
 inline constexpr rewrite::RuleInfo kSplitInPlace{
-    "split-in-place", true, "Has a convolution read some of a tensor's channels where they lie."};
+    "split-in-place", true, "Has a convolution read part of a tensor where it lies."};
+inline constexpr rewrite::RuleInfo kCropLast{
+    "crop-last", false,
+    "Applies a convolution's bias and activation before its result is cropped."};
 inline constexpr rewrite::RuleInfo kFusePrologue{
     "fuse-prologue", false, "Computes a node as the convolution after it loads its input."};
 
 inline std::vector<rewrite::RuleInfo> choices() {
   return {kFuseEpilogue,   kFuseElementwise, kFuseReduction, kFollowLayout,  kKeepWide,
           kSharePadded,    kAddInNorm,       kSplitProduct,  kHoistShortcut, kUpdateInPlace,
-          kFuseRecurrence, kConcatInPlace,   kSplitInPlace,  kFusePrologue};
+          kFuseRecurrence, kConcatInPlace,   kSplitInPlace,  kFusePrologue,  kCropLast};
 }
 
 }  // namespace plumb::plan

@@ -79,15 +79,17 @@ struct MatMul {
 /// Elementwise work that makes a Conv's x, which is then scratch for that step alone. A backend may
 /// run it first, or apply it to the pixels as it loads them and leave x unwritten.
 ///
-/// The kernel's axes are x's dims, and it ends with its one Store. One Load reads pixels of x's
-/// type, a half, from some of the channels of a dense tensor; they are aligned to 16 bytes. Any
-/// others depend on the image and the channel alone.
+/// The kernel's axes are x's dims, and it ends with its one Store. One Load reads `source`, which
+/// has x's type, a half. Any others depend on the image and the channel alone.
 struct Prologue {
   Kernel kernel;
-  int pixels = 0;     ///< The position of that Load.
-  int64_t pitch = 0;  ///< The elements from one of its pixels to the next.
-  /// Those that it reads. If x has more, they are zeros, and the kernel only copies.
-  int64_t channels = 0;
+  int pixels = 0;  ///< The position of that Load.
+  /// Channels-last, with pixels aligned to 16 bytes. If x has more channels, they are zeros, and
+  /// the kernel only copies. If it has more pixels, they are a margin, and the window has no
+  /// padding.
+  View source;
+  Shape margin_before;    ///< Empty if there is no margin.
+  bool reflects = false;  ///< The margin mirrors the image, and does not repeat its edge.
 };
 
 /// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is

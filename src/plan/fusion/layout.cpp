@@ -36,6 +36,19 @@ ir::Axes reshaped_order(const Dims& from, const ir::Axes& from_order, const Dims
   return sorted_by(places);
 }
 
+/// Whether the node makes an image of [N, C, rows, phases, columns, phases...], whose channels are
+/// adjacent and enough to fill a vector. No order leaves that memory as it is.
+bool ends_pixel_shuffle(const ir::Node& node, const ir::Axes& from_order) {
+  constexpr int64_t kFewestChannels = 8;
+  const Dims &from = node.inputs[0]->dims(), &to = node.output()->dims();
+  if (!node.is<ir::Reshape>() || to.size() < 3 || from.size() <= to.size()) return false;
+  const ir::Axes order = without_ones(from_order, from);
+  if (order.empty() || order.back() + 1 == std::ssize(from)) return false;
+  const auto ahead = std::span(from).first(order.back());
+  return from[order.back()] == to[1] && product(ahead) == to[0] &&
+         to[1].bounds().lo >= kFewestChannels;
+}
+
 /// Each dimension goes where the fastest operand dimension that it moves along is.
 ir::Axes remapped_order(const ir::Remap& remap, const ir::Axes& from_order) {
   std::vector<int> places(remap.dims.size(), -1);
@@ -71,6 +84,7 @@ ir::Axes Layouts::follow(const ir::Node& node) const {
   if (node.is<ir::Conv>()) return channels_last_order(result.rank());
   // With heads inside tokens, the transpose and reshape that usually follow move nothing.
   if (node.is<ir::Attention>()) return {0, 2, 1, 3};
+  if (ends_pixel_shuffle(node, order(first))) return channels_last_order(result.rank());
   if (node.is<ir::Reshape>()) return reshaped_order(first.dims(), order(first), result.dims());
   if (const auto* remap = node.as<ir::Remap>()) return remapped_order(*remap, order(first));
   if (const auto* transpose = node.as<ir::Transpose>()) {

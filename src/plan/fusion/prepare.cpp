@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "plan/choices.h"
+#include "plan/fusion/crops.h"
 #include "plan/fusion/prologue.h"
 #include "plan/products.h"
 #include "rewrite/sensitivity/sensitivity.h"
@@ -134,6 +135,7 @@ void prepare(ir::Graph& graph, const rewrite::Target& target, rewrite::Journal& 
     for (const auto& region : node.regions) prepare(*region, target, journal);
   }
   nest_long_concats(graph);
+  if (target.applies_prologues) put_off_crops(graph, journal);
   hoist_shortcuts(graph, journal);
   share_padded(graph, target, journal);
 }

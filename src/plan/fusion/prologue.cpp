@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/integers.h"
 #include "plan/coordinates.h"
 #include "plan/kernel/kernel_edit.h"
 #include "rewrite/match.h"
@@ -67,6 +66,41 @@ Size address_of(const View& view) {
   return address;
 }
 
+/// The Pad that gives an image a margin of its own pixels, if any window that meets one of those
+/// also spans the pixel that it repeats.
+const ir::Pad* margin_of(const ir::Value& input, const ir::Window& window) {
+  using Mode = ir::Pad::Mode;
+  const auto* pad = input.producer->as<ir::Pad>();
+  if (!pad || input.rank() != 4 || rewrite::all_are(1, window.kernel) ||
+      (pad->mode != Mode::Reflect && pad->mode != Mode::Edge) ||
+      !rewrite::all_are(0, window.pads_before) || !rewrite::all_are(0, window.pads_after))
+    return nullptr;
+  const Dims& inside = input.producer->inputs[0]->dims();
+  for (int axis = 0; axis < 4; ++axis) {
+    const int64_t reach = axis < 2 ? 0 : (window.kernel[axis - 2] - 1) * window.dilations[axis - 2];
+    for (const Size& width : {pad->before[axis], pad->after[axis]}) {
+      if (width == 0) continue;
+      if (!width.is_constant() || width.constant() < 0 ||
+          width.constant() * (pad->mode == Mode::Reflect ? 2 : 1) > reach ||
+          !provably(less_than(width, inside[axis])))
+        return nullptr;
+    }
+  }
+  return pad;
+}
+
+/// What the prologue reads for the pixels that are not in its margin, if it has one.
+std::optional<View> view_inside(const Prologue& prologue, const ir::Pad* margin) {
+  const auto& load = *prologue.kernel.body[prologue.pixels].as<Instruction::Load>();
+  Dims dims = prologue.kernel.axes;
+  if (!margin) return as_view(load.buffer, load.offset, dims);
+  for (const int axis : {1, 2})
+    dims[axis] = dims[axis] - margin->before[axis + 1] - margin->after[axis + 1];
+  Dims at = indices_over(dims);
+  for (const int axis : {1, 2}) at[axis] += margin->before[axis + 1];
+  return as_view(load.buffer, load.offset.with_indices(at), dims);
+}
+
 }  // namespace
 
 bool takes_prologue(const ir::Node& conv, DType operands) {
@@ -92,23 +126,19 @@ const ir::Value* without_zero_channels(const ir::Value& x) {
              : nullptr;
 }
 
-std::optional<int64_t> pitch_of(const View& view) {
-  const Size& channels = view.dims.back();
-  if (view.strides.back() != 1 || !channels.is_constant() ||
-      view.offset.known_divisor() % kPixelAlignment != 0)
-    return std::nullopt;
-  std::optional<Size> pitch;
-  Size pixels = 1;
-  for (size_t k = view.dims.size() - 1; k-- > 0; pixels *= view.dims[k]) {
+bool can_be_source(const View& view) {
+  const auto is_aligned = [](const Size& size) {
+    return size.known_divisor() % kPixelAlignment == 0;
+  };
+  if (view.strides.back() != 1 || !view.dims.back().is_constant() || !is_aligned(view.offset))
+    return false;
+  Size spanned = view.dims.back();
+  for (size_t k = view.dims.size() - 1; k-- > 0;) {
     if (view.dims[k] == 1) continue;
-    if (!pitch) pitch = view.strides[k];
-    if (view.strides[k] != *pitch * pixels) return std::nullopt;
+    if (!is_aligned(view.strides[k]) || !provably(at_least(view.strides[k], spanned))) return false;
+    spanned = view.strides[k] * view.dims[k];
   }
-  const Size found = pitch.value_or(round_up(channels.constant(), kPixelAlignment));
-  if (!found.is_constant() || found.constant() < channels.constant() ||
-      found.constant() % kPixelAlignment != 0)
-    return std::nullopt;
-  return found.constant();
+  return true;
 }
 
 Prologue copying_prologue(const View& source, const View& x) {
@@ -120,32 +150,34 @@ Prologue copying_prologue(const View& source, const View& x) {
       x.dims,
       std::vector<bool>(x.dims.size()),
       {{std::move(load)}, {Instruction::Store{x.buffer, address_of(x)}, DType::F32, {0}}}};
-  return {std::move(kernel), 0, pitch_of(source).value(), channels.constant()};
+  return {std::move(kernel), 0, source};
 }
 
-std::optional<Prologue> as_prologue(Kernel kernel, const Conv& conv,
+std::optional<Prologue> as_prologue(Kernel kernel, const ir::Value& input, const Conv& conv,
                                     const std::vector<Buffer>& buffers) {
   if (!std::ranges::all_of(kernel.body, is_plain_arithmetic) || !take_axes_of(conv.x, kernel))
     return std::nullopt;
   const std::optional<int> position = find_pixel_load(kernel);
   if (!position) return std::nullopt;
-  const auto& load = *kernel.body[*position].as<Instruction::Load>();
-  const Buffer& pixels = buffers[load.buffer];
-  const auto source = as_view(load.buffer, load.offset, kernel.axes);
-  const auto pitch = source ? pitch_of(*source) : std::nullopt;
-  if (!pitch || pixels.dtype != buffers[conv.x.buffer].dtype ||
-      pixels.role == Buffer::Role::Constant)
+  Prologue prologue{std::move(kernel), *position};
+  const ir::Pad* margin = margin_of(input, conv.window);
+  const std::optional<View> source = view_inside(prologue, margin);
+  if (!source || !can_be_source(*source) || cost_of(prologue) > kMostPrologueCost)
     return std::nullopt;
-  Prologue prologue{std::move(kernel), *position, *pitch, conv.x.dims.back().constant()};
-  return cost_of(prologue) <= kMostPrologueCost ? std::optional(prologue) : std::nullopt;
+  const Buffer& pixels = buffers[source->buffer];
+  if (pixels.dtype != buffers[conv.x.buffer].dtype || pixels.role == Buffer::Role::Constant)
+    return std::nullopt;
+  prologue.source = *source;
+  if (margin) {
+    prologue.margin_before = {margin->before[2].constant(), margin->before[3].constant()};
+    prologue.reflects = margin->mode == ir::Pad::Mode::Reflect;
+  }
+  return prologue;
 }
 
-View source_of(const Prologue& prologue) {
-  const auto& load = *prologue.kernel.body[prologue.pixels].as<Instruction::Load>();
-  return as_view(load.buffer, load.offset, prologue.kernel.axes).value();
+bool only_copies(const Prologue& prologue) {
+  return prologue.kernel.body.size() == 2 && prologue.margin_before.empty();
 }
-
-bool only_copies(const Prologue& prologue) { return prologue.kernel.body.size() == 2; }
 
 bool differs_by_image(const Prologue& prologue) {
   const std::vector<Instruction>& body = prologue.kernel.body;

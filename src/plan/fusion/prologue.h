@@ -12,19 +12,17 @@ bool takes_prologue(const ir::Node& conv, DType operands);
 /// The image that x is but for channels of zeros at its end; else null.
 const ir::Value* without_zero_channels(const ir::Value& x);
 
-/// The elements from one pixel to the next, if the view [N, spatial..., C] is some of the channels
-/// of a dense tensor, and they are aligned as a prologue's must be.
-std::optional<int64_t> pitch_of(const View& view);
+/// Whether the view [N, spatial..., C] can be a prologue's source.
+bool can_be_source(const View& view);
 
-/// Copies to `x` a view that has a pitch, and makes any further channels zero.
+/// Copies such a view to `x`, and makes any further channels zero.
 Prologue copying_prologue(const View& source, const View& x);
 
 /// A kernel that writes the convolution's x and nothing else, as its prologue if it has that form.
-std::optional<Prologue> as_prologue(Kernel kernel, const Conv& conv,
+/// `input` is the value that it computes.
+std::optional<Prologue> as_prologue(Kernel kernel, const ir::Value& input, const Conv& conv,
                                     const std::vector<Buffer>& buffers);
 
-/// The pixels that it reads.
-View source_of(const Prologue& prologue);
 bool only_copies(const Prologue& prologue);
 bool differs_by_image(const Prologue& prologue);
 /// Of one element, in the units of ir::info().

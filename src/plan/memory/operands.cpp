@@ -94,15 +94,16 @@ bool Operands::is_aligned(const View& view, size_t contiguous, DType dtype) cons
   return true;
 }
 
-View Operands::channels_last(const ir::Value& value, DType dtype, bool takes_pitch) {
+View Operands::channels_last(const ir::Value& value, DType dtype, bool takes_strides) {
   const ir::Axes order = channels_last_order(value.rank());
   const auto accepts = [&](const View& view, const Size&) {
     const View pixels = transposed(view, order);
-    return (is_dense(pixels) && is_aligned(view, 1, dtype)) || (takes_pitch && pitch_of(pixels));
+    return (is_dense(pixels) && is_aligned(view, 1, dtype)) ||
+           (takes_strides && can_be_source(pixels));
   };
   const Need need{.dtype = dtype, .order = order, .accepts = accepts, .takes_parts = true};
   View view = transposed(storages_.require(value, need, copies_), order);
-  if (is_dense(view) || !takes_pitch) view.strides = row_major_strides(view.dims);
+  if (is_dense(view) || !takes_strides) view.strides = row_major_strides(view.dims);
   return view;
 }
 

@@ -29,9 +29,10 @@ class Operands {
   Attention attention(const ir::Node& node);
   Recurrent recurrent(const ir::Node& node);
 
-  /// Dense, or if `takes_pitch` perhaps some of the channels of what is.
-  View channels_last(const ir::Value& value, DType dtype, bool takes_pitch = false);
-  /// A convolution's input, channels-last. It may have a pitch, and lack channels that are zero.
+  /// Dense, or if `takes_strides` perhaps a part of what is.
+  View channels_last(const ir::Value& value, DType dtype, bool takes_strides = false);
+  /// A convolution's input, channels-last. It need not be dense, and may lack channels that are
+  /// zero.
   View pixels(const ir::Node& conv, DType dtype);
   View filters(const ir::Node& conv, DType dtype);
   View matrix(const ir::Value& value, DType dtype, bool rows_merge);

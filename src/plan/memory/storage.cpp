@@ -22,6 +22,21 @@ Storage descend(const std::vector<const ir::Value*>& chain, size_t link, Storage
   return storage;
 }
 
+/// The channels-last image that a pixel shuffle makes of the value, if only reductions read it
+/// otherwise.
+const ir::Value* shuffled_image(const ir::Value& value, const Layouts& layouts) {
+  if (value.rank() < 3 || is_empty(value.dims())) return nullptr;
+  const auto is_other = [](const ir::Node* user) { return !user->is<ir::Reduce>(); };
+  for (const ir::Value* link = &value; std::ranges::count_if(link->users, is_other) == 1;) {
+    const ir::Node& view = **std::ranges::find_if(link->users, is_other);
+    if (!is_bijective_view(view)) break;
+    link = view.output();
+    if (link->rank() == value.rank() && layouts.order(*link) == channels_last_order(link->rank()))
+      return link->dims()[1] != value.dims()[1] ? link : nullptr;
+  }
+  return nullptr;
+}
+
 View dense_view(const Storage& storage, const Dims& dims) {
   auto view = as_view(storage.buffer, storage.address, dims);
   ensure(view.has_value(), "a dense address is linear");
@@ -31,10 +46,12 @@ View dense_view(const Storage& storage, const Dims& dims) {
 }  // namespace
 
 Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-                   const Precisions& precisions, rewrite::Journal& journal)
+                   const Precisions& precisions, const rewrite::Target& target,
+                   rewrite::Journal& journal)
     : fusion_(fusion),
       layouts_(layouts),
       precisions_(precisions),
+      target_(target),
       journal_(journal),
       storages_(graph.value_count()),
       writes_(fusion.groups.size()) {
@@ -206,7 +223,11 @@ Storage Storages::for_load(const ir::Value& value) {
   }
   ensure(fusion_.is_member(value), "a value that is loaded is stored");
   std::vector<Write> none;
-  return store(value, dtype, layouts_.order(value), none);
+  // A prologue can read an image only in its own order.
+  const ir::Value* image = target_.applies_prologues ? shuffled_image(value, layouts_) : nullptr;
+  if (!image) return store(value, dtype, layouts_.order(value), none);
+  store(*image, dtype, layouts_.order(*image), none);
+  return storages_[value.id].back();
 }
 
 Storage Storages::through(const ir::Node& view, const Storage& operand) {

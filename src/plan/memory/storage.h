@@ -41,7 +41,7 @@ struct Need {
 class Storages {
  public:
   Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-           const Precisions& precisions, rewrite::Journal& journal);
+           const Precisions& precisions, const rewrite::Target& target, rewrite::Journal& journal);
 
   const std::vector<Buffer>& buffers() const { return buffers_; }
   std::vector<Buffer>& buffers() { return buffers_; }
@@ -96,6 +96,7 @@ class Storages {
   const Fusion& fusion_;
   const Layouts& layouts_;
   const Precisions& precisions_;
+  const rewrite::Target& target_;
   rewrite::Journal& journal_;
   std::vector<Buffer> buffers_;
   std::vector<std::vector<Storage>> storages_;  ///< By value id.

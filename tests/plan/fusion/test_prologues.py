@@ -56,6 +56,13 @@ BLOCKS = {
         "concat-in-place",
         2,
     ),
+    "transposed": (
+        """inner = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (a, up, s32)
+            given = LeakyRelu(inner)
+            y = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (given, w32)""",
+        "split-in-place",
+        1,
+    ),
     "odd_channels": (
         """odd = Conv(a, to18)
            inner = Conv(odd, p18)
@@ -71,6 +78,7 @@ def block(name, gain=1):
     random = np.random.default_rng(0)
     filters = {"w": (32, 8, 3), "w32": (32, 32, 3), "w16": (16, 16, 3), "p64": (32, 64, 1)}
     filters |= {"p96": (32, 96, 1), "to18": (18, 32, 1), "p18": (18, 18, 1), "from18": (32, 18, 1)}
+    filters["up"] = (32, 32, 4)
     weights = {k: random.normal(0, 0.1, (m, c, n, n)) for k, (m, c, n) in filters.items()}
     for channels in 32, 64, 96:
         weights[f"g{channels}"] = random.uniform(0.5, 2, channels) * gain
@@ -83,6 +91,10 @@ def block(name, gain=1):
         }}""",
         **{k: v.astype(np.float32) for k, v in weights.items()},
     )
+
+
+def only_prologues(node):
+    return [f"tactic:{name}*@{node}" for name in ("wgmma-patch", "wgmma-im2col", "cudnn", "tiled")]
 
 
 def assert_right(engine, taps=()):
@@ -108,6 +120,29 @@ def test_kernels_that_only_prepare_an_input_are_spared(name):
         assert np.array_equal(engine.run(inputs)["y"], plain.run(inputs)["y"])
 
 
+@pytest.mark.parametrize("device", ["cpu:gpu-plan", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", ["reflect", "edge"])
+def test_a_margin_of_the_images_own_pixels_is_part_of_a_prologue(mode, device):
+    random = np.random.default_rng(0)
+    model = parse(
+        f"""margin (float[2, 8, 19, 33] x) => (float[2, 8, H, W] y) {{
+            a = Conv(x, first)
+            b = InstanceNormalization(a, gain, gain)
+            padded = Pad <mode = "{mode}"> (b, pads)
+            y = Conv <strides = [1, 2]> (padded, second)
+        }}""",
+        first=random.normal(0, 1, (16, 8, 1, 1)).astype(np.float32),
+        second=random.normal(0, 1, (8, 16, 3, 5)).astype(np.float32),
+        gain=random.normal(0, 1, 16).astype(np.float32),
+        pads=np.array([0, 0, 1, 2, 0, 0, 0, 2]),
+    )
+    engine = plumb.build(model, device=device, precision="fp16", disable=only_prologues("to_y"))
+    assert any(one.rule == "fuse-prologue" for one in engine.inspect().rewrites)
+    inputs = engine.sample_inputs()
+    exact = plumb.build(model, device="reference").run(inputs)["y"]
+    assert np.abs(engine.run(inputs)["y"] - exact).max() < 3e-3 * np.abs(exact).max()
+
+
 def test_older_gpus_have_no_prologues():
     engine = plumb.build(
         block("dense_block"), device="cpu:gpu-plan", as_gpu="sm_86", precision="fp16"
@@ -118,10 +153,9 @@ def test_older_gpus_have_no_prologues():
 @pytest.mark.parametrize("device", ["cpu:gpu-plan", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_prologue_that_overflows_is_recovered(device):
     model = block("instance_norm", gain=3e4)
-    others = [
-        f"tactic:{name}*@to_inner" for name in ("wgmma-patch", "wgmma-im2col", "cudnn", "tiled")
-    ]
-    assert_right(plumb.build(model, device=device, precision="fp16", disable=others))
+    assert_right(
+        plumb.build(model, device=device, precision="fp16", disable=only_prologues("to_inner"))
+    )
 
 
 def test_explain_finds_a_fault_in_a_prologue():

@@ -36,7 +36,8 @@ void add_batch_axes(TensorMap& map, const Product& product, const Product::Opera
 
 /// The copy engine gives zeros for any that follow.
 int64_t stored_channels(const Product& product, const Bindings& sizes) {
-  return product.prologue ? product.prologue->channels : product.channels.evaluate(sizes);
+  return (product.prologue ? product.prologue->source.dims.back() : product.channels)
+      .evaluate(sizes);
 }
 
 TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
@@ -44,9 +45,8 @@ TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
   TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
   map.dims.insert(map.dims.begin(), stored_channels(product, sizes));
-  map.byte_strides = {product.a.stride.constant() * product.element_bytes()};
-  for (const int64_t extent : std::span(map.dims).subspan(1))
-    map.byte_strides.push_back(map.byte_strides.back() * extent);
+  for (const Size& stride : product.input_strides)
+    map.byte_strides.push_back(stride.evaluate(sizes) * product.element_bytes());
   map.dims.push_back(product.images.evaluate(sizes));
   map.element_strides.assign(map.dims.size(), 1);
   return map;

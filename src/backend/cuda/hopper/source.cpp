@@ -103,6 +103,8 @@ void add_product(const Instantiation& instance, Constants& constants) {
   constants.flag("Rolled", rolled);
   constants.list("SliceOffsets", slice_offsets(instance),
                  rolled ? "__constant__ const" : "constexpr");
+  constants.flag("HasMargin", product.prologue && !product.prologue->margin_before.empty());
+  constants.flag("Reflects", product.prologue && product.prologue->reflects);
   constants.add("GroupColumns", product.groups > 1 ? product.group_columns() : 1);
   constants.add("GroupChannels", product.groups > 1 ? product.group_channels() : 0);
   constants.flag("Batched", instance.is_batched());

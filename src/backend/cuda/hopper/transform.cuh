@@ -7,7 +7,7 @@
 namespace hopper {
 
 constexpr int kTransformThreads = 128;
-constexpr int kTransformBarrier = 15;
+constexpr int kTransformBarrier = 15;  // Of all groups. Each one's own comes before it.
 constexpr int kBoxBytes = kASlotBytes / kBoxes;
 // In a turn, each thread takes one vector of 16 bytes.
 constexpr int kTurnBytes = 16 * kTransformThreads;
@@ -63,6 +63,35 @@ DEVICE void transform_box(const Prologue& prologue, const Prologue::Factors fact
   }
 }
 
+// The position in an image whose pixel the one at `position` repeats.
+DEVICE int repeated(int position, int extent) {
+  const int nearest = greatest(0, least(position, extent - 1));
+  return kReflects ? 2 * nearest - position : nearest;
+}
+
+// Once a patch's real pixels are transformed, copies them to those of the margin. One whose pixel
+// lies outside the patch is in no window that counts.
+DEVICE void fill_margin(const Sizes& sizes, const PatchReader& reader, unsigned char* box,
+                        u32 real) {
+  constexpr u32 kPlaneBytes = PatchReader::kPlaneBytes;
+  constexpr u32 kPlanes = kStrides[0];
+  constexpr u32 kSwizzled = (kChunkBytes / 16 - 1) * 16;
+  for (u32 left = ~real & (~0u >> (32 - kTurns)); left != 0; left &= left - 1) {
+    const u32 byte = (__ffs(left) - 1) * kTurnBytes + 16 * transform_thread();
+    const u32 pixel = byte % kPlaneBytes / kChunkBytes;
+    const int across = byte / kPlaneBytes + pixel % kPlaneWidth * kPlanes;
+    const u32 x = repeated(reader.x + across, sizes.input[0]) - reader.x;
+    const u32 y = repeated(reader.y + int(pixel / kPlaneWidth), sizes.input[1]) - reader.y;
+    if (byte >= kBoxBytes || pixel >= kPlaneWidth * kPlaneHeight || x >= kPlaneWidth * kPlanes ||
+        y >= kPlaneHeight || reader.x + x >= sizes.input[0] || reader.y + y >= sizes.input[1])
+      continue;
+    const u32 from = x % kPlanes * kPlaneBytes + (y * kPlaneWidth + x / kPlanes) * kChunkBytes +
+                     2 * own_channel();
+    *reinterpret_cast<uint4*>(box + byte) =
+        *reinterpret_cast<const uint4*>(box + (from ^ (from / 8 & kSwizzled)));
+  }
+}
+
 template <class Reader>
 DEVICE void transform_slot(const Sizes& sizes, const Prologue& prologue, const Reader& reader,
                            const Prologue::Factors* table, const RingA& ring, unsigned char* slot,
@@ -74,6 +103,10 @@ DEVICE void transform_slot(const Sizes& sizes, const Prologue& prologue, const R
     const Prologue::Factors factors = table[exists ? channel / 8 : 0];
     if (part == 0) ring.landed(ring.index).wait(ring.parity);
     transform_box(prologue, factors, slot + part * kBoxBytes, exists ? real : 0);
+  }
+  if constexpr (kHasMargin && kSame<Reader, PatchReader>) {
+    sync_named<kTransformThreads>(kTransformBarrier - 1 - ring.index % kTransformGroups);
+    fill_margin(sizes, reader, slot, real);
   }
   publish_to_tensor_cores();
   __syncwarp();

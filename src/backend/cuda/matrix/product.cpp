@@ -18,6 +18,36 @@ std::vector<T> spatial(const std::vector<T>& values) {
   return {values.rbegin() + 1, values.rend() - 1};
 }
 
+/// Of a channels-last view, from the width's to the images'. An axis of one element continues the
+/// one before.
+Dims pixel_strides(const plan::View& view) {
+  Dims strides;
+  Size spanned = ceil_div(view.dims.back(), 8) * 8;
+  for (size_t k = view.dims.size() - 1; k-- > 0; spanned = strides.back() * view.dims[k])
+    strides.push_back(view.dims[k] == 1 ? spanned : view.strides[k]);
+  return strides;
+}
+
+/// The stride of the pixels of all images as the rows of one matrix, if they have one.
+std::optional<Size> row_stride(const plan::View& view) {
+  std::optional<Size> stride;
+  Size pixels = 1;
+  for (size_t k = view.dims.size() - 1; k-- > 0; pixels *= view.dims[k]) {
+    if (view.dims[k] == 1) continue;
+    if (!stride) stride = view.strides[k];
+    if (view.strides[k] != *stride * pixels) return std::nullopt;
+  }
+  return stride.value_or(pixel_strides(view).front());
+}
+
+/// A prologue's margin is padding to the copy engine, and is filled in afterwards.
+void pad_for_margin(const plan::Prologue& prologue, ir::Window& window) {
+  window.pads_before = reversed(prologue.margin_before);
+  const Dims padded = spatial(prologue.kernel.axes), inside = spatial(prologue.source.dims);
+  for (size_t k = 0; k < padded.size(); ++k)
+    window.pads_after[k] = (padded[k] - inside[k]).constant() - window.pads_before[k];
+}
+
 bool is_fixed(const Problem& problem, const plan::View& view) {
   return problem.buffers[view.buffer].role == plan::Buffer::Role::Constant &&
          view.offset.is_constant() && static_shape(view.dims) && static_shape(view.strides);
@@ -96,6 +126,7 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
   product.groups = conv.groups;
   product.images = conv.x.dims.front();
   product.input = spatial(conv.x.dims);
+  product.input_strides = pixel_strides(conv.x);
   product.output = spatial(conv.epilogue.axes);
   product.a = {conv.x.buffer, conv.x.offset, product.channels, {}};
   product.b.buffer = conv.w.buffer;
@@ -135,13 +166,22 @@ Size Product::summed_channels(int tile_columns) const {
 }
 
 Product with_prologue(Product product, const plan::Prologue& prologue) {
-  const plan::View source = plan::source_of(prologue);
+  const plan::View& source = prologue.source;
+  const std::optional<Size> stride = row_stride(source);
   product.prologue = &prologue;
-  product.a = {source.buffer, source.offset, prologue.pitch, {}};
+  product.input = spatial(source.dims);
+  product.input_strides = pixel_strides(source);
+  product.a = {source.buffer, source.offset, stride.value_or(product.input_strides[0]), {}};
+  if (!stride && !product.has_window()) {
+    const Shape ones(product.input.size(), 1), zeros(product.input.size(), 0);
+    product.window = {ones, ones, ones, zeros, zeros};
+    product.weights->tap_strides = zeros;
+  }
+  if (!prologue.margin_before.empty()) pad_for_margin(prologue, product.window);
   if (product.epilogue->has_reduction() || plan::differs_by_image(prologue)) {
     product.batches[0] = product.images;
     product.rows = plumb::product(product.output);
-    product.a.batch_strides[0] = plumb::product(product.input) * prologue.pitch;
+    product.a.batch_strides[0] = product.input_strides.back();
   }
   return product;
 }

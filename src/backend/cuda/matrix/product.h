@@ -44,6 +44,7 @@ struct Product {
   ir::Window window;
   Size images;
   Dims input;
+  Dims input_strides;  ///< Those of its axes, and then that of the images.
   Dims output;
 
   const plan::Kernel* epilogue = nullptr;

@@ -147,8 +147,10 @@ class Localizer {
     visit(work.x);
     visit(work.w);
     visit(work.epilogue);
-    if (work.prologue)
+    if (work.prologue) {
       for (Instruction& instruction : work.prologue->kernel.body) visit(instruction);
+      visit(work.prologue->source);
+    }
     const ir::Window& window = work.window;
     write(window.kernel, window.strides, window.dilations, window.pads_before, window.pads_after,
           work.groups, work.tf32);

@@ -196,14 +196,20 @@ std::vector<double> input_of(const Case& c, const plan::Conv& conv) {
   const std::vector<double> gain = c.values(kGain);
   const std::vector<double> shift = c.values(kShift);
   const Shape dims = evaluate(conv.x.dims, c.sizes);
-  const int64_t channels = dims.back();
+  const Shape inside = evaluate(conv.prologue->source.dims, c.sizes);
+  const Shape strides = evaluate(conv.prologue->source.strides, c.sizes);
   std::vector<double> x(element_count(dims));
   for (int64_t i = 0; i < std::ssize(x); ++i) {
-    const int64_t channel = i % channels;
-    x[i] = source[i / channels * conv.prologue->pitch + kChannelsBefore + channel];
+    const Shape at = coordinates(i, dims);
+    int64_t from = kChannelsBefore;
+    for (size_t k = 0; k < at.size(); ++k) {
+      const int64_t place = std::abs(at[k] - (dims[k] - inside[k]) / 2);
+      from += std::min(place, 2 * (inside[k] - 1) - place) * strides[k];
+    }
+    x[i] = source[from];
     if (std::ranges::count(c.step.reads, kGain) == 0) continue;
-    const int64_t image = i / (std::ssize(x) / dims[0]);
-    x[i] = std::max(x[i] * gain[(image * channels + channel) % gain.size()] + shift[channel], 0.0);
+    const double factor = gain[(at[0] * dims.back() + at.back()) % gain.size()];
+    x[i] = std::max(x[i] * factor + shift[at.back()], 0.0);
   }
   return x;
 }
@@ -332,11 +338,18 @@ Case conv_case(std::string name, const ConvOptions& options) {
   return c;
 }
 
-Case with_prologue(Beginning beginning, Case c) {
+Case with_prologue(Beginning beginning, Case c, int64_t margin) {
   auto& conv = std::get<plan::Conv>(c.step.work);
   const Dims& dims = conv.x.dims;
   const Dims at = indices_over(dims);
-  Dims wider = dims;
+  Dims inside = dims;
+  Dims read = at;
+  for (size_t k = 1; margin > 0 && k + 1 < dims.size(); ++k) {
+    inside[k] = dims[k] - 2 * margin;
+    read[k] = min(max(at[k] - margin, margin - at[k]), 2 * inside[k] - 2 - at[k] + margin);
+  }
+  Dims wider = inside;
+  if (beginning == Beginning::Copy) wider[2] += 3;
   wider.back() += kChannelsBefore + kChannelsAfter;
   const bool by_image = beginning == Beginning::ImageNorm;
   const DType dtype = c.step.precision;
@@ -354,7 +367,7 @@ Case with_prologue(Beginning beginning, Case c) {
     return static_cast<int>(kernel.body.size()) - 1;
   };
   int value =
-      add(Instruction::Load{kA, address(at, row_major_strides(wider)) + kChannelsBefore, {}});
+      add(Instruction::Load{kA, address(read, row_major_strides(wider)) + kChannelsBefore, {}});
   if (beginning != Beginning::Copy) {
     const Size image = by_image ? at[0] * dims.back() : 0;
     value = add(Instruction::Apply{ir::ScalarOp::Mul},
@@ -365,8 +378,11 @@ Case with_prologue(Beginning beginning, Case c) {
     c.step.reads.insert(c.step.reads.end(), {kGain, kShift});
   }
   add(Instruction::Store{kScratch, address(at, row_major_strides(dims))}, {value});
-  conv.prologue =
-      plan::Prologue{std::move(kernel), 0, wider.back().constant(), dims.back().constant()};
+  conv.prologue = plan::Prologue{std::move(kernel),
+                                 0,
+                                 {kA, kChannelsBefore, inside, row_major_strides(wider)},
+                                 Shape(margin > 0 ? 2 : 0, margin),
+                                 true};
   conv.x.buffer = kScratch;
   return c;
 }
@@ -455,6 +471,10 @@ std::vector<Case> ragged_cases_with_prologues() {
       with_prologue(ChannelNorm,
                     conv_case("normed_groups",
                               {{2, 15, 17, 120}, 168, same, Ending::Nothing, DType::F16, {}, 3})),
+      with_prologue(ImageNorm, conv_case("mirrored", {{3, 21, 35, 72}, 56, square_window(3, 1, 0)}),
+                    1),
+      with_prologue(
+          Copy, conv_case("mirrored_strided", {{2, 38, 37, 24}, 32, square_window(5, 2, 0)}), 2),
       with_prologue(ImageNorm, conv_case("normed_volume", {{3, 9, 19, 21, 32}, 32, cube})),
       with_prologue(ChannelNorm, conv_case("normed_line", {{2, 1, 1001, 40}, 64, line})),
   };

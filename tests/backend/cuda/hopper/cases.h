@@ -34,7 +34,7 @@ enum Buffers : uint8_t {
   kShift
 };
 
-/// What a convolution does to its input first. That is then some of the channels of a wider tensor.
+/// What a convolution does to its input first. That is then part of a larger tensor.
 /// A norm is relu(x * gain + shift), whose gain differs by channel, or by image as well.
 enum class Beginning : uint8_t { Nothing, Copy, ChannelNorm, ImageNorm };
 
@@ -70,7 +70,8 @@ struct ConvOptions {
   int64_t groups = 1;
 };
 Case conv_case(std::string name, const ConvOptions& options);
-Case with_prologue(Beginning beginning, Case c);
+/// With a margin, the outermost pixels of the case's input mirror the rest.
+Case with_prologue(Beginning beginning, Case c, int64_t margin = 0);
 
 struct MatMulOptions {
   plan::View a;  ///< The buffers are filled in.
