@@ -95,16 +95,8 @@ AccuracyFlags::Saved AccuracyFlags::saved(Console& console) const {
   const auto is_saved = [&](const TensorInfo& input) {
     return !first.empty() && first.front().contains(input.name);
   };
-  if (inputs_.has_files()) return saved;
-  if (std::ranges::all_of(model.inputs(), is_saved)) {
+  if (!inputs_.has_files() && std::ranges::all_of(model.inputs(), is_saved))
     saved.options.inputs = first;
-    return saved;
-  }
-  console.log(LogLevel::Warning,
-              "without --inputs, the saved tensors are taken to come from Plumb's seeded data");
-  BuildOptions on_reference = build_options;
-  on_reference.device = "reference";
-  saved.options.inputs = inputs_.read_or_sample(build(model, on_reference));
   return saved;
 }
 

@@ -126,6 +126,8 @@ void Graph::replace(Value* from, Value* to) {
   if (from->names.size() > to->names.size()) from->names.swap(to->names);
   std::ranges::move(from->names, std::back_inserter(to->names));
   from->names.clear();
+  std::ranges::move(from->names_with_other_sign, std::back_inserter(to->names_with_other_sign));
+  from->names_with_other_sign.clear();
 }
 
 void Graph::erase(Node* node) {

@@ -37,6 +37,8 @@ struct Value {
   std::vector<Node*> users;  ///< One entry per use. Being a result of the graph is not a use.
   /// The tensors of the source's main graph that this equals, element for element.
   std::vector<std::string> names;
+  /// Those that it would equal as codes of the other sign: U8 for I8, or I8 for U8, 128 apart.
+  std::vector<std::string> names_with_other_sign;
   Sensitivity sensitivity = Sensitivity::None;
 
   DType dtype() const { return type.dtype; }

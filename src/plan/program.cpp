@@ -7,6 +7,19 @@
 #include "plan/precision/split_products.h"
 
 namespace plumb::plan {
+namespace {
+
+const ir::Value* find_value(const ir::Graph& graph, std::vector<std::string> ir::Value::* names,
+                            const std::string& name) {
+  for (const ir::Node& node : graph.nodes()) {
+    for (const ir::Value* value : node.outputs) {
+      if (std::ranges::count(value->*names, name) > 0) return value;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Program::Program(std::unique_ptr<ir::Graph> graph, Options options, rewrite::Journal& journal)
     : graph_(std::move(graph)), options_(std::move(options)) {
@@ -24,16 +37,14 @@ const Block& Program::main() const { return planner_->block(); }
 std::vector<Exposure> Program::exposures() const { return planner_->exposures(); }
 
 std::optional<Tap> Program::tap(const std::string& name, bool statistics_only) const {
-  for (const ir::Node& node : graph_->nodes()) {
-    for (const ir::Value* value : node.outputs) {
-      if (std::ranges::find(value->names, name) != value->names.end()) {
-        std::optional<Tap> tap = planner_->tap(*value, statistics_only);
-        if (tap) tap->declared = value->dtype();
-        return tap;
-      }
-    }
-  }
-  return std::nullopt;
+  const ir::Value* same = find_value(*graph_, &ir::Value::names, name);
+  const ir::Value* value =
+      same || statistics_only ? same : find_value(*graph_, &ir::Value::names_with_other_sign, name);
+  std::optional<Tap> tap = value ? planner_->tap(*value, statistics_only) : std::nullopt;
+  if (!tap) return tap;
+  tap->has_other_sign = !same;
+  tap->declared = same ? value->dtype() : value->dtype() == DType::U8 ? DType::I8 : DType::U8;
+  return tap;
 }
 
 void for_each_stage(const Block& block,

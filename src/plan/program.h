@@ -88,6 +88,7 @@ struct Tap {
   Port output;
   bool stored = false;          ///< The engine's own steps store the tensor.
   DType declared = DType::F32;  ///< The tensor's type in the model, which `output` may not have.
+  bool has_other_sign = false;  ///< `output` holds its codes with the top bit flipped.
 };
 
 /// The F64 elements of a statistics tap's output. All but the first three are of finite elements.

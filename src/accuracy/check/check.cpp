@@ -116,9 +116,9 @@ CheckResult check(const Model& model, const BuildOptions& build, const std::vect
   CheckVerdict worst = CheckVerdict::Passed;
   for (const SavedRun& saved : runs) {
     CheckTally tally(saved.name);
-    for (Run& run : saved_runs(truth, saved, options, monitor)) {
+    for (Run& run : saved_runs(model, build, saved, options, monitor)) {
       for (runtime::Observation& step : run.observe()) run.outputs.merge(step.stored);
-      tally.add(shapes_of(run.inputs), judge.judge(run), Inputs::Given);
+      tally.add(shapes_of(run.inputs), judge.judge(run), run.origin);
     }
     worst = worse_of(worst, results.emplace_back(tally.result()).verdict);
   }

@@ -108,6 +108,43 @@ void note_strangers(const model::Model& model, const SavedRun& saved, const Moni
       report::brief_list(names_of(strangers)), saved.name);
 }
 
+/// Without `all_inputs`, each iteration holds its own.
+std::vector<Run> runs_on(const std::vector<Tensors>& all_inputs, const model::Model& model,
+                         const SavedRun& saved, const Monitor& monitor) {
+  if (saved.iterations.empty() ||
+      (!all_inputs.empty() && all_inputs.size() != saved.iterations.size())) {
+    fail<UsageError>("'{}' holds {} iterations, but there are {} sets of inputs", saved.name,
+                     saved.iterations.size(), all_inputs.size());
+  }
+  std::vector<Run> runs;
+  for (size_t i = 0; i < saved.iterations.size(); ++i) {
+    const Tensors& given = all_inputs.empty() ? saved.iterations[i] : all_inputs[i];
+    Tensors inputs;
+    for (const model::ValueInfo& input : model.graph.inputs) {
+      if (!given.contains(input.name)) {
+        fail<UsageError>("input '{}' is missing; give the inputs that '{}' was computed from",
+                         input.name, saved.name);
+      }
+      inputs[input.name] = runtime::convert_input(input, given.at(input.name));
+      const auto own = saved.iterations[i].find(input.name);
+      // Another runtime may have saved the input in a half type.
+      if (own != saved.iterations[i].end() &&
+          compare(own->second, inputs[input.name]).error > 1e-2) {
+        log(monitor, LogLevel::Warning, "'{}' holds another '{}' than the one that it is judged on",
+            saved.name, input.name);
+      }
+    }
+    for (const model::ValueInfo& input : model.graph.optional_inputs) {
+      if (given.contains(input.name))
+        inputs[input.name] = runtime::convert_input(input, given.at(input.name));
+    }
+    runs.push_back(saved_run(model, saved.name, saved.iterations[i], std::move(inputs)));
+  }
+  note_strangers(model, saved, monitor);
+  note_missing(model, saved.name, runs.front(), monitor);
+  return runs;
+}
+
 }  // namespace
 
 Run run_engine(const Engine& engine, const Tensors& inputs, bool with_recomputed,
@@ -139,39 +176,24 @@ Run run_that_gave(Tensors outputs, const Engine& engine, const Tensors& inputs,
   return run;
 }
 
-std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
+std::vector<Run> saved_runs(const Model& own, const BuildOptions& build, const SavedRun& saved,
                             const CheckOptions& options, const Monitor& monitor) {
-  if (saved.iterations.empty() ||
-      (!options.inputs.empty() && options.inputs.size() != saved.iterations.size())) {
-    fail<UsageError>("'{}' holds {} iterations, but there are {} sets of inputs", saved.name,
-                     saved.iterations.size(), options.inputs.size());
-  }
-  std::vector<Run> runs;
-  for (size_t i = 0; i < saved.iterations.size(); ++i) {
-    const Tensors& given = options.inputs.empty() ? saved.iterations[i] : options.inputs[i];
-    Tensors inputs;
-    for (const model::ValueInfo& input : model.graph.inputs) {
-      if (!given.contains(input.name)) {
-        fail<UsageError>("input '{}' is missing; give the inputs that '{}' was computed from",
-                         input.name, saved.name);
-      }
-      inputs[input.name] = runtime::convert_input(input, given.at(input.name));
-      const auto own = saved.iterations[i].find(input.name);
-      // Another runtime may have saved the input in a half type.
-      if (own != saved.iterations[i].end() &&
-          compare(own->second, inputs[input.name]).error > 1e-2) {
-        log(monitor, LogLevel::Warning, "'{}' holds another '{}' than the one that it is judged on",
-            saved.name, input.name);
-      }
-    }
-    for (const model::ValueInfo& input : model.graph.optional_inputs) {
-      if (given.contains(input.name))
-        inputs[input.name] = runtime::convert_input(input, given.at(input.name));
-    }
-    runs.push_back(saved_run(model, saved.name, saved.iterations[i], std::move(inputs)));
-  }
-  note_strangers(model, saved, monitor);
-  note_missing(model, saved.name, runs.front(), monitor);
+  const model::Model& model = true_model(own, options);
+  const auto is_saved = [&](const model::ValueInfo& input) {
+    return saved.iterations.front().contains(input.name);
+  };
+  if (!options.inputs.empty() || saved.iterations.size() != 1 ||
+      std::ranges::all_of(model.graph.inputs, is_saved))
+    return runs_on(options.inputs, model, saved, monitor);
+  log(monitor, LogLevel::Warning,
+      "without --inputs, the tensors of '{}' are taken to come from Plumb's seeded data",
+      saved.name);
+  BuildOptions on_reference = build;
+  on_reference.device = "reference";
+  const Tensors seeded =
+      plumb::build(own, on_reference).sample_inputs(options.shapes, options.seed);
+  std::vector<Run> runs = runs_on({seeded}, model, saved, monitor);
+  runs.front().origin = Inputs::Seeded;
   return runs;
 }
 

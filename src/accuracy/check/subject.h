@@ -12,6 +12,7 @@ struct Run {
   Probe probe;
   /// What each kernel stored. For saved tensors, each is a kernel of its own.
   std::function<std::vector<runtime::Observation>()> observe;
+  Inputs origin = Inputs::Given;  ///< Of a saved run.
 };
 
 /// If `with_recomputed`, the probe always shows such values. A recovery from an overflow would hide
@@ -24,9 +25,9 @@ Run run_that_gave(Tensors outputs, const Engine& engine, const Tensors& inputs,
                   bool with_recomputed, runtime::Overflows overflows);
 
 /// One run for each iteration. Its outputs are the model's that were saved, and the saved tensors
-/// that lead to no other. Throws UsageError if the tensors do not belong to the model or the
-/// inputs.
-std::vector<Run> saved_runs(const model::Model& model, const SavedRun& saved,
+/// that lead to no other. Inputs that were neither given nor saved are taken to be seeded ones.
+/// Throws UsageError if the tensors do not belong to the model or the inputs.
+std::vector<Run> saved_runs(const Model& own, const BuildOptions& build, const SavedRun& saved,
                             const CheckOptions& options, const Monitor& monitor);
 
 /// The model that gives the exact results. Throws UsageError if the options name a tensor it lacks,

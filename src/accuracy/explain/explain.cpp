@@ -84,13 +84,13 @@ Explanation explain(const Model& model, const BuildOptions& build,
   const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
   std::vector<Explanation> results;
   for (const SavedRun& saved : runs) {
-    const std::vector<Run> cases = saved_runs(truth, saved, options, monitor);
+    const std::vector<Run> cases = saved_runs(model, build, saved, options, monitor);
     const Run run =
         first_failing(cases.size(), [&](size_t i) { return cases[i]; }, truth, standard);
     Trace trace(truth, run, standard, standard.without_limits());
     measure_contributions(trace, kContributionBudget);
     const Finding finding = quantized ? find_quantization_cost(trace) : find_fault(trace);
-    results.push_back(summarize(saved.name, model, trace, finding, Inputs::Given));
+    results.push_back(summarize(saved.name, model, trace, finding, run.origin));
   }
   return with_others(std::move(results));
 }

@@ -212,7 +212,7 @@ Reduction reduce(const Model& model, const BuildOptions& build, const SavedRun& 
                  const CheckOptions& options, const Monitor& monitor) {
   const model::Model& truth = true_model(model, options);
   const Standard standard = Standard(truth, build, options, monitor).for_saved_runs();
-  const std::vector<Run> cases = saved_runs(truth, run, options, monitor);
+  const std::vector<Run> cases = saved_runs(model, build, run, options, monitor);
   Trace trace(truth,
               first_failing(
                   cases.size(), [&](size_t i) { return cases[i]; }, truth, standard),

@@ -7,7 +7,9 @@
 #include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/floor.h"
 #include "accuracy/verdict/nodes.h"
+#include "accuracy/verdict/remainders.h"
 #include "accuracy/verdict/requantizing.h"
+#include "core/align.h"
 #include "reference/array.h"
 #include "reference/reference.h"
 
@@ -18,6 +20,7 @@ enum class Kind : uint8_t {
   Ranking,    ///< Gives the positions of the best scores.
   Staircase,  ///< Each element is a monotone function of its first operand's, less a bound's.
   Equality,
+  Remainder,
   Other,
   Hidden,  ///< An If or a Loop that gives indices which it chooses inside.
 };
@@ -39,7 +42,7 @@ constexpr Chooser kChoosers[] = {
     {"GreaterOrEqual", Kind::Staircase},
     {"Less", Kind::Staircase},
     {"LessOrEqual", Kind::Staircase},
-    {"Mod", Kind::Staircase},
+    {"Mod", Kind::Remainder},
     {"QuantizeLinear", Kind::Staircase},
     {"Round", Kind::Staircase},
     {"Sign", Kind::Staircase},
@@ -62,13 +65,6 @@ constexpr Chooser kChoosers[] = {
 const Chooser* chooser_of(const model::Node& node) {
   const auto* found = std::ranges::find(kChoosers, node.op_type, &Chooser::op_type);
   return found != std::end(kChoosers) && node.has_output(found->output) ? found : nullptr;
-}
-
-bool is_piecewise(const model::Node& node) { return is_one_of(node, {"Mod", "ThresholdedRelu"}); }
-
-/// Whether a jump lies between two results of such a node, none of whose results is over `span`.
-bool is_other_branch(const model::Node& node, double a, double b, double span) {
-  return node.op_type == "Mod" ? std::abs(a - b) > span / 2 : (a == 0) != (b == 0);
 }
 
 /// The choice that the node makes on these values of its operands.
@@ -155,17 +151,15 @@ bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
   const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
   const bool rounds = merely_rounds(*flip.node);
   const double reach = 2 * largest_magnitude(operands[0].slack, HUGE_VAL);
-  const double span =
-      std::max(largest_magnitude(exact, HUGE_VAL), largest_magnitude(got, HUGE_VAL));
   FlipCount count;
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
     if (same_value(at(got), at(exact))) continue;
-    if (is_piecewise(*flip.node)) {
+    if (flip.node->op_type == "ThresholdedRelu") {
       // It must be on a branch that the slack reaches, give or take the rounding of the result.
       const double gap = std::min(std::abs(at(got) - at(low)), std::abs(at(got) - at(high)));
       if (!(gap <= reach + std::abs(at(got)) * unit_roundoff(DType::BF16))) return false;
-      if (!is_other_branch(*flip.node, at(low), at(high), span)) return false;
+      if ((at(low) == 0) == (at(high) == 0)) return false;
       continue;
     }
     const auto [least, most] = std::minmax({at(low), at(exact), at(high)});
@@ -282,18 +276,36 @@ bool merely_rounds(const model::Node& node) {
 }
 
 bool picks_elements(const model::Node& node) {
-  return !merely_rounds(node) && chooser_of(node)->kind != Kind::Staircase;
+  if (merely_rounds(node)) return false;
+  const Kind kind = chooser_of(node)->kind;
+  return kind != Kind::Staircase && kind != Kind::Remainder;
 }
 
-Tensor with_choices_of(const Tensor& other, const model::Node& node, const Tensor& own) {
-  if (!is_piecewise(node) || other.shape() != own.shape()) return other;
+ChoiceFollower::ChoiceFollower(const model::Graph& graph, const Tensors& inputs) {
+  for (const model::Node& node : graph.nodes) {
+    if (node.op_type != "Mod" || !node.has_input(1)) continue;
+    const std::string& name = node.inputs[1];
+    const auto constant = graph.initializers.find(name);
+    divisors_[name] = inputs.contains(name)                  ? inputs.at(name)
+                      : constant != graph.initializers.end() ? aligned(constant->second)
+                                                             : Tensor();
+  }
+}
+
+void ChoiceFollower::see(const std::string& name, const Tensor& value) {
+  if (const auto divisor = divisors_.find(name); divisor != divisors_.end())
+    divisor->second = value;
+}
+
+Tensor ChoiceFollower::with_choices_of(const Tensor& other, const model::Node& node,
+                                       const Tensor& own) const {
+  if (!is_one_of(node, {"Mod", "ThresholdedRelu"}) || other.shape() != own.shape()) return other;
+  if (node.op_type == "Mod") return with_quotients_of(other, own, divisors_.at(node.inputs[1]));
   const Tensor theirs = other.to(DType::F64);
   Tensor result = own.to(DType::F64).clone();
-  const double span =
-      std::max(largest_magnitude(theirs, HUGE_VAL), largest_magnitude(result, HUGE_VAL));
-  std::ranges::transform(
-      result.values<double>(), theirs.values<double>(), result.values<double>().begin(),
-      [&](double x, double y) { return is_other_branch(node, x, y, span) ? y : x; });
+  std::ranges::transform(result.values<double>(), theirs.values<double>(),
+                         result.values<double>().begin(),
+                         [](double x, double y) { return (x == 0) != (y == 0) ? y : x; });
   return result;
 }
 
@@ -307,9 +319,10 @@ FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
   if (kind == Kind::Hidden) {
     is_tie = differs_as_draws_do(flip, changes);
   } else if (flip.got.shape() == flip.exact.shape()) {
-    is_tie = kind == Kind::Ranking    ? ranks_alike(flip, operands[0])
-             : kind == Kind::Equality ? matches_within_slack(flip, operands, changes)
-                                      : lies_between_steps(flip, operands, changes);
+    is_tie = kind == Kind::Ranking     ? ranks_alike(flip, operands[0])
+             : kind == Kind::Remainder ? wraps_within_slack(flip, operands)
+             : kind == Kind::Equality  ? matches_within_slack(flip, operands, changes)
+                                       : lies_between_steps(flip, operands, changes);
   }
   return is_tie ? FlipKind::Tie : FlipKind::Wrong;
 }

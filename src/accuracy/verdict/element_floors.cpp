@@ -32,25 +32,26 @@ double sampled_quantile(size_t count, double share, const ValueAt& value_at) {
 
 }  // namespace
 
-ElementFloors::ElementFloors(const Tensor& exact, const Spread& spread, double unit, double step)
+ElementFloors::ElementFloors(const Tensor& exact, const Spread& spread, const Storage& storage)
     : exact_(exact.to(DType::F64)), floors_(exact.count()), kinds_(exact.count()) {
-  measure(spread, unit, step);
+  measure(spread, storage);
   classify();
 }
 
 /// An element whose draws were small by luck borrows the tensor's typical relative floor. One that
 /// no draw moved, such as a class number, does not.
-void ElementFloors::measure(const Spread& spread, double unit, double step) {
+void ElementFloors::measure(const Spread& spread, const Storage& storage) {
   const std::span<const double> values = exact();
   for (size_t i = 0; i < spread.squares.size(); ++i)
     floors_[i] = std::sqrt(spread.squares[i] / spread.draws);
   const double typical = sampled_quantile(values.size(), 0.5, [&](size_t i) {
     return values[i] == 0 ? 0 : floors_[i] / std::abs(values[i]);
   });
-  const double borrowed = std::max(std::min(typical, kLargestBorrowedFloor), unit / 2);
+  const double borrowed = std::max(std::min(typical, kLargestBorrowedFloor), storage.unit / 2);
   for (size_t i = 0; i < values.size(); ++i) {
+    const double unit = values[i] == std::floor(values[i]) ? storage.whole_unit : storage.unit;
     const double relative = floors_[i] > 0 ? borrowed : unit / 2;
-    floors_[i] = std::max(std::max(floors_[i], step), relative * std::abs(values[i]));
+    floors_[i] = std::max(std::max(floors_[i], storage.step), relative * std::abs(values[i]));
   }
 }
 

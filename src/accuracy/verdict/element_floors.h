@@ -4,6 +4,14 @@
 
 namespace plumb::accuracy {
 
+/// The narrowest type that a tensor may have been rounded to.
+struct Storage {
+  double unit = 0;  ///< Its roundoff.
+  double step = 0;  ///< Its least step.
+  /// The roundoff of the whole numbers that no draw moved. It is smaller if they are integers.
+  double whole_unit = unit;
+};
+
 /// The error that rounding typically causes in each element of a float tensor.
 ///
 /// One element's few draws say little, so these are only ever used together, in parts (parts.h).
@@ -18,8 +26,7 @@ class ElementFloors {
     NotFinite,
   };
 
-  /// `unit` is the roundoff of the type that the tensor is stored in, and `step` its least step.
-  ElementFloors(const Tensor& exact, const Spread& spread, double unit, double step);
+  ElementFloors(const Tensor& exact, const Spread& spread, const Storage& storage);
 
   const Shape& shape() const { return exact_.shape(); }
   std::span<const double> exact() const { return exact_.values<double>(); }
@@ -29,7 +36,7 @@ class ElementFloors {
   double near_zero_floor() const { return near_zero_floor_; }
 
  private:
-  void measure(const Spread& spread, double unit, double step);
+  void measure(const Spread& spread, const Storage& storage);
   void classify();
 
   Tensor exact_;

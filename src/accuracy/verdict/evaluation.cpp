@@ -107,11 +107,14 @@ void Evaluation::evaluate(const Draw& draw, const Watch& watch) {
   options.rounding = [&](const reference::RoundingSite& site, const Tensor& values) {
     return imitation_->round(site, values, draw);
   };
+  ChoiceFollower follower(model_.graph, inputs_);
   options.on_tensor = [&](const model::Node& node, const std::string& name, DType, Tensor& value) {
     if (const auto choice = choices_.find(name); choice != choices_.end()) {
-      note_changes(changes_.at(name), value, with_choices_of(baselines_.at(name), node, value));
-      value = with_choices_of(choice->second, node, value);
+      note_changes(changes_.at(name), value,
+                   follower.with_choices_of(baselines_.at(name), node, value));
+      value = follower.with_choices_of(choice->second, node, value);
     }
+    follower.see(name, value);
     if (watch) watch(name, value);
   };
   try {

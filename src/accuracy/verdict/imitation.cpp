@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/nodes.h"
 #include "core/half.h"
 
@@ -159,6 +160,18 @@ bool multiplies_float8(const model::Graph& graph, const Survey& survey, const mo
          is_dequantized_float8(graph, survey, node.inputs[1]);
 }
 
+/// Whether the node subtracts two tensors that are equal throughout.
+bool cancels_wholly(const model::Graph& graph, const Survey& survey, const model::Node& node) {
+  if (!is_one_of(node, {"Add", "Sub"}) || !node.has_input(1) || !node.has_output(0) ||
+      node.inputs[0] == node.inputs[1])
+    return false;
+  const auto result = survey.find(node.outputs[0]);
+  if (result == survey.end() || !is_float(result->second.declared)) return false;
+  const Tensor terms = sample_of(graph, survey, node.inputs[0]);
+  return terms.defined() && result->second.largest < unit_roundoff(result->second.declared) *
+                                                         largest_magnitude(terms, HUGE_VAL);
+}
+
 }  // namespace
 
 double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*this), 1.0); }
@@ -168,6 +181,7 @@ Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingMo
   for (const model::Node& node : model.graph.nodes) {
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
     if (multiplies_float8(model.graph, survey, node)) float8_products_.insert(node.label);
+    if (cancels_wholly(model.graph, survey, node)) cancellations_.insert(node.label);
   }
   for (const auto& [name, facts] : survey) largest_[name] = facts.largest;
   for (const auto& [name, facts] : survey) constants_.insert(name);
@@ -188,6 +202,13 @@ bool Imitation::may_be_folded(const reference::RoundingSite& site) const {
          !sensitive_.as_written.contains(site.node.label) &&
          (is_product(site.node) || is_norm(site.node) ||
           is_one_of(site.node, {"Add", "Div", "Mul", "Sub"}));
+}
+
+/// Equal terms round alike in a draw, and leave nothing. But an engine may have stored one of them
+/// and kept the other in a register.
+bool Imitation::may_be_rounded_alone(const reference::RoundingSite& site) const {
+  return !site.is_result && cancellations_.contains(site.node.label) &&
+         !sensitive_.as_written.contains(site.node.label);
 }
 
 double Imitation::absolute_step(const reference::RoundingSite& site, DType stored) const {
@@ -217,8 +238,9 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   ElementRounding rounding{site.is_result ? bits.result : bits.operands,
                            inside_bits_at(site, bits, draw),
                            only_adds_and_multiplies(node) || is_approximated(node)};
-  if (draw.number > 0 && may_be_folded(site) &&
-      (draw.is_coarse || are_exact(values, bits.operands))) {
+  if (draw.number > 0 &&
+      (may_be_rounded_alone(site) ||
+       (may_be_folded(site) && (draw.is_coarse || are_exact(values, bits.operands))))) {
     rounding.inside_bits = std::min(bits.inside, bits.operands);
     rounding.whole_numbers_are_exact = false;
   }

@@ -32,12 +32,14 @@ class Imitation {
 
  private:
   bool may_be_folded(const reference::RoundingSite& site) const;
+  bool may_be_rounded_alone(const reference::RoundingSite& site) const;
   double absolute_step(const reference::RoundingSite& site, DType stored) const;
 
   RoundingModel rounding_;
   SensitiveValues sensitive_;
   std::unordered_set<std::string> sums_of_repeated_terms_;  ///< Node labels.
   std::unordered_set<std::string> float8_products_;         ///< The same.
+  std::unordered_set<std::string> cancellations_;           ///< The same.
   std::unordered_set<std::string> constants_;
   std::map<std::string, double> largest_;
 };

@@ -158,8 +158,7 @@ void Judge::weigh_parts(const std::string& tensor, const Tensor& got, const Eval
   const std::optional<double> tolerance = standard_.limits_for(tensor, DType::F32).tolerance;
   const Storage storage = storage_of(tensor, got.dtype());
   PartFindings findings = judge_parts(
-      got, {evaluation.exact().at(tensor), evaluation.spread(tensor), storage.unit, storage.step},
-      tolerance);
+      got, {evaluation.exact().at(tensor), evaluation.spread(tensor), storage}, tolerance);
   // Where many draws came to nothing, the floors are less sure, by a factor of 2 for each.
   const int lost_draws =
       evaluation.fine_draws() + evaluation.coarse_draws() - evaluation.spread(tensor).draws;
@@ -190,7 +189,7 @@ void Judge::weigh_parts(const std::string& tensor, const Tensor& got, const Eval
 
 /// This is the narrow type even for a sensitive value, which another runtime may have stored so.
 /// Integers are the exception, since one that is rounded is another integer.
-Judge::Storage Judge::storage_of(const std::string& tensor, DType stored) const {
+Storage Judge::storage_of(const std::string& tensor, DType stored) const {
   const DType declared = declared_type(tensor);
   const model::Node* node = producer_of(model_.graph, tensor);
   if (imitation_->sensitive().integers.contains(tensor)) return {unit_roundoff(declared), 0};
@@ -198,8 +197,11 @@ Judge::Storage Judge::storage_of(const std::string& tensor, DType stored) const 
   // An output is rounded to its declared type, whatever the precision.
   const DType also =
       stored == declared || standard_.rounding.narrows_any_to(stored) ? stored : expected;
-  return {std::max(unit_roundoff(expected), unit_roundoff(also)),
-          std::max(least_step(expected), least_step(also))};
+  Storage storage{std::max(unit_roundoff(expected), unit_roundoff(also)),
+                  std::max(least_step(expected), least_step(also))};
+  if (imitation_->sensitive().partly_integers.contains(tensor))
+    storage.whole_unit = unit_roundoff(declared);
+  return storage;
 }
 
 /// A detector that finds nothing gives an empty output, or one of a fixed size that is all padding.

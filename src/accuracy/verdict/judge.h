@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "accuracy/verdict/choices.h"
+#include "accuracy/verdict/element_floors.h"
 #include "accuracy/verdict/standard.h"
 #include "accuracy/verdict/verdict.h"
 
@@ -44,11 +45,6 @@ class Judge {
     Comparison comparison;
     std::optional<Doubt> doubt;
     Need need = Need::Nothing;
-  };
-  /// The narrowest type that a tensor may have been rounded to: its roundoff and its least step.
-  struct Storage {
-    double unit = 0;
-    double step = 0;
   };
   /// The nodes that make choices, by the tensor that holds the choice.
   using Choosers = std::map<std::string, const model::Node*>;

@@ -161,6 +161,17 @@ class SensitivityAnalysis {
            std::ranges::all_of(node.inputs, is_harmless) && holds_whole_numbers(node.outputs[0]);
   }
 
+  /// Whether the node joins, picks or rearranges elements, some of which are integers.
+  bool moves_integers(const model::Node& node) const {
+    const auto has_integers = [&](const std::string& name) {
+      return found_.integers.contains(name) || found_.partly_integers.contains(name);
+    };
+    return is_one_of(node, {"Compress", "Concat", "Expand", "Flatten", "Gather", "GatherElements",
+                            "GatherND", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze",
+                            "Tile", "Transpose", "Unsqueeze"}) &&
+           std::ranges::any_of(node.inputs, has_integers);
+  }
+
   bool holds_whole_numbers(const std::string& name) const {
     const Tensor sample = sample_of(graph_, survey_, name);
     return sample.defined() && std::ranges::all_of(sample.values<double>(),
@@ -179,8 +190,13 @@ class SensitivityAnalysis {
     } else if (converts || is_one_of(node, {"Ceil", "Floor", "Round"}) || keeps_integers(node)) {
       found_.tensors.insert(result);
       found_.integers.insert(result);
-      found_.readers.insert(node.label);
+    } else if (moves_integers(node)) {
+      found_.tensors.insert(node.outputs.begin(), node.outputs.end());
+      found_.partly_integers.insert(node.outputs.begin(), node.outputs.end());
+    } else {
+      return;
     }
+    found_.readers.insert(node.label);
   }
 
   /// Plumb leaves plain arithmetic on the inputs, before any layer, as it is declared.

@@ -16,6 +16,8 @@ struct SensitiveValues {
   std::unordered_set<std::string> tensors;
   /// Those of `tensors` that hold integers.
   std::unordered_set<std::string> integers;
+  /// Those of `tensors` that hold integers beside other values, as a table of boxes and ids does.
+  std::unordered_set<std::string> partly_integers;
   /// The labels of the nodes that must read `tensors` as they are. Others may read a narrow copy.
   std::unordered_set<std::string> readers;
   /// Those of `readers` whose arithmetic no rewrite may regroup either.

@@ -152,17 +152,20 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
   }
   Tensors choices;
   reference::Options options = standard_.reference_options();
+  ChoiceFollower follower(model_.graph, inputs_);
   options.on_tensor = [&](const model::Node&, const std::string& name, DType, Tensor& value) {
     const auto chooser = choosers.find(name);
-    if (chooser == choosers.end()) return;
-    if (const auto own = theirs.find(name); own != theirs.end()) {
-      const Tensor chosen = with_choices_of(like(own->second, value), *chooser->second, value);
+    const auto own = theirs.find(name);
+    if (chooser != choosers.end() && own != theirs.end()) {
+      const Tensor chosen =
+          follower.with_choices_of(like(own->second, value), *chooser->second, value);
       if (compare(chosen, value).error != 0)
         flips.push_back({chooser->second, name, value, chosen});
       choices[name] = value = chosen;
-    } else if (!merely_rounds(*chooser->second)) {
+    } else if (chooser != choosers.end() && !merely_rounds(*chooser->second)) {
       choices[name] = value;
     }
+    follower.see(name, value);
   };
   Tensors exact = reference::evaluate(model::extract(model_, {}, {results.begin(), results.end()}),
                                       inputs_, options);
@@ -215,7 +218,7 @@ Tensor Judge::slack_of(const Flip& flip, const std::string& operand,
   const double relative = is_narrowed || spread.floor.largest > 0 ? kMargin * unit : 0;
   const auto tolerance = standard_.limits.tolerance;
   const double most = tolerance ? *tolerance * largest_magnitude(exact, HUGE_VAL) : HUGE_VAL;
-  Tensor result = allowed_errors({exact, spread, unit, 0});
+  Tensor result = allowed_errors({exact, spread, {.unit = unit}});
   const std::span<double> slack = result.values<double>();
   for (size_t i = 0; i < slack.size(); ++i) {
     if (!std::isfinite(values[i])) continue;

@@ -56,13 +56,6 @@ bool takes_declared_operands(const ir::Node& product) {
          (is_product(product) && rewrite::protects_type_alone(product.output()->sensitivity));
 }
 
-/// One number costs nothing to keep wide, whatever precision is named. If it is a scale that is
-/// found at run time, a half would give other codes than the operator defines.
-bool is_protected_number(const ir::Value& value) {
-  return value.dtype() == DType::F32 && value.count() == 1 &&
-         value.sensitivity >= ir::Sensitivity::Data;
-}
-
 /// Whether each element of the result is one of an operand's, unchanged.
 bool selects_elements(const ir::Node& node) {
   const auto is_extreme = [](ir::ReduceKind kind) {
@@ -176,10 +169,9 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   const ir::Node& node = *value.producer;
   const NodeChoice& choice = nodes_[node.id];
   const DType type = type_in(choice.mode, value.dtype());
+  if (is_scale(value)) return {.type = DType::F32, .is_scale = true};
   if (!plumb::is_half(type)) return {type};
   if (accumulates_in_place(node) || multiplies_codes(node)) return {DType::F32};
-
-  if (is_protected_number(value)) return {DType::F32};
 
   const Risk risk = risks_->of(&value);
   // Without fusion the user asks for a framework's roundings, which plain data does not escape.
@@ -197,6 +189,24 @@ Precisions::ValueChoice Precisions::choose_stored(const ir::Value& value,
   if (!at_risk || !guards(node, journal)) return {type};
   if (risk != Risk::None && !is_rounded_alike(value)) return {DType::F32, describe(risk)};
   return {value.dtype(), plumb::is_half(value.dtype()) ? "" : as_declared};
+}
+
+/// One protected number, or what is made from such numbers and small constants. It costs nothing to
+/// keep wide, whatever precision is named. In a half, a scale that is found at run time would give
+/// other codes than the operator defines, and its product with the weights' scales would underflow.
+bool Precisions::is_scale(const ir::Value& value) const {
+  if (value.dtype() != DType::F32) return false;
+  if (value.count() == 1 && value.sensitivity >= ir::Sensitivity::Data) return true;
+  const ir::Node& node = *value.producer;
+  const auto is_found_at_run_time = [&](const ir::Value* x) {
+    return !x->constant() && values_[x->id].is_scale;
+  };
+  return (node.is<ir::Elementwise>() || is_view(node)) &&
+         value.count().bounds().hi <= kLargestWideConstant &&
+         std::ranges::any_of(node.inputs, is_found_at_run_time) &&
+         std::ranges::all_of(node.inputs, [&](const ir::Value* x) {
+           return x->constant() || is_found_at_run_time(x);
+         });
 }
 
 /// A maximum has to equal the element that it is, also where the user has made that one fp32.

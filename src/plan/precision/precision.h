@@ -51,12 +51,14 @@ class Precisions {
   struct ValueChoice {
     DType type = DType::F32;
     std::string_view reason;
+    bool is_scale = false;
   };
 
   bool guards(const ir::Node& node, rewrite::Journal& journal) const;
   void choose_operands(const ir::Node& node, rewrite::Journal& journal);
   ValueChoice choose_stored(const ir::Value& value, rewrite::Journal& journal) const;
   std::string_view reason_to_stay_as_declared(const ir::Value& value) const;
+  bool is_scale(const ir::Value& value) const;
   bool must_equal_wide_value(const ir::Value& value) const;
   bool has_wide_reader(const ir::Value& value) const;
 

@@ -39,6 +39,8 @@ class Recoder {
   Value* recode(const Value* codes) {
     const auto [known, is_new] = recoded_.try_emplace(codes->id);
     if (is_new) known->second = rebuild(*codes->producer);
+    // A tap that computed the codes anew might round a value at a midpoint the other way.
+    if (is_new && known->second) known->second->names_with_other_sign = codes->names;
     return known->second;
   }
 

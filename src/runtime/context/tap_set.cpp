@@ -74,6 +74,7 @@ struct TapSet::Side {
   std::map<plan::BufferId, Allocation> owned;
   Allocation workspace;
   DeviceTensor output;
+  Allocation with_own_sign;
 };
 
 TapSet::TapSet(const model::Model& source, Execution& execution, ContextResources& resources)
@@ -101,9 +102,9 @@ TapSet::Side* TapSet::side_for(const Key& key) {
 }
 
 TapOrigin TapSet::add(const std::string& name, bool statistics_only) {
-  if (const Side* side = side_for({name, statistics_only})) {
-    return side->tap.stored ? TapOrigin::Stored : TapOrigin::Fused;
-  }
+  const Side* side = side_for({name, statistics_only});
+  if (!side && statistics_only) side = side_for({name, false});
+  if (side) return side->tap.stored ? TapOrigin::Stored : TapOrigin::Fused;
   const auto is_constant = [&](const std::string& tensor) {
     const auto& inputs = execution_.variant().signature.inputs;
     return source_.graph.initializers.contains(tensor) &&
@@ -149,12 +150,28 @@ void TapSet::finish_run(uint64_t random_key) {
   }
 }
 
+Tensor TapSet::download(const Side& side) {
+  const Tensor tensor = resources_.download(side.output);
+  if (!side.tap.has_other_sign) return tensor;
+  Tensor codes = Tensor::uninitialized(side.tap.declared, tensor.shape());
+  const auto* first = static_cast<const uint8_t*>(tensor.data());
+  std::transform(first, first + tensor.count(), static_cast<uint8_t*>(codes.data()),
+                 [](uint8_t code) { return static_cast<uint8_t>(code ^ 0x80); });
+  return codes;
+}
+
+DeviceTensor TapSet::upload(const Tensor& host, Allocation& place) {
+  void* data = resources_.reserve(place, host.byte_count());
+  resources_.queue().upload(data, host.data(), host.byte_count());
+  return {data, host.dtype(), host.shape()};
+}
+
 Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
   Tensors ingredients;
   std::vector<model::ValueInfo> declared;
   for (const std::string& ingredient : recipe.ingredients) {
     const Side& side = *sides_.at({ingredient, false});
-    const Tensor tensor = resources_.download(side.output);
+    const Tensor tensor = download(side);
     declared.push_back(model::declare(ingredient, side.tap.declared, tensor.shape()));
     ingredients[ingredient] = tensor;
   }
@@ -170,14 +187,13 @@ Tensor TapSet::recompute(const std::string& name, const Recipe& recipe) {
 }
 
 DeviceTensor TapSet::output(const std::string& name) {
-  if (const auto side = sides_.find({name, false}); side != sides_.end())
-    return side->second->output;
+  if (const auto found = sides_.find({name, false}); found != sides_.end()) {
+    Side& side = *found->second;
+    return side.tap.has_other_sign ? upload(download(side), side.with_own_sign) : side.output;
+  }
   const auto recipe = recipes_.find(name);
   if (recipe == recipes_.end()) fail<UsageError>("only the statistics of '{}' are tapped", name);
-  const Tensor host = recompute(name, recipe->second);
-  void* data = resources_.reserve(recipe->second.result, host.byte_count());
-  resources_.queue().upload(data, host.data(), host.byte_count());
-  return {data, host.dtype(), host.shape()};
+  return upload(recompute(name, recipe->second), recipe->second.result);
 }
 
 TapStatistics TapSet::statistics(const std::string& name) {

@@ -41,6 +41,8 @@ class TapSet {
 
   Side* side_for(const Key& key);
   backend::SideLaunch prepare(Side& side);
+  Tensor download(const Side& side);
+  DeviceTensor upload(const Tensor& host, Allocation& place);
   Tensor recompute(const std::string& name, const Recipe& recipe);
 
   const model::Model& source_;
