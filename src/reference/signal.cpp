@@ -1,4 +1,5 @@
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "reference/elementwise.h"
@@ -23,6 +24,14 @@ Operator cosine_window(double a0, double a1, double a2) {
   };
 }
 
+/// Exact at quarter turns, so that the last bin of a real signal is real, and has no phase by
+/// chance.
+std::complex<double> root_of_unity(int64_t step, int64_t length) {
+  constexpr std::complex<double> kQuarters[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
+  if (4 * step % length == 0) return kQuarters[4 * step / length];
+  return std::polar(1.0, kTurn * static_cast<double>(step) / static_cast<double>(length));
+}
+
 /// The direct transform of period `length`, from ... × samples × (1 or 2) to ... × bins × 2.
 /// Samples past the period are ignored.
 Tensor transform(const Tensor& signal, int64_t length, int64_t bins, double sign, int threads) {
@@ -38,11 +47,10 @@ Tensor transform(const Tensor& signal, int64_t length, int64_t bins, double sign
     Tensor waves = zeros({samples * parts, count * 2});
     for (int64_t n = 0; n < std::min(samples, length); ++n) {
       for (int64_t k = 0; k < count; ++k) {
-        const double angle = sign * kTurn * static_cast<double>(n * (first + k) % length) /
-                             static_cast<double>(length);
+        const std::complex<double> wave = root_of_unity(n * (first + k) % length, length);
         double* from_real = reals(waves) + (n * parts * count + k) * 2;
-        from_real[0] = std::cos(angle);
-        from_real[1] = std::sin(angle);
+        from_real[0] = wave.real();
+        from_real[1] = sign * wave.imag();
         if (parts == 1) continue;
         from_real[2 * count] = -from_real[1];
         from_real[2 * count + 1] = from_real[0];

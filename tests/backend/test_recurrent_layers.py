@@ -153,3 +153,16 @@ def test_contexts_that_each_need_the_whole_gpu_take_turns():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(repeats, [engine.create_context() for _ in range(4)]))
+
+
+@pytest.mark.parametrize(("declared", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_loop_in_fp16_keeps_a_gate_near_one_apart_from_one(declared, dtype, any_plan):
+    """Keras's older GRUs reset first. Sigmoid(8) is 0.99966, and the nearest half is 0.99951."""
+    model = parse(
+        f"g ({declared}[300, 1, 32] x) => (y) {{ y = GRU<hidden_size = 32>(x, w, w, b) }}",
+        w=np.random.default_rng(0).normal(0, 0.01, (1, 96, 32)).astype(dtype),
+        b=np.repeat([[8, 0, 1, 0, 0, 0]], 32, axis=1).astype(dtype),
+    )
+    feed = {"x": np.ones((300, 1, 32), dtype)}
+    got = plumb.run(model, feed, precision="fp16", device=any_plan)["y"]
+    np.testing.assert_allclose(got, plumb.run(model, feed, device="reference")["y"], rtol=5e-3)

@@ -2,20 +2,23 @@
 
 import contextlib
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from generator import arithmetic, jumps, layers, movement, quantized, ranges
+from generator import arithmetic, jumps, layers, movement, quantized, ranges, specialists
 from generator.draft import Draft, Tensor, Unfit
 
 HAZARDS = jumps.MOTIFS | ranges.MOTIFS
 """The motifs whose answer an optimiser or a narrow type is apt to change."""
 PLAIN = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS
-MOTIFS = PLAIN | HAZARDS | quantized.MOTIFS
+MOTIFS = PLAIN | HAZARDS | quantized.MOTIFS | specialists.MOTIFS
 # One model in so many is quantised.
 QUANTIZED_PERIOD = 7
+# Models from this seed on have the specialists too. Earlier seeds keep the models that they had.
+FIRST_WITH_SPECIALISTS = 100_000
 FLOAT_TYPES = {np.float32: 16, np.float16: 3, np.float64: 1}
 
 
@@ -55,12 +58,11 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
 
 
 def _add_motifs(
-    g: Draft, only: tuple[str, ...], is_quantized: bool
+    g: Draft, only: tuple[str, ...], offered: dict[Callable[[Draft], Tensor], int]
 ) -> tuple[list[Tensor], frozenset[str]]:
     """Gives each one's result, and the names of the hazards among them."""
     # Leaving most motifs out of a model makes the rest meet each other more often.
     share = g.pick(1, 0.5, 0.2)
-    offered = MOTIFS if only else PLAIN | (quantized.MOTIFS if is_quantized else HAZARDS)
     motifs = {
         motif: weight
         for motif, weight in offered.items()
@@ -86,7 +88,10 @@ def generate(seed: int, only: tuple[str, ...] = ()) -> Case:
     g = Draft(seed, dtype)
     asked = any(motif.__name__ in only for motif in quantized.MOTIFS)
     is_quantized = asked if only else seed % QUANTIZED_PERIOD == 3
-    results, hazards = _add_motifs(g, only, is_quantized)
+    offered = PLAIN | (quantized.MOTIFS if is_quantized else HAZARDS)
+    if seed >= FIRST_WITH_SPECIALISTS:
+        offered |= specialists.MOTIFS
+    results, hazards = _add_motifs(g, only, MOTIFS if only else offered)
     read = set().union(*map(_read_by, g.nodes))
     outputs = [x for x in results if x.name not in read or x is results[-1]]
     computed = [x for x in g.pool if x.name.startswith("t")]

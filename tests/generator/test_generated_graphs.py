@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from generator import shrink, trial
-from generator.graphs import HAZARDS, generate
+from generator.graphs import FIRST_WITH_SPECIALISTS, HAZARDS, generate
 from generator.settings import Setting
 
 MANUAL = Path(__file__).parents[2] / "docs" / "rewrites.md"
@@ -37,7 +37,7 @@ def test_generated_models_match_the_reference_on_the_gpu(first):
 
 
 def test_models_are_valid_and_depend_on_the_seed_alone():
-    for seed in range(30):
+    for seed in [*range(30), *range(FIRST_WITH_SPECIALISTS, FIRST_WITH_SPECIALISTS + 30)]:
         model = generate(seed).model
         onnx.checker.check_model(model, full_check=True)
         assert model == generate(seed).model
@@ -87,3 +87,12 @@ def test_a_failure_becomes_a_small_test_that_fails(tmp_path):
     written = runpy.run_path(str(tmp_path / f"test_seed_{seed}.py"))
     with pytest.raises(AssertionError, match="over the tolerance"):
         written[f"test_seed_{seed}"]()
+
+
+def test_models_of_the_specialists_match_the_reference():
+    run_seeds(range(FIRST_WITH_SPECIALISTS, FIRST_WITH_SPECIALISTS + 100))
+
+
+def test_models_that_once_failed():
+    """Codes that a tap hid, a scale that underflowed, and terms that cancel."""
+    run_seeds([3132, 4217, 4553, 5890, 7202, 9411, 11378, 11693, 15354, 16145, 16411, 17167])

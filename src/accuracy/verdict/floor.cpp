@@ -62,6 +62,12 @@ int64_t terms_in_turn(const model::Node& node, const std::vector<Shape>& operand
 /// result had a few bits fewer.
 int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands, Terms terms,
                      bool is_other_runtime) {
+  // A state that is slow to forget keeps the roundings of every step, and its gates round alike.
+  if (is_one_of(node, {"GRU", "LSTM", "RNN"}) && !operands.empty() && operands[0].size() == 3) {
+    const int64_t steps = operands[0][node.get<int64_t>("layout", 0) != 0 ? 1 : 0];
+    return std::max(bits_lost_in_sum(summed_terms(node, operands), terms),
+                    bits_lost_in_sum(steps, Terms::Repeated));
+  }
   if (const int64_t count = terms_in_turn(node, operands, terms, is_other_runtime); count > 0)
     return bits_lost_in_sum(count, terms);
   // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.

@@ -96,10 +96,9 @@ struct ElementRounding {
 };
 
 /// Keeps each value's sign, since a logarithm or a root may follow.
-void add_absolute_noise(std::span<double> values, double width, uint64_t seed) {
+void add_absolute_noise(std::span<double> values, double width, double below, uint64_t seed) {
   for (double& value : values) {
-    // On a value far above the step, the noise would only spoil an exact one.
-    if (value == 0 || !(std::abs(value) < 512 * width)) continue;
+    if (value == 0 || !(std::abs(value) < below)) continue;
     const double noise = width * noise_of(std::bit_cast<uint64_t>(value) + seed);
     value = std::copysign(value + noise, value);
   }
@@ -158,6 +157,10 @@ bool multiplies_float8(const model::Graph& graph, const Survey& survey, const mo
   return is_one_of(node, {"Conv", "Einsum", "Gemm", "MatMul"}) && node.has_input(1) &&
          is_dequantized_float8(graph, survey, node.inputs[0]) &&
          is_dequantized_float8(graph, survey, node.inputs[1]);
+}
+
+bool is_log_of_exponentials(const model::Node& node) {
+  return is_one_of(node, {"LogSoftmax", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss"});
 }
 
 /// Whether the node subtracts two tensors that are equal throughout.
@@ -257,8 +260,16 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   // compute the same value need not, since one of them may be fused.
   const uint64_t seed = std::hash<std::string>()(site.tensor) * (2 * draw.number + 1);
   rounding.at_random(result.values<double>(), draw, seed);
-  if (draw.is_coarse)
-    add_absolute_noise(result.values<double>(), draw.gain() * absolute_step(site, stored), seed);
+  if (site.is_result && stored != DType::F64 && is_log_of_exponentials(node)) {
+    // The sum is 1 and a little more, and each addition rounds it as a 1.
+    add_absolute_noise(result.values<double>(), draw.gain() * 4 * unit_roundoff(DType::F32), 1,
+                       seed);
+  }
+  if (draw.is_coarse) {
+    // On a value far above the step, the noise would only spoil an exact one.
+    const double width = draw.gain() * absolute_step(site, stored);
+    add_absolute_noise(result.values<double>(), width, 512 * width, seed);
+  }
   return result;
 }
 

@@ -72,21 +72,30 @@ std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
   return choices;
 }
 
+/// A tap would compute such codes with the reference alone, and so hide how the subject rounded
+/// them.
+bool Judge::rounds_a_folded_value(const model::Node& node) const {
+  return merely_rounds(node) && imitation_->is_constant(node.inputs[0]) &&
+         !model_.graph.initializers.contains(node.inputs[0]);
+}
+
 Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain) {
   const auto is_tensor = [&](const std::string& name) {
     return survey_.contains(name) || model_.graph.initializers.contains(name);
   };
   Tensors theirs = with_sources(got, model_.graph, *this);
   Choosers choosers, unseen;
-  std::vector<std::string> wanted;
+  std::vector<std::string> wanted, folded;
   for (const model::Node& node : model_.graph.nodes) {
     for (const std::string& choice : choices_made_by(node)) {
       if (!std::ranges::all_of(model::names_read(node), is_tensor)) continue;
       choosers[choice] = &node;
-      if (!theirs.contains(choice)) wanted.push_back(choice);
+      if (!theirs.contains(choice))
+        (rounds_a_folded_value(node) ? folded : wanted).push_back(choice);
     }
   }
   theirs.merge(probe(wanted, Recomputed::Show));
+  theirs.merge(probe(folded, Recomputed::Omit));
   bool may_differ = false;
   for (const auto& [choice, node] : choosers) {
     const auto own = theirs.find(choice);

@@ -74,6 +74,10 @@ struct Cell {
   Expr gate(Expr all, int64_t index, int64_t count = 1) const {
     return slice(all, -1, hidden * index, hidden * count);
   }
+  /// The product takes the model's type, and the rest of a step is in that of the states.
+  static Expr recall(Expr state, Expr weights) {
+    return cast(matmul(cast(state, weights.dtype()), weights), state.dtype());
+  }
   Expr activate(size_t which, Expr x, bool clipped = true) const {
     if (clipped && c.has("clip")) x = clamp(x, -c.real("clip", 0), c.real("clip", 0));
     return activations[which].formula(x, activations[which].alpha, activations[which].beta);
@@ -84,23 +88,23 @@ struct Cell {
 using Step = Exprs (*)(const Cell& cell, Expr x, const Exprs& state);
 
 Exprs rnn_step(const Cell& cell, Expr x, const Exprs& state) {
-  return {cell.activate(0, matmul(state[0], cell.recurrence) + x)};
+  return {cell.activate(0, Cell::recall(state[0], cell.recurrence) + x)};
 }
 
 Exprs gru_step(const Cell& cell, Expr x, const Exprs& state) {
   const Expr h = state[0];
   const bool linear_first = cell.c.flag("linear_before_reset");
-  Expr own = matmul(h, linear_first ? cell.recurrence : cell.gate(cell.recurrence, 0, 2));
+  Expr own = Cell::recall(h, linear_first ? cell.recurrence : cell.gate(cell.recurrence, 0, 2));
   if (cell.recurrent_bias) own = own + cell.recurrent_bias;
   const Expr update = cell.activate(0, cell.gate(x, 0) + cell.gate(own, 0));
   const Expr reset = cell.activate(0, cell.gate(x, 1) + cell.gate(own, 1));
-  const Expr recalled =
-      linear_first ? reset * cell.gate(own, 2) : matmul(reset * h, cell.gate(cell.recurrence, 2));
+  const Expr recalled = linear_first ? reset * cell.gate(own, 2)
+                                     : Cell::recall(reset * h, cell.gate(cell.recurrence, 2));
   return {(1.0 - update) * cell.activate(1, cell.gate(x, 2) + recalled) + update * h};
 }
 
 Exprs lstm_step(const Cell& cell, Expr x, const Exprs& state) {
-  const Expr gates = matmul(state[0], cell.recurrence) + x;
+  const Expr gates = Cell::recall(state[0], cell.recurrence) + x;
   const auto opening = [&](int64_t index, Expr memory) {
     const Expr sum = cell.gate(gates, index);
     return cell.activate(0, cell.peepholes ? sum + cell.gate(cell.peepholes, index) * memory : sum);
@@ -204,6 +208,7 @@ class Recurrence {
   }
 
   Expr zeros(const Dims& dims) const { return full(c_.emitter(), x_.dtype(), dims, 0); }
+  static Expr widened(Expr x) { return cast(x, working_type(x.dtype())); }
   Expr time_first(Expr x) const { return batch_first_ ? transpose(x, {1, 0, 2}) : x; }
 
   /// One direction's part of an input whose first axis is the direction; none if it is left out.
@@ -216,8 +221,8 @@ class Recurrence {
     Exprs state;
     for (size_t k = 0; k < kind_.states; ++k) {
       const Expr given = c_.optional(5 + k);
-      state.push_back(given ? part(time_first(given), direction, dims, "the initial state")
-                            : zeros(dims));
+      state.push_back(widened(given ? part(time_first(given), direction, dims, "the initial state")
+                                    : zeros(dims)));
     }
     return state;
   }
@@ -228,13 +233,14 @@ class Recurrence {
     const Size width = hidden_ * kind_.gates;
     const size_t count = kind_.activations.size();
     Cell cell{c_, hidden_, transpose(part(c_.input(2), direction, {width, hidden_}, "R"), {1, 0})};
-    cell.peepholes = part(c_.optional(7), direction, {hidden_ * 3}, "P");
+    if (const Expr peepholes = part(c_.optional(7), direction, {hidden_ * 3}, "P"))
+      cell.peepholes = widened(peepholes);
     cell.activations = std::span(activations_).subspan(direction * count, count);
     const Expr w = part(c_.input(1), direction, {width, c_.input(1).dim(-1)}, "W");
     Expr inputs = matmul(x_, transpose(w, {1, 0}));
     if (const Expr both = part(c_.optional(3), direction, {2 * width}, "B")) {
       const Expr own = slice(both, 0, width, width);
-      if (c_.flag("linear_before_reset")) cell.recurrent_bias = own;
+      if (c_.flag("linear_before_reset")) cell.recurrent_bias = widened(own);
       inputs = inputs +
                (cell.recurrent_bias ? slice(both, 0, 0, width) : slice(both, 0, 0, width) + own);
     }
@@ -245,12 +251,15 @@ class Recurrence {
     Exprs results =
         repeat(emitter, x_.dim(0), initial_state(direction), [&](Expr trip, const Exprs& state) {
           const Expr time = backwards ? emitter.size(x_.dim(0) - 1) - trip : trip;
-          Exprs next = kind_.step(cell, gather(inputs, time, 0), state);
+          Exprs next = kind_.step(cell, widened(gather(inputs, time, 0)), state);
+          // In a half, a gate near 1 would hold the state still, or let it leak.
+          for (const Expr& held : next) held.value()->sensitivity = ir::Sensitivity::Data;
           next.push_back(lengths ? where(time < lengths, next[0], 0) : next[0]);
           for (size_t k = 0; lengths && k < state.size(); ++k)
             next[k] = where(time < lengths, next[k], state[k]);
           return next;
         });
+    for (Expr& result : results) result = cast(result, x_.dtype());
     if (backwards) results.back() = reverse(results.back(), 0);
     return results;
   }

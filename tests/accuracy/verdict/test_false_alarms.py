@@ -178,3 +178,45 @@ def test_a_line_that_cancels_near_its_foot(operator, device):
     net = Net(x=[1024])
     feed = {"x": np.round(noise(1024) * 24).astype(np.float32) / 16}
     assert_passes(net.model(net.add(operator, "y", "x")), feed, device)
+
+
+@pytest.mark.parametrize("margin", [10, 14])
+@pytest.mark.parametrize("operator", ["LogSoftmax", "ReduceLogSumExp"])
+def test_an_output_of_nothing_but_such_logarithms(operator, margin):
+    net = Net(x=[64, 10])
+    if operator == "LogSoftmax":
+        net.add("ReduceMax", "y", net.add(operator, "all", "x"), [1])
+    else:
+        net.add(operator, "y", "x", [1])
+    x = noise(64, 10) - margin
+    x[:, 3] = 0
+    assert_passes(net.model("y"), {"x": x}, "cpu")
+    zeroed = {"y": np.zeros((64, 1), np.float32)}
+    assert plumb.check(net.model("y"), {"x": x}, against=zeroed).verdict == "failed"
+
+
+def test_equal_terms_of_which_the_engine_rounds_one():
+    net = Net(x=[7])
+    copy = net.add("Neg", "copy", net.add("Neg", "negative", net.add("Tanh", "h", "x")))
+    model, feed = net.model(net.add("Sub", "y", copy, "h")), {"x": noise(7)}
+    h = np.tanh(feed["x"])
+    rest = np.float32(np.float16(h)) - h
+    assert plumb.check(model, feed, against={"y": rest}, precision="fp16").verdict == "passed"
+    assert plumb.check(model, feed, against={"y": h / 50}, precision="fp16").verdict == "failed"
+
+
+def test_the_last_bin_of_a_real_signal_has_no_phase():
+    net = Net(x=[16, 20, 1])
+    spectrum = net.add("DFT", "spectrum", "x", onesided=1)
+    model, feed = net.model(net.add("Sign", "y", spectrum)), {"x": noise(16, 20, 1)}
+    assert not plumb.run(model, feed, device="reference")["y"][:, -1, 1].any()
+    assert plumb.check(model, feed).verdict == "passed"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_recurrent_state_that_is_slow_to_forget(precision):
+    net = Net(x=[1500, 1, 32])
+    weights = net.normal(1, 96, 32, scale=0.05), net.normal(1, 96, 32, scale=0.01)
+    biases = np.repeat([[8.0, 0, 1, 0, 0, 0]], 32, axis=1)
+    model = net.model(net.add("GRU", "y", "x", *weights, biases, hidden_size=32))
+    assert_passes(model, {"x": noise(1500, 1, 32) / 10}, "cpu", precision)

@@ -143,3 +143,12 @@ def test_of_several_runs_the_worst_verdict_counts(command):
     assert command("check", *flags, status=1)["verdict"] == "inconclusive"
     wrong = {"y": right["y"] * np.nan}
     assert command("check", *flags, "--against", wrong, status=1)["verdict"] == "failed"
+
+
+def test_a_saved_empty_output_from_seeded_data_is_inconclusive(command):
+    saved = {"y": np.zeros((0, 3), np.int64)}
+    for name in ("check", "explain"):
+        assert command(name, detector(), "--against", saved, status=1)["verdict"] == "inconclusive"
+    assert plumb.check(detector(), against=saved).verdict == "inconclusive"
+    feed = {"boxes": normal(1, 50, 4), "logits": normal(1, 2, 50)}
+    assert plumb.check(detector(), feed, against=saved).verdict == "passed"

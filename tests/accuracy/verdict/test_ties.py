@@ -178,3 +178,37 @@ def test_arithmetic_on_inputs_that_was_rounded_to_halves_is_wrong():
     feed["origin"] = 60 * feed["pose"].sum(0)
     assert plumb.check(model, feed, precision="fp16").verdict == "passed"
     assert plumb.check(model, feed, precision="fp16", disable="keep-wide").verdict == "failed"
+
+
+@pytest.mark.parametrize("divisor", ["Identity(periods)", "Add(spread, periods)"])
+def test_each_remainder_wraps_at_its_own_divisor(divisor):
+    model = parse(
+        f"""f (float[64, 32] x) => (y) {{
+            m = MatMul(x, w) n = MatMul(x, u) spread = Abs(n) d = {divisor} y = Mod<fmod = 1>(m, d)
+        }}""",
+        w=normal(32, 100, scale=0.4),
+        u=normal(32, 100, 1, scale=0.05)[..., 0],
+        periods=np.float32([1.5, 100, 7, 0.9] * 25),
+    )
+    feed = {"x": normal(64, 32)}
+    report = plumb.check(model, feed, precision="bf16", device="cpu")
+    assert (report.verdict, len(report.cases[0].ties)) == ("passed", 1)
+    wrong = plumb.run(model, feed, precision="bf16", taps=["d"])
+    row = np.abs(wrong["y"][:, 0] - 0.7).argmin()
+    wrong["y"][row, 0] -= np.broadcast_to(wrong["d"], (64, 100))[row, 0]
+    assert verdict(model, feed, wrong["y"], precision="bf16") == "failed"
+
+
+def test_ids_beside_boxes_may_not_be_rounded(device):
+    model = parse(
+        """f (float[64, 32] x, int64[64, 1] ids, int64[9] kept) => (y) {
+            boxes = MatMul(x, w) real = Cast<to = 1>(ids)
+            table = Concat<axis = 1>(boxes, real) y = Gather(table, kept)
+        }""",
+        w=normal(32, 4, scale=100),
+    )
+    feed = {"x": normal(64, 32), "ids": 2049 + np.arange(64)[:, None], "kept": 2 * np.arange(9)}
+    y = plumb.run(model, feed, precision="fp16", device=device)["y"]
+    y[:, :4] = np.float16(y[:, :4])
+    assert verdict(model, feed, y, precision="fp16") == "passed"
+    assert verdict(model, feed, np.float32(np.float16(y)), precision="fp16") == "failed"

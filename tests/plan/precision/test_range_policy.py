@@ -115,3 +115,19 @@ def test_boxes_that_classes_keep_apart_keep_their_size(any_plan):
     }
     kept = plumb.build(model, device=any_plan, precision="fp16").run(inputs)["y"]
     assert kept[:, 2].tolist() == [0, 2]
+
+
+def test_a_dynamic_scale_times_the_weights_scales_does_not_underflow(any_plan):
+    model = parse(
+        """f (float[1, 8, 6, 6] x) => (y) {
+            codes, scale, zero = DynamicQuantizeLinear(x) sums = ConvInteger(codes, w, zero)
+            both = Mul(scale, scales) real = Cast<to = 1>(sums) y = Mul(real, both)
+        }""",
+        w=RANDOM.integers(-127, 128, (16, 8, 3, 3)).astype(np.int8),
+        scales=RANDOM.uniform(2e-4, 3e-4, (16, 1, 1)).astype(np.float32),
+    )
+    feed = {"x": normal(1, 8, 6, 6, scale=0.05)}
+    exact = plumb.run(model, feed, device="reference")["y"]
+    for fusion in (True, False):
+        got = plumb.run(model, feed, precision="fp16", device=any_plan, fusion=fusion)["y"]
+        assert np.abs(got - exact).max() < 2e-3 * np.abs(exact).max()
