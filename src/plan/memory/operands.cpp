@@ -149,18 +149,22 @@ View Operands::matrix(const ir::Value& value, DType dtype, bool rows_merge) {
 View Operands::codes(const ir::Value& value, int summed_axis, bool rows_merge) {
   ir::Axes order = row_major_order(value.rank());
   std::swap(order[summed_axis], order.back());
-  const auto usable = [&](const View& given) -> std::optional<View> {
+  const auto arranged = [&](const View& given) -> std::optional<View> {
     const View summed_last = transposed(given, order);
     auto view = rows_merge ? with_merged_rows(summed_last) : summed_last;
     if (!view) return std::nullopt;
     const size_t last = view->dims.size() - 1;
     if (view->dims[last - 1] == 1) view->strides[last - 1] = view->dims[last];
-    const bool fits = view->strides[last] == 1 && view->strides[last - 1] != 0 &&
-                      moves_forwards(*view) && is_aligned(*view, last, value.dtype());
-    return fits ? view : std::nullopt;
+    return view;
   };
-  const auto accepts = [&](const View& view, const Size&) { return usable(view).has_value(); };
-  auto view = usable(storages_.require(value, {value.dtype(), order, accepts}, copies_));
+  const auto accepts = [&](const View& given, const Size&) {
+    const auto view = arranged(given);
+    return view && view->strides.back() == 1 && view->strides.end()[-2] != 0 &&
+           moves_forwards(*view) && is_aligned(*view, view->dims.size() - 1, value.dtype());
+  };
+  // Otherwise it is a dense copy, whose strides are positive even where their bounds do not show
+  // it.
+  auto view = arranged(storages_.require(value, {value.dtype(), order, accepts}, copies_));
   if (!view) fail_internal("a dense copy of codes suits a product");
   return rows_merge ? std::move(*view) : transposed(std::move(*view), order);
 }
