@@ -94,5 +94,22 @@ def test_models_of_the_specialists_match_the_reference():
 
 
 def test_models_that_once_failed():
-    """Codes that a tap hid, a scale that underflowed, terms that cancel, and a dense copy."""
-    run_seeds([3132, 4217, 4553, 5890, 7202, 9411, 11378, 11693, 15354, 16145, 16411, 17167, 20989])
+    """Most are quantised: codes that a tap hid, a scale that underflowed, and terms that cancel."""
+    run_seeds(
+        [
+            3132,
+            4217,
+            4553,
+            5890,
+            7202,
+            9411,
+            11378,
+            11693,
+            15354,
+            16145,
+            16411,
+            17167,
+            20989,
+            101093,
+        ]
+    )

@@ -159,8 +159,10 @@ bool multiplies_float8(const model::Graph& graph, const Survey& survey, const mo
          is_dequantized_float8(graph, survey, node.inputs[1]);
 }
 
-bool is_log_of_exponentials(const model::Node& node) {
-  return is_one_of(node, {"LogSoftmax", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss"});
+/// Whether a small result is what is left of a value near 1, and so errs as much as a 1 does: the
+/// logarithm of a sum of exponentials, or the share of 1 - z that a gate z lets in.
+bool works_near_one(const model::Node& node) {
+  return is_one_of(node, {"GRU", "LogSoftmax", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss"});
 }
 
 /// Whether the node subtracts two tensors that are equal throughout.
@@ -260,8 +262,7 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   // compute the same value need not, since one of them may be fused.
   const uint64_t seed = std::hash<std::string>()(site.tensor) * (2 * draw.number + 1);
   rounding.at_random(result.values<double>(), draw, seed);
-  if (site.is_result && stored != DType::F64 && is_log_of_exponentials(node)) {
-    // The sum is 1 and a little more, and each addition rounds it as a 1.
+  if (site.is_result && stored != DType::F64 && works_near_one(node)) {
     add_absolute_noise(result.values<double>(), draw.gain() * 4 * unit_roundoff(DType::F32), 1,
                        seed);
   }
