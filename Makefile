@@ -88,23 +88,31 @@ races: | clang
 	  OMP_TOOL_LIBRARIES=$$(clang++-$(CLANG) -print-file-name=libarcher.so) \
 	  ctest --test-dir build-thread --output-on-failure -R '^(runtime|cpu)$$'
 
-arm: $(VENV)/.requirements build-arm/root
+arm: $(VENV)/.requirements build-arm/root build-arm/qemu-aarch64
 	cmake -B build-arm -G Ninja --toolchain cmake/aarch64.cmake -DPLUMB_PYTHON=OFF
 	cmake --build build-arm -j $(JOBS)
 	ctest --test-dir build-arm --output-on-failure -j $(JOBS)
-	PLUMB_TEST_BUILD=build-arm PLUMB_TEST_EMULATOR="qemu-aarch64 -cpu neoverse-n1 -L build-arm/root" \
+	PLUMB_TEST_BUILD=build-arm \
+	  PLUMB_TEST_EMULATOR="$(abspath build-arm/qemu-aarch64) -cpu neoverse-n1 -L $(abspath build-arm/root)" \
 	  $(BIN)/python -m pytest tests/cases/test_founding_commands.py
 
 # Unpacked and not installed, which would upgrade the host's own libraries to the same releases.
 # Absolute links, such as libm.so, are made to stay inside.
 build-arm/root: | packages
-	@scripts/install-packages g++-aarch64-linux-gnu qemu-user mmdebstrap
+	@scripts/install-packages g++-aarch64-linux-gnu mmdebstrap
 	rm -rf $@.partial && mkdir -p $@.partial
 	mmdebstrap --quiet --variant=extract --architectures=arm64 \
 	  --include="libc6-dev libgomp1 $$(grep -E '^(lib|nlohmann).*-dev$$' apt-packages.txt | xargs)" \
 	  $$(. /etc/os-release && echo $$VERSION_CODENAME) $@.partial
 	find $@.partial/usr -lname '/*' -exec sh -c 'ln -sfr "$$0$$(readlink $$1)" "$$1"' $@.partial {} \;
 	mv $@.partial $@
+
+# Debian 13's, which is linked statically. Debian 12's aborts when a forked child starts threads.
+build-arm/qemu-aarch64: | build-arm/root
+	rm -rf $@.partial
+	mmdebstrap --quiet --variant=extract --include=qemu-user trixie $@.partial
+	mv $@.partial/usr/bin/qemu-aarch64 $@
+	rm -rf $@.partial
 
 wheel: $(VENV)/.requirements-build $(VENV)/.requirements-wheel $(CUDA_WHEELS) | packages
 	rm -rf build-wheel/unrepaired
