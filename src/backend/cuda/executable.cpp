@@ -125,6 +125,7 @@ size_t CudaExecutable::bind_steps(std::span<BoundStep> steps, const Bindings* ol
       step.work = choice.candidate.work;
       step.frame.buffers = (*choice.placements)[k].frame.buffers;
       step.frame.packed = (*choice.placements)[k].frame.packed;
+      if (epilogue_of(*step.step) != nullptr) step.weights = (*choice.placements)[k].largest();
       for (size_t n = 0; n < step.operands.size(); ++n) {
         BoundStep::Operand& operand = step.operands[n];
         operand.bytes = k > 0 ? steps[group.steps[0]].operands[n].bytes

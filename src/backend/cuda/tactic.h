@@ -51,6 +51,8 @@ struct Pointer {
     Counters,   ///< The step's own. Zero before a launch, which must leave it zero.
     Fault,      ///< An int. An index out of range does atomicMin(fault, step id).
     Overflow,   ///< The step's own byte, in host memory, which an overflow sets. It may be null.
+    /// The start (`index` 0) or the end (1) of the weights of the next product, which may be none.
+    NextWeights,
   };
   Space space = Space::Buffer;
   int index = 0;

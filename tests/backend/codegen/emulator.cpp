@@ -116,6 +116,8 @@ struct Memory {
   std::vector<char> counters;
   int fault = INT_MAX;
   uint8_t overflow = 0;
+  static constexpr size_t kNextWeightBytes = 40'016;
+  Fenced next_weights{kNextWeightBytes, 16};
 
   void* address(const Pointer& pointer) {
     switch (pointer.space) {
@@ -124,6 +126,8 @@ struct Memory {
       case Pointer::Space::Workspace: return workspace.data() + pointer.byte_offset;
       case Pointer::Space::Fault: return &fault;
       case Pointer::Space::Overflow: return &overflow;
+      case Pointer::Space::NextWeights:
+        return next_weights.data() + pointer.index * kNextWeightBytes;
       case Pointer::Space::Counters: break;
     }
     return counters.data() + pointer.byte_offset;

@@ -62,6 +62,14 @@ Footprint footprint(const BoundStep& step) {
   return footprint;
 }
 
+void name_next_weights(std::span<BoundStep> steps) {
+  std::array<void*, 2> next{};
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    step->frame.next_weights = next;
+    if (step->weights[0] != nullptr) next = step->weights;
+  }
+}
+
 }  // namespace
 
 GraphLaunch::GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& queue,
@@ -91,6 +99,7 @@ void GraphLaunch::resize(const Bindings& sizes, const Monitor& monitor) {
     if (!step.frame.fault && reports_faults(*step.work)) step.frame.fault = queue_.watch_faults();
   }
   if (has_grown) place_scratch();
+  if (!overlaps_launches(gpu_)) name_next_weights(steps_);
 }
 
 void GraphLaunch::place_scratch() {

@@ -24,7 +24,8 @@ struct BoundStep {
   std::string tactic;
   std::shared_ptr<const Work> work;
   std::vector<Operand> operands;
-  Frame frame;  ///< Comes with the constants' addresses.
+  Frame frame;                     ///< Comes with the constants' addresses.
+  std::array<void*, 2> weights{};  ///< A product's: their start and their end.
   /// What is set aside for the work, which is kept when it needs less.
   size_t workspace_room = 0;
   size_t counter_room = 0;

@@ -118,6 +118,7 @@ void* Frame::resolve(const Pointer& pointer) const {
     case Pointer::Space::Packed: return advance(packed[pointer.index], pointer.byte_offset);
     case Pointer::Space::Workspace: return advance(workspace, pointer.byte_offset);
     case Pointer::Space::Counters: return advance(counters, pointer.byte_offset);
+    case Pointer::Space::NextWeights: return next_weights[pointer.index];
     case Pointer::Space::Overflow:
       return overflow ? advance(overflow, pointer.byte_offset) : nullptr;
     case Pointer::Space::Fault: break;

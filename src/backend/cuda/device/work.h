@@ -46,6 +46,7 @@ struct Frame {
   void* counters = nullptr;
   void* fault = nullptr;
   void* overflow = nullptr;
+  std::array<void*, 2> next_weights{};
 
   void* resolve(const Pointer& pointer) const;
   bool operator==(const Frame&) const = default;

@@ -88,12 +88,29 @@ class MainLoop {
   BLoader b_;
 };
 
+// Where launches cannot overlap, memory would idle from the end of this kernel's loads until the
+// next has started. So the last blocks to run ask L2 for the weights of the next product.
+DEVICE void prefetch_next_weights(const Sizes& sizes, const Operands& operands) {
+  constexpr u32 kLineBytes = 128;
+  constexpr u32 kThreads = kGroups * kGroupThreads;
+  const u32 blocks = sizes.splits * sizes.tiles;
+  const u32 sharers = least<u32>(blocks, kMultiprocessors);
+  const u32 turn = blocks - 1 - blockIdx.x;
+  if (turn >= sharers) return;
+  const u32 bytes = least<u64>(operands.next_weights_end - operands.next_weights, kMostPrefetched);
+  _Pragma("unroll 1") for (u32 at = (turn * kThreads + threadIdx.x) * kLineBytes; at < bytes;
+                           at += sharers * kThreads * kLineBytes) {
+    prefetch_to_l2(operands.next_weights + at);
+  }
+}
+
 template <class Loop, class Finisher>
 DEVICE void run(const Sizes& sizes, const Operands& operands, const Epilogue& epilogue) {
   const Memory memory{dynamic_shared<u8>()};
   const Tile tile(sizes);
   grid_release();
   Loop loop(sizes, tile, operands, memory);
+  if constexpr (!kEarlyWeights) prefetch_next_weights(sizes, operands);
   Accumulators sums = {};
   const auto has_whole_sums = [&]() __attribute__((always_inline)) {
     loop.run(sums);

@@ -84,7 +84,8 @@ class Tactic final : public KernelTactic {
                      operand.offset.evaluate(sizes) * product.element_bytes()};
     };
     std::vector<Argument> list{
-        start(product.a), product.weights ? Pointer{Pointer::Space::Packed} : start(product.b)};
+        start(product.a), product.weights ? Pointer{Pointer::Space::Packed} : start(product.b),
+        Pointer{Pointer::Space::NextWeights, 0}, Pointer{Pointer::Space::NextWeights, 1}};
     if (instance_.config.split)
       list.insert(list.end(),
                   {Pointer{Pointer::Space::Workspace}, Pointer{Pointer::Space::Counters}});

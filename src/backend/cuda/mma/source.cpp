@@ -106,6 +106,8 @@ void add_product(const Instantiation& instance, Constants& constants) {
   constants.flag("RaggedRows", is_ragged(product.rows, instance.config.tile_rows()));
   constants.flag("RaggedColumns", is_ragged(product.columns, instance.config.tile_columns()));
   constants.flag("RaggedChannels", is_ragged(product.channels, piece_terms(product)));
+  constants.add("Multiprocessors", instance.family.gpu.multiprocessors);
+  constants.add("MostPrefetched", instance.family.gpu.cache_bytes / 4);
   constants.flag("Async", architecture >= 80);
   // Where launches overlap, weights can be copied while the kernel ahead still runs.
   constants.flag("EarlyWeights", architecture >= 90 && product.weights.has_value());
@@ -139,10 +141,11 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
   return fmt::format(
       "static_assert(sizeof(mma::Sizes) == 4 * {});\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    const uint4* a, const uint4* b{} EPILOGUE_PARAMETERS) {{\n"
+      "    const uint4* a, const uint4* b, const u8* next, const u8* next_end{} "
+      "EPILOGUE_PARAMETERS) {{\n"
       "  mma::run<{}, matrix::{}Tile>(\n"
       "      mma::Sizes{{{}}},\n"
-      "      {{a, b{}}}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "      {{a, b, next, next_end{}}}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
       "}}\n",
       words.size(), instance.config.threads(), instance.layout.resident, entry, parameters,
       loop_type(instance), instance.layout.unaligned ? "Unaligned" : "Whole", sizes,

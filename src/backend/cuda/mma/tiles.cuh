@@ -46,6 +46,8 @@ struct Sizes {
 struct Operands {
   const uint4* a;
   const uint4* b;
+  const u8* next_weights;
+  const u8* next_weights_end;
   void* partial_sums;
   u32* counters;
 };

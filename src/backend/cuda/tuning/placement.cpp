@@ -1,8 +1,15 @@
 #include "backend/cuda/tuning/placement.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace plumb::backend::cuda {
+
+std::array<void*, 2> Placement::largest() const {
+  if (weights.empty()) return {};
+  const Weight& weight = **std::ranges::max_element(weights, {}, &Weight::bytes);
+  return {weight.memory.get(), advance(weight.memory.get(), weight.bytes)};
+}
 
 std::vector<Placement> place_constants(std::span<const Use> uses, Weights& weights,
                                        const Monitor& monitor) {

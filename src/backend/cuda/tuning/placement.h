@@ -16,6 +16,9 @@ struct Placement {
   /// Has their addresses, and nulls for the rest.
   Frame frame;
   std::vector<std::shared_ptr<const Weight>> weights;
+
+  /// The start and the end of the largest of them.
+  std::array<void*, 2> largest() const;
 };
 
 std::vector<Placement> place_constants(std::span<const Use> uses, Weights& weights,

@@ -157,6 +157,12 @@ void CandidateTimer::lay_out(const Task& task, const Bindings& sizes, std::span<
       for (auto* addresses : {&runner.frames[n + 1].buffers, &runner.frames[n + 1].packed})
         for (void*& address : *addresses)
           if (weights.contains(address)) address = at(weights[address].address + n * copy_bytes);
+    // Each repeat's weights are the next weights of the one before.
+    const auto [start, end] = runner.placement.largest();
+    for (size_t n = 0; start != nullptr && n + 1 < copies; ++n) {
+      const size_t offset = weights[start].address + n * copy_bytes;
+      runner.frames[n].next_weights = {at(offset), at(offset + weights[start].bytes)};
+    }
   }
 }
 
