@@ -14,6 +14,8 @@
 namespace plumb::backend::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
+/// Less of a tensor than this is likely to be in the second-level cache, and is not fetched ahead.
+inline constexpr int64_t kColdBytes = 256 * 1024;
 
 /// The shortest multiple of `unit` that covers `total` in as few pieces as `most` does.
 constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {

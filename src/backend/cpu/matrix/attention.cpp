@@ -11,8 +11,20 @@ namespace plumb::backend::cpu {
 namespace {
 
 constexpr int64_t kKeyBlock = 256;
-constexpr int64_t kQueryBlock = 48 * kStripRows;
-constexpr int64_t kQueryStrip = 2 * kStripRows;
+constexpr int64_t kQueryBlock = 128 * kStripRows;
+constexpr int64_t kQueryStrip = ScoreBlock::kMostRows;
+
+/// Starts to fetch one of `shares` parts of some rows. The rows of a head lie too far apart for the
+/// processor to foresee them.
+void fetch_share(const Matrix& x, Extent extent, int64_t share = 0, int64_t shares = 1) {
+  const auto bytes = static_cast<int64_t>(byte_size(x.dtype));
+  const int64_t end = extent.rows * (share + 1) / shares;
+  for (int64_t r = extent.rows * share / shares; r < end; ++r) {
+    const void* row = advance(x.data, r * x.row_stride * bytes);
+    for (int64_t i = 0; i < extent.cols * bytes; i += kCacheLine)
+      __builtin_prefetch(advance(row, i), 0, 2);
+  }
+}
 
 struct CompiledAttention {
   const plan::Attention& step;
@@ -77,43 +89,68 @@ class AttentionTask::Worker {
         value_panels_(scratch.take<float>(task.key_block_ * padded_width_)),
         sums_(scratch.take<float>(task.query_block_ * padded_width_)),
         largest_(scratch.take<float>(task.query_block_)),
-        weights_(scratch.take<float>(task.query_block_)),
+        totals_(scratch.take<float>(task.query_block_ * simd_.lanes)),
+        bias_room_(scratch.take<float>(task.bias_ ? kQueryStrip * task.key_block_ : 0)),
         room_(scratch.take<float>(std::max(task.key_block_, kQueryStrip) *
                                   std::max({depth_, width_, int64_t{1}}))) {}
 
   void run(int64_t head, int64_t first, int64_t count) {
     const int64_t shared_head = head / (task_.q_.dims[1] / task_.k_.dims[1]);
-    const Matrix q = task_.q_.matrix(frame_, head).from(first, 0);
-    const Matrix k = task_.k_.matrix(frame_, shared_head);
-    const Matrix v = task_.v_.matrix(frame_, shared_head);
+    q_ = task_.q_.matrix(frame_, head).from(first, 0);
+    output_ = task_.output_.matrix(frame_, head).from(first, 0);
     if (task_.bias_) bias_ = task_.bias_->matrix(frame_, head).from(first, 0);
     first_query_ = first;
-    const bool keys_as_rows = task_.queries_ == 1 && is_narrow(1, depth_, simd_.lanes);
+    queries_ = count;
     std::fill_n(sums_, count * padded_width_, 0.0F);
     std::fill_n(largest_, count, -INFINITY);
-    std::fill_n(weights_, count, 0.0F);
-    for (int64_t key = 0; key < visible_keys(count - 1); key += task_.key_block_) {
-      const int64_t keys = std::min(task_.key_block_, task_.keys_ - key);
-      if (keys_as_rows) {
-        score_one_query(q, k.from(key, 0), keys);
-      } else {
-        pack_block(simd_, k.from(key, 0).transposed(), {depth_, keys}, key_panels_, room_);
-      }
-      pack_block(simd_, v.from(key, 0), {keys, width_}, value_panels_, room_);
-      for (int64_t row = 0; row < count; row += kQueryStrip) {
-        const Extent extent{std::min(kQueryStrip, count - row), keys};
-        const int64_t visible = visible_keys(row + extent.rows - 1) - key;
-        if (visible <= 0) continue;
-        if (!keys_as_rows)
-          score(q.from(row, 0),
-                {extent.rows, std::min(round_up(visible, simd_.panel_width), keys)});
-        attend(row, key, extent);
-      }
+    std::fill_n(totals_, count * simd_.lanes, 0.0F);
+    const int64_t end = visible_keys(count - 1);
+    for (int64_t key = 0; key < end; key += task_.key_block_) {
+      const bool is_last = key + task_.key_block_ >= end;
+      const int64_t next_head = std::min(shared_head + 1, task_.k_.batches() - 1);
+      attend(keys_at(shared_head, key),
+             is_last ? keys_at(next_head, 0) : keys_at(shared_head, key + task_.key_block_), is_last);
     }
-    write(task_.output_.matrix(frame_, head).from(first, 0), count);
+    write();
   }
 
  private:
+  struct KeyBlock {
+    Matrix k, v;
+    int64_t first, count;
+  };
+
+  KeyBlock keys_at(int64_t head, int64_t key) const {
+    return {task_.k_.matrix(frame_, head).from(key, 0), task_.v_.matrix(frame_, head).from(key, 0),
+            key, std::min(task_.key_block_, task_.keys_ - key)};
+  }
+
+  void attend(const KeyBlock& keys, const KeyBlock& next, bool is_last) {
+    const bool keys_as_rows = task_.queries_ == 1 && is_narrow(1, depth_, simd_.lanes);
+    if (keys_as_rows) {
+      score_one_query(q_, keys.k, keys.count);
+    } else {
+      pack_block(simd_, keys.k.transposed(), {depth_, keys.count}, key_panels_, room_);
+    }
+    pack_block(simd_, keys.v, {keys.count, width_}, value_panels_, room_);
+    const int64_t strips = divide_up(queries_, kQueryStrip);
+    for (int64_t row = 0; row < queries_; row += kQueryStrip) {
+      const int64_t rows = std::min(kQueryStrip, queries_ - row);
+      const int64_t visible = visible_keys(row + rows - 1) - keys.first;
+      if (strips > 1) {
+        fetch_share(next.k, {next.count, depth_}, row / kQueryStrip, strips);
+        fetch_share(next.v, {next.count, width_}, row / kQueryStrip, strips);
+        fetch_share(q_.from(row + rows, 0), {kQueryStrip, depth_});
+        if (is_last) fetch_share(output_.from(row, 0), {rows, width_});
+      }
+      if (visible <= 0) continue;
+      if (!keys_as_rows)
+        score(q_.from(row, 0), {rows, std::min(round_up(visible, simd_.panel_width), keys.count)});
+      weigh(row, keys.first, {rows, keys.count});
+      add_values(row, {rows, keys.count});
+    }
+  }
+
   int64_t visible_keys(int64_t row) const {
     return options_.causal ? first_query_ + row + 1 + task_.keys_ - task_.queries_ : task_.keys_;
   }
@@ -132,56 +169,63 @@ class AttentionTask::Worker {
     simd_.multiply_block(scores, {.out = scores_, .stride = 1});
   }
 
-  void attend(int64_t row, int64_t key, Extent extent) {
-    for (int64_t r = 0; r < extent.rows; ++r) {
-      weigh(scores_ + r * padded_keys_, row + r, key, extent.cols);
-    }
+  void add_values(int64_t row, Extent extent) {
     float* sums = sums_ + row * padded_width_;
     BlockProduct values{{scores_, padded_keys_}, value_panels_, extent.cols, {extent.rows, width_}};
     simd_.multiply_block(
         values, {.addends = {Rows{sums, padded_width_}}, .out = sums, .stride = padded_width_});
   }
 
-  /// Turns one query's scores into weights, relative to its largest score so far.
-  void weigh(float* scores, int64_t row, int64_t key, int64_t keys) {
-    const int64_t count = std::clamp<int64_t>(visible_keys(row) - key, 0, keys);
-    std::fill(scores + count, scores + keys, 0.0F);
-    const float* bias = bias_ ? float_rows(bias_->from(row, key), {1, count}, room_).data : nullptr;
-    if (bias && options_.bias_replaces) {
-      for (int64_t k = 0; k < count; ++k)
-        scores[k] = bias[k] <= ir::AttentionOptions::kReplacingBias ? 0 : scores[k];
+  void weigh(int64_t row, int64_t key, Extent extent) {
+    Rows bias;
+    if (bias_) {
+      const bool is_shared = bias_->row_stride == 0;
+      bias = float_rows(bias_->from(row, key), {is_shared ? 1 : extent.rows, extent.cols}, bias_room_);
+      if (is_shared) bias.stride = 0;
+      if (options_.bias_replaces) clear_replaced(bias, extent);
     }
-    const float before = largest_[row];
-    const auto scale = static_cast<float>(options_.scale);
-    largest_[row] = std::max(before, maps_.scale_and_max(scores, scale, bias, count));
-    if (largest_[row] > before && before != -INFINITY) {
-      const float factor = std::exp(before - largest_[row]);
-      weights_[row] *= factor;
-      float* sums = sums_ + row * padded_width_;
-      for (int64_t c = 0; c < width_; ++c) sums[c] *= factor;
-    }
-    weights_[row] +=
-        maps_.exp_and_sum(scores, largest_[row] == -INFINITY ? 0 : largest_[row], count);
+    maps_.weigh_scores({.scores = scores_,
+                        .stride = padded_keys_,
+                        .extent = extent,
+                        .scale = static_cast<float>(options_.scale),
+                        .bias = bias,
+                        .visible = visible_keys(row) - key,
+                        .largest = largest_ + row,
+                        .totals = totals_ + row * simd_.lanes,
+                        .sums = sums_ + row * padded_width_,
+                        .width = padded_width_});
   }
 
-  void write(const Matrix& output, int64_t count) {
-    for (int64_t r = 0; options_.zero_nan_rows && r < count; ++r) {
-      if (!std::isnan(weights_[r])) continue;
+  void clear_replaced(Rows bias, Extent extent) {
+    for (int64_t r = 0; r < extent.rows; ++r) {
+      float* scores = scores_ + r * padded_keys_;
+      const float* terms = bias.data + r * bias.stride;
+      for (int64_t k = 0; k < extent.cols; ++k)
+        scores[k] = terms[k] <= ir::AttentionOptions::kReplacingBias ? 0 : scores[k];
+    }
+  }
+
+  void write() {
+    float* weights = largest_;
+    maps_.fold_rows(ir::ScalarOp::Add, {totals_, simd_.lanes, true}, weights,
+                    {queries_, simd_.lanes});
+    for (int64_t r = 0; options_.zero_nan_rows && r < queries_; ++r) {
+      if (!std::isnan(weights[r])) continue;
       std::fill_n(sums_ + r * padded_width_, width_, 0.0F);
-      weights_[r] = 1;
+      weights[r] = 1;
     }
     if (options_.zero_masked_rows || task_.keys_ == 0)
-      std::replace(weights_, weights_ + count, 0.0F, 1.0F);
-    const Extent extent{count, width_};
-    const std::array planes{Plane{sums_, padded_width_, true}, Plane{weights_, 1, false}};
+      std::replace(weights, weights + queries_, 0.0F, 1.0F);
+    const Extent extent{queries_, width_};
+    const std::array planes{Plane{sums_, padded_width_, true}, Plane{weights, 1, false}};
     const MapFunction divide = maps_.find(ir::ScalarOp::Div);
-    if (output.dtype == DType::F32) {
-      return divide(planes.data(), const_cast<void*>(output.data), output.row_stride, extent);
+    if (output_.dtype == DType::F32) {
+      return divide(planes.data(), const_cast<void*>(output_.data), output_.row_stride, extent);
     }
     divide(planes.data(), sums_, padded_width_, extent);
-    for (int64_t r = 0; r < count; ++r) {
-      convert(DType::F32, sums_ + r * padded_width_, output.dtype,
-              const_cast<void*>(output.from(r, 0).data), width_);
+    for (int64_t r = 0; r < queries_; ++r) {
+      convert(DType::F32, sums_ + r * padded_width_, output_.dtype,
+              const_cast<void*>(output_.from(r, 0).data), width_);
     }
   }
 
@@ -199,10 +243,13 @@ class AttentionTask::Worker {
   float* value_panels_;
   float* sums_;     ///< Of weighted values, for each query.
   float* largest_;  ///< Each query's largest score.
-  float* weights_;  ///< The sum of each query's weights.
+  float* totals_;  ///< As ScoreBlock has them.
+  float* bias_room_;
   float* room_;
   std::optional<Matrix> bias_;
+  Matrix q_{}, output_{};
   int64_t first_query_ = 0;
+  int64_t queries_ = 0;
 };
 
 void AttentionTask::run(const Frame& frame) const {

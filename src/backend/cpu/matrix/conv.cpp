@@ -42,7 +42,8 @@ class ConvTask final : public ProductTask {
                .depth = shape_.taps() * group_channels_,
                .side_by_side = true,
                .left_in_place = pointwise_ && x_.dtype == DType::F32,
-               .left_in_pieces = x_.dtype == DType::F32 && joined_taps_ * group_channels_ >= 16},
+               .left_in_pieces = x_.dtype == DType::F32 && joined_taps_ * group_channels_ >= 16,
+               .left_row_bytes = compiled.step.groups == 1 ? bytes_per_pixel() : 0},
               threads);
   }
 
@@ -56,6 +57,37 @@ class ConvTask final : public ProductTask {
     int64_t begin, end;
   };
 
+  /// Where the windows of a run of the output's pixels lie.
+  struct Windows {
+    struct Checked {
+      int64_t row;
+      ConvShape::Pixel pixel;
+    };
+
+    /// Those with no padding in them need no checks, if `trusts_whole`.
+    Windows(const ConvShape& shape, int64_t first, int64_t count, bool trusts_whole) {
+      const int64_t stride = shape.strides[2], step = stride * shape.channels;
+      const int64_t last_whole = shape.last_whole_corner(2);
+      for (int64_t r = 0; r < count;) {
+        ConvShape::Pixel pixel = shape.pixel(first + r);
+        const bool whole_line = trusts_whole && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+          return pixel.corner[axis] >= 0 && pixel.corner[axis] <= shape.last_whole_corner(axis);
+        });
+        int64_t corner = pixel.corner[2], offset = pixel.offset;
+        for (const int64_t end = std::min(count, r + shape.output[2] - pixel.column); r < end;
+             ++r, corner += stride, offset += step) {
+          offsets[r] = offset;
+          if (whole_line && corner >= 0 && corner <= last_whole) continue;
+          checked[checked_count++] = {r, {0, {pixel.corner[0], pixel.corner[1], corner}, offset}};
+        }
+      }
+    }
+
+    std::array<int64_t, kMostCopiedRows> offsets;
+    std::array<Checked, kMostCopiedRows> checked;
+    size_t checked_count = 0;
+  };
+
   void left(const Frame& frame, int64_t group, int64_t row, int64_t k, const LeftRoom& room,
             BlockProduct& part) const override {
     const int64_t rows = part.extent.rows;
@@ -65,30 +97,50 @@ class ConvTask final : public ProductTask {
       part.a = float_rows(x.from(row, k), {rows, part.depth}, room.values);
       return;
     }
-    std::array<ConvShape::Pixel, kMostCopiedRows> pixels;
-    shape_.list_pixels(row, std::span(pixels).first(rows));
     const bool in_place = x.dtype == DType::F32 && joined_taps_ * group_channels_ >= kShortestPiece;
+    const Windows windows(shape_, row, rows, in_place);
     part.a = {room.values, part.depth};
     part.pieces = {room.starts, rows, room.lengths, 0};
     for (int64_t done = 0; done < part.depth;) {
       const Piece piece = piece_at(k + done, part.depth - done);
       const float** starts = room.starts + part.pieces.count * rows;
-      const float* first = static_cast<const float*>(x.data) + (piece.offset + piece.begin);
-      for (int64_t r = 0; r < rows; ++r) {
-        if (in_place && pixels[r].whole) {
-          starts[r] = first + pixels[r].offset;
-          continue;
-        }
+      if (in_place) {
+        const float* first = static_cast<const float*>(x.data) + (piece.offset + piece.begin);
+        for (int64_t r = 0; r < rows; ++r) starts[r] = first + windows.offsets[r];
+        room.lengths[part.pieces.count++] = piece.end - piece.begin;
+      }
+      for (const auto& [r, pixel] : std::span(windows.checked).first(windows.checked_count)) {
         float* copy = room.values + r * part.depth + done;
         if (in_place) {
-          starts[r] = find(x, pixels[r], piece, copy);
+          starts[r] = find(x, pixel, piece, copy);
         } else {
-          copy_piece(x, pixels[r], piece, copy);
+          copy_piece(x, pixel, piece, copy);
         }
       }
-      if (in_place) room.lengths[part.pieces.count++] = piece.end - piece.begin;
       done += piece.end - piece.begin;
     }
+  }
+
+  /// 0 unless the windows pass over all of the input.
+  int64_t bytes_per_pixel() const {
+    const bool covers = shape_.kernel[1] >= shape_.strides[1] && shape_.kernel[2] >= shape_.strides[2];
+    if (!covers || (pointwise_ && shape_.channels > kDeepestBlock)) return 0;
+    return shape_.strides[1] * shape_.strides[2] * shape_.channels *
+           static_cast<int64_t>(byte_size(x_.dtype));
+  }
+
+  const void* left_ahead(const Frame& frame, int64_t, int64_t row) const override {
+    if (pointwise_) return frame.address(x_, shape_.x_offset + (row + kRowsAhead) * shape_.channels);
+    const ConvShape::Pixel pixel = shape_.pixel(row);
+    int64_t element = shape_.x_offset + pixel.offset;
+    for (const int axis : {0, 1, 2})
+      element += (shape_.kernel[axis] - 1) * shape_.dilations[axis] * shape_.pitches[axis];
+    const int64_t step = shape_.strides[2] * shape_.channels;
+    // With a stride, several lines are new to each line of the output. They are fetched a line early.
+    const int64_t lead = shape_.strides[1] == 1
+                             ? kRowsAhead * step
+                             : shape_.pitches[1] + pixel.column * (shape_.strides[1] - 1) * step;
+    return frame.address(x_, element + lead);
   }
 
   Piece piece_at(int64_t k, int64_t most) const {
@@ -152,11 +204,16 @@ class ConvTask final : public ProductTask {
   bool pointwise_;
 };
 
+/// Every piece of a patch is as long as some of the filters' channels, or is cut at a multiple of 16.
+bool can_pair(const plan::Conv& step, const Resources& resources) {
+  return is_float(resources.buffers[step.x.buffer].dtype) && resources.is_fixed(step.w) &&
+         step.w.dims.back().constant() % 2 == 0;
+}
+
 std::optional<Panels> pack_filters(const plan::Conv& step, const Elements& elements,
-                                   const Resources& resources) {
+                                   const VectorProducts& simd, const Resources& resources) {
   if (!resources.is_fixed(step.w)) return std::nullopt;
   const plan::Buffer& buffer = resources.buffers[step.w.buffer];
-  const VectorProducts& simd = elements.simd();
   const DType type = elements.type(buffer.dtype);
   const Extent each{product(std::span(step.w.dims).subspan(1)).constant(),
                     step.w.dims[0].constant() / step.groups};
@@ -176,9 +233,11 @@ std::unique_ptr<Routine> compile_with(const plan::Conv& step, const plan::Kernel
   plan::Conv counted = step;
   counted.x = elements.view(step.x);
   counted.w = elements.view(step.w);
-  const std::optional<Panels> packed = pack_filters(counted, elements, resources);
+  const bool pairs = can_pair(step, resources);
+  const VectorProducts& simd = pairs ? paired_products() : elements.simd();
+  const std::optional<Panels> packed = pack_filters(counted, elements, simd, resources);
   return routine_of<ConvTask>(CompiledConv{
-      std::move(counted), packed ? elements.simd(*packed, step.groups) : elements.simd(),
+      std::move(counted), packed && !pairs ? elements.simd(*packed, step.groups) : simd,
       TileProgram(epilogue, resources), elements.slot(step.x),
       packed ? Slot{} : elements.slot(step.w), packed});
 }
@@ -256,24 +315,6 @@ ConvShape::Pixel ConvShape::pixel(int64_t i) const {
   }
   result.offset += i * input[0] * pitches[0];
   return result;
-}
-
-void ConvShape::list_pixels(int64_t first, std::span<Pixel> pixels) const {
-  const auto fits = [&](int axis, int64_t corner) {
-    return corner >= 0 && corner + (kernel[axis] - 1) * dilations[axis] < input[axis];
-  };
-  for (size_t done = 0; done < pixels.size();) {
-    const Pixel next = pixel(first + static_cast<int64_t>(done));
-    const bool line_fits = fits(0, next.corner[0]) && fits(1, next.corner[1]);
-    for (int64_t x = next.column; x < output[2] && done < pixels.size(); ++x) {
-      const int64_t shift = (x - next.column) * strides[2];
-      const int64_t corner = next.corner[2] + shift;
-      pixels[done++] = {x,
-                        {next.corner[0], next.corner[1], corner},
-                        next.offset + shift * channels,
-                        line_fits && fits(2, corner)};
-    }
-  }
 }
 
 std::unique_ptr<Routine> compile(const plan::Conv& step, const Resources& resources) {

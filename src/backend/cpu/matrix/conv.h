@@ -16,7 +16,6 @@ struct ConvShape {
     int64_t column;
     Point corner;
     int64_t offset;  ///< Of `corner` in x, which may lie in the padding.
-    bool whole;      ///< Known to have no padding in its window.
   };
 
   ConvShape(const plan::Conv& conv, const Bindings& sizes);
@@ -25,7 +24,10 @@ struct ConvShape {
   int64_t taps() const { return kernel[0] * kernel[1] * kernel[2]; }
   /// Counted row-major over the images and the output's spatial axes.
   Pixel pixel(int64_t i) const;
-  void list_pixels(int64_t first, std::span<Pixel> pixels) const;
+  /// A window whose corner lies between 0 and this has no padding along the axis.
+  int64_t last_whole_corner(int axis) const {
+    return input[axis] - 1 - (kernel[axis] - 1) * dilations[axis];
+  }
   /// The taps [first, last) along an axis that lie inside the input.
   std::pair<int64_t, int64_t> taps_inside(int axis, int64_t corner) const {
     const int64_t room = input[axis] - corner;

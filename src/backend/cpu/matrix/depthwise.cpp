@@ -35,11 +35,13 @@ class DepthwiseTask final : public Task {
     channel_blocks_ = (filters_ - compiled.simd.lanes) / block_channels_ + 1;
     const int64_t line = std::max<int64_t>(shape_.output[2], 1);
     const int64_t most_pixels = std::max<int64_t>(kTileElements / block_channels_, 1);
-    chunk_pixels_ =
-        line <= most_pixels ? most_pixels / line * line : even_piece(line, most_pixels, 4);
+    chunk_pixels_ = line <= most_pixels ? most_pixels / line * line
+                                        : even_piece(line, most_pixels, FilterLine::kPixels);
     epilogue_.set_tile({chunk_pixels_, block_channels_ + compiled.simd.lanes});
     const int64_t cuts = divide_up(int64_t{8} * threads, channel_blocks_);
-    job_pixels_ = round_up(divide_up(shape_.pixels() + 1, cuts), std::max(line, chunk_pixels_));
+    const bool has_long_lines = line * cuts > 2 * shape_.pixels();
+    job_pixels_ = round_up(divide_up(shape_.pixels() + 1, cuts),
+                           has_long_lines ? chunk_pixels_ : std::max(line, chunk_pixels_));
   }
 
   void run(const Frame& frame) const override {
@@ -54,11 +56,16 @@ class DepthwiseTask final : public Task {
       const int64_t channels = block + 1 < channel_blocks_ ? block_channels_ : filters_ - channel;
       const int64_t first = job / channel_blocks_ * job_pixels_;
       const int64_t last = std::min(first + job_pixels_, shape_.pixels());
-      for (int64_t pixel = first; pixel < last; pixel += chunk_pixels_) {
-        const Extent tile{std::min(chunk_pixels_, last - pixel), channels};
+      for (int64_t pixel = first, count = 0; pixel < last; pixel += count) {
+        count = chunk_at(pixel, last);
+        const Extent tile{count, channels};
         Finish finish{.out = room.sums, .stride = channels};
         epilogue_.attach_head(frame, pixel, channel, finish);
-        convolve(x, pixel, channel, tile, finish, room.taps);
+        if (compiled_.sources.empty() && compiled_.simd.filter_line) {
+          filter(static_cast<const float*>(x), pixel, channel, tile, finish, room.taps);
+        } else {
+          convolve(x, pixel, channel, tile, finish, room.taps);
+        }
         epilogue_.run(room.interpreter, {room.sums, channels}, pixel, channel, tile, true);
       }
     });
@@ -106,11 +113,41 @@ class DepthwiseTask final : public Task {
     return wide;
   }
 
+  /// The pixels to make before the epilogue runs. A chunk is whole lines, or lies in one.
+  int64_t chunk_at(int64_t pixel, int64_t last) const {
+    if (epilogue_.stores_directly()) return last - pixel;
+    const int64_t line = shape_.output[2];
+    return std::min({chunk_pixels_, last - pixel, std::max(line, chunk_pixels_) - pixel % line});
+  }
+
+  void filter(const float* x, int64_t first, int64_t channel, Extent tile, const Finish& finish,
+              ChannelProduct::Tap* starts) const {
+    FilterLine line{.x = x + channel,
+                    .w = compiled_.filters + channel,
+                    .width = shape_.input[2],
+                    .taps = shape_.kernel[2],
+                    .stride = shape_.strides[2],
+                    .dilation = shape_.dilations[2],
+                    .pitch = filters_};
+    if (x_count() * int64_t{sizeof(float)} >= kColdBytes && shape_.output[1] > 1)
+      line.upcoming_lines = std::min(shape_.strides[1], shape_.kernel[1]);
+    for (int64_t done = 0; done < tile.rows; done += line.extent.rows) {
+      ConvShape::Pixel pixel = shape_.pixel(first + done);
+      line.corner = pixel.corner[2];
+      line.extent = {std::min(tile.rows - done, shape_.output[2] - pixel.column), tile.cols};
+      pixel.offset -= line.corner * shape_.channels;
+      line.lines = {starts, static_cast<size_t>(list_taps(pixel, {0, 1}, starts))};
+      const int64_t below = (shape_.kernel[1] - 1) * shape_.dilations[1] + 1;
+      line.upcoming = {line.x + (pixel.offset + below * shape_.pitches[1]), shape_.pitches[1]};
+      compiled_.simd.filter_line(line, finish.from_row(done));
+    }
+  }
+
   /// Goes along the output's lines in runs of pixels that have the same taps inside the input.
   void convolve(const void* x, int64_t first, int64_t channel, Extent tile, const Finish& finish,
                 ChannelProduct::Tap* taps) const {
     const int64_t step = shape_.strides[2];
-    const int64_t last_whole = shape_.input[2] - 1 - (shape_.kernel[2] - 1) * shape_.dilations[2];
+    const int64_t last_whole = shape_.last_whole_corner(2);
     const int32_t* sources = compiled_.sources.empty() ? nullptr : &compiled_.sources[channel];
     if (!sources) x = advance(x, channel * (reads_codes() ? 1 : int64_t{sizeof(float)}));
     for (int64_t done = 0; done < tile.rows;) {
@@ -124,7 +161,7 @@ class DepthwiseTask final : public Task {
             {.x = {static_cast<const float*>(x), step * shape_.channels},
              .w = compiled_.filters + channel,
              .taps = taps,
-             .tap_count = list_taps(pixel, taps),
+             .tap_count = list_taps(pixel, shape_.taps_inside(2, corner), taps),
              .extent = {run, tile.cols},
              .sources = sources,
              .group_channels = group_channels_,
@@ -138,10 +175,12 @@ class DepthwiseTask final : public Task {
     }
   }
 
-  int64_t list_taps(const ConvShape::Pixel& pixel, ChannelProduct::Tap* taps) const {
+  /// Those in the given columns of the window, of its lines that are not padding.
+  int64_t list_taps(const ConvShape::Pixel& pixel, std::pair<int64_t, int64_t> columns,
+                    ChannelProduct::Tap* taps) const {
     const auto [first_z, last_z] = shape_.taps_inside(0, pixel.corner[0]);
     const auto [first_y, last_y] = shape_.taps_inside(1, pixel.corner[1]);
-    const auto [first_x, last_x] = shape_.taps_inside(2, pixel.corner[2]);
+    const auto [first_x, last_x] = columns;
     const auto pitch = [&](int axis) { return shape_.dilations[axis] * shape_.pitches[axis]; };
     const int64_t each = filters_ * group_channels_;
     const int64_t step = pitch(2);

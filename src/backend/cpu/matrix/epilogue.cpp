@@ -43,6 +43,17 @@ Epilogue::Epilogue(const TileProgram& program, const Bindings& sizes)
     if (regular) regular_rows_ *= bound_.extents[axis];
   }
   find_head();
+  find_cold();
+}
+
+/// Stores come first.
+void Epilogue::find_cold() {
+  const std::vector<Node>& nodes = bound_.program.nodes;
+  for (int node = static_cast<int>(nodes.size()); node-- > 0;) {
+    if (cold_.size() < Finish().cold.size() && is_plain_access(nodes[node]) &&
+        nodes[node].kind != Kind::Index && bound_.strides(nodes[node].form)[bound_.row_axis] != 0)
+      cold_.push_back(node);
+  }
 }
 
 bool Epilogue::is_regular(int form, int from_axis) const {
@@ -138,6 +149,8 @@ void Epilogue::attach_head(const Frame& frame, int64_t row, int64_t col, Finish&
     const auto [data, stride] = rows_of(addends_[i]);
     finish.addends[Finish::kAddends - addends_.size() + i] = {data, stride};
   }
+  for (size_t i = 0; i < cold_.size(); ++i)
+    std::tie(finish.cold[i].data, finish.cold[i].stride) = rows_of(cold_[i]);
   finish.ramp = ramp_;
   if (stores_directly()) std::tie(finish.out, finish.stride) = rows_of(store_);
 }

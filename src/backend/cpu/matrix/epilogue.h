@@ -35,6 +35,7 @@ class Epilogue {
   void extend_head(int node);
   void find_addends();
   void find_ramp();
+  void find_cold();
 
   BoundProgram bound_;
   int64_t regular_rows_ = 1;  ///< Runs of this many rows are linear in every form.
@@ -43,6 +44,7 @@ class Epilogue {
   Ramp ramp_;
   int store_ = -1;
   std::vector<bool> in_head_;
+  std::vector<int> cold_;  ///< The loads and stores that Finish::cold stands for.
 };
 
 }  // namespace plumb::backend::cpu

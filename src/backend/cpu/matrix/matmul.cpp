@@ -23,12 +23,15 @@ class MatMulTask final : public ProductTask {
         a_(compiled.a_view, compiled.a, sizes),
         b_(compiled.b_view, compiled.b, sizes) {
     const int64_t depth = a_.dims.back();
+    const bool is_one_stream =
+        depth <= kDeepestBlock && a_.strides.back() == 1 && a_.strides.end()[-2] == depth;
     plan_jobs({.batches = a_.batches(),
                .rows = a_.dims.end()[-2],
                .cols = b_.dims.back(),
                .depth = depth,
                .side_by_side = false,
-               .left_in_place = a_.slot.dtype == DType::F32 && a_.strides.back() == 1},
+               .left_in_place = a_.slot.dtype == DType::F32 && a_.strides.back() == 1,
+               .left_row_bytes = is_one_stream ? depth * static_cast<int64_t>(byte_size(a_.slot.dtype)) : 0},
               threads);
   }
 
@@ -39,6 +42,9 @@ class MatMulTask final : public ProductTask {
             BlockProduct& part) const override {
     part.a = float_rows(a_.matrix(frame, batch).from(row, k), {part.extent.rows, part.depth},
                         room.values);
+  }
+  const void* left_ahead(const Frame& frame, int64_t batch, int64_t row) const override {
+    return a_.matrix(frame, batch).from(row + kRowsAhead, 0).data;
   }
   void pack_right(const Frame& frame, int64_t batch, int64_t k, int64_t col, Extent extent,
                   float* panels, float* room) const override {

@@ -1,20 +1,11 @@
 #include "backend/cpu/matrix/panels.h"
 
-#include <cstring>
-
 #include "backend/cpu/memory.h"
 #include "backend/cpu/tile/maps.h"
 #include "core/parallel.h"
 
 namespace plumb::backend::cpu {
 namespace {
-
-/// Panels are too narrow for a call to memcpy to pay.
-void copy_short(const float* from, float* to, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
-  for (; i < count; ++i) to[i] = from[i];
-}
 
 template <class T>
 T* copy_axis(const T* from, T* to, std::span<const int64_t> dims, const int64_t* strides) {
@@ -71,16 +62,24 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
   const bool by_columns = x.col_stride != 1;
   const Rows source =
       by_columns ? float_rows(x.transposed(), {cols, depth}, room) : float_rows(x, extent, room);
+  const auto at = [&](int64_t k, int64_t col) {
+    return source.data[by_columns ? col * source.stride + k : k * source.stride + col];
+  };
   for (int64_t col = 0; col < cols; col += simd.panel_width) {
     const int64_t count = std::min(simd.panel_width, cols - col);
     const int64_t width = round_up(count, simd.lanes);
     float* panel = panels + col * depth;
     if (count < width) std::fill_n(panel, width * depth, 0.0F);
     if (simd.has_narrow_panels && is_narrow(count, depth, simd.lanes)) {
-      const int64_t along = by_columns ? 1 : source.stride;
       for (int64_t c = 0; c < count; ++c) {
-        const float* column = source.data + (col + c) * (by_columns ? source.stride : 1);
-        for (int64_t k = 0; k < depth; ++k) panel[c * depth + k] = column[k * along];
+        for (int64_t k = 0; k < depth; ++k) panel[c * depth + k] = at(k, col + c);
+      }
+      break;
+    }
+    if (simd.has_paired_panels && is_paired(count, simd.panel_width)) {
+      const int64_t columns = round_up(count, simd.lanes / 2);
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t c = 0; c < count; ++c) panel[(k / 2 * columns + c) * 2 + k % 2] = at(k, col + c);
       }
       break;
     }
@@ -89,9 +88,8 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
                               {count, depth});
       continue;
     }
-    for (int64_t k = 0; k < depth; ++k) {
-      copy_short(source.data + k * source.stride + col, panel + k * width, count);
-    }
+    vector_maps().copy_rows({source.data + col, source.stride}, nullptr, panel, width,
+                            {depth, count});
   }
 }
 

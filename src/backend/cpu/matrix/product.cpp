@@ -12,6 +12,8 @@ constexpr int64_t kSumsBlock = 28 * 1024;
 constexpr int64_t kCopiedBlock = 4 * 1024;
 constexpr int64_t kWidestBlock = 256;
 constexpr int64_t kGrowthForCodes = 4;
+/// A block's part of the left operand should stay in that cache too, since it is read many times.
+constexpr int64_t kLeftBlockBytes = 256 * 1024;
 
 bool sums_integers(const TileProgram& epilogue) {
   return std::ranges::any_of(epilogue.nodes, [](const Node& node) {
@@ -97,6 +99,13 @@ class ProductTask::Worker {
         depth_at(k) * padded(block) * static_cast<int64_t>(byte_size(packed->dtype));
   }
 
+  void look_ahead(const Block& block, int64_t r, LeftAhead& ahead) const {
+    ahead.row_bytes = product_.problem_.left_row_bytes;
+    if (ahead.row_bytes == 0) return;
+    ahead.due = static_cast<const char*>(product_.left_ahead(frame_, block.batch, block.row + r));
+    ahead.next = r == 0 ? ahead.due : std::max(ahead.next, ahead.due);
+  }
+
   /// The head reads and writes whole vectors, unless it can mask the last.
   bool takes_head(const Block& block, int64_t depth) const {
     const VectorProducts& simd = product_.simd_;
@@ -118,14 +127,17 @@ class ProductTask::Worker {
       const bool rest = at_once || left < product_.chunk_rows_ + kStripRows;
       part.extent = {rest ? left : product_.chunk_rows_, block.extent.cols};
       product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
+      if (k == 0) look_ahead(block, r, part.left_ahead);
       float* partial = partial_sums_ + r * padded(block);
+      // Rows with no gap between them are one long row to the epilogue.
+      const int64_t stride = last && head ? block.extent.cols : padded(block);
       Finish finish{
-          .out = last ? chunk_sums_ : partial, .stride = padded(block), .cols = block.extent.cols};
+          .out = last ? chunk_sums_ : partial, .stride = stride, .cols = block.extent.cols};
       if (k > 0) finish.addends[0] = {partial, padded(block)};
       if (last && head) epilogue.attach_head(frame_, first_row + r, first_col, finish);
       product_.simd_.multiply_block(part, finish);
       if (last) {
-        epilogue.run(interpreter_, {chunk_sums_, padded(block)}, first_row + r, first_col,
+        epilogue.run(interpreter_, {chunk_sums_, stride}, first_row + r, first_col,
                      {part.extent.rows, block.extent.cols}, head);
       }
     }
@@ -144,6 +156,7 @@ class ProductTask::Worker {
 void ProductTask::plan_jobs(const Problem& problem, int threads) {
   problem_ = problem;
   if (problem.batches <= 0 || problem.rows <= 0 || problem.cols <= 0) return;
+  if (problem.rows * problem.left_row_bytes < kColdBytes) problem_.left_row_bytes = 0;
   block_depth_ = block_depth(problem.depth);
   choose_block(threads);
   blocks_ = {divide_up(problem.rows, block_.rows), divide_up(problem.cols, block_.cols)};
@@ -177,8 +190,12 @@ void ProductTask::choose_block(int threads) {
        ++across) {
     const int64_t cols = std::min(divide_up(panels, across) * panel, problem_.cols);
     const int64_t columns = problem_.batches * divide_up(problem_.cols, cols);
-    const int64_t tallest =
-        (problem_.depth > block_depth_ ? 1 : 4) * kSumsBlock / cols / kStripRows;
+    int64_t tallest = (problem_.depth > block_depth_ ? 1 : 4) * kSumsBlock / cols / kStripRows;
+    if (problem_.left_row_bytes > 0 && (across > 1 || problem_.depth > block_depth_)) {
+      constexpr int64_t kFewestStrips = 32;
+      const int64_t fitting = kLeftBlockBytes / problem_.left_row_bytes / kStripRows;
+      tallest = std::min(tallest, std::max(fitting, kFewestStrips));
+    }
     const int64_t rounds =
         std::max(divide_up(divide_up(strips, tallest) * columns, threads), least_rounds);
     const int64_t down = std::clamp<int64_t>(rounds * threads / columns, 1, strips);

@@ -23,6 +23,8 @@ class ProductTask : public Task {
     bool side_by_side;
     bool left_in_place;           ///< left() never copies.
     bool left_in_pieces = false;  ///< It lists pieces, and copies few.
+    /// How far each row moves on through the left operand's memory; 0 if that is not read in order.
+    int64_t left_row_bytes = 0;
   };
 
   void run(const Frame& frame) const final;
@@ -50,11 +52,16 @@ class ProductTask : public Task {
   /// Sets part.a, or part.pieces, to the part that starts at [row, k].
   virtual void left(const Frame& frame, int64_t batch, int64_t row, int64_t k, const LeftRoom& room,
                     BlockProduct& part) const = 0;
+  /// The memory that the rows some way after `row` will be the first to read. Only a
+  /// problem with left_row_bytes is asked.
+  virtual const void* left_ahead(const Frame&, int64_t /*batch*/, int64_t /*row*/) const { return nullptr; }
   /// Does pack_block to the part of the right operand that starts at [k, col].
   virtual void pack_right(const Frame& frame, int64_t batch, int64_t k, int64_t col, Extent extent,
                           float* panels, float* room) const = 0;
   const VectorProducts& simd() const { return simd_; }
 
+  /// Far enough for main memory to answer.
+  static constexpr int64_t kRowsAhead = 3 * kStripRows;
   /// The most rows that left() is asked to copy at once.
   static constexpr int64_t kMostCopiedRows = 17 * kStripRows - 1;
 

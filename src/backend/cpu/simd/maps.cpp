@@ -4,6 +4,7 @@
 #pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off")
 #endif
 
+#include <algorithm>
 #include <cmath>
 
 #include "backend/cpu/simd/simd.h"
@@ -12,28 +13,16 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/maps.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/math-inl.h"
+#include "backend/cpu/simd/folds-inl.h"
+#include "backend/cpu/simd/gelu-inl.h"
+#include "backend/cpu/simd/moves-inl.h"
+#include "backend/cpu/simd/scores-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 namespace {
 
 using ir::ScalarOp;
-
-/// Fewer than kLanes elements, then `filler`.
-HWY_NOINLINE Vec load_some(const float* p, int64_t count, float filler) {
-  float lanes[kLanes];
-  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? p[i] : filler;
-  return load(lanes);
-}
-
-HWY_NOINLINE void store_some(Vec x, float* p, int64_t count) {
-  float lanes[kLanes];
-  store(x, lanes);
-  for (int64_t i = 0; i < kLanes; ++i) {
-    if (i < count) p[i] = lanes[i];
-  }
-}
 
 template <bool kWide>
 struct Operand {
@@ -45,21 +34,23 @@ struct Operand {
   Vec first;
 };
 
+/// One long chain of dependent operations would leave the processor mostly idle.
+constexpr int kTogether = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+
 template <auto kFunction, class... Operands>
 HWY_INLINE void map_row(float* out, int64_t count, Operands... in) {
-  if (count < kLanes) return store_some(kFunction(in.some(count)...), out, count);
   // The last vector may overlap the one before it, so it is read before anything is written.
   const int64_t last = count - kLanes;
-  const Vec tail = kFunction(in.at(last)...);
+  const Vec tail = kFunction((last < 0 ? in.some(count) : in.at(last))...);
+  if (last < 0) return store_some(tail, out, count);
   int64_t i = 0;
-  // Two at a time, since one long chain of dependent operations leaves the processor half idle.
-  for (; i + kLanes < last; i += 2 * kLanes) {
-    const Vec first = kFunction(in.at(i)...);
-    const Vec second = kFunction(in.at(i + kLanes)...);
-    store(first, out + i);
-    store(second, out + i + kLanes);
+  for (; i + (kTogether - 1) * kLanes < last; i += kTogether * kLanes) {
+    Vec y[kTogether];
+    PLUMB_EACH(v, kTogether) y[v] = kFunction(in.at(i + v * kLanes)...);
+    PLUMB_EACH(v, kTogether) store(y[v], out + i + v * kLanes);
   }
-  if (i < last) store(kFunction(in.at(i)...), out + i);
+#pragma GCC unroll 1
+  for (; i < last; i += kLanes) store(kFunction(in.at(i)...), out + i);
   store(tail, out + last);
 }
 
@@ -98,7 +89,6 @@ HWY_INLINE Vec inverse_root(Vec x) { return Div(splat(1), Sqrt(x)); }
 HWY_INLINE Vec least(Vec a, Vec b) { return IfThenElse(Eq(a, b), Or(a, b), minimum(a, b)); }
 HWY_INLINE Vec greatest(Vec a, Vec b) { return IfThenElse(Eq(a, b), And(a, b), maximum(a, b)); }
 HWY_INLINE Vec rectified(Vec x) { return IfThenZeroElse(Le(x, splat(0)), x); }
-HWY_INLINE Vec plus(Vec a, Vec b) { return Add(a, b); }
 HWY_INLINE Vec minus(Vec a, Vec b) { return Sub(a, b); }
 HWY_INLINE Vec times(Vec a, Vec b) { return Mul(a, b); }
 HWY_INLINE Vec over(Vec a, Vec b) { return Div(a, b); }
@@ -169,7 +159,11 @@ MapFunction find(ScalarOp op) {
     case ScalarOp::Sigmoid: return unary<sigmoid>;
     case ScalarOp::Silu: return unary<silu>;
     case ScalarOp::Softplus: return unary<softplus>;
+    #if HWY_TARGET == HWY_AVX3
+    case ScalarOp::Gelu: return gelu_by_table;
+#else
     case ScalarOp::Gelu: return unary<gelu>;
+#endif
     case ScalarOp::GeluTanh: return unary<gelu_tanh>;
     case ScalarOp::Add: return binary<plus>;
     case ScalarOp::Sub: return binary<minus>;
@@ -184,151 +178,52 @@ MapFunction find(ScalarOp op) {
   }
 }
 
-template <auto kFunction>
-HWY_INLINE Vec fold_vectors(const float* x, int64_t count, float identity) {
-  Vec a = splat(identity), b = a, c = a, d = a;
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    a = kFunction(a, load(x + i));
-    b = kFunction(b, load(x + i + kLanes));
-    c = kFunction(c, load(x + i + 2 * kLanes));
-    d = kFunction(d, load(x + i + 3 * kLanes));
-  }
-  for (; i + kLanes <= count; i += kLanes) a = kFunction(a, load(x + i));
-  if (i < count) b = kFunction(b, load_some(x + i, count - i, identity));
-  return kFunction(kFunction(a, b), kFunction(c, d));
-}
-
-/// Pairwise above a block, so that no chain of additions is long.
-Vec sum_vectors(const float* x, int64_t count) {
-  constexpr int64_t kBlock = 64 * kLanes;
-  if (count <= kBlock) return fold_vectors<plus>(x, count, 0);
-  const int64_t half = (count / 2 + kBlock - 1) / kBlock * kBlock;
-  return Add(sum_vectors(x, half), sum_vectors(x + half, count - half));
-}
-
-float extreme_of(ScalarOp op, const float* x, int64_t count) {
-  const Vec best = op == ScalarOp::Max ? fold_vectors<maximum>(x, count, -INFINITY)
-                                       : fold_vectors<minimum>(x, count, INFINITY);
-  if (!AllFalse(Floats(), IsNaN(best))) return NAN;
-  return GetLane(op == ScalarOp::Max ? MaxOfLanes(Floats(), best) : MinOfLanes(Floats(), best));
-}
-
-void fold_rows(ScalarOp op, Plane x, float* out, Extent extent) {
-  for (int64_t r = 0; r < extent.rows; ++r) {
-    const auto* row = x.row<float>(r);
-    out[r] = op == ScalarOp::Add ? sum_of(sum_vectors(row, extent.cols))
-                                 : extreme_of(op, row, extent.cols);
-  }
-}
-
-float scale_and_max(float* x, float scale, const float* bias, int64_t count) {
-  Vec best = splat(-INFINITY);
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const Vec y = MulAdd(load(x + i), splat(scale), bias ? load(bias + i) : splat(0));
-    store(y, x + i);
-    best = Max(best, y);
-  }
-  float most = GetLane(MaxOfLanes(Floats(), best));
-  for (; i < count; ++i) {
-    x[i] = GetLane(MulAdd(splat(x[i]), splat(scale), splat(bias ? bias[i] : 0)));
-    most = x[i] > most ? x[i] : most;
-  }
-  return most;
-}
-
-float exp_and_sum(float* x, float shift, int64_t count) {
-  Vec sum = splat(0);
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const Vec y = exp_of_term(Sub(load(x + i), splat(shift)));
-    store(y, x + i);
-    sum = Add(sum, y);
-  }
-  if (i < count) {
-    const Vec y = exp_of_term(Sub(load_some(x + i, count - i, -INFINITY), splat(shift)));
-    store_some(y, x + i, count - i);
-    sum = Add(sum, y);
-  }
-  return sum_of(sum);
-}
-
-int64_t find_beyond(const float* x, int32_t count, float sign, float bound, int32_t* found) {
-  int64_t total = 0;
-  int32_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const auto within = Le(Mul(load(x + i), splat(sign)), splat(bound));
-    if (AllTrue(Floats(), within)) continue;
-    uint8_t bytes[8] = {};
-    StoreMaskBits(Floats(), Not(within), bytes);
-    for (uint32_t bits = bytes[0] | bytes[1] << 8; bits != 0; bits &= bits - 1)
-      found[total++] = i + __builtin_ctz(bits);
-  }
-  for (; i < count; ++i) {
-    if (!(sign * x[i] <= bound)) found[total++] = i;
-  }
-  return total;
-}
-
-void transpose_elements(const float* in, int64_t in_stride, float* out, int64_t out_stride,
-                        Extent extent) {
-  for (int64_t r = 0; r < extent.rows; ++r) {
-    for (int64_t c = 0; c < extent.cols; ++c) {
-      hwy::CopyBytes<sizeof(float)>(in + r * in_stride + c, out + c * out_stride + r);
+/// Takes the chain over `kCount` vectors, or over fewer elements than one has if that is 0.
+template <int kCount>
+HWY_INLINE void run_chain(int steps, const Plane* in, int64_t row, int64_t col, float* out,
+                          int64_t cols) {
+  constexpr int kVectors = std::max(kCount, 1);
+  Vec x[kVectors], y[kVectors];
+  const auto read = [&](const Plane& plane, Vec* to) HWY_ATTR {
+    const auto* p = plane.row<float>(row);
+    if (plane.wide) {
+      PLUMB_EACH(v, kVectors) to[v] = kCount ? load(p + col + v * kLanes) : load_some(p, cols, 1);
+    } else {
+      PLUMB_EACH(v, kVectors) to[v] = splat(*p);
+    }
+  };
+  for (read(*in, x); steps != 0; steps >>= kChainStepBits) {
+    read(*++in, y);
+    const auto step = static_cast<ChainStep>(steps & ((1 << kChainStepBits) - 1));
+    if (step == ChainStep::Mul) {
+      PLUMB_EACH(v, kVectors) x[v] = Mul(x[v], y[v]);
+    } else if (step == ChainStep::Add) {
+      PLUMB_EACH(v, kVectors) x[v] = Add(x[v], y[v]);
+    } else {
+      PLUMB_EACH(v, kVectors) x[v] = Sub(x[v], y[v]);
     }
   }
+  if constexpr (kCount == 0) return store_some(x[0], out, cols);
+  PLUMB_EACH(v, kCount) store(x[v], out + col + v * kLanes);
 }
 
-#if HWY_TARGET != HWY_SCALAR
-/// Four elements from every fourth row, for as many rows as D has lanes.
-template <class D>
-HWY_INLINE hn::Vec<D> load_quads(const float* p, int64_t stride) {
-  if constexpr (MaxLanes(D()) == 4) {
-    return LoadU(D(), p);
-  } else {
-    using Half = hn::Half<D>;
-    return Combine(D(), load_quads<Half>(p + Lanes(Half()) * stride, stride),
-                   load_quads<Half>(p, stride));
-  }
-}
-
-/// Rows in whole vectors of D, and columns in fours. Each 128 bits of a vector turn a 4x4 block.
-template <class D>
-void transpose_blocks(const float* in, int64_t in_stride, float* out, int64_t out_stride,
-                      Extent extent) {
-  for (int64_t r = 0; r < extent.rows; r += MaxLanes(D())) {
-    for (int64_t c = 0; c < extent.cols; c += 4) {
-      const float* from = in + r * in_stride + c;
-      const auto x0 = load_quads<D>(from, in_stride),
-                 x1 = load_quads<D>(from + in_stride, in_stride);
-      const auto x2 = load_quads<D>(from + 2 * in_stride, in_stride);
-      const auto x3 = load_quads<D>(from + 3 * in_stride, in_stride);
-      const auto y0 = InterleaveLower(D(), x0, x2), y1 = InterleaveLower(D(), x1, x3);
-      const auto y2 = InterleaveUpper(D(), x0, x2), y3 = InterleaveUpper(D(), x1, x3);
-      float* to = out + c * out_stride + r;
-      StoreU(InterleaveLower(D(), y0, y1), D(), to);
-      StoreU(InterleaveUpper(D(), y0, y1), D(), to + out_stride);
-      StoreU(InterleaveLower(D(), y2, y3), D(), to + 2 * out_stride);
-      StoreU(InterleaveUpper(D(), y2, y3), D(), to + 3 * out_stride);
+/// Vectors may overlap at the end of a row, so `out` must be no operand.
+void chain(const Plane* in, void* out, int64_t stride, Extent extent) {
+  constexpr int kMost = 6;
+  const auto steps = static_cast<int>(in[0].at<float>(0, 0));
+  const int64_t cols = extent.cols;
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    float* row = static_cast<float*>(out) + r * stride;
+    if (cols < kLanes) {
+      run_chain<0>(steps, in + 1, r, 0, row, cols);
+      continue;
     }
+    int64_t c = 0;
+    for (; c + kMost * kLanes <= cols; c += kMost * kLanes)
+      run_chain<kMost>(steps, in + 1, r, c, row, cols);
+    for (; c < cols; c += kLanes)
+      run_chain<1>(steps, in + 1, r, std::min(c, cols - kLanes), row, cols);
   }
-}
-#endif
-
-void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, Extent extent) {
-  Extent done{0, 0};
-#if HWY_TARGET != HWY_SCALAR
-  done = {extent.rows / 4 * 4, extent.cols / 4 * 4};
-  const int64_t wide = extent.rows / kLanes * kLanes;
-  transpose_blocks<Floats>(in, in_stride, out, out_stride, {wide, done.cols});
-  transpose_blocks<hn::FixedTag<float, 4>>(in + wide * in_stride, in_stride, out + wide, out_stride,
-                                           {done.rows - wide, done.cols});
-#endif
-  transpose_elements(in + done.cols, in_stride, out + done.cols * out_stride, out_stride,
-                     {done.rows, extent.cols - done.cols});
-  transpose_elements(in + done.rows * in_stride, in_stride, out + done.rows, out_stride,
-                     {extent.rows - done.rows, extent.cols});
 }
 
 }  // namespace
@@ -336,11 +231,14 @@ void transpose(const float* in, int64_t in_stride, float* out, int64_t out_strid
 const VectorMaps* maps_table() {
   static const VectorMaps table{hwy::TargetName(HWY_TARGET),
                                 find,
+                                chain,
                                 fold_rows,
-                                scale_and_max,
-                                exp_and_sum,
+                                sum_columns,
+                                sum_deviations,
+                                weigh_scores,
                                 find_beyond,
-                                transpose};
+                                transpose,
+                                copy_rows};
   return &table;
 }
 

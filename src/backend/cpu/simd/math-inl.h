@@ -12,6 +12,11 @@
 
 #include <cmath>
 
+// A tile of vectors stays in registers only if every loop over it is unrolled.
+#undef PLUMB_EACH
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
+#define PLUMB_EACH(i, count) _Pragma("GCC unroll 24") for (int i = 0; i < (count); ++i)
+
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 
@@ -24,6 +29,30 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 HWY_INLINE Vec splat(float x) { return hn::Set(Floats(), x); }
 HWY_INLINE Vec load(const float* p) { return hn::LoadU(Floats(), p); }
 HWY_INLINE void store(Vec x, float* p) { hn::StoreU(x, Floats(), p); }
+
+// These touch only the first `count` elements, which are no more than kLanes.
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE Vec load_some(const float* p, int64_t count, float filler) {
+  const auto mask = FirstN(Floats(), count);
+  return IfThenElse(mask, MaskedLoad(mask, Floats(), p), splat(filler));
+}
+HWY_INLINE void store_some(Vec x, float* p, int64_t count) {
+  BlendedStore(x, FirstN(Floats(), count), Floats(), p);
+}
+#else
+inline HWY_NOINLINE Vec load_some(const float* p, int64_t count, float filler) {
+  float lanes[kLanes];
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? p[i] : filler;
+  return load(lanes);
+}
+inline HWY_NOINLINE void store_some(Vec x, float* p, int64_t count) {
+  float lanes[kLanes];
+  store(x, lanes);
+  for (int64_t i = 0; i < kLanes; ++i) {
+    if (i < count) p[i] = lanes[i];
+  }
+}
+#endif
 
 // Highway's Min and Max treat NaN differently on each target. Here a NaN in x stays.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
@@ -49,16 +78,26 @@ HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
   }
 }
 
+/// Adding it leaves the nearest integer in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
 /// exp(x) = significand * 2^exponent, where only the exponent's low nine bits count.
 struct Exponential {
   Vec significand;
   hn::Vec<Integers> exponent;
+
+#if HWY_TARGET == HWY_AVX3
+  /// For any exponent, and with one rounding even if the result is subnormal.
+  HWY_INLINE Vec value_where(hn::Mask<Floats> mask) const {
+    const Vec n = Sub(BitCast(Floats(), exponent), splat(kRounder));
+    return Vec{_mm512_maskz_scalef_ps(mask.raw, significand.raw, n.raw)};
+  }
+#endif
 };
 
 /// Of x = high + low, where `high` may be exact though x is not.
 template <class... Low>
 HWY_INLINE Exponential exponential(Vec x, Vec high, Low... low) {
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
   const Vec shifted = MulAdd(x, splat(1.44269504F), splat(kRounder));
   const Vec n = Sub(shifted, splat(kRounder));
   // The first part of ln 2 is short enough for its product with n to be exact.
@@ -75,6 +114,19 @@ HWY_INLINE Vec power_of_two(hn::Vec<Integers> n) {
   return BitCast(Floats(), hn::ShiftLeft<23>(Add(n, hn::Set(Integers(), 127))));
 }
 
+#if HWY_TARGET == HWY_AVX3
+/// True of a NaN.
+HWY_INLINE hn::Mask<Floats> not_below(Vec x, float bound) {
+  return {_mm512_cmp_ps_mask(x.raw, splat(bound).raw, _CMP_NLT_UQ)};
+}
+
+HWY_INLINE Vec exp(Vec x) {
+  const Vec safe = at_most(x, splat(89));
+  return exponential(safe, safe).value_where(not_below(x, -104));
+}
+
+HWY_INLINE Vec exp_of_term(Vec x) { return exponential(x, x).value_where(not_below(x, -87)); }
+#else
 HWY_INLINE Vec exp(Vec x) {
   // Masked scores take this path in bulk, and real underflow is slow on some processors.
   const auto vanishes = Lt(x, splat(-104));
@@ -92,6 +144,7 @@ HWY_INLINE Vec exp_of_term(Vec x) {
   return Mul(IfThenZeroElse(Lt(x, splat(-87)), significand),
              IfThenZeroElse(Lt(x, splat(-87)), power_of_two(exponent)));
 }
+#endif
 
 /// The normal distribution's mass beyond t >= 0, but 0 where that is subnormal.
 HWY_INLINE Vec normal_tail(Vec t) {

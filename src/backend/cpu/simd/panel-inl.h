@@ -10,11 +10,6 @@
 #include "backend/cpu/simd/math-inl.h"
 #include "backend/cpu/simd/simd.h"
 
-// A tile of sums stays in registers only if every loop over it is unrolled.
-#undef PLUMB_EACH
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i`.
-#define PLUMB_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
-
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 
 /// With kStripRows, this fills 12 of 16 registers, or 24 of 32.

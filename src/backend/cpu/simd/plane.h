@@ -4,6 +4,9 @@
 
 namespace plumb::backend::cpu {
 
+/// In floats, of any instruction set.
+inline constexpr int64_t kWidestVector = 16;
+
 struct Extent {
   int64_t rows = 1;
   int64_t cols = 1;

@@ -7,7 +7,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/panel-inl.h"
+#include "backend/cpu/simd/filters-inl.h"
+#include "backend/cpu/simd/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
@@ -15,124 +16,41 @@ namespace {
 
 constexpr int64_t kLookAhead = 512;
 
-/// With nearly every register taken, GCC otherwise moves sums about and spills some, which costs a
-/// third of the speed. Naming the instruction keeps each sum where it is.
-HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_COMPILER_CLANG
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-  sum = MulAdd(a, b, sum);
-#endif
-}
+/// For every four steps of depth, two lines are fetched from `fast` and one from `slow`.
+struct Fetches {
+  const char* fast;
+  const char* slow;
 
-/// AVX-512's vectors are long enough for many layers to end inside one, and its masks cost nothing.
-constexpr bool kMasksTails = HWY_TARGET == HWY_AVX3;
-
-/// The last vector of a row of sums.
-struct Tail {
-#if HWY_TARGET == HWY_AVX3
-  HWY_INLINE explicit Tail(int64_t cols) : mask(FirstN(Floats(), std::min(cols, kLanes))) {}
-  HWY_INLINE Vec read(const float* p) const { return MaskedLoad(mask, Floats(), p); }
-  HWY_INLINE void write(Vec x, float* p) const { BlendedStore(x, mask, Floats(), p); }
-  hn::Mask<Floats> mask;
-#else
-  HWY_INLINE explicit Tail(int64_t) {}
-  HWY_INLINE static Vec read(const float* p) { return load(p); }
-  HWY_INLINE static void write(Vec x, float* p) { store(x, p); }
-#endif
+  HWY_INLINE void step() {
+    PLUMB_EACH(line, 2) __builtin_prefetch(fast + line * kLineBytes, 0, 2);
+    __builtin_prefetch(slow, 0, 2);
+    fast += 2 * kLineBytes;
+    slow += kLineBytes;
+  }
 };
 
-HWY_INLINE Vec gated(const Ramp& ramp, Vec x) {
-  const Vec line = Add(Mul(x, splat(ramp.scale)), splat(ramp.shift));
-  return Mul(x, at_most(at_least(line, splat(ramp.low)), splat(ramp.high)));
-}
-
 template <int kRows, int kVectors>
-struct Sums {
-  HWY_INLINE Sums() { PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = splat(0); }
-
-  HWY_INLINE void finish(const Finish& how, int64_t row, int64_t col) {
-    const Tail tail(how.cols - col - (kVectors - 1) * kLanes);
-    PLUMB_EACH(i, Finish::kAddends) {
-      const Rows addend = how.addends[i];
-      if (addend.data == nullptr) continue;
-      const float* first = addend.data + row * addend.stride + col;
-      PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
-        const float* place = first + r * addend.stride + v * kLanes;
-        at[r][v] = Add(at[r][v], v + 1 < kVectors ? load(place) : tail.read(place));
-      }
-    }
-    const int64_t stride = how.stride;
-    float* out = how.out + row * stride + col;
-    if (how.ramp.form == Ramp::Form::Clamp) {
-      const Vec low = splat(how.ramp.low);
-      const Vec high = splat(how.ramp.high);
-      PLUMB_EACH(r, kRows)
-      PLUMB_EACH(v, kVectors) at[r][v] = at_most(at_least(at[r][v], low), high);
-    }
-    const bool gates = how.ramp.form == Ramp::Form::Gated;
-    if (kMasksTails && gates) {
-      PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) at[r][v] = gated(how.ramp, at[r][v]);
-    }
-    PLUMB_EACH(r, kRows) {
-      PLUMB_EACH(v, kVectors - 1) store(at[r][v], out + r * stride + v * kLanes);
-      tail.write(at[r][kVectors - 1], out + r * stride + (kVectors - 1) * kLanes);
-    }
-    if (!kMasksTails && gates) gate(how.ramp, out, stride);
-  }
-
-  /// With 16 registers, this needs more than the sums leave free.
-  static HWY_NOINLINE void gate(const Ramp ramp, float* out, int64_t stride) {
-    PLUMB_EACH(r, kRows) PLUMB_EACH(v, kVectors) {
-      float* place = out + r * stride + v * kLanes;
-      store(gated(ramp, load(place)), place);
-    }
-  }
-
-  HWY_INLINE void add_outer_product(const float* const* a, int64_t k, const float* b) {
-    Vec columns[kVectors];
-    PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
-    PLUMB_EACH(r, kRows) {
-      const Vec x = splat(a[r][k]);
-      PLUMB_EACH(v, kVectors) add_product(at[r][v], x, columns[v]);
-    }
-  }
-
-  Vec at[kRows][kVectors];
-};
-
-/// Fetches a line of `upcoming` for every four steps of depth.
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const char* upcoming,
+HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, Fetches fetches,
                                  const Finish& finish, int64_t row, int64_t col) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  // A residual is seldom in the cache, and there is time to fetch it.
-  if (const Rows& residual = finish.addends.back(); residual.stride != 0) {
-    PLUMB_EACH(r, kRows) PLUMB_EACH(line, (kWidth + 15) / 16) {
-      __builtin_prefetch(residual.data + (row + r) * residual.stride + col + line * 16);
-    }
-  }
   Sums<kRows, kVectors> sums;
   for (int64_t piece = 0; piece < strip.count; ++piece) {
     const int64_t depth = strip.lengths[piece];
     const float* a[kRows];
     PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + r];
-    for (const float* end = b + (depth & ~3) * kWidth; b != end; b += 4 * kWidth) {
-      __builtin_prefetch(upcoming, 0, 2);
-      upcoming += kLineBytes;
-      PLUMB_EACH(k, 4) {
+    int64_t k = 0;
+    for (; k < (depth & ~3); k += 4, b += 4 * kWidth) {
+      // Or GCC keeps a pointer for each row, and runs out of registers.
+      asm("" : "+r"(k));
+      fetches.step();
+      PLUMB_EACH(step, 4) {
         // So few rows use up the panels as fast as memory can bring them.
-        if constexpr (kRows <= 2) __builtin_prefetch(b + k * kWidth + kLookAhead);
-        sums.add_outer_product(a, k, b + k * kWidth);
-      }
-      PLUMB_EACH(r, kRows) {
-        a[r] += 4;
-        // Or GCC keeps an offset for each row and step, and runs out of registers.
-        asm("" : "+r"(a[r]));
+        if constexpr (kRows <= 2) __builtin_prefetch(b + step * kWidth + kLookAhead);
+        sums.add_outer_product(a, k, step, b + step * kWidth);
       }
     }
 #pragma GCC unroll 1
-    for (int64_t k = 0; k < (depth & 3); ++k, b += kWidth) sums.add_outer_product(a, k, b);
+    for (; k < depth; ++k, b += kWidth) sums.add_outer_product(a, k, 0, b);
   }
   sums.finish(finish, row, col);
 }
@@ -149,6 +67,48 @@ HWY_INLINE PanelFunction panel_function(int64_t rows, int64_t vectors) {
       multiply_panel<4, kVectors>, multiply_panel<5, kVectors>, multiply_panel<6, kVectors>};
   return kByRows[rows - 1];
 }
+
+#if HWY_TARGET == HWY_AVX3
+template <int kVectors>
+HWY_INLINE void add_pair(Sums<kStripRows, kVectors>& sums, const float* const* a, int64_t k, int step,
+                         const float* b) {
+  Vec columns[kVectors];
+  PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
+  PLUMB_EACH(r, kStripRows) {
+    double pair = 0;
+    hwy::CopyBytes<sizeof pair>(a[r] + k + step, &pair);
+    const Vec x = BitCast(Floats(), Set(hn::Repartition<double, Floats>(), pair));
+    PLUMB_EACH(v, kVectors) add_product(sums.at[r][v], x, columns[v]);
+  }
+}
+
+/// A paired panel: each vector holds half as many columns, at two depths.
+template <int kVectors>
+HWY_NOINLINE void multiply_pairs(const Pieces& strip, const float* b, Fetches fetches,
+                                 const Finish& finish, int64_t row, int64_t col, int64_t rows) {
+  constexpr int64_t kWidth = kVectors * kLanes;
+  Sums<kStripRows, kVectors> pairs;
+  for (int64_t piece = 0; piece < strip.count; ++piece) {
+    const int64_t depth = strip.lengths[piece];
+    const float* a[kStripRows];
+    PLUMB_EACH(r, kStripRows) a[r] = strip.starts[piece * strip.stride + std::min<int64_t>(r, rows - 1)];
+    int64_t k = 0;
+    for (; k < (depth & ~3); k += 4, b += 2 * kWidth) {
+      asm("" : "+r"(k));
+      fetches.step();
+      PLUMB_EACH(step, 2) add_pair(pairs, a, k, 2 * step, b + step * kWidth);
+    }
+#pragma GCC unroll 1
+    for (; k < depth; k += 2, b += kWidth) add_pair(pairs, a, k, 0, b);
+  }
+  Sums<kStripRows, (kVectors + 1) / 2> sums;
+  PLUMB_EACH(r, kStripRows) PLUMB_EACH(v, (kVectors + 1) / 2) {
+    const Vec low = pairs.at[r][2 * v], high = pairs.at[r][HWY_MIN(2 * v + 1, kVectors - 1)];
+    sums.at[r][v] = Add(ConcatEven(Floats(), high, low), ConcatOdd(Floats(), high, low));
+  }
+  sums.finish(finish, row, col, rows);
+}
+#endif
 
 template <int kCols>
 HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const float* b,
@@ -190,10 +150,37 @@ HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const floa
   }
 }
 
+/// Chooses what a panel's time is used to fetch, for the rows up to `end`. With nothing to fetch, that
+/// is the panel itself.
+HWY_INLINE Fetches next_fetches(BlockProduct& product, int64_t end, const float* panel) {
+  const int64_t slow_bytes = product.depth / 4 * kLineBytes;
+  const auto take_upcoming = [&](int64_t bytes) {
+    if (product.upcoming_bytes <= 0) return reinterpret_cast<const char*>(panel);
+    product.upcoming_bytes -= bytes;
+    return std::exchange(product.upcoming, product.upcoming + bytes);
+  };
+  LeftAhead& left = product.left_ahead;
+  if (left.next < left.due + end * left.row_bytes)
+    return {std::exchange(left.next, left.next + 2 * slow_bytes), take_upcoming(slow_bytes)};
+  return {take_upcoming(2 * slow_bytes), reinterpret_cast<const char*>(panel)};
+}
+
+/// The sums take long enough for these to arrive.
+HWY_INLINE void fetch_cold(const Finish& finish, int64_t row, int64_t col, Extent extent) {
+  for (const Rows& cold : finish.cold) {
+    if (cold.data == nullptr) break;
+    const float* first = cold.data + row * cold.stride + col;
+    for (int64_t r = 0; r < extent.rows; ++r, first += cold.stride) {
+      PLUMB_EACH(line, (kPanelWidth + 15) / 16) {
+        if (line * 16 < extent.cols) __builtin_prefetch(first + line * 16);
+      }
+    }
+  }
+}
+
+template <bool kPairs>
 void multiply_block(BlockProduct& product, const Finish& finish) {
-  const auto [rows, cols] = product.extent;
-  const int64_t fetched = product.depth / 4 * kLineBytes;
-  const bool dense = product.pieces.count == 0 && product.a.stride == product.depth;
+  const int64_t cols = product.extent.cols;
   for (Strips strips(product); strips.next();) {
     const Pieces& strip = strips.pieces;
     const int64_t row = strips.row, count = strips.count;
@@ -205,105 +192,34 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         kByCols[cols - col - 1](strip, {count, product.depth}, panel, finish, row, col);
         break;
       }
-      const auto* upcoming = reinterpret_cast<const char*>(panel);
-      if (product.upcoming_bytes > 0) {
-        upcoming = std::exchange(product.upcoming, product.upcoming + fetched);
-        product.upcoming_bytes -= fetched;
-      } else if (dense && col < 2 * kPanelWidth && row + 2 * count <= rows) {
-        // Two panels' time brings in the next strip.
-        upcoming = reinterpret_cast<const char*>(strip.starts[0] + count * product.depth) +
-                   col / kPanelWidth * fetched;
+      fetch_cold(finish, row, col, {count, cols - col});
+      const Fetches fetches = next_fetches(product, row + count, panel);
+#if HWY_TARGET == HWY_AVX3
+      if (kPairs && is_paired(cols - col, kPanelWidth)) {
+        static constexpr decltype(&multiply_pairs<1>) kByVectors[] = {
+            multiply_pairs<1>, multiply_pairs<2>, multiply_pairs<3>, multiply_pairs<4>};
+        kByVectors[(2 * (cols - col) - 1) / kLanes](strip, panel, fetches, finish, row, col, count);
+        break;
       }
-      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, upcoming, finish, row,
-                                                                col);
+#endif
+      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, fetches, finish, row, col);
     }
   }
 }
 
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_taps(const ChannelProduct& product, const Finish& finish, int64_t row,
-                              int64_t col) {
-  const int64_t stride = product.x.stride;
-  const float* first = product.x.data + row * stride + col;
-  Sums<kRows, kVectors> sums;
-  for (int64_t t = 0; t < product.tap_count; ++t) {
-    const float* x = first + product.taps[t].x;
-    PLUMB_EACH(v, kVectors) {
-      const Vec w = load(product.w + product.taps[t].w + col + v * kLanes);
-      PLUMB_EACH(r, kRows) {
-        sums.at[r][v] = MulAdd(load(x + r * stride + v * kLanes), w, sums.at[r][v]);
-      }
-    }
-  }
-  sums.finish(finish, row, col);
-}
-
-/// From `col` on. With few sums the adders wait on each other, so a remainder is made in one piece:
-/// that may overlap the one before it, and then writes the same values again.
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_pixels(const ChannelProduct& product, const Finish& finish, int64_t row,
-                                  int64_t col = 0) {
-  constexpr int64_t kWidth = kVectors * kLanes;
-  const int64_t cols = product.extent.cols;
-  for (; cols >= kWidth && 2 * (cols - col) > (kVectors > 1 ? kWidth : 0); col += kWidth)
-    multiply_taps<kRows, kVectors>(product, finish, row, std::min(col, cols - kWidth));
-  if constexpr (kVectors > 1) {
-    if (col < cols) multiply_pixels<kRows, kVectors / 2>(product, finish, row, col);
-  }
-}
-
-/// One load brings every channel that a vector of filters reads, and shuffles deal them out.
-template <int kRows>
-HWY_NOINLINE void multiply_groups(const ChannelProduct& product, const Finish& finish,
-                                  int64_t row) {
-  for (int64_t next = 0; next < product.extent.cols; next += kLanes) {
-    const int64_t col = std::min(next, product.extent.cols - kLanes);
-    const int64_t base = std::min<int64_t>(product.sources[col], product.x_channels - kLanes);
-    const float* first = product.x.data + row * product.x.stride + base;
-    const auto sources = LoadU(Integers(), product.sources + col);
-    Sums<kRows, 1> sums;
-    for (int64_t t = 0; t < product.tap_count; ++t) {
-      Vec x[kRows];
-      PLUMB_EACH(r, kRows) x[r] = load(first + product.taps[t].x + r * product.x.stride);
-      for (int64_t j = 0; j < product.group_channels; ++j) {
-        const auto lanes =
-            IndicesFromVec(Floats(), Add(sources, Set(Integers(), static_cast<int32_t>(j - base))));
-        const Vec w = load(product.w + product.taps[t].w + j * product.w_stride + col);
-        PLUMB_EACH(r, kRows)
-        sums.at[r][0] = MulAdd(TableLookupLanes(x[r], lanes), w, sums.at[r][0]);
-      }
-    }
-    sums.finish(finish, row, col);
-  }
-}
-
-void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish) {
-  int64_t row = 0;
-  for (; row + 6 <= product.extent.rows; row += 6) multiply_groups<6>(product, finish, row);
-  for (; row + 2 <= product.extent.rows; row += 2) multiply_groups<2>(product, finish, row);
-  if (row < product.extent.rows) multiply_groups<1>(product, finish, row);
-}
-
-void multiply_channels(const ChannelProduct& product, const Finish& finish) {
-  if (product.sources != nullptr) return multiply_narrow_groups(product, finish);
-  int64_t row = 0;
-  const auto [rows, cols] = product.extent;
-  for (; cols < 2 * kLanes && row + 8 <= rows; row += 8)
-    multiply_pixels<8, 1>(product, finish, row);
-  for (; row + 4 <= rows; row += 4) multiply_pixels<4, 2>(product, finish, row);
-  for (; row + 2 <= rows; row += 2) multiply_pixels<2, 4>(product, finish, row);
-  if (row < rows) multiply_pixels<1, 8>(product, finish, row);
-}
+template <bool kPairs>
+constexpr VectorProducts kProducts{.lanes = kLanes,
+                                   .panel_width = kPanelWidth,
+                                   .multiply_block = multiply_block<kPairs>,
+                                   .multiply_channels = multiply_narrow_groups,
+                                   .masks_tails = kMasksTails,
+                                   .filter_line = filter_line,
+                                   .has_paired_panels = kPairs};
 
 }  // namespace
 
-const VectorProducts* products_table() {
-  static constexpr VectorProducts kTable{.lanes = kLanes,
-                                         .panel_width = kPanelWidth,
-                                         .multiply_block = multiply_block,
-                                         .multiply_channels = multiply_channels,
-                                         .masks_tails = kMasksTails};
-  return &kTable;
+const VectorProducts* products_table(bool may_pair) {
+  return may_pair ? &kProducts<HWY_TARGET == HWY_AVX3> : &kProducts<false>;
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE
@@ -313,7 +229,8 @@ HWY_AFTER_NAMESPACE();
 namespace plumb::backend::cpu {
 
 HWY_EXPORT(products_table);
-const VectorProducts& vector_products() { return *HWY_DYNAMIC_DISPATCH(products_table)(); }
+const VectorProducts& vector_products() { return *HWY_DYNAMIC_DISPATCH(products_table)(false); }
+const VectorProducts& paired_products() { return *HWY_DYNAMIC_DISPATCH(products_table)(true); }
 
 }  // namespace plumb::backend::cpu
 #endif

@@ -71,8 +71,7 @@ void Footprint::shift(Plane offsets) {
 }
 
 void Footprint::require(Plane values, Condition::Kind kind) {
-  Extent varying = values.within(extent_);
-  if (varying.cols == 1) varying.rows = extent_.rows;
+  const Extent varying = values.within(extent_);
   uint8_t* live = layer_for(varying).live;
   masked_ = true;
   const bool ordered = kind == Condition::Kind::NonNegative;
@@ -181,6 +180,11 @@ Plane Footprint::load(const void* buffer, DType type, void* out) const {
   if (regular && row_stride_ == 1 && bytes == sizeof(float)) {
     vector_maps().transpose(static_cast<const float*>(buffer) + first_, col_stride_,
                             static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
+    return Plane::dense(out, extent);
+  }
+  if (bytes == sizeof(float) && col_stride_ == 1 && !masked_ && !cols_.used && !points_.used) {
+    vector_maps().copy_rows({static_cast<const float*>(buffer) + first_, row_stride_},
+                            rows_.offsets, static_cast<float*>(out), extent.cols, extent);
     return Plane::dense(out, extent);
   }
   if (bytes == sizeof(float) &&

@@ -16,7 +16,7 @@ class Footprint {
   void start(Extent extent, int64_t first, int64_t row_stride, int64_t col_stride);
   /// Adds I64 offsets.
   void shift(Plane offsets);
-  /// Masks out the points whose I64 values fail.
+  /// Masks out the points whose I64 values fail. They must vary along some axis.
   void require(Plane values, Condition::Kind kind);
 
   /// The mask, as Bools.

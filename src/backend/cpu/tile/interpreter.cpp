@@ -1,6 +1,7 @@
 #include "backend/cpu/tile/interpreter.h"
 
 #include <array>
+#include <utility>
 
 #include "backend/cpu/tile/maps.h"
 
@@ -42,21 +43,45 @@ Interpreter::Interpreter(const BoundProgram& bound, const Frame& frame, Scratch&
       frame_(frame),
       point_bytes_(register_bytes(bound.tile)),
       row_bytes_(register_bytes(bound.kept(bound.tile))),
+      kept_bytes_(register_bytes({1, std::max(bound.tile.rows, bound.tile.cols)})),
       origin_(scratch.take<int64_t>(std::ssize(bound.extents))),
       values_(scratch.take<Plane>(std::ssize(nodes_))),
+      places_(scratch.take<std::byte*>(bound.program.point_registers)),
+      keys_(scratch.take<Key>(bound.program.kept_registers)),
       point_registers_(scratch.take<std::byte>(bound.program.point_registers * point_bytes_)),
       row_registers_(scratch.take<std::byte>(bound.program.row_registers * row_bytes_)),
+      kept_registers_(scratch.take<std::byte>(bound.program.kept_registers * kept_bytes_)),
       spare_(scratch.take<std::byte>(point_bytes_)),
-      footprint_(scratch, bound.tile) {}
+      footprint_(scratch, bound.tile) {
+  if (origin_ == nullptr) return;
+  for (int i = 0; i < bound.program.point_registers; ++i)
+    places_[i] = point_registers_ + i * point_bytes_;
+  std::fill_n(keys_, bound.program.kept_registers, Key{});
+}
+
+bool Interpreter::is_kept(const Node& node) const {
+  return node.kept_place >= 0 &&
+         (node.axes >> bound_.row_axis & node.axes >> bound_.col_axis & 1) == 0;
+}
 
 void* Interpreter::register_of(const Node& node) const {
-  return node.per_row ? row_registers_ + node.place * row_bytes_
-                      : point_registers_ + node.place * point_bytes_;
+  if (is_kept(node)) return kept_registers_ + node.kept_place * kept_bytes_;
+  return node.per_row ? row_registers_ + node.place * row_bytes_ : places_[node.place];
+}
+
+bool Interpreter::still_holds(const Node& node, Extent extent) {
+  Key key{0, {node.axes >> bound_.row_axis & 1 ? extent.rows : 1,
+              node.axes >> bound_.col_axis & 1 ? extent.cols : 1}};
+  for (int axis = 0; axis < bound_.spare_axis(); ++axis) {
+    if (node.axes >> axis & 1) key.position = key.position * bound_.extents[axis] + origin_[axis];
+  }
+  return std::exchange(keys_[node.kept_place], key) == key;
 }
 
 void Interpreter::execute(int position, Extent tile) {
   const Node& node = nodes_[position];
   const Extent extent = node.per_row ? bound_.kept(tile) : tile;
+  if (is_kept(node) && still_holds(node, extent)) return;
   Plane& result = values_[position];
   switch (node.kind) {
     case Kind::Literal: result = {&node.literal}; break;
@@ -119,7 +144,13 @@ bool Interpreter::apply_mask(const Node& node, Extent extent) {
       if (all == false) return false;
       if (all == true) continue;
     }
-    footprint_.require(evaluate(check.form, extent, spare_), check.kind);
+    const Plane values = evaluate(check.form, extent, spare_);
+    if (values.within(extent).count() > 1) {
+      footprint_.require(values, check.kind);
+    } else if (const auto value = values.at<int64_t>(0, 0);
+               decided(check.kind, value, value) == false) {
+      return false;
+    }
   }
   return true;
 }
@@ -160,15 +191,23 @@ Plane Interpreter::resolve_indices(const Node& node, Extent extent) {
   return Plane::dense(out, extent);
 }
 
+bool Interpreter::pass_on(int position, const Node& reader) {
+  const void* data = values_[position].data;
+  const std::less<const void*> before;
+  if (before(data, point_registers_) || !before(data, row_registers_)) return true;
+  const Node& source = nodes_[position];
+  if (reader.per_row || is_kept(reader) || &nodes_[source.readers.back()] != &reader) return false;
+  std::swap(places_[source.place], places_[reader.place]);
+  return true;
+}
+
 Plane Interpreter::map(const Node& node, Extent extent) {
   std::array<Plane, kMostOperands> planes;
   for (size_t i = 0; i < node.args.size(); ++i) planes[i] = values_[node.args[i]];
   if (node.op == ir::ScalarOp::Select && planes[0].within(extent).count() == 1) {
-    // Most tiles lie on one side of a border. A value outside the registers can stand as it is.
-    const Plane chosen = planes[planes[0].at<uint8_t>(0, 0) != 0 ? 1 : 2];
-    const std::less<const void*> before;
-    if (before(chosen.data, point_registers_) || !before(chosen.data, row_registers_))
-      return chosen;
+    // Most tiles lie on one side of a border.
+    const int side = planes[0].at<uint8_t>(0, 0) != 0 ? 1 : 2;
+    if (pass_on(node.args[side], node)) return planes[side];
   }
   const std::span<const Plane> operands(planes.data(), node.args.size());
   const Extent varying = joint_extent(operands, extent);

@@ -26,6 +26,19 @@ class Interpreter {
     int64_t first, row_stride, col_stride;
   };
 
+  /// The part of the box that a kept value was computed for.
+  struct Key {
+    int64_t position = -1;
+    Extent extent;
+    bool operator==(const Key&) const = default;
+  };
+
+  bool is_kept(const Node& node) const;
+  /// Whether a kept value is that of this tile too. If not, the caller must compute it.
+  bool still_holds(const Node& node, Extent extent);
+  /// Whether a value can stand as its reader's: outside the registers, or by handing over its own.
+  bool pass_on(int position, const Node& reader);
+
   Grid grid_of(int form) const;
   Plane evaluate(int form, Extent extent, void* out) const;
   void locate(int form, Extent extent);
@@ -43,10 +56,14 @@ class Interpreter {
   const Frame& frame_;
   int64_t point_bytes_;
   int64_t row_bytes_;
+  int64_t kept_bytes_;
   int64_t* origin_;
   Plane* values_;
+  std::byte** places_;  ///< Where each point register is now.
+  Key* keys_;
   std::byte* point_registers_;
   std::byte* row_registers_;
+  std::byte* kept_registers_;
   std::byte* spare_;
   Footprint footprint_;
 };

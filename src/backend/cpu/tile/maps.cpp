@@ -1,6 +1,7 @@
 #include "backend/cpu/tile/maps.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
@@ -208,6 +209,22 @@ MapFunction integer_map(ScalarOp op) {
   }
 }
 
+/// Most divisors of indices are a power of two, as in upsampling, and a shift is far quicker.
+template <bool kRemainder>
+void divide_indices(const Plane* in, void* out, int64_t stride, Extent extent) {
+  const auto divisor = in[1].at<int64_t>(0, 0);
+  if (in[1].within(extent).count() == 1 && divisor > 0 && std::has_single_bit(bits(divisor))) {
+    const int64_t operand = kRemainder ? divisor - 1 : std::countr_zero(bits(divisor));
+    const Plane planes[] = {in[0], {&operand}};
+    return map_of<int64_t>([](int64_t a, int64_t b) { return kRemainder ? a & b : a >> b; })(
+        planes, out, stride, extent);
+  }
+  map_of<int64_t>([](int64_t a, int64_t b) {
+    const int64_t rest = remainder(a, b);
+    return kRemainder ? floored(rest, b) : quotient(a, b) - (rest != 0 && (a < 0) != (b < 0));
+  })(in, out, stride, extent);
+}
+
 }  // namespace
 
 MapFunction find_map(ScalarOp op, DType type) {
@@ -224,11 +241,8 @@ MapFunction find_map(ScalarOp op, DType type) {
   return with_integer_type(type, [&]<class T>(T) { return integer_map<T>(op); });
 }
 
-MapFunction floor_division_map() {
-  return map_of<int64_t>([](int64_t a, int64_t b) {
-    return quotient(a, b) - (remainder(a, b) != 0 && (a < 0) != (b < 0));
-  });
-}
+MapFunction floor_division_map() { return divide_indices<false>; }
+MapFunction floor_remainder_map() { return divide_indices<true>; }
 
 Extent joint_extent(std::span<const Plane> operands, Extent extent) {
   Extent joint;
@@ -255,6 +269,10 @@ void apply(MapFunction map, std::span<const Plane> operands, void* out, int64_t 
 
 void expand(Plane x, DType type, void* out, int64_t out_stride, Extent extent) {
   if (x.wide && x.stride == extent.cols && out_stride == extent.cols) extent = {1, extent.count()};
+  if (x.wide && extent.rows > 1 && byte_size(type) == sizeof(float)) {
+    return vector_maps().copy_rows({x.row<float>(0), x.stride}, nullptr, static_cast<float*>(out),
+                                   out_stride, extent);
+  }
   with_bits_of(type, [&]<class T>(T) {
     for (int64_t r = 0; r < extent.rows; ++r) {
       T* row = static_cast<T*>(out) + r * out_stride;

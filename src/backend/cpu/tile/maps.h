@@ -30,8 +30,9 @@ void with_bits_of(DType type, F&& f) {
 
 /// For operands of `type` (Select's last two).
 MapFunction find_map(ir::ScalarOp op, DType type);
-/// Size's floor_div, on I64.
+/// Size's floor_div and its remainder, on I64.
 MapFunction floor_division_map();
+MapFunction floor_remainder_map();
 
 /// The part of `extent` in which any of the operands varies.
 Extent joint_extent(std::span<const Plane> operands, Extent extent);

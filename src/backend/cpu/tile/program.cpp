@@ -3,7 +3,7 @@
 #include <bit>
 #include <map>
 
-#include "backend/cpu/tile/code_maps.h"
+#include "backend/cpu/tile/chains.h"
 #include "backend/cpu/tile/maps.h"
 #include "core/fail.h"
 
@@ -19,7 +19,8 @@ class Lowering {
       : program_(program), resources_(resources) {}
 
   void lower(const plan::Kernel& kernel) {
-    const auto joined = join_code_maps(kernel);
+    auto joined = join_code_maps(kernel);
+    join_chains(kernel, joined);
     std::vector<bool> is_part(joined.size());
     for (const auto& map : joined) {
       if (!map) continue;
@@ -187,7 +188,7 @@ class Lowering {
     const int b = value_of(atom->arguments[1]);
     switch (atom->kind) {
       case Atom::Kind::FloorDiv: return combine(floor_division_map(), a, b);
-      case Atom::Kind::Mod: return combine(find_map(ir::ScalarOp::Mod, DType::I64), a, b);
+      case Atom::Kind::Mod: return combine(floor_remainder_map(), a, b);
       case Atom::Kind::Min: return combine(find_map(ir::ScalarOp::Min, DType::I64), a, b);
       default: return combine(find_map(ir::ScalarOp::Max, DType::I64), a, b);
     }
@@ -209,6 +210,27 @@ void find_direct_stores(TileProgram& program) {
     if (value.kind == Kind::Map && !value.per_row && value.type == store.buffer.dtype) {
       value.store = i;
     }
+  }
+}
+
+/// Notes which axes each value varies along, and which values are worth keeping for the next tile.
+void find_kept_nodes(TileProgram& program) {
+  constexpr int kMostKept = 64;
+  if (program.axes.size() >= 64) return;
+  for (Node& node : program.nodes) {
+    const auto take_in = [&](int form) {
+      for (size_t axis = 0; axis < program.axes.size(); ++axis)
+        node.axes |= uint64_t{program.forms[form].strides[axis] != 0} << axis;
+    };
+    if (node.form >= 0) take_in(node.form);
+    for (const Check& check : node.mask) take_in(check.form);
+    for (const int read : node.reads) node.axes |= program.nodes[read].axes;
+    if (node.kind == Kind::Reduce || node.kind == Kind::Accumulator || node.kind == Kind::Store)
+      node.axes = ~uint64_t{0};
+    const bool is_free = node.kind == Kind::Literal || (node.kind == Kind::Load && node.reads.empty());
+    if (!is_free && node.store < 0 && std::popcount(node.axes) < std::ssize(program.axes) &&
+        program.kept_registers < kMostKept)
+      node.kept_place = program.kept_registers++;
   }
 }
 
@@ -239,6 +261,7 @@ TileProgram::TileProgram(const plan::Kernel& kernel, const Resources& resources)
   reduced.resize(axes.size());
   Lowering(*this, resources).lower(kernel);
   find_direct_stores(*this);
+  find_kept_nodes(*this);
   assign_registers(*this);
 }
 

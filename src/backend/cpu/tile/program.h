@@ -55,6 +55,10 @@ struct Node {
   int store = -1;            ///< A Store of this Map, into whose place it can be computed.
   /// Its register. Per-row nodes each keep one of their own, in a bank apart.
   int place = -1;
+  uint64_t axes = 0;  ///< A bit for each axis that it may vary along.
+  /// A further register of its own. It serves where the value is a single row or column of the tile,
+  /// which then need not be computed again for tiles that share it.
+  int kept_place = -1;
 };
 
 /// A kernel's body as a tile program. Sizes are still symbolic.
@@ -67,6 +71,7 @@ struct TileProgram {
   std::vector<Node> nodes;
   int point_registers = 0;
   int row_registers = 0;
+  int kept_registers = 0;
   int64_t cost = 0;  ///< Per point, in fp32 additions.
 };
 

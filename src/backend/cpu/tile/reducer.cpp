@@ -86,8 +86,15 @@ Reducer::Reducer(ReduceKind kind, DType type, bool many_tiles)
 
 bool Reducer::finds_position() const { return ir::gives_positions(kind_); }
 
+Plane Reducer::fold_columns(Plane x, Extent tile, void* room) const {
+  if (tile_type_ != DType::F32 || op_ != ScalarOp::Add || tile.cols < kWidestVector)
+    return halve(tile_map_, tile_type_, x, tile, true, room);
+  vector_maps().sum_columns(x, static_cast<float*>(room), tile);
+  return Plane::dense(room, {1, tile.cols});
+}
+
 Plane Reducer::fold(Plane x, Extent tile, Extent kept, void* room) const {
-  if (kept.rows != tile.rows) x = halve(tile_map_, tile_type_, x, tile, true, room);
+  if (kept.rows != tile.rows) x = fold_columns(x, tile, room);
   if (kept.cols == tile.cols) return x;
   tile.rows = kept.rows;
   if (tile_type_ == DType::I32 && op_ == ScalarOp::Add) {
@@ -156,11 +163,18 @@ void Reducer::add_moments(Plane x, Extent tile, Extent kept, const Bench& bench,
   convert(DType::I64, &count, tile_type_, &divisor, 1);
   const Plane sums = fold(x, tile, kept, bench.planes[2]);
   const Plane means = compute(ScalarOp::Div, sums, {&divisor}, kept, 3);
-  const Plane deviations = compute(ScalarOp::Sub, x, means, tile, 4);
   // What the deviations add up to is the rounding error of the mean.
-  const Plane drifts = fold(deviations, tile, kept, bench.planes[2]);
-  const Plane squares =
-      fold(compute(ScalarOp::Mul, deviations, deviations, tile, 0), tile, kept, bench.planes[1]);
+  Plane drifts = Plane::dense(bench.planes[2], kept);
+  Plane squares = Plane::dense(bench.planes[1], kept);
+  if (tile_type_ == DType::F32 && kept == Extent{tile.rows, 1}) {
+    vector_maps().sum_deviations(x, means.row<float>(0), static_cast<float*>(bench.planes[2]),
+                                 static_cast<float*>(bench.planes[1]), tile);
+  } else {
+    const Plane deviations = compute(ScalarOp::Sub, x, means, tile, 4);
+    drifts = fold(deviations, tile, kept, bench.planes[2]);
+    squares =
+        fold(compute(ScalarOp::Mul, deviations, deviations, tile, 0), tile, kept, bench.planes[1]);
+  }
   for (int64_t r = 0; r < kept.rows; ++r) {
     for (int64_t c = 0; c < kept.cols; ++c) {
       const auto at = [&](Plane p) -> double {

@@ -41,6 +41,7 @@ class Reducer {
 
  private:
   bool finds_position() const;
+  Plane fold_columns(Plane x, Extent tile, void* room) const;
   Plane fold(Plane x, Extent tile, Extent kept, void* room) const;
   void combine(Plane folded, Extent kept, const Partial& into) const;
   void add_candidates(Plane x, Extent tile, Extent kept, int64_t position, const Bench& bench,

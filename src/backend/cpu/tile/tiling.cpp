@@ -5,7 +5,6 @@ namespace {
 
 /// Shorter rows leave vectors mostly empty.
 constexpr int64_t kShortRow = 8;
-constexpr int64_t kWidestVector = 16;
 
 /// The kept or the reduced axes that are not of extent 1, fastest first, and then two spare ones.
 std::vector<int> long_axes(const BoundProgram& bound, bool reduced) {

@@ -1,0 +1,112 @@
+// Copies and transposes of 4-byte elements.
+
+#if defined(PLUMB_SIMD_MOVES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLUMB_SIMD_MOVES_INL_H
+#undef PLUMB_SIMD_MOVES_INL_H
+#else
+#define PLUMB_SIMD_MOVES_INL_H
+#endif
+
+#include <cstring>
+
+#include "backend/cpu/simd/math-inl.h"
+#include "backend/cpu/simd/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace plumb::backend::cpu::HWY_NAMESPACE {
+
+inline void transpose_elements(const float* in, int64_t in_stride, float* out, int64_t out_stride,
+                        Extent extent) {
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    for (int64_t c = 0; c < extent.cols; ++c) {
+      hwy::CopyBytes<sizeof(float)>(in + r * in_stride + c, out + c * out_stride + r);
+    }
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// Four elements from every fourth row, for as many rows as D has lanes.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(const float* p, int64_t stride) {
+  if constexpr (MaxLanes(D()) == 4) {
+    return LoadU(D(), p);
+  } else {
+    using Half = hn::Half<D>;
+    return Combine(D(), load_quads<Half>(p + Lanes(Half()) * stride, stride),
+                   load_quads<Half>(p, stride));
+  }
+}
+
+/// Rows in whole vectors of D, and columns in fours. Each 128 bits of a vector turn a 4x4 block.
+template <class D>
+void transpose_blocks(const float* in, int64_t in_stride, float* out, int64_t out_stride,
+                      Extent extent) {
+  for (int64_t r = 0; r < extent.rows; r += MaxLanes(D())) {
+    for (int64_t c = 0; c < extent.cols; c += 4) {
+      const float* from = in + r * in_stride + c;
+      const auto x0 = load_quads<D>(from, in_stride),
+                 x1 = load_quads<D>(from + in_stride, in_stride);
+      const auto x2 = load_quads<D>(from + 2 * in_stride, in_stride);
+      const auto x3 = load_quads<D>(from + 3 * in_stride, in_stride);
+      const auto y0 = InterleaveLower(D(), x0, x2), y1 = InterleaveLower(D(), x1, x3);
+      const auto y2 = InterleaveUpper(D(), x0, x2), y3 = InterleaveUpper(D(), x1, x3);
+      float* to = out + c * out_stride + r;
+      StoreU(InterleaveLower(D(), y0, y1), D(), to);
+      StoreU(InterleaveUpper(D(), y0, y1), D(), to + out_stride);
+      StoreU(InterleaveLower(D(), y2, y3), D(), to + 2 * out_stride);
+      StoreU(InterleaveUpper(D(), y2, y3), D(), to + 3 * out_stride);
+    }
+  }
+}
+#endif
+
+/// Three planes into the channels of pixels, as an image is made channels-last.
+inline void interleave_three(const float* in, int64_t in_stride, float* out, int64_t count) {
+  for (int64_t next = 0; next < count; next += kLanes) {
+    const int64_t c = std::min(next, count - kLanes);
+    StoreInterleaved3(load(in + c), load(in + in_stride + c), load(in + 2 * in_stride + c),
+                      Floats(), out + 3 * c);
+  }
+}
+
+inline void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, Extent extent) {
+  if (extent.rows == 3 && out_stride == 3 && extent.cols >= kLanes)
+    return interleave_three(in, in_stride, out, extent.cols);
+  Extent done{0, 0};
+#if HWY_TARGET != HWY_SCALAR
+  done = {extent.rows / 4 * 4, extent.cols / 4 * 4};
+  const int64_t wide = extent.rows / kLanes * kLanes;
+  transpose_blocks<Floats>(in, in_stride, out, out_stride, {wide, done.cols});
+  transpose_blocks<hn::FixedTag<float, 4>>(in + wide * in_stride, in_stride, out + wide, out_stride,
+                                           {done.rows - wide, done.cols});
+#endif
+  transpose_elements(in + done.cols, in_stride, out + done.cols * out_stride, out_stride,
+                     {done.rows, extent.cols - done.cols});
+  transpose_elements(in + done.rows * in_stride, in_stride, out + done.rows, out_stride,
+                     {extent.rows - done.rows, extent.cols});
+}
+
+inline void copy_rows(Rows in, const int64_t* offsets, float* out, int64_t out_stride,
+                      Extent extent) {
+  const int64_t last = extent.cols - kLanes;
+  for (int64_t r = 0; r < extent.rows; ++r, out += out_stride) {
+    const float* row = in.data + (r * in.stride + (offsets ? offsets[r] : 0));
+    if (last >= 0) {
+      for (int64_t c = 0; c < last; c += kLanes) {
+        store(load(row + c), out + c);
+        // Or the loop becomes a call to memcpy, which short rows do not repay.
+        asm("" ::: "memory");
+      }
+      store(load(row + last), out + last);
+    } else if (HWY_TARGET == HWY_AVX3) {
+      store_some(load_some(row, extent.cols, 0), out, extent.cols);
+    } else {
+      std::memcpy(out, row, extent.cols * sizeof(float));
+    }
+  }
+}
+
+}  // namespace plumb::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
