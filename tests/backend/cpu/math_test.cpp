@@ -72,6 +72,46 @@ TEST(VectorMath, FunctionsAreWithinAFewUlpAndRightAtTheExtremes) {
   });
 }
 
+// One lane that is far out sends the whole vector another way, which must not show in the others.
+TEST(VectorMath, GeluDoesNotDependOnItsNeighbours) {
+  for_each_target([] {
+    std::vector<float> x(150), alone(x.size()), together(x.size());
+    for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * 37 % 150) * 0.1F - 8;
+    x[70] = NAN;
+    x[3] = -0.0F;
+    const MapFunction gelu = find_map(ScalarOp::Gelu, DType::F32);
+    const Plane row{x.data(), 0, true}, column{x.data(), 1, false};
+    gelu(&row, together.data(), 0, {1, std::ssize(x)});
+    gelu(&column, alone.data(), 1, {std::ssize(x), 1});
+    EXPECT_TRUE(std::signbit(together[3]));
+    EXPECT_TRUE(std::isnan(together[70]));
+    together[70] = alone[70] = 0;
+    EXPECT_EQ(together, alone);
+  });
+}
+
+TEST(VectorMath, ChainsRoundEachStepAndStayInsideTheirRows) {
+  const float steps = static_cast<int>(ChainStep::Sub) | static_cast<int>(ChainStep::Mul) << 2 |
+                      static_cast<int>(ChainStep::Add) << 4;
+  std::vector<float> x(4000);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = std::sin(static_cast<float>(i));
+  const Plane planes[] = {
+      {&steps}, {x.data() + 1, 211, true}, {&x[7], 1, false}, {&x[100], 0, true}, {&x[9]}};
+  for_each_target([&] {
+    for (const int64_t rows : {1, 6, 13}) {
+      for (const int64_t cols : {1, 3, 16, 24, 96, 205}) {
+        std::vector<float> got(rows * (cols + 1), 5), exact = got;
+        vector_maps().chain(planes, got.data(), cols + 1, {rows, cols});
+        for (int64_t i = 0; i < rows * cols; ++i) {
+          const auto at = [&](int k) { return planes[k].at<float>(i / cols, i % cols); };
+          exact[i + i / cols] = (at(1) - at(2)) * at(3) + at(4);
+        }
+        ASSERT_EQ(got, exact) << rows << " x " << cols;
+      }
+    }
+  });
+}
+
 TEST(VectorMath, NanWinsInMinMaxAndReluAtEveryPosition) {
   for_each_target([] {
     for (int64_t length = 1; length < 70; length += 3) {

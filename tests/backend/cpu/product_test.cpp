@@ -180,6 +180,25 @@ double convolve(const Rig& rig, const ConvSizes& s, const View& x, const View& w
   return sum;
 }
 
+void check_convolution(const ConvSizes& s, int setting) {
+  SCOPED_TRACE(to_string(Shape{s.side, s.channels, s.filters, s.kernel, s.stride, setting}));
+  const Setting variant(setting);
+  Rig rig;
+  const View x = rig.tensor(Role::Parameter, {2, s.side, s.side, s.channels}, variant.dtype);
+  const View w = rig.tensor(variant.role, {s.filters, s.kernel, s.kernel, s.channels / s.groups},
+                            variant.dtype);
+  const View bias = rig.tensor(Role::Constant, {s.filters});
+  const View output = rig.tensor(Role::Result, {2, s.output_side(), s.output_side(), s.filters});
+  std::vector<double> exact;
+  for (int64_t p = 0, count = product(output.dims).constant(); p < count; ++p)
+    exact.push_back(variant.activate(convolve(rig, s, x, w, p) + rig.at(bias, {p % s.filters})));
+  const auto both = [](int64_t value) { return Shape{value, value}; };
+  const ir::Window window{both(s.kernel), both(s.stride), both(s.dilation), both(s.pad),
+                          both(s.pad)};
+  rig.expect(plan::Conv{x, w, window, s.groups, false, epilogue(bias, variant.op, output)}, output,
+             exact);
+}
+
 TEST(Products, ConvolutionsAgreeWithPlainLoops) {
   for (const ConvSizes& s : {ConvSizes{13, 3, 16, 1, 7, 2, 1, 3},
                              {4, 50, 19, 1, 3, 1, 1, 1},
@@ -191,28 +210,35 @@ TEST(Products, ConvolutionsAgreeWithPlainLoops) {
                              {5, 16, 16, 16, 3, 1, 3, 7},
                              {6, 3, 6, 3, 2, 1, 1, 0},
                              {6, 13, 2, 1, 3, 1, 1, 1}}) {
-    for (int i = 0; i < Setting::kCount; ++i) {
-      SCOPED_TRACE(to_string(Shape{s.side, s.channels, s.filters, i}));
-      const Setting variant(i);
-      Rig rig;
-      const View x = rig.tensor(Role::Parameter, {2, s.side, s.side, s.channels}, variant.dtype);
-      const View w = rig.tensor(
-          variant.role, {s.filters, s.kernel, s.kernel, s.channels / s.groups}, variant.dtype);
-      const View bias = rig.tensor(Role::Constant, {s.filters});
-      const View output =
-          rig.tensor(Role::Result, {2, s.output_side(), s.output_side(), s.filters});
-      std::vector<double> exact;
-      for (int64_t p = 0; p < product(output.dims).constant(); ++p) {
-        exact.push_back(
-            variant.activate(convolve(rig, s, x, w, p) + rig.at(bias, {p % s.filters})));
-      }
-      const auto both = [](int64_t value) { return Shape{value, value}; };
-      const ir::Window window{both(s.kernel), both(s.stride), both(s.dilation), both(s.pad),
-                              both(s.pad)};
-      rig.expect(plan::Conv{x, w, window, s.groups, false, epilogue(bias, variant.op, output)},
-                 output, exact);
+    for (int i = 0; i < Setting::kCount; ++i) check_convolution(s, i);
+  }
+}
+
+TEST(Products, DepthwiseFiltersSlideOverEveryWidthAndBorder) {
+  constexpr int64_t kChannels[] = {16, 19, 33, 56, 64}, kSides[] = {1, 7, 8, 10, 19, 3, 2};
+  int turn = 0;
+  for (const int64_t kernel : {1, 2, 3, 4, 5, 6, 7, 9, 12}) {
+    for (const auto& [stride, dilation] : {std::pair{1, 1}, {2, 1}, {3, 1}, {1, 2}}) {
+      const int64_t channels = kChannels[turn % 5], side = kSides[turn % 7];
+      const int64_t pad = kernel * dilation / 2 + (turn % 3 == 0 ? 2 : 0);
+      check_convolution({side, channels, channels, channels, kernel, stride, dilation, pad},
+                        ++turn / 3 % 2);
     }
   }
+}
+
+TEST(Products, PanelsOfEveryWidthTakeDepthsInPairs) {
+  for (int64_t filters = 1; filters <= 97; filters += filters < 33 ? 3 : 21) {
+    const int setting = filters % 5 == 0 ? 5 : static_cast<int>(filters % 2);
+    check_convolution({4, 2, filters, 1, 3, 1, 1, 1}, setting);
+    check_convolution({3, 10, filters, 1, 1, 1, 1, 0}, setting);
+    check_convolution({2, 132, 2 * filters, 2, 3, 1, 1, 1}, setting);
+  }
+}
+
+// Whole strips of these lie in the padding, and three threads leave a last block of a few rows.
+TEST(Products, LinesOfPaddingAreSkipped) {
+  for (const int64_t side : {5, 7, 13}) check_convolution({side, 66, 48, 1, 3, 1, 1, 2}, 0);
 }
 
 std::vector<double> attend(const Rig& rig, const plan::Attention& step, int64_t head,
@@ -237,7 +263,8 @@ std::vector<double> attend(const Rig& rig, const plan::Attention& step, int64_t 
 }
 
 TEST(Products, AttentionAgreesWithPlainLoops) {
-  for (const auto& [queries, keys] : {std::pair{1, 600}, {29, 29}, {50, 270}, {9, 4}, {3, 0}}) {
+  for (const auto& [queries, keys] :
+       {std::pair{1, 600}, {29, 29}, {50, 270}, {9, 4}, {13, 513}, {3, 0}}) {
     for (const bool causal : {false, true}) {
       SCOPED_TRACE(to_string(Shape{queries, keys, causal}));
       Rig rig;

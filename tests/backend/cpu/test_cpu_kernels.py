@@ -181,3 +181,37 @@ def test_columns_that_lie_close_together_are_gathered(shape, scale):
     body = f"""scales = Constant <value_floats=[1.0, 1.0, 2.0, {scale}]> ()
     y = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (x, , scales)"""
     np.testing.assert_array_equal(run(body, result(exact), x=x), exact)
+
+
+@pytest.mark.parametrize("shape", [(17, 18710), (16, 4097), (40, 16), (33, 7)])
+def test_softmax_keeps_a_long_row_and_folds_a_short_one(shape):
+    x = normal(shape) * 3
+    exact = np.exp(x.astype(np.float64))
+    exact /= exact.sum(1, keepdims=True)
+    assert error(run("y = Softmax <axis=1> (x)", result(exact), x=x), exact) < 1e-6
+
+
+@pytest.mark.parametrize("shape", [(3, 50, 24), (2, 7, 333), (5, 400, 3)])
+def test_arithmetic_in_one_pass_rounds_at_every_step(shape):
+    x, row, column = normal(shape), normal(shape[2], mean=1), normal((shape[1], 1), mean=2)
+    exact = (row - ((x - column) * row * x + column) * x - row + x) * column
+    body = """a = Sub (x, c) b = Mul (r, a) d = Mul (b, x) e = Add (c, d) f = Mul (e, x)
+              g = Sub (r, f) h = Sub (g, r) i = Add (h, x) y = Mul (i, c)"""
+    np.testing.assert_array_equal(run(body, result(exact), x=x, r=row, c=column), exact)
+
+
+@pytest.mark.parametrize(("height", "width", "channels"), [(6, 102, 24), (12, 18, 5), (6, 6, 700)])
+def test_indices_kept_between_tiles_follow_the_tile(height, width, channels):
+    """A pyramid's levels, each gated, enlarged and joined along the channels."""
+    gate = normal((2, 1, 1, channels), mean=1)
+    levels = {f"x{k}": normal((2, height // k, width // k, channels), mean=k) for k in (1, 2, 3)}
+    exact = np.concatenate(
+        [(x * gate + x).repeat(k, 1).repeat(k, 2) for k, x in enumerate(levels.values(), 1)], 3
+    )
+    body = "".join(
+        f"""s{k} = Constant <value_floats=[1.0, {k}.0, {k}.0, 1.0]> ()
+        m{k} = Mul (x{k}, g) a{k} = Add (m{k}, x{k}) u{k} = Resize (a{k}, , s{k}) """
+        for k in (1, 2, 3)
+    )
+    got = run(f"{body} y = Concat <axis=3> (u1, u2, u3)", result(exact), g=gate, **levels)
+    np.testing.assert_array_equal(got, exact)

@@ -109,7 +109,8 @@ class AttentionTask::Worker {
       const bool is_last = key + task_.key_block_ >= end;
       const int64_t next_head = std::min(shared_head + 1, task_.k_.batches() - 1);
       attend(keys_at(shared_head, key),
-             is_last ? keys_at(next_head, 0) : keys_at(shared_head, key + task_.key_block_), is_last);
+             is_last ? keys_at(next_head, 0) : keys_at(shared_head, key + task_.key_block_),
+             is_last);
     }
     write();
   }
@@ -180,7 +181,8 @@ class AttentionTask::Worker {
     Rows bias;
     if (bias_) {
       const bool is_shared = bias_->row_stride == 0;
-      bias = float_rows(bias_->from(row, key), {is_shared ? 1 : extent.rows, extent.cols}, bias_room_);
+      bias =
+          float_rows(bias_->from(row, key), {is_shared ? 1 : extent.rows, extent.cols}, bias_room_);
       if (is_shared) bias.stride = 0;
       if (options_.bias_replaces) clear_replaced(bias, extent);
     }
@@ -243,7 +245,7 @@ class AttentionTask::Worker {
   float* value_panels_;
   float* sums_;     ///< Of weighted values, for each query.
   float* largest_;  ///< Each query's largest score.
-  float* totals_;  ///< As ScoreBlock has them.
+  float* totals_;   ///< As ScoreBlock has them.
   float* bias_room_;
   float* room_;
   std::optional<Matrix> bias_;

@@ -10,6 +10,8 @@
 namespace plumb::backend::cpu {
 namespace {
 
+alignas(kCacheLine) constexpr float kZeros[kDeepestBlock] = {};
+
 struct CompiledConv {
   plan::Conv step;  ///< Its views count elements as the kernel does.
   const VectorProducts& simd;
@@ -70,9 +72,10 @@ class ConvTask final : public ProductTask {
       const int64_t last_whole = shape.last_whole_corner(2);
       for (int64_t r = 0; r < count;) {
         ConvShape::Pixel pixel = shape.pixel(first + r);
-        const bool whole_line = trusts_whole && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
-          return pixel.corner[axis] >= 0 && pixel.corner[axis] <= shape.last_whole_corner(axis);
-        });
+        const bool whole_line =
+            trusts_whole && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+              return pixel.corner[axis] >= 0 && pixel.corner[axis] <= shape.last_whole_corner(axis);
+            });
         int64_t corner = pixel.corner[2], offset = pixel.offset;
         for (const int64_t end = std::min(count, r + shape.output[2] - pixel.column); r < end;
              ++r, corner += stride, offset += step) {
@@ -100,7 +103,7 @@ class ConvTask final : public ProductTask {
     const bool in_place = x.dtype == DType::F32 && joined_taps_ * group_channels_ >= kShortestPiece;
     const Windows windows(shape_, row, rows, in_place);
     part.a = {room.values, part.depth};
-    part.pieces = {room.starts, rows, room.lengths, 0};
+    part.pieces = {room.starts, rows, room.lengths, 0, kZeros};
     for (int64_t done = 0; done < part.depth;) {
       const Piece piece = piece_at(k + done, part.depth - done);
       const float** starts = room.starts + part.pieces.count * rows;
@@ -123,20 +126,23 @@ class ConvTask final : public ProductTask {
 
   /// 0 unless the windows pass over all of the input.
   int64_t bytes_per_pixel() const {
-    const bool covers = shape_.kernel[1] >= shape_.strides[1] && shape_.kernel[2] >= shape_.strides[2];
+    const bool covers =
+        shape_.kernel[1] >= shape_.strides[1] && shape_.kernel[2] >= shape_.strides[2];
     if (!covers || (pointwise_ && shape_.channels > kDeepestBlock)) return 0;
     return shape_.strides[1] * shape_.strides[2] * shape_.channels *
            static_cast<int64_t>(byte_size(x_.dtype));
   }
 
   const void* left_ahead(const Frame& frame, int64_t, int64_t row) const override {
-    if (pointwise_) return frame.address(x_, shape_.x_offset + (row + kRowsAhead) * shape_.channels);
+    if (pointwise_)
+      return frame.address(x_, shape_.x_offset + (row + kRowsAhead) * shape_.channels);
     const ConvShape::Pixel pixel = shape_.pixel(row);
     int64_t element = shape_.x_offset + pixel.offset;
     for (const int axis : {0, 1, 2})
       element += (shape_.kernel[axis] - 1) * shape_.dilations[axis] * shape_.pitches[axis];
     const int64_t step = shape_.strides[2] * shape_.channels;
-    // With a stride, several lines are new to each line of the output. They are fetched a line early.
+    // With a stride, several lines are new to each line of the output. They are fetched a line
+    // early.
     const int64_t lead = shape_.strides[1] == 1
                              ? kRowsAhead * step
                              : shape_.pitches[1] + pixel.column * (shape_.strides[1] - 1) * step;
@@ -167,7 +173,6 @@ class ConvTask final : public ProductTask {
 
   const float* find(const Matrix& x, const ConvShape::Pixel& pixel, const Piece& piece,
                     float* room) const {
-    static constexpr float kZeros[kDeepestBlock] = {};
     const auto [lo, hi] = inside(pixel, piece);
     if (lo >= hi) return kZeros;
     if (hi - lo < piece.end - piece.begin) return copy_piece(x, pixel, piece, room);
@@ -204,7 +209,8 @@ class ConvTask final : public ProductTask {
   bool pointwise_;
 };
 
-/// Every piece of a patch is as long as some of the filters' channels, or is cut at a multiple of 16.
+/// Every piece of a patch is as long as some of the filters' channels, or is cut at a multiple
+/// of 16.
 bool can_pair(const plan::Conv& step, const Resources& resources) {
   return is_float(resources.buffers[step.x.buffer].dtype) && resources.is_fixed(step.w) &&
          step.w.dims.back().constant() % 2 == 0;

@@ -31,7 +31,8 @@ class MatMulTask final : public ProductTask {
                .depth = depth,
                .side_by_side = false,
                .left_in_place = a_.slot.dtype == DType::F32 && a_.strides.back() == 1,
-               .left_row_bytes = is_one_stream ? depth * static_cast<int64_t>(byte_size(a_.slot.dtype)) : 0},
+               .left_row_bytes =
+                   is_one_stream ? depth * static_cast<int64_t>(byte_size(a_.slot.dtype)) : 0},
               threads);
   }
 

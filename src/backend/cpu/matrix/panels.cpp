@@ -79,7 +79,8 @@ void pack_block(const VectorProducts& simd, const Matrix& x, Extent extent, floa
     if (simd.has_paired_panels && is_paired(count, simd.panel_width)) {
       const int64_t columns = round_up(count, simd.lanes / 2);
       for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t c = 0; c < count; ++c) panel[(k / 2 * columns + c) * 2 + k % 2] = at(k, col + c);
+        for (int64_t c = 0; c < count; ++c)
+          panel[(k / 2 * columns + c) * 2 + k % 2] = at(k, col + c);
       }
       break;
     }

@@ -41,7 +41,7 @@ class ProductTask::Worker {
     left_room_ = {scratch.take<float>(copied_rows * depth),
                   scratch.take<const float*>(copied_rows * pieces), scratch.take<int64_t>(pieces)};
     partial_sums_ =
-        scratch.take<float>(product.problem_.depth > depth ? product.block_.rows * width : 0);
+        scratch.take<float>(product.problem_.depth > depth ? product.most_rows() * width : 0);
     panels_ = scratch.take<float>(in_place ? 0 : depth * width);
     packing_room_ = scratch.take<float>(product.packed_ ? 0 : depth * width);
   }
@@ -94,16 +94,10 @@ class ProductTask::Worker {
     if (!packed || block.extent.rows <= kStripRows) return;
     const void* next = packed->block(packed_batch(block), k, depth_at(k), block.col);
     if (next == part.panels) return;
+    part.upcoming_rows = block.extent.rows;
     part.upcoming = static_cast<const char*>(next);
     part.upcoming_bytes =
         depth_at(k) * padded(block) * static_cast<int64_t>(byte_size(packed->dtype));
-  }
-
-  void look_ahead(const Block& block, int64_t r, LeftAhead& ahead) const {
-    ahead.row_bytes = product_.problem_.left_row_bytes;
-    if (ahead.row_bytes == 0) return;
-    ahead.due = static_cast<const char*>(product_.left_ahead(frame_, block.batch, block.row + r));
-    ahead.next = r == 0 ? ahead.due : std::max(ahead.next, ahead.due);
   }
 
   /// The head reads and writes whole vectors, unless it can mask the last.
@@ -127,7 +121,11 @@ class ProductTask::Worker {
       const bool rest = at_once || left < product_.chunk_rows_ + kStripRows;
       part.extent = {rest ? left : product_.chunk_rows_, block.extent.cols};
       product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
-      if (k == 0) look_ahead(block, r, part.left_ahead);
+      if (k == 0 && problem.left_row_bytes > 0) {
+        part.left_ahead =
+            static_cast<const char*>(product_.left_ahead(frame_, block.batch, block.row + r));
+        part.left_row_bytes = problem.left_row_bytes;
+      }
       float* partial = partial_sums_ + r * padded(block);
       // Rows with no gap between them are one long row to the epilogue.
       const int64_t stride = last && head ? block.extent.cols : padded(block);
@@ -159,7 +157,9 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   if (problem.rows * problem.left_row_bytes < kColdBytes) problem_.left_row_bytes = 0;
   block_depth_ = block_depth(problem.depth);
   choose_block(threads);
-  blocks_ = {divide_up(problem.rows, block_.rows), divide_up(problem.cols, block_.cols)};
+  // Less than a strip joins the block before it. So rows make the same strips however they are cut.
+  blocks_ = {std::max<int64_t>(problem.rows - kStripRows, 0) / block_.rows + 1,
+             divide_up(problem.cols, block_.cols)};
   jobs_ = problem.batches * blocks_.count();
   rows_outer_ = problem.rows > problem.cols;
 
@@ -169,7 +169,7 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   if (!problem.left_in_place && !problem.left_in_pieces)
     rows = std::min(rows, growth * kCopiedBlock / block_depth_);
   chunk_rows_ = std::max<int64_t>(rows / kStripRows, 1) * kStripRows;
-  epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, block_.rows), block_.cols});
+  epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, most_rows()), block_.cols});
 }
 
 /// Of the cuts that fit the caches, takes the one whose busiest thread ends first.
@@ -213,10 +213,11 @@ ProductTask::Block ProductTask::block_of(int64_t job) const {
   const int64_t i = job % blocks_.count();
   const int64_t row = (rows_outer_ ? i / blocks_.cols : i % blocks_.rows) * block_.rows;
   const int64_t col = (rows_outer_ ? i % blocks_.cols : i / blocks_.rows) * block_.cols;
+  const int64_t left = problem_.rows - row;
   return {job / blocks_.count(),
           row,
           col,
-          {std::min(block_.rows, problem_.rows - row), std::min(block_.cols, problem_.cols - col)}};
+          {left <= most_rows() ? left : block_.rows, std::min(block_.cols, problem_.cols - col)}};
 }
 
 void ProductTask::run(const Frame& frame) const {

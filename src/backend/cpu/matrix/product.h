@@ -54,7 +54,9 @@ class ProductTask : public Task {
                     BlockProduct& part) const = 0;
   /// The memory that the rows some way after `row` will be the first to read. Only a
   /// problem with left_row_bytes is asked.
-  virtual const void* left_ahead(const Frame&, int64_t /*batch*/, int64_t /*row*/) const { return nullptr; }
+  virtual const void* left_ahead(const Frame&, int64_t /*batch*/, int64_t /*row*/) const {
+    return nullptr;
+  }
   /// Does pack_block to the part of the right operand that starts at [k, col].
   virtual void pack_right(const Frame& frame, int64_t batch, int64_t k, int64_t col, Extent extent,
                           float* panels, float* room) const = 0;
@@ -73,6 +75,7 @@ class ProductTask : public Task {
   };
 
   void choose_block(int threads);
+  int64_t most_rows() const { return std::min(block_.rows + kStripRows - 1, problem_.rows); }
   Block block_of(int64_t job) const;
 
   const VectorProducts& simd_;

@@ -80,7 +80,9 @@ HWY_NOINLINE void filter_pixels(const FilterLine& given, const Finish& finish, i
   for (int64_t pixel = 0; pixel < line.extent.rows; pixel += FilterLine::kPixels) {
     const int64_t pixels = std::min<int64_t>(line.extent.rows - pixel, FilterLine::kPixels);
     const int64_t corner = line.corner + pixel * line.stride;
-    const auto taps_from = [&](int64_t tap) { return std::min((line.taps - tap - 1) | 1, kMostTaps); };
+    const auto taps_from = [&](int64_t tap) {
+      return std::min((line.taps - tap - 1) | 1, kMostTaps);
+    };
     const auto run_from = [&](int64_t tap) {
       const int64_t column = corner + tap * line.dilation;
       return TapRun{line.x + column * line.pitch, line.w + tap * line.pitch, step * line.pitch,
@@ -89,12 +91,13 @@ HWY_NOINLINE void filter_pixels(const FilterLine& given, const Finish& finish, i
     const TapRun first_run = run_from(0);
     for (int64_t col = first; col < last; col += kVectors * kLanes) {
       for (int64_t i = 0; i < line.upcoming_lines; ++i) {
-        fetch_pixels<kVectors>(line.upcoming.data + (i * line.upcoming.stride + corner * line.pitch + col),
-                     line.pitch, FilterLine::kPixels * kStride);
+        fetch_pixels<kVectors>(
+            line.upcoming.data + (i * line.upcoming.stride + corner * line.pitch + col), line.pitch,
+            FilterLine::kPixels * kStride);
       }
       if (const Rows& out = finish.cold[0]; out.data != nullptr) {
-        fetch_pixels<kVectors>(out.data + (pixel + FilterLine::kPixels) * out.stride + col, out.stride,
-                     FilterLine::kPixels);
+        fetch_pixels<kVectors>(out.data + (pixel + FilterLine::kPixels) * out.stride + col,
+                               out.stride, FilterLine::kPixels);
       }
       PixelSums<kVectors> sums;
       for (int64_t tap = 0, taps = 0; tap < line.taps && !line.lines.empty(); tap += taps) {

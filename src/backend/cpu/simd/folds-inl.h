@@ -42,18 +42,34 @@ inline Vec sum_vectors(const float* x, int64_t count) {
   return Add(sum_vectors(x, half), sum_vectors(x + half, count - half));
 }
 
+HWY_INLINE float extreme_lane(ir::ScalarOp op, Vec x) {
+  if (!AllFalse(Floats(), IsNaN(x))) return NAN;
+  return GetLane(op == ir::ScalarOp::Max ? MaxOfLanes(Floats(), x) : MinOfLanes(Floats(), x));
+}
+
 inline float extreme_of(ir::ScalarOp op, const float* x, int64_t count) {
-  const Vec best = op == ir::ScalarOp::Max ? fold_vectors<maximum>(x, count, -INFINITY)
-                                       : fold_vectors<minimum>(x, count, INFINITY);
-  if (!AllFalse(Floats(), IsNaN(best))) return NAN;
-  return GetLane(op == ir::ScalarOp::Max ? MaxOfLanes(Floats(), best) : MinOfLanes(Floats(), best));
+  return extreme_lane(op, op == ir::ScalarOp::Max ? fold_vectors<maximum>(x, count, -INFINITY)
+                                                  : fold_vectors<minimum>(x, count, INFINITY));
+}
+
+inline void fold_short_rows(ir::ScalarOp op, Plane x, float* out, Extent extent) {
+  const float identity = op == ir::ScalarOp::Add   ? 0
+                         : op == ir::ScalarOp::Max ? -INFINITY
+                                                   : INFINITY;
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const auto* p = x.row<float>(r);
+    const Vec row = extent.cols == kLanes ? load(p) : load_some(p, extent.cols, identity);
+    // Adding 0 makes the sum of negative zeros positive, as it is in a longer row.
+    out[r] = op == ir::ScalarOp::Add ? sum_of(row) + 0.0F : extreme_lane(op, row);
+  }
 }
 
 inline void fold_rows(ir::ScalarOp op, Plane x, float* out, Extent extent) {
+  if (extent.cols <= kLanes) return fold_short_rows(op, x, out, extent);
   for (int64_t r = 0; r < extent.rows; ++r) {
     const auto* row = x.row<float>(r);
     out[r] = op == ir::ScalarOp::Add ? sum_of(sum_vectors(row, extent.cols))
-                                 : extreme_of(op, row, extent.cols);
+                                     : extreme_of(op, row, extent.cols);
   }
 }
 

@@ -43,7 +43,8 @@ class TailTable {
   }
 
  private:
-  /// Interpolates at Chebyshev's points: Newton's divided differences, which are then multiplied out.
+  /// Interpolates at Chebyshev's points: Newton's divided differences, which are then multiplied
+  /// out.
   void fit(int stretch) {
     double at[kTerms], c[kTerms];
     for (int k = 0; k < kTerms; ++k) {

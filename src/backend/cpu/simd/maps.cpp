@@ -159,7 +159,7 @@ MapFunction find(ScalarOp op) {
     case ScalarOp::Sigmoid: return unary<sigmoid>;
     case ScalarOp::Silu: return unary<silu>;
     case ScalarOp::Softplus: return unary<softplus>;
-    #if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3
     case ScalarOp::Gelu: return gelu_by_table;
 #else
     case ScalarOp::Gelu: return unary<gelu>;
@@ -178,18 +178,25 @@ MapFunction find(ScalarOp op) {
   }
 }
 
+/// Where a chain's vectors lie: from a point, along its row or down its column.
+struct Stretch {
+  int64_t row, col;
+  bool down;
+};
+
 /// Takes the chain over `kCount` vectors, or over fewer elements than one has if that is 0.
 template <int kCount>
-HWY_INLINE void run_chain(int steps, const Plane* in, int64_t row, int64_t col, float* out,
+HWY_INLINE void run_chain(int steps, const Plane* in, Stretch at, float* out, int64_t stride,
                           int64_t cols) {
   constexpr int kVectors = std::max(kCount, 1);
   Vec x[kVectors], y[kVectors];
   const auto read = [&](const Plane& plane, Vec* to) HWY_ATTR {
-    const auto* p = plane.row<float>(row);
+    const auto* p = plane.row<float>(at.row);
     if (plane.wide) {
-      PLUMB_EACH(v, kVectors) to[v] = kCount ? load(p + col + v * kLanes) : load_some(p, cols, 1);
+      const int64_t step = at.down ? plane.stride : kLanes;
+      PLUMB_EACH(v, kVectors) to[v] = kCount ? load(p + at.col + v * step) : load_some(p, cols, 1);
     } else {
-      PLUMB_EACH(v, kVectors) to[v] = splat(*p);
+      PLUMB_EACH(v, kVectors) to[v] = splat(p[at.down ? v * plane.stride : 0]);
     }
   };
   for (read(*in, x); steps != 0; steps >>= kChainStepBits) {
@@ -203,26 +210,34 @@ HWY_INLINE void run_chain(int steps, const Plane* in, int64_t row, int64_t col, 
       PLUMB_EACH(v, kVectors) x[v] = Sub(x[v], y[v]);
     }
   }
+  out += at.row * stride + at.col;
   if constexpr (kCount == 0) return store_some(x[0], out, cols);
-  PLUMB_EACH(v, kCount) store(x[v], out + col + v * kLanes);
+  PLUMB_EACH(v, kCount) store(x[v], out + v * (at.down ? stride : kLanes));
 }
 
-/// Vectors may overlap at the end of a row, so `out` must be no operand.
-void chain(const Plane* in, void* out, int64_t stride, Extent extent) {
+/// Vectors may overlap at the ends, so `out` must be no operand.
+void chain(const Plane* in, void* result, int64_t stride, Extent extent) {
   constexpr int kMost = 6;
-  const auto steps = static_cast<int>(in[0].at<float>(0, 0));
-  const int64_t cols = extent.cols;
-  for (int64_t r = 0; r < extent.rows; ++r) {
-    float* row = static_cast<float*>(out) + r * stride;
-    if (cols < kLanes) {
-      run_chain<0>(steps, in + 1, r, 0, row, cols);
-      continue;
+  const auto steps = static_cast<int>((in++)->at<float>(0, 0));
+  const auto [rows, cols] = extent;
+  auto* out = static_cast<float*>(result);
+  if (cols < kLanes) {
+    for (int64_t r = 0; r < rows; ++r) run_chain<0>(steps, in, {r, 0, false}, out, stride, cols);
+    return;
+  }
+  const int64_t along = cols / (kMost * kLanes) * (kMost * kLanes);
+  for (int64_t r = 0; r < rows && along > 0; ++r) {
+    for (int64_t c = 0; c < along; c += kMost * kLanes)
+      run_chain<kMost>(steps, in, {r, c, false}, out, stride, cols);
+  }
+  for (int64_t r = 0; r < rows && along < cols;) {
+    const bool several = r + kMost <= rows;
+    for (int64_t c = along; c < cols; c += kLanes) {
+      const Stretch at{r, std::min(c, cols - kLanes), true};
+      several ? run_chain<kMost>(steps, in, at, out, stride, cols)
+              : run_chain<1>(steps, in, at, out, stride, cols);
     }
-    int64_t c = 0;
-    for (; c + kMost * kLanes <= cols; c += kMost * kLanes)
-      run_chain<kMost>(steps, in + 1, r, c, row, cols);
-    for (; c < cols; c += kLanes)
-      run_chain<1>(steps, in + 1, r, std::min(c, cols - kLanes), row, cols);
+    r += several ? kMost : 1;
   }
 }
 

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
 
 inline void transpose_elements(const float* in, int64_t in_stride, float* out, int64_t out_stride,
-                        Extent extent) {
+                               Extent extent) {
   for (int64_t r = 0; r < extent.rows; ++r) {
     for (int64_t c = 0; c < extent.cols; ++c) {
       hwy::CopyBytes<sizeof(float)>(in + r * in_stride + c, out + c * out_stride + r);
@@ -69,7 +69,8 @@ inline void interleave_three(const float* in, int64_t in_stride, float* out, int
   }
 }
 
-inline void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, Extent extent) {
+inline void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride,
+                      Extent extent) {
   if (extent.rows == 3 && out_stride == 3 && extent.cols >= kLanes)
     return interleave_three(in, in_stride, out, extent.cols);
   Extent done{0, 0};

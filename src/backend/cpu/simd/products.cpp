@@ -16,28 +16,89 @@ namespace {
 
 constexpr int64_t kLookAhead = 512;
 
-/// For every four steps of depth, two lines are fetched from `fast` and one from `slow`.
+/// Memory that is fetched during a product, evenly: a burst would hold up the operands' own loads.
+struct Stream {
+  const char* next;
+  int64_t step;  ///< In bytes.
+};
+
+/// For every four steps of depth, `fast` moves on by two of its steps and `slow` by one.
 struct Fetches {
-  const char* fast;
-  const char* slow;
+  Stream fast, slow;
 
   HWY_INLINE void step() {
-    PLUMB_EACH(line, 2) __builtin_prefetch(fast + line * kLineBytes, 0, 2);
-    __builtin_prefetch(slow, 0, 2);
-    fast += 2 * kLineBytes;
-    slow += kLineBytes;
+    __builtin_prefetch(fast.next, 0, 2);
+    __builtin_prefetch(fast.next + fast.step, 0, 2);
+    __builtin_prefetch(slow.next, 0, 2);
+    skip(1);
+  }
+  HWY_INLINE void skip(int64_t times) {
+    fast.next += 2 * fast.step * times;
+    slow.next += slow.step * times;
   }
 };
 
+/// Gives each strip of a product its Fetches.
+class FetchPlan {
+ public:
+  explicit FetchPlan(BlockProduct& product) : product_(product) {
+    // In each strip. There are fewer where pieces are short or skipped, hence the margin below.
+    const int64_t times =
+        (product.extent.cols + kPanelWidth - 1) / kPanelWidth * (product.depth / 4);
+    if (times == 0) return;
+    if (product.left_row_bytes > 0)
+      left_pace_ = (kStripRows * product.left_row_bytes - 1) / times + 1;
+    if (product.upcoming_bytes > 0)
+      right_pace_ = (kStripRows + 2) * product.upcoming_bytes / (times * product.upcoming_rows) + 1;
+    right_pace_ = std::min(right_pace_, (left_pace_ < right_pace_ ? 2 : 1) * kLineBytes);
+    right_strip_bytes_ = right_pace_ * times * 7 / 8;
+  }
+
+  HWY_INLINE Fetches for_strip(int64_t row, int64_t rows) {
+    const auto* idle = reinterpret_cast<const char*>(product_.panels);
+    Stream left{idle, 0}, right{idle, 0};
+    if (left_pace_ > 0) left = {product_.left_ahead + row * product_.left_row_bytes, left_pace_};
+    if (product_.upcoming_bytes > 0) {
+      right = {product_.upcoming, right_pace_};
+      product_.upcoming += right_strip_bytes_;
+      product_.upcoming_bytes -= right_strip_bytes_;
+      product_.upcoming_rows = std::max<int64_t>(product_.upcoming_rows - rows, 1);
+    }
+    if (left_pace_ < right_pace_) std::swap(left, right);
+    return {{left.next, std::min((left.step + 1) / 2, kLineBytes)},
+            {right.next, std::min(right.step, kLineBytes)}};
+  }
+
+ private:
+  BlockProduct& product_;
+  // In bytes for every four steps of depth.
+  int64_t left_pace_ = 0;
+  int64_t right_pace_ = 0;
+  int64_t right_strip_bytes_ = 0;
+};
+
+template <int kRows>
+HWY_INLINE bool is_padding(const float* const (&a)[kRows], const Pieces& strip) {
+  if (HWY_LIKELY(a[0] != strip.padding)) return false;
+  bool all = true;
+  PLUMB_EACH(r, kRows) all &= a[r] == a[0];
+  return all;
+}
+
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, Fetches fetches,
+HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const Fetches& given,
                                  const Finish& finish, int64_t row, int64_t col) {
   constexpr int64_t kWidth = kVectors * kLanes;
+  Fetches fetches = given;
   Sums<kRows, kVectors> sums;
   for (int64_t piece = 0; piece < strip.count; ++piece) {
     const int64_t depth = strip.lengths[piece];
     const float* a[kRows];
     PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + r];
+    if (is_padding(a, strip)) {
+      b += depth * kWidth;
+      continue;
+    }
     int64_t k = 0;
     for (; k < (depth & ~3); k += 4, b += 4 * kWidth) {
       // Or GCC keeps a pointer for each row, and runs out of registers.
@@ -70,8 +131,8 @@ HWY_INLINE PanelFunction panel_function(int64_t rows, int64_t vectors) {
 
 #if HWY_TARGET == HWY_AVX3
 template <int kVectors>
-HWY_INLINE void add_pair(Sums<kStripRows, kVectors>& sums, const float* const* a, int64_t k, int step,
-                         const float* b) {
+HWY_INLINE void add_pair(Sums<kStripRows, kVectors>& sums, const float* const* a, int64_t k,
+                         int step, const float* b) {
   Vec columns[kVectors];
   PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
   PLUMB_EACH(r, kStripRows) {
@@ -84,14 +145,16 @@ HWY_INLINE void add_pair(Sums<kStripRows, kVectors>& sums, const float* const* a
 
 /// A paired panel: each vector holds half as many columns, at two depths.
 template <int kVectors>
-HWY_NOINLINE void multiply_pairs(const Pieces& strip, const float* b, Fetches fetches,
+HWY_NOINLINE void multiply_pairs(const Pieces& strip, const float* b, const Fetches& given,
                                  const Finish& finish, int64_t row, int64_t col, int64_t rows) {
   constexpr int64_t kWidth = kVectors * kLanes;
+  Fetches fetches = given;
   Sums<kStripRows, kVectors> pairs;
   for (int64_t piece = 0; piece < strip.count; ++piece) {
     const int64_t depth = strip.lengths[piece];
     const float* a[kStripRows];
-    PLUMB_EACH(r, kStripRows) a[r] = strip.starts[piece * strip.stride + std::min<int64_t>(r, rows - 1)];
+    PLUMB_EACH(r, kStripRows)
+    a[r] = strip.starts[piece * strip.stride + std::min<int64_t>(r, rows - 1)];
     int64_t k = 0;
     for (; k < (depth & ~3); k += 4, b += 2 * kWidth) {
       asm("" : "+r"(k));
@@ -150,21 +213,6 @@ HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const floa
   }
 }
 
-/// Chooses what a panel's time is used to fetch, for the rows up to `end`. With nothing to fetch, that
-/// is the panel itself.
-HWY_INLINE Fetches next_fetches(BlockProduct& product, int64_t end, const float* panel) {
-  const int64_t slow_bytes = product.depth / 4 * kLineBytes;
-  const auto take_upcoming = [&](int64_t bytes) {
-    if (product.upcoming_bytes <= 0) return reinterpret_cast<const char*>(panel);
-    product.upcoming_bytes -= bytes;
-    return std::exchange(product.upcoming, product.upcoming + bytes);
-  };
-  LeftAhead& left = product.left_ahead;
-  if (left.next < left.due + end * left.row_bytes)
-    return {std::exchange(left.next, left.next + 2 * slow_bytes), take_upcoming(slow_bytes)};
-  return {take_upcoming(2 * slow_bytes), reinterpret_cast<const char*>(panel)};
-}
-
 /// The sums take long enough for these to arrive.
 HWY_INLINE void fetch_cold(const Finish& finish, int64_t row, int64_t col, Extent extent) {
   for (const Rows& cold : finish.cold) {
@@ -181,10 +229,12 @@ HWY_INLINE void fetch_cold(const Finish& finish, int64_t row, int64_t col, Exten
 template <bool kPairs>
 void multiply_block(BlockProduct& product, const Finish& finish) {
   const int64_t cols = product.extent.cols;
+  FetchPlan plan(product);
   for (Strips strips(product); strips.next();) {
     const Pieces& strip = strips.pieces;
     const int64_t row = strips.row, count = strips.count;
-    for (int64_t col = 0; col < cols; col += kPanelWidth) {
+    Fetches fetches = plan.for_strip(row, count);
+    for (int64_t col = 0; col < cols; col += kPanelWidth, fetches.skip(product.depth / 4)) {
       const float* panel = product.panels + col * product.depth;
       if (is_narrow(cols - col, product.depth, kLanes)) {
         static constexpr decltype(&multiply_narrow<1>) kByCols[] = {
@@ -193,7 +243,6 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         break;
       }
       fetch_cold(finish, row, col, {count, cols - col});
-      const Fetches fetches = next_fetches(product, row + count, panel);
 #if HWY_TARGET == HWY_AVX3
       if (kPairs && is_paired(cols - col, kPanelWidth)) {
         static constexpr decltype(&multiply_pairs<1>) kByVectors[] = {
@@ -202,7 +251,8 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         break;
       }
 #endif
-      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, fetches, finish, row, col);
+      panel_function(count, (cols - col + kLanes - 1) / kLanes)(strip, panel, fetches, finish, row,
+                                                                col);
     }
   }
 }
@@ -219,7 +269,7 @@ constexpr VectorProducts kProducts{.lanes = kLanes,
 }  // namespace
 
 const VectorProducts* products_table(bool may_pair) {
-  return may_pair ? &kProducts<HWY_TARGET == HWY_AVX3> : &kProducts<false>;
+  return may_pair ? &kProducts < HWY_TARGET == HWY_AVX3 > : &kProducts<false>;
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE

@@ -30,8 +30,8 @@ HWY_INLINE float scale_scores(float* x, int64_t count, Vec scale, const float* b
   for (; i < count; i += kLanes) {
     const int64_t some = std::min(count - i, kLanes);
     const Vec term = kHasBias ? load_some(bias + i, some, 0) : splat(0);
-    const Vec y = IfThenElse(FirstN(Floats(), some), MulAdd(load(x + i), scale, term),
-                             splat(-INFINITY));
+    const Vec y =
+        IfThenElse(FirstN(Floats(), some), MulAdd(load(x + i), scale, term), splat(-INFINITY));
     store(y, x + i);
     best = at_least(best, y);
   }

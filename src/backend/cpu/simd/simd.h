@@ -41,17 +41,19 @@ struct VectorMaps {
   const char* target;
   /// Null for an operator that has no vector form.
   MapFunction (*find)(ir::ScalarOp op);
-  /// Of (steps, x, a, b...): applies the first step to x and a, the next to the result and b, and so
-  /// on, each with its own rounding. `steps` is a whole number with the first in its lowest bits.
+  /// Of (steps, x, a, b...): applies the first step to x and a, the next to the result and b, and
+  /// so on, each with its own rounding. `steps` is a whole number with the first in its lowest
+  /// bits.
   MapFunction chain;
   /// Combines each row's columns by Add, Min or Max. The plane is wide.
   void (*fold_rows)(ir::ScalarOp op, Plane x, float* out, Extent extent);
-  /// Adds up each column's rows. The plane has kWidestVector columns or more, and `out` is apart from it.
+  /// Adds up each column's rows. The plane has kWidestVector columns or more, and `out` is apart
+  /// from it.
   void (*sum_columns)(Plane x, float* out, Extent extent);
   /// For each row, the sums of x - mean and of its square.
   void (*sum_deviations)(Plane x, const float* means, float* sums, float* squares, Extent extent);
-  /// Turns the scores into weights relative to the largest so far, and brings what was summed before
-  /// into line with that.
+  /// Turns the scores into weights relative to the largest so far, and brings what was summed
+  /// before into line with that.
   void (*weigh_scores)(const ScoreBlock& block);
   /// Lists the positions at which sign * x <= bound does not hold, and gives how many there are.
   int64_t (*find_beyond)(const float* x, int32_t count, float sign, float bound, int32_t* found);
@@ -107,6 +109,9 @@ struct Pieces {
   int64_t stride = 0;
   const int64_t* lengths = nullptr;
   int64_t count = 0;
+  /// Where the pieces start that are all padding. One that is so in every row of a strip is
+  /// skipped.
+  const float* padding = nullptr;
 };
 
 /// A panel of so few columns would leave most lanes idle, so vectors run along its depth instead.
@@ -114,16 +119,10 @@ constexpr bool is_narrow(int64_t cols, int64_t depth, int64_t lanes) {
   return cols <= 4 && cols < lanes && depth >= 48;
 }
 
-/// A panel of half the full width or less may hold two depths in each vector, as [depth / 2, columns,
-/// 2] with the columns padded to half a vector. That wastes fewer lanes, and takes fewer loads.
+/// A panel of half the full width or less may hold two depths in each vector, as [depth / 2,
+/// columns, 2] with the columns padded to half a vector. That wastes fewer lanes, and takes fewer
+/// loads.
 constexpr bool is_paired(int64_t cols, int64_t panel_width) { return 2 * cols <= panel_width; }
-
-/// The left operand's memory that later rows will read, to be fetched at the pace of these.
-struct LeftAhead {
-  const char* next = nullptr;  ///< How far the fetching has come.
-  const char* due = nullptr;   ///< How far it should have come at the first row.
-  int64_t row_bytes = 0;
-};
 
 /// a [rows, depth] times a block of panels, each [depth, panel_width] but the last. That one has
 /// the columns that remain, padded to whole vectors, which are read and written; if it is narrow it
@@ -137,7 +136,12 @@ struct BlockProduct {
   /// Worth fetching into the cache meanwhile; multiply_block leaves what it did not get to.
   const char* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
-  LeftAhead left_ahead;
+  /// `upcoming` is needed after this many rows, and is best fetched no faster than that.
+  int64_t upcoming_rows = 1;
+  /// What later rows will read of the left operand. Each row here fetches the next
+  /// `left_row_bytes`.
+  const char* left_ahead = nullptr;
+  int64_t left_row_bytes = 0;
 };
 
 /// out[pixel, channel] = the sum over taps of x[pixel * x.stride + tap.x + channel] * w[tap.w +
@@ -161,10 +165,10 @@ struct ChannelProduct {
   int64_t x_channels = 0;
 };
 
-/// One filter per channel, along a line of the output: out[pixel, channel] is the sum, over the lines
-/// and over each tap t whose column = corner + pixel * stride + t * dilation lies in [0, width), of
-/// x[line.x + column * pitch + channel] * w[line.w + t * pitch + channel]. There are at least as many
-/// channels as lanes.
+/// One filter per channel, along a line of the output: out[pixel, channel] is the sum, over the
+/// lines and over each tap t whose column = corner + pixel * stride + t * dilation lies in [0,
+/// width), of x[line.x + column * pitch + channel] * w[line.w + t * pitch + channel]. There are at
+/// least as many channels as lanes.
 struct FilterLine {
   /// So many pixels are made together.
   static constexpr int kPixels = 8;

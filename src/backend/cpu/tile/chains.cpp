@@ -66,7 +66,9 @@ class ChainFinder {
 
 void join_chains(const plan::Kernel& kernel, std::vector<std::optional<JoinedMap>>& joined) {
   // A product looks for its epilogue's additions one by one, and does them in registers.
-  const auto is_sum = [](const plan::Instruction& x) { return x.as<plan::Instruction::Accumulator>(); };
+  const auto is_sum = [](const plan::Instruction& x) {
+    return x.as<plan::Instruction::Accumulator>();
+  };
   if (std::ranges::any_of(kernel.body, is_sum)) return;
   ChainFinder finder(kernel, joined);
   for (int i = static_cast<int>(joined.size()); i-- > 0;) {

@@ -70,8 +70,9 @@ void* Interpreter::register_of(const Node& node) const {
 }
 
 bool Interpreter::still_holds(const Node& node, Extent extent) {
-  Key key{0, {node.axes >> bound_.row_axis & 1 ? extent.rows : 1,
-              node.axes >> bound_.col_axis & 1 ? extent.cols : 1}};
+  Key key{0,
+          {node.axes >> bound_.row_axis & 1 ? extent.rows : 1,
+           node.axes >> bound_.col_axis & 1 ? extent.cols : 1}};
   for (int axis = 0; axis < bound_.spare_axis(); ++axis) {
     if (node.axes >> axis & 1) key.position = key.position * bound_.extents[axis] + origin_[axis];
   }

@@ -227,7 +227,8 @@ void find_kept_nodes(TileProgram& program) {
     for (const int read : node.reads) node.axes |= program.nodes[read].axes;
     if (node.kind == Kind::Reduce || node.kind == Kind::Accumulator || node.kind == Kind::Store)
       node.axes = ~uint64_t{0};
-    const bool is_free = node.kind == Kind::Literal || (node.kind == Kind::Load && node.reads.empty());
+    const bool is_free =
+        node.kind == Kind::Literal || (node.kind == Kind::Load && node.reads.empty());
     if (!is_free && node.store < 0 && std::popcount(node.axes) < std::ssize(program.axes) &&
         program.kept_registers < kMostKept)
       node.kept_place = program.kept_registers++;

@@ -56,8 +56,8 @@ struct Node {
   /// Its register. Per-row nodes each keep one of their own, in a bank apart.
   int place = -1;
   uint64_t axes = 0;  ///< A bit for each axis that it may vary along.
-  /// A further register of its own. It serves where the value is a single row or column of the tile,
-  /// which then need not be computed again for tiles that share it.
+  /// A further register of its own. It serves where the value is a single row or column of the
+  /// tile, which then need not be computed again for tiles that share it.
   int kept_place = -1;
 };
 

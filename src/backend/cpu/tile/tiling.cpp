@@ -5,6 +5,7 @@ namespace {
 
 /// Shorter rows leave vectors mostly empty.
 constexpr int64_t kShortRow = 8;
+constexpr int64_t kLongestKeptRow = 16 * kTileElements;
 
 /// The kept or the reduced axes that are not of extent 1, fastest first, and then two spare ones.
 std::vector<int> long_axes(const BoundProgram& bound, bool reduced) {
@@ -126,6 +127,16 @@ std::optional<int> sharing_axis(const BoundProgram& bound, const std::vector<int
   return found != kept.end() ? std::optional(*found) : std::nullopt;
 }
 
+/// A softmax over a vocabulary had better keep its exponentials in the second-level cache than
+/// compute them twice, if there are enough rows for the threads to share.
+bool keeps_long_rows(const BoundProgram& bound, int row_axis, int col_axis) {
+  const auto is_exp = [](const Node& node) {
+    return node.op == ir::ScalarOp::Exp && !node.per_row;
+  };
+  return bound.extents[col_axis] <= kLongestKeptRow && bound.extents[row_axis] >= 16 &&
+         std::ranges::any_of(bound.program.nodes, is_exp);
+}
+
 void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
   constexpr int64_t kSquareSide = 64;
   const int cols = bound.col_axis = long_enough(bound, kept, -1, kShortRow);
@@ -157,7 +168,8 @@ void choose_tile(BoundProgram& bound) {
   if (kept[0] == spare || (reduced[0] > kept[0] && extent(reduced[0]) >= kShortRow)) {
     const int cols = long_enough(bound, reduced, -1, kShortRow);
     const bool stacked = reduced[1] != spare && extent(cols) < kTileElements / 8;
-    set_tile(bound, rows_for(bound, stacked ? reduced : kept, cols), cols, kLargeTile,
+    const int64_t widest = keeps_long_rows(bound, kept[0], cols) ? kLongestKeptRow : kLargeTile;
+    set_tile(bound, rows_for(bound, stacked ? reduced : kept, cols), cols, widest,
              stacked ? kLargeTile : kTileElements);
   } else if (extent(longest) < 2 * kShortRow &&
              (reduced[1] != spare || sharing_axis(bound, kept, kept[0]))) {
