@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "accuracy/verdict/choices.h"
+#include "accuracy/verdict/element_floors.h"
 #include "accuracy/verdict/standard.h"
 #include "accuracy/verdict/verdict.h"
 
@@ -45,11 +46,6 @@ class Judge {
     std::optional<Doubt> doubt;
     Need need = Need::Nothing;
   };
-  /// The narrowest type that a tensor may have been rounded to: its roundoff and its least step.
-  struct Storage {
-    double unit = 0;
-    double step = 0;
-  };
   /// The nodes that make choices, by the tensor that holds the choice.
   using Choosers = std::map<std::string, const model::Node*>;
 
@@ -66,6 +62,7 @@ class Judge {
 
   // ties.cpp: subjects that chose otherwise than the reference.
   std::vector<std::string> choices_made_by(const model::Node& node) const;
+  bool rounds_a_folded_value(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
                              const Verdict& plain, Verdict& verdict) const;
