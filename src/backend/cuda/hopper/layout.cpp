@@ -88,21 +88,26 @@ void choose_finisher(const Config& config, const Demands& demands, Layout& layou
   }
 }
 
+/// Each scheduler has a quarter of the registers, for its share of the warps.
+int starting_registers(const Config& config, const Layout& layout) {
+  const auto warps =
+      static_cast<int>(divide_up(int64_t{layout.threads} / 32 * config.occupancy, 4));
+  return 512 / warps / 8 * 8;
+}
+
 void divide_registers(const Config& config, Layout& layout) {
   const int consumers = config.warpgroups();
   const int workers = consumers + layout.transform_groups;
   if (config.occupancy > 1 || consumers == 1) {
     layout.threads = 128 * workers + 64;
-    // Each scheduler has a quarter of the registers, for its share of the warps.
-    const auto warps = static_cast<int>(divide_up(layout.threads / 32 * config.occupancy, 4));
-    layout.consumer_registers = std::min(168, 512 / warps / 8 * 8);
+    layout.consumer_registers = std::min(168, starting_registers(config, layout));
     return;
   }
   // The producers' whole warpgroup gives up what it does not need.
   layout.threads = 128 * (workers + 1);
   layout.producer_registers = workers == 2 ? 40 : 32;
   layout.transform_registers = config.transforms ? 88 - 8 * layout.transform_groups : 0;
-  const int pool = 65536 / layout.threads / 8 * 8 * (workers + 1);
+  const int pool = starting_registers(config, layout) * (workers + 1);
   layout.consumer_registers =
       (pool - layout.producer_registers - layout.transform_groups * layout.transform_registers) /
       consumers / 8 * 8;
@@ -133,10 +138,13 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
 bool assign_warps(const Product& product, const Config& config, const Demands& demands,
                   Layout& layout) {
   constexpr int kSmallSlotBytes = 32 * 1024;
+  constexpr int kRegistersBesideProduct = 26;
   const auto fits = [&](int transform_groups) {
     layout.transform_groups = transform_groups;
     divide_registers(config, layout);
-    return plan_early_loads(product, config, demands, layout);
+    // The assembler fits each wgmma to the registers that a thread starts with.
+    return config.columns / 2 + kRegistersBesideProduct <= starting_registers(config, layout) &&
+           plan_early_loads(product, config, demands, layout);
   };
   if (!config.transforms) return fits(0);
   return (config.occupancy == 1 && layout.a_slot_bytes <= kSmallSlotBytes && fits(2)) || fits(1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "backend/cuda/nvrtc.h"
@@ -95,6 +96,23 @@ TEST(Estimates, SplitALongSumOfFewTiles) {
 TEST(Estimates, LoadAnImageOfFewChannelsOnceForAllTaps) {
   EXPECT_PRED2(glob_match, "wgmma-patch-*",
                likeliest(conv_case("", {{8, 256, 256, 8}, 32, square_window(7, 1, 3)})));
+}
+
+// The more threads a block has, the fewer registers each starts with.
+TEST(Tactics, CompileAtTheirWidestForEachNumberOfThreads) {
+  if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
+  const Case c = with_prologue(Beginning::ChannelNorm,
+                               conv_case("", {{1, 32, 32, 64}, 768, square_window(1, 1, 0)}));
+  std::map<int, std::pair<int, std::shared_ptr<const Source>>> widest;
+  for (const auto& tactic : c.usable_tactics()) {
+    if (!tactic->applies_prologue()) continue;
+    const KernelLaunch launch = tactic->bind(c.sizes)->kernels[0];
+    const int columns = std::stoi(tactic->name().substr(tactic->name().find('x') + 1));
+    auto& known = widest[launch.block[0]];
+    if (columns > known.first) known = {columns, launch.source};
+  }
+  EXPECT_GT(widest.size(), 3);
+  for (const auto& [threads, found] : widest) EXPECT_FALSE(compile(*found.second, 90).empty());
 }
 
 class EveryCase : public testing::TestWithParam<Case> {};
