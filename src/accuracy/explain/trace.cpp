@@ -27,6 +27,7 @@ Trace::Trace(const model::Model& truth, Run run, const Standard& outputs, const 
   // A part of an inner tensor matters only if some output shows the harm.
   Standard of_kernels = own;
   of_kernels.judges_parts = !verdict_.passed();
+  of_kernels.judges_codes = false;
   Tensors known = run_.inputs;
   for (size_t k = 0; k < steps_.size(); ++k) {
     report_progress(outputs.monitor, "kernels", k, steps_.size());

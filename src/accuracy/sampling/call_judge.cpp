@@ -32,6 +32,7 @@ Standard standard_for(const Engine& engine, const Model& exact, const SamplingOp
   Standard standard(truth, engine.options(), check, {});
   standard.threads = 1;
   standard.reports_floors = false;
+  standard.judges_codes = false;
   return standard;
 }
 

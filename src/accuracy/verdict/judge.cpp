@@ -75,9 +75,12 @@ Evaluation Judge::evaluation_of(model::Model model, Tensors exact, Tensors choic
 
 Verdict Judge::judge(const Tensors& got, const Probe& probe) {
   Verdict verdict = weigh(got, *plain_);
-  if (verdict.passed()) return verdict;
+  if (verdict.passed() && passed_by_flipped_codes(verdict).empty()) return verdict;
   try {
-    return follow_choices(got, probe, verdict);
+    Verdict followed = follow_choices(got, probe, verdict);
+    // A result that needs no ties to pass is reported beside the exact one.
+    const bool is_confirmed = verdict.passed() && followed.passed() && verdict.doubts.empty();
+    return is_confirmed ? verdict : followed;
   } catch (const InputError&) {
     // The subject chose something impossible, such as an index out of range.
     return verdict;

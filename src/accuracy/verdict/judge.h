@@ -28,7 +28,8 @@ class Judge {
         const std::function<void(const std::string&, const Tensor&)>& watch = {});
 
   /// `got` must hold the model's outputs. Where they fail, and the subject made discrete choices
-  /// that are ties, they are judged again against an evaluation that makes the same choices.
+  /// that are ties, they are judged again against an evaluation that makes the same choices. So are
+  /// those of a quantised model that pass by a floor which is made of flipped codes.
   Verdict judge(const Tensors& got, const Probe& probe);
 
   const model::Model& model() const { return model_; }
@@ -62,6 +63,8 @@ class Judge {
 
   // ties.cpp: subjects that chose otherwise than the reference.
   std::vector<std::string> choices_made_by(const model::Node& node) const;
+  std::vector<std::string> passed_by_flipped_codes(const Verdict& verdict) const;
+  Verdict with_wrong_codes(const Flip& flip, Verdict verdict) const;
   bool rounds_a_folded_value(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,

@@ -19,6 +19,7 @@ struct Standard {
   Monitor monitor;
   bool reports_floors = true;  ///< Even where no verdict needs them.
   bool judges_parts = true;
+  bool judges_codes = true;  ///< Even where the outputs keep to their floors.
 
   Standard(const model::Model& model, const BuildOptions& build, const CheckOptions& options,
            const Monitor& monitor);

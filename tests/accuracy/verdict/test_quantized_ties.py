@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plumb
-from quantized_models import model_of, node
+from quantized_models import f32, model_of, node
 
 RNG = np.random.default_rng(11)
 
@@ -31,3 +31,31 @@ def test_a_tap_gives_the_codes_that_a_product_read(codes, zero, any_plan):
     context.run(feed)
     assert context.tap_statistics("q").max == got["q"].max()
     assert plumb.check(engine, feed).verdict == "passed"
+
+
+def deep_network(feed, shift=0.0):
+    """`shift` is added before the third quantiser, in steps."""
+    rng, width, depth = np.random.default_rng(1), feed["r0"].shape[1], 8
+    constants = {"s": f32(4 / 127), "z": np.int8(0), "ws": f32(3 * width**-0.5 / 127)}
+    nodes = []
+    for k in range(depth):
+        constants[f"w{k}"] = np.clip(rng.normal(0, 55, (width, width)), -127, 127).astype(np.int8)
+        constants[f"b{k}"] = f32(rng.normal(0, 0.1, width) + (k == 1) * shift * constants["s"])
+        nodes += [
+            node("QuantizeLinear", f"r{k} s z", f"q{k}"),
+            node("DequantizeLinear", f"q{k} s z", f"d{k}"),
+            node("DequantizeLinear", f"w{k} ws z", f"v{k}"),
+            node("MatMul", f"d{k} v{k}", f"m{k}"),
+            node("Add", f"m{k} b{k}", f"a{k}"),
+            node("Relu", f"a{k}", f"r{k + 1}"),
+        ]
+    return model_of(nodes, feed, constants, outputs=f"r{depth}")
+
+
+def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
+    feed = {"r0": f32(RNG.normal(0, 1, (32, 64)))}
+    right, truncating = deep_network(feed), deep_network(feed, shift=-0.5)
+    assert plumb.check(right, feed, precision="fp16", device="cpu").verdict == "passed"
+    report = plumb.check(truncating, feed, precision="fp16", device="cpu", reference_model=right)
+    assert report.verdict == "failed"
+    assert "node 'to_q2' gave codes that no rounding explains" in report.outputs["r8"].verdict
