@@ -47,7 +47,9 @@ void warn_if_inconclusive(const Verdict& verdict, const Monitor& monitor) {
 }
 
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard) {
-  return judge_of(truth, run.outputs, run.inputs, standard).judge(run.outputs, run.probe);
+  Standard own = standard;
+  own.judges_codes &= run.is_repeatable;
+  return judge_of(truth, run.outputs, run.inputs, own).judge(run.outputs, run.probe);
 }
 
 Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const model::Model& truth,

@@ -1,6 +1,9 @@
 #include "accuracy/check/steps.h"
 
+#include <algorithm>
+
 #include "accuracy/check/cases.h"
+#include "accuracy/verdict/compare.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "runtime/inputs/step_inputs.h"
@@ -16,12 +19,21 @@ Run stateless_step(const Engine& engine, runtime::Sequence& sequence, const Tens
                     runtime::Overflows::Handled);
 }
 
+/// Puts what the context with state gives in place of the outputs of the stateless step.
+void take_step(runtime::Sequence& sequence, const Tensors& inputs, Run& run) {
+  Tensors outputs = sequence.run(inputs);
+  run.is_repeatable = std::ranges::all_of(outputs, [&](const auto& output) {
+    return compare(output.second, run.outputs.at(output.first)).error == 0;
+  });
+  run.outputs = std::move(outputs);
+}
+
 void for_each_given_step(const Engine& engine, const CheckOptions& options,
                          const RunVisitor& visit) {
   runtime::Sequence sequence(engine, runtime::Overflows::Handled);
   for (const Tensors& inputs : options.inputs) {
     Run run = stateless_step(engine, sequence, inputs, options);
-    run.outputs = sequence.run(inputs);
+    take_step(sequence, inputs, run);
     visit(run);
   }
 }
@@ -39,7 +51,7 @@ void for_each_invented_step(const Engine& engine, const Tensors& example,
       refusal = error.what();
       return false;
     }
-    run->outputs = sequence.run(inputs);
+    take_step(sequence, inputs, *run);
     visit(*run);
     return true;
   };

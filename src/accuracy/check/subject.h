@@ -12,6 +12,8 @@ struct Run {
   Probe probe;
   /// What each kernel stored. For saved tensors, each is a kernel of its own.
   std::function<std::vector<runtime::Observation>()> observe;
+  /// False if the probe repeats the call on other kernels, which gave other outputs.
+  bool is_repeatable = true;
   Inputs origin = Inputs::Given;  ///< Of a saved run.
 };
 

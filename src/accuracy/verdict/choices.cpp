@@ -275,6 +275,8 @@ bool merely_rounds(const model::Node& node) {
          (node.op_type == "Cast" && is_float(cast_type(node)));
 }
 
+bool quantizes(const model::Node& node) { return merely_rounds(node) && node.op_type != "Cast"; }
+
 bool picks_elements(const model::Node& node) {
   if (merely_rounds(node)) return false;
   const Kind kind = chooser_of(node)->kind;
@@ -309,10 +311,24 @@ Tensor ChoiceFollower::with_choices_of(const Tensor& other, const model::Node& n
   return result;
 }
 
+int64_t count_wrong_codes(const Flip& flip, const std::vector<Operand>& operands) {
+  if (flip.got.shape() != flip.exact.shape()) return std::max(flip.got.count(), flip.exact.count());
+  if (requantizes(*flip.node)) return count_flips_off_midpoints(flip, operands);
+  if (chooser_of(*flip.node)->kind != Kind::Staircase) return 0;
+  const Tensor low = replay_shifted(*flip.node, flip, operands, -1),
+               high = replay_shifted(*flip.node, flip, operands, 1), got = flip.got.to(DType::F64);
+  int64_t count = 0;
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const auto [least, most] = std::minmax(reference::reals(low)[i], reference::reals(high)[i]);
+    count += reference::reals(got)[i] < least || reference::reals(got)[i] > most;
+  }
+  return count;
+}
+
 FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
                     const ChoiceChanges& changes) {
   if (requantizes(*flip.node))
-    return differs_only_at_midpoints(flip, operands) ? FlipKind::Tie : FlipKind::Wrong;
+    return count_wrong_codes(flip, operands) == 0 ? FlipKind::Tie : FlipKind::Wrong;
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
   bool is_tie = false;

@@ -16,6 +16,9 @@ std::string choice_of(const model::Node& node, DType operand, DType result);
 /// small, and so part of the floor.
 bool merely_rounds(const model::Node& node);
 
+/// The same, of a node that rounds to codes and not to a narrower float.
+bool quantizes(const model::Node& node);
+
 /// Whether the node's choice is of positions, as a ranking's is, and not of a step in a value.
 bool picks_elements(const model::Node& node);
 
@@ -61,5 +64,9 @@ enum class FlipKind : uint8_t {
 /// otherwise than the reference.
 FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
                     const ChoiceChanges& changes);
+
+/// How many of a quantiser's codes no operands within their slack can give. Those of a dynamic one
+/// are not counted, since they all hang on its range.
+int64_t count_wrong_codes(const Flip& flip, const std::vector<Operand>& operands);
 
 }  // namespace plumb::accuracy

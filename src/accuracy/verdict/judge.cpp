@@ -75,12 +75,9 @@ Evaluation Judge::evaluation_of(model::Model model, Tensors exact, Tensors choic
 
 Verdict Judge::judge(const Tensors& got, const Probe& probe) {
   Verdict verdict = weigh(got, *plain_);
-  if (verdict.passed() && passed_by_flipped_codes(verdict).empty()) return verdict;
   try {
-    Verdict followed = follow_choices(got, probe, verdict);
-    // A result that needs no ties to pass is reported beside the exact one.
-    const bool is_confirmed = verdict.passed() && followed.passed() && verdict.doubts.empty();
-    return is_confirmed ? verdict : followed;
+    return verdict.passed() ? confirm_by_codes(got, probe, verdict)
+                            : follow_choices(got, probe, verdict);
   } catch (const InputError&) {
     // The subject chose something impossible, such as an index out of range.
     return verdict;

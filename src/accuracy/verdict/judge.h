@@ -63,18 +63,24 @@ class Judge {
 
   // ties.cpp: subjects that chose otherwise than the reference.
   std::vector<std::string> choices_made_by(const model::Node& node) const;
-  std::vector<std::string> passed_by_flipped_codes(const Verdict& verdict) const;
-  Verdict with_wrong_codes(const Flip& flip, Verdict verdict) const;
   bool rounds_a_folded_value(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
                              const Verdict& plain, Verdict& verdict) const;
   Evaluation evaluate_following(const Choosers& choosers, const Tensors& theirs,
                                 std::vector<Flip>& flips) const;
+  std::vector<Operand> operands_of(const Flip& flip, const Tensors& their_operands,
+                                   const Evaluation& followed) const;
   FlipKind settle(const Flip& flip, const Tensors& their_operands, Evaluation& followed) const;
   Tensor slack_of(const Flip& flip, const std::string& operand, const Evaluation& followed) const;
   std::optional<std::string> first_unsettled(const Choosers& unseen);
   Verdict allow_for_unseen(const Tensors& got, const Choosers& unseen, Verdict verdict);
+
+  // codes.cpp: quantised models whose outputs have passed.
+  std::vector<std::string> passed_by_flipped_codes(const Verdict& verdict) const;
+  Verdict confirm_by_codes(const Tensors& got, const Probe& probe, Verdict plain);
+  static bool has_many_wrong_codes(const Flip& flip, const std::vector<Operand>& operands);
+  Verdict with_wrong_codes(const Flip& flip, Verdict verdict) const;
 
   model::Model model_;
   Tensors inputs_;

@@ -47,16 +47,15 @@ bool requantizes(const model::Node& node) {
          (node.op_type.starts_with("QLinear") || (node.op_type == "QGemm" && node.has_input(7)));
 }
 
-bool differs_only_at_midpoints(const Flip& flip, const std::vector<Operand>& operands) {
-  if (flip.got.shape() != flip.exact.shape()) return false;
+int64_t count_flips_off_midpoints(const Flip& flip, const std::vector<Operand>& operands) {
+  int64_t count = 0;
   const Tensor levels = unrounded_codes(*flip.node, operands);
   const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
-    if (at(got) != at(exact) && !(std::abs(at(got) - at(levels)) <= 0.5 + kMidpointSlack))
-      return false;
+    count += at(got) != at(exact) && !(std::abs(at(got) - at(levels)) <= 0.5 + kMidpointSlack);
   }
-  return true;
+  return count;
 }
 
 }  // namespace plumb::accuracy

@@ -7,8 +7,8 @@ namespace plumb::accuracy {
 
 bool requantizes(const model::Node& node);
 
-/// Whether each code that differs from the exact one is the other neighbour of a real number that
-/// lies midway between the two, to within the rounding of fp32.
-bool differs_only_at_midpoints(const Flip& flip, const std::vector<Operand>& operands);
+/// How many codes differ from the exact one, and are not the other neighbour of a real number that
+/// lies midway between the two, to within the rounding of fp32. The shapes are equal.
+int64_t count_flips_off_midpoints(const Flip& flip, const std::vector<Operand>& operands);
 
 }  // namespace plumb::accuracy

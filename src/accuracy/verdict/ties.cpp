@@ -56,8 +56,6 @@ bool is_swamped(const Flip& flip, const Evaluation& followed, double unit) {
   return spread.rms_absolute > 0 && noise > kRuinousError * spread.rms_absolute;
 }
 
-bool quantizes(const model::Node& node) { return merely_rounds(node) && node.op_type != "Cast"; }
-
 Tie tie_of(const Flip& flip) {
   const int64_t count = compare(flip.got, flip.exact).unequal_count;
   return {flip.node->label, count > 0 ? count : std::abs(flip.got.count() - flip.exact.count())};
@@ -72,35 +70,6 @@ std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
     choices = {choice_of(node, declared_type(node.inputs[0]), declared_type(node.outputs[0]))};
   std::erase(choices, "");
   return choices;
-}
-
-/// One code that flips in a deep model moves many later ones. So its floor may be most of what
-/// quantisation itself costs, and hide a kernel that rounds every code the wrong way.
-std::vector<std::string> Judge::passed_by_flipped_codes(const Verdict& verdict) const {
-  std::vector<std::string> outputs;
-  if (!standard_.judges_codes || std::ranges::none_of(model_.graph.nodes, quantizes))
-    return outputs;
-  for (const auto& [name, c] : verdict.tensors) {
-    if (is_float(declared_type(name)) && !any_set(standard_.limits_for(name, c.dtype)) &&
-        c.error > 2 * kMargin * storage_of(name, c.dtype).unit)
-      outputs.push_back(name);
-  }
-  return outputs;
-}
-
-Verdict Judge::with_wrong_codes(const Flip& flip, Verdict verdict) const {
-  for (const std::string& name : passed_by_flipped_codes(verdict)) {
-    const model::Model behind = model::extract(model_, {}, {name});
-    if (!producer_of(behind.graph, flip.tensor)) continue;
-    Comparison& c = verdict.tensors.at(name);
-    c.passed = false;
-    c.verdict = fmt::format(
-        "its error, {:.2e}, is within the floor, but node '{}' gave codes that no rounding "
-        "explains",
-        c.error, flip.node->label);
-    verdict.doubts.erase(name);
-  }
-  return verdict;
 }
 
 /// A tap would compute such codes with the reference alone, and so hide how the subject rounded
@@ -150,10 +119,12 @@ Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verd
   for (const Flip& flip : flips) {
     const FlipKind kind = settle(flip, their_operands, followed);
     if (kind == FlipKind::Tie) continue;
+    if (plain.passed() && quantizes(*flip.node)) {
+      if (!has_many_wrong_codes(flip, operands_of(flip, their_operands, followed))) continue;
+      return with_wrong_codes(flip, plain);
+    }
     log(standard_.monitor, LogLevel::Verbose,
         "node '{}' chose otherwise than the reference, and not in a tie", flip.node->label);
-    if (kind == FlipKind::Wrong && plain.passed() && quantizes(*flip.node))
-      return with_wrong_codes(flip, plain);
     if (kind == FlipKind::Unknown) unseen[flip.tensor] = flip.node;
     // An earlier choice that was not seen may have led to this one.
     return allow_for_unseen(got, unseen, plain);
@@ -222,18 +193,24 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
   return followed;
 }
 
+std::vector<Operand> Judge::operands_of(const Flip& flip, const Tensors& their_operands,
+                                        const Evaluation& followed) const {
+  std::vector<Operand> operands;
+  for (const std::string& name : model::names_read(*flip.node)) {
+    const auto own = their_operands.find(name);
+    operands.push_back({name, declared_type(name), followed.exact().at(name),
+                        slack_of(flip, name, followed),
+                        own == their_operands.end() ? Tensor() : own->second});
+  }
+  return operands;
+}
+
 FlipKind Judge::settle(const Flip& flip, const Tensors& their_operands,
                        Evaluation& followed) const {
   if (followed.fine_draws() == 0) followed.draw_fine();
   for (;;) {
-    std::vector<Operand> operands;
-    for (const std::string& name : model::names_read(*flip.node)) {
-      const auto own = their_operands.find(name);
-      operands.push_back({name, declared_type(name), followed.exact().at(name),
-                          slack_of(flip, name, followed),
-                          own == their_operands.end() ? Tensor() : own->second});
-    }
-    const FlipKind kind = judge_flip(flip, operands, followed.changes(flip.tensor));
+    const FlipKind kind = judge_flip(flip, operands_of(flip, their_operands, followed),
+                                     followed.changes(flip.tensor));
     if (kind != FlipKind::Wrong) return kind;
     if (!followed.draw_fine() && !followed.draw_coarse(kMostTieDraws)) return kind;
   }

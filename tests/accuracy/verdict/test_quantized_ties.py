@@ -33,14 +33,14 @@ def test_a_tap_gives_the_codes_that_a_product_read(codes, zero, any_plan):
     assert plumb.check(engine, feed).verdict == "passed"
 
 
-def deep_network(feed, shift=0.0):
-    """`shift` is added before the third quantiser, in steps."""
+def deep_network(feed, layer=None, shift=0.0):
+    """`shift` is added to that layer's results, in steps."""
     rng, width, depth = np.random.default_rng(1), feed["r0"].shape[1], 8
     constants = {"s": f32(4 / 127), "z": np.int8(0), "ws": f32(3 * width**-0.5 / 127)}
     nodes = []
     for k in range(depth):
         constants[f"w{k}"] = np.clip(rng.normal(0, 55, (width, width)), -127, 127).astype(np.int8)
-        constants[f"b{k}"] = f32(rng.normal(0, 0.1, width) + (k == 1) * shift * constants["s"])
+        constants[f"b{k}"] = f32(rng.normal(0, 0.1, width) + (k == layer) * shift * constants["s"])
         nodes += [
             node("QuantizeLinear", f"r{k} s z", f"q{k}"),
             node("DequantizeLinear", f"q{k} s z", f"d{k}"),
@@ -54,8 +54,17 @@ def deep_network(feed, shift=0.0):
 
 def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
     feed = {"r0": f32(RNG.normal(0, 1, (32, 64)))}
-    right, truncating = deep_network(feed), deep_network(feed, shift=-0.5)
+    right, truncating = deep_network(feed), deep_network(feed, 1, -0.5)
     assert plumb.check(right, feed, precision="fp16", device="cpu").verdict == "passed"
     report = plumb.check(truncating, feed, precision="fp16", device="cpu", reference_model=right)
     assert report.verdict == "failed"
     assert "node 'to_q2' gave codes that no rounding explains" in report.outputs["r8"].verdict
+
+
+def test_a_fault_after_the_last_quantiser_fails_there_too():
+    feed = {"r0": f32(RNG.normal(0, 1, (32, 64)))}
+    shifted = deep_network(feed, 7, 2.0)
+    # Codes at midpoints, which the two round differently.
+    right = deep_network(feed, 0, 0.005)
+    report = plumb.check(shifted, feed, precision="fp16", device="cpu", reference_model=right)
+    assert (report.verdict, len(report.cases[0].ties)) == ("failed", 1)
