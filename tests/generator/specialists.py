@@ -101,8 +101,9 @@ def short_time_fourier(g: Draft) -> Tensor:
 
 def _boxes(g: Draft, shape: list[Dim], reach: float) -> Tensor:
     """Corners in order, some of them outside an image of about that many pixels."""
+    # The odd offset keeps samples off the edge where RoiAlign jumps to zero, a known false alarm.
     with g.hidden():
-        corner = g.apply("Mul", g.apply("Add", g.input([*shape, 2]), 1.0), reach / 4)
+        corner = g.apply("Mul", g.apply("Add", g.input([*shape, 2]), 1.013), reach / 4)
         size = g.apply("Mul", g.apply("Add", g.apply("Abs", g.input([*shape, 2])), 0.25), reach / 4)
         return g.concat([corner, g.apply("Add", corner, size)], len(shape))
 

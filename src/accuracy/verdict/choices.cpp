@@ -9,7 +9,6 @@
 #include "accuracy/verdict/nodes.h"
 #include "accuracy/verdict/remainders.h"
 #include "accuracy/verdict/requantizing.h"
-#include "core/align.h"
 #include "reference/array.h"
 #include "reference/reference.h"
 
@@ -36,6 +35,7 @@ constexpr Chooser kChoosers[] = {
     {"ArgMin", Kind::Ranking},
     {"TopK", Kind::Ranking, 1},
     {"Cast", Kind::Staircase},
+    {"CastLike", Kind::Staircase},
     {"Ceil", Kind::Staircase},
     {"Floor", Kind::Staircase},
     {"Greater", Kind::Staircase},
@@ -45,6 +45,7 @@ constexpr Chooser kChoosers[] = {
     {"Mod", Kind::Remainder},
     {"QuantizeLinear", Kind::Staircase},
     {"Round", Kind::Staircase},
+    {"Shrink", Kind::Staircase},
     {"Sign", Kind::Staircase},
     {"ThresholdedRelu", Kind::Staircase},
     {"If", Kind::Hidden},
@@ -60,6 +61,7 @@ constexpr Chooser kChoosers[] = {
     {"MaxPool", Kind::Other, 1},
     {"NonMaxSuppression", Kind::Other},
     {"NonZero", Kind::Other},
+    {"OneHot", Kind::Other},
 };
 
 const Chooser* chooser_of(const model::Node& node) {
@@ -155,7 +157,7 @@ bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
     if (same_value(at(got), at(exact))) continue;
-    if (flip.node->op_type == "ThresholdedRelu") {
+    if (is_gate(*flip.node)) {
       // It must be on a branch that the slack reaches, give or take the rounding of the result.
       const double gap = std::min(std::abs(at(got) - at(low)), std::abs(at(got) - at(high)));
       if (!(gap <= reach + std::abs(at(got)) * unit_roundoff(DType::BF16))) return false;
@@ -165,6 +167,20 @@ bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
     const auto [least, most] = std::minmax({at(low), at(exact), at(high)});
     if (!(at(got) >= least && at(got) <= most)) return false;
     count.add(!rounds && at(below) != at(above), changes, i);
+  }
+  return count.is_plausible();
+}
+
+/// A cast to a truth value asks whether an element is zero, as a rectifier may have made it.
+bool reaches_zero(const Flip& flip, const Operand& operand, const ChoiceChanges& changes) {
+  const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
+  const Tensor values = operand.exact.to(DType::F64);
+  FlipCount count;
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
+    if (at(got) == at(exact)) continue;
+    if (!(std::abs(at(values)) <= at(operand.slack))) return false;
+    count.add(at(values) == 0, changes, i);
   }
   return count.is_plausible();
 }
@@ -254,6 +270,17 @@ bool differs_as_draws_do(const Flip& flip, const ChoiceChanges& changes) {
   return count.is_plausible();
 }
 
+bool is_within_reach(Kind kind, const Flip& flip, const std::vector<Operand>& operands,
+                     const ChoiceChanges& changes) {
+  if (flip.got.shape() != flip.exact.shape()) return false;
+  if (kind == Kind::Ranking) return ranks_alike(flip, operands[0]);
+  if (kind == Kind::Remainder) return wraps_within_slack(flip, operands);
+  if (kind == Kind::Equality) return matches_within_slack(flip, operands, changes);
+  if (flip.node->op_type.starts_with("Cast") && flip.exact.dtype() == DType::Bool)
+    return reaches_zero(flip, operands[0], changes);
+  return lies_between_steps(flip, operands, changes);
+}
+
 }  // namespace
 
 std::string choice_of(const model::Node& node, DType operand, DType result) {
@@ -262,6 +289,7 @@ std::string choice_of(const model::Node& node, DType operand, DType result) {
   if (!chooser) return {};
   const bool hidden = chooser->kind == Kind::Hidden;
   if (hidden ? !is_integer(result) || !ranks_inside(node) : !is_float(operand)) return {};
+  if (node.op_type == "CastLike" && is_float(result)) return {};
   if (node.op_type == "Cast") {
     const DType to = cast_type(node);
     if (is_float(to) && (to == operand || byte_size(to) > byte_size(operand))) return {};
@@ -281,34 +309,6 @@ bool picks_elements(const model::Node& node) {
   if (merely_rounds(node)) return false;
   const Kind kind = chooser_of(node)->kind;
   return kind != Kind::Staircase && kind != Kind::Remainder;
-}
-
-ChoiceFollower::ChoiceFollower(const model::Graph& graph, const Tensors& inputs) {
-  for (const model::Node& node : graph.nodes) {
-    if (node.op_type != "Mod" || !node.has_input(1)) continue;
-    const std::string& name = node.inputs[1];
-    const auto constant = graph.initializers.find(name);
-    divisors_[name] = inputs.contains(name)                  ? inputs.at(name)
-                      : constant != graph.initializers.end() ? aligned(constant->second)
-                                                             : Tensor();
-  }
-}
-
-void ChoiceFollower::see(const std::string& name, const Tensor& value) {
-  if (const auto divisor = divisors_.find(name); divisor != divisors_.end())
-    divisor->second = value;
-}
-
-Tensor ChoiceFollower::with_choices_of(const Tensor& other, const model::Node& node,
-                                       const Tensor& own) const {
-  if (!is_one_of(node, {"Mod", "ThresholdedRelu"}) || other.shape() != own.shape()) return other;
-  if (node.op_type == "Mod") return with_quotients_of(other, own, divisors_.at(node.inputs[1]));
-  const Tensor theirs = other.to(DType::F64);
-  Tensor result = own.to(DType::F64).clone();
-  std::ranges::transform(result.values<double>(), theirs.values<double>(),
-                         result.values<double>().begin(),
-                         [](double x, double y) { return (x == 0) != (y == 0) ? y : x; });
-  return result;
 }
 
 int64_t count_wrong_codes(const Flip& flip, const std::vector<Operand>& operands) {
@@ -331,15 +331,8 @@ FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
     return count_wrong_codes(flip, operands) == 0 ? FlipKind::Tie : FlipKind::Wrong;
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
-  bool is_tie = false;
-  if (kind == Kind::Hidden) {
-    is_tie = differs_as_draws_do(flip, changes);
-  } else if (flip.got.shape() == flip.exact.shape()) {
-    is_tie = kind == Kind::Ranking     ? ranks_alike(flip, operands[0])
-             : kind == Kind::Remainder ? wraps_within_slack(flip, operands)
-             : kind == Kind::Equality  ? matches_within_slack(flip, operands, changes)
-                                       : lies_between_steps(flip, operands, changes);
-  }
+  const bool is_tie = kind == Kind::Hidden ? differs_as_draws_do(flip, changes)
+                                           : is_within_reach(kind, flip, operands, changes);
   return is_tie ? FlipKind::Tie : FlipKind::Wrong;
 }
 

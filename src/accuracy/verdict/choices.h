@@ -22,22 +22,6 @@ bool quantizes(const model::Node& node);
 /// Whether the node's choice is of positions, as a ranking's is, and not of a step in a value.
 bool picks_elements(const model::Node& node);
 
-/// Has one evaluation of a graph make the choices that another made.
-class ChoiceFollower {
- public:
-  ChoiceFollower(const model::Graph& graph, const Tensors& inputs);
-
-  /// It must see each tensor of the evaluation.
-  void see(const std::string& name, const Tensor& value);
-  /// The node's result `own`, changed to make the choices that `other` made. Mod and
-  /// ThresholdedRelu choose only a branch for each element, so `own` keeps its values where the
-  /// branch is the same.
-  Tensor with_choices_of(const Tensor& other, const model::Node& node, const Tensor& own) const;
-
- private:
-  Tensors divisors_;
-};
-
 /// A choice in which the subject and the reference differ.
 struct Flip {
   const model::Node* node = nullptr;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/verdict/choices.h"
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/follower.h"
 #include "plumb/error.h"
 
 namespace plumb::accuracy {

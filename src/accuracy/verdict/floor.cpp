@@ -73,8 +73,10 @@ int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands
   // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.
   if (is_resampling(node)) {
     const Shape& image = operands.at(is_coordinate(node, node.inputs[0]) ? 1 : 0);
-    if (!image.empty())
-      return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(image.back())), 12);
+    if (!image.empty()) {
+      const int64_t side = *std::max_element(image.end() - (image.size() > 3 ? 2 : 1), image.end());
+      return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(side)), 12);
+    }
   }
   return is_approximated(node) ? 2 : 0;
 }

@@ -86,6 +86,8 @@ bool is_comparison(const model::Node& node) {
   return is_one_of(node, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"});
 }
 
+bool is_gate(const model::Node& node) { return is_one_of(node, {"Shrink", "ThresholdedRelu"}); }
+
 bool is_resampling(const model::Node& node) {
   return is_one_of(node, {"GridSample", "Resize", "RoiAlign", "Upsample", "ROIAlign_TRT",
                           "PyramidROIAlign_TRT", "com.microsoft.GridSample"});

@@ -31,6 +31,8 @@ bool is_approximated(const model::Node& node);
 /// result nears zero.
 bool has_flat_tail(const model::Node& node);
 bool is_comparison(const model::Node& node);
+/// Makes some elements zero, with a jump between those and the rest.
+bool is_gate(const model::Node& node);
 /// Interpolates an image at coordinates that it computes.
 bool is_resampling(const model::Node& node);
 /// Whether the operand tells such a node where to sample, and is not an image.

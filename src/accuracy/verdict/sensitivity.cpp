@@ -96,6 +96,10 @@ class SensitivityAnalysis {
              std::ranges::none_of(node.inputs, [&](const auto& x) { return is_mask_fill(x); });
     }
     if (node.op_type == "Cast") return is_integer(cast_type(node));
+    if (node.op_type == "CastLike") {
+      return node.has_output(0) && survey_.contains(node.outputs[0]) &&
+             is_integer(survey_.at(node.outputs[0]).declared);
+    }
     if (is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression"}))
       return !rounding_.is_other_runtime;
     return is_one_of(node, {"Ceil", "Floor", "Round", "Sign", "Mod", "Sin", "Cos", "Tan"});

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/follower.h"
 #include "accuracy/verdict/judge.h"
 #include "accuracy/verdict/nodes.h"
 #include "accuracy/verdict/parts.h"

@@ -220,3 +220,12 @@ def test_a_recurrent_state_that_is_slow_to_forget(precision):
     biases = np.repeat([[8.0, 0, 1, 0, 0, 0]], 32, axis=1)
     model = net.model(net.add("GRU", "y", "x", *weights, biases, hidden_size=32))
     assert_passes(model, {"x": noise(1500, 1, 32) / 10}, "cpu", precision)
+
+
+def test_samples_far_down_a_narrow_image(device):
+    net = Net(x=[1, 8, 1000, 2], boxes=[16, 4])
+    net.add(
+        "RoiAlign", "y", "x", "boxes", np.zeros(16, np.int64), output_height=7, sampling_ratio=1
+    )
+    boxes = np.float32([[0, 900 + k, 1, 905 + k] for k in range(16)])
+    assert_passes(net.model("y"), {"x": noise(1, 8, 1000, 2), "boxes": boxes}, device)

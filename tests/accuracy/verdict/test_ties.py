@@ -212,3 +212,24 @@ def test_ids_beside_boxes_may_not_be_rounded(device):
     y[:, :4] = np.float16(y[:, :4])
     assert verdict(model, feed, y, precision="fp16") == "passed"
     assert verdict(model, feed, np.float32(np.float16(y)), precision="fp16") == "failed"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "r = Relu(m) y = Cast<to = 9>(r)",
+        "y = CastLike(m, count)",
+        "y = Shrink<lambd = 3.0>(m)",
+        "a = Abs(m) y = OneHot(a, count, levels)",
+    ],
+    ids=["truth", "whole", "shrink", "one_hot"],
+)
+def test_rarer_jumps_after_a_layer_have_ties_too(ending):
+    text = f"f (float[100, 32] x) => (y) {{ m = MatMul(x, w) {ending} }}"
+    constants = {"count": np.array(24), "levels": np.float32([0, 1])}
+    model, feed = parse(text, w=normal(32, 60, scale=0.7), **constants), {"x": normal(100, 32)}
+    report = plumb.check(model, feed, precision="bf16", device="cpu")
+    assert (report.verdict, len(report.cases[0].ties)) == ("passed", 1)
+    wrong = plumb.run(model, feed, precision="bf16", device="cpu")["y"]
+    wrong[0] = 0
+    assert verdict(model, feed, wrong, precision="bf16") != "passed"
