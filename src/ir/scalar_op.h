@@ -44,6 +44,10 @@ const ScalarOpInfo& info(ScalarOp op);
 /// row-major over the reduced axes. Variance is the biased one: never E[x^2] - E[x]^2.
 enum class ReduceKind : uint8_t { Sum, Mean, Prod, Max, Min, ArgMax, ArgMin, Variance };
 std::string_view to_string(ReduceKind kind);
+/// Whether the result is one of the elements, unchanged.
+constexpr bool gives_extreme(ReduceKind kind) {
+  return kind == ReduceKind::Max || kind == ReduceKind::Min;
+}
 constexpr bool gives_positions(ReduceKind kind) {
   return kind == ReduceKind::ArgMax || kind == ReduceKind::ArgMin;
 }

@@ -85,9 +85,7 @@ FiniteRange range_of_instruction(const Kernel& kernel, const Instruction& instru
     return is_half(convert->to) ? range_of_type(convert->to) : ranges[instruction.args[0]];
   }
   const auto* reduce = instruction.as<Instruction::Reduce>();
-  const bool selects =
-      reduce && (reduce->kind == ir::ReduceKind::Max || reduce->kind == ir::ReduceKind::Min);
-  return selects ? ranges[instruction.args[0]] : FiniteRange{};
+  return reduce && ir::gives_extreme(reduce->kind) ? ranges[instruction.args[0]] : FiniteRange{};
 }
 
 }  // namespace

@@ -58,11 +58,8 @@ bool takes_declared_operands(const ir::Node& product) {
 
 /// Whether each element of the result is one of an operand's, unchanged.
 bool selects_elements(const ir::Node& node) {
-  const auto is_extreme = [](ir::ReduceKind kind) {
-    return kind == ir::ReduceKind::Max || kind == ir::ReduceKind::Min;
-  };
-  if (const auto* reduce = node.as<ir::Reduce>()) return is_extreme(reduce->kind);
-  if (const auto* pool = node.as<ir::Pool>()) return is_extreme(pool->kind);
+  if (const auto* reduce = node.as<ir::Reduce>()) return ir::gives_extreme(reduce->kind);
+  if (const auto* pool = node.as<ir::Pool>()) return ir::gives_extreme(pool->kind);
   if (const auto* apply = node.as<ir::Elementwise>()) {
     using enum ir::ScalarOp;
     return apply->op == Max || apply->op == Min || apply->op == Select;

@@ -225,10 +225,8 @@ Risk Risks::of_result(const ir::Node& node) const {
       !node.regions.empty()) {
     return Risk::None;
   }
-  if (const auto* reduce = node.as<ir::Reduce>()) {
-    const bool selects = reduce->kind == ir::ReduceKind::Max || reduce->kind == ir::ReduceKind::Min;
-    return selects ? of(first) : std::max(of(first), Risk::Magnitude);
-  }
+  if (const auto* reduce = node.as<ir::Reduce>())
+    return ir::gives_extreme(reduce->kind) ? of(first) : std::max(of(first), Risk::Magnitude);
   // Rounding before a sort would make ties that the data does not have.
   if (node.is<ir::Scan>() || node.is<ir::TopK>()) return std::max(of(first), Risk::Magnitude);
   if (node.is<ir::RoiAlign>()) return of(first);
