@@ -29,6 +29,31 @@ TEST_F(Restructure, ProjectionsOfOneInputBecomeOneProduct) {
   EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 8}));
 }
 
+TEST_F(Restructure, ALastLayerIsComputedOnlyForTheTokenThatIsKept) {
+  Value* hidden = nullptr;
+  const auto layer = [&](const Axes& normed) {
+    Value* x = input({n, s + 1, 4});
+    Value* sum = op(Add, {matmul(x, weights({4, 4})), input({s + 1, 1})});
+    hidden = op(Tanh, {matmul(add(ir::Norm{normed, 0.5}, {sum}), weights({4, 6}))});
+    return op(Mul, {sum, matmul(hidden, weights({6, 4}))});
+  };
+  const auto last = [&](Value* x) { return add(ir::Slice{{0, s, 0}, {1, 1, 1}, {n, 1, 4}}, {x}); };
+  const std::string sum = "add(matmul(slice(x0), c), slice(x1))";
+  EXPECT_EQ(optimized({last(layer({2}))}),
+            "mul(" + sum + ", matmul(tanh(matmul(norm(" + sum + "), c)), c))");
+  EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 1, 4}));
+
+  // A norm over the tokens, or another reader, needs all that comes before it.
+  optimized({last(layer({1, 2}))});
+  EXPECT_TRUE(fired("hoist-slice"));
+  EXPECT_EQ(found<ir::Norm>().output()->dims(), (Dims{n, s + 1, 4}));
+  Value* kept = last(layer({2}));
+  optimized({kept, hidden});
+  EXPECT_EQ(found<ir::Norm>().output()->dims(), (Dims{n, s + 1, 4}));
+  optimized({add(ir::Slice{{0, 0, 1}, {1, 1, 1}, {n, 1, 2}}, {layer({2})})});
+  EXPECT_FALSE(fired("hoist-slice"));
+}
+
 TEST_F(Restructure, APatchEmbeddingIsAProduct) {
   EXPECT_EQ(optimized({conv(input({n, 3, s + 4, 9}), weights({5, 3, 4, 4}), 4)}),
             "transpose(matmul(reshape(remap(x0)), c))");

@@ -11,6 +11,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
+extern const Rule kHoistSlice;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {
@@ -22,7 +23,8 @@ std::span<const Rule* const> all_rules() {
       &kRaiseAttention,      &kAttentionScale,     &kAttentionMask, &kGroupQueries,
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
-      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands};
+      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
+      &kHoistSlice};
   return kRules;
 }
 
