@@ -15,6 +15,21 @@ struct CompiledScan {
   Slot x, output;
 };
 
+template <class T>
+void accumulate(bool sums, T* running, T* x, Extent extent) {
+  if (extent.cols == 1) {
+    // In a register, so that no element waits for the store of the one before.
+    T total = *running;
+    for (T& value : std::span(x, extent.rows)) value = total = sums ? total + value : total * value;
+    *running = total;
+    return;
+  }
+  for (int64_t r = 0; r < extent.rows; ++r, x += extent.cols) {
+    for (int64_t c = 0; c < extent.cols; ++c)
+      x[c] = running[c] = sums ? running[c] + x[c] : running[c] * x[c];
+  }
+}
+
 class ScanTask final : public Task {
  public:
   ScanTask(const CompiledScan& compiled, const Bindings& sizes, int)
@@ -53,11 +68,7 @@ class ScanTask final : public Task {
       const int64_t count = std::min(step, length_ - row) * cols;
       const int64_t at = first + row * inner_;
       convert(type, frame.address(compiled_.x, at), dtype_of<T>(), block, count);
-      for (T* x = block; x < block + count; x += cols) {
-        for (int64_t c = 0; c < cols; ++c) {
-          x[c] = running[c] = sums ? running[c] + x[c] : running[c] * x[c];
-        }
-      }
+      accumulate(sums, running, block, {count / cols, cols});
       if constexpr (std::is_floating_point_v<T>)
         frame.overflow.inspect(compiled_.output.dtype, block, count);
       convert(dtype_of<T>(), block, compiled_.output.dtype, frame.address(compiled_.output, at),

@@ -161,6 +161,7 @@ HWY_INLINE hn::Vec<D> combined(hn::Vec<D> a, hn::Vec<D> b) {
   if constexpr (kOp == ScalarOp::Add) return Add(a, b);
   if constexpr (kOp == ScalarOp::Sub) return Sub(a, b);
   if constexpr (kOp == ScalarOp::Mul) return Mul(a, b);
+  if constexpr (kOp == ScalarOp::And) return And(a, b);
   if constexpr (kOp == ScalarOp::Max) return Max(a, b);
 }
 
@@ -221,6 +222,11 @@ MapFunction find_integer_map(ScalarOp op, DType type) {
   if (type == DType::I32 && op == Add) return integer_map<Add, int32_t>;
   if (type == DType::I32 && op == Sub) return integer_map<Sub, int32_t>;
   if (type == DType::I32 && op == Mul) return integer_map<Mul, int32_t>;
+  if (type == DType::I64 && op == Add) return integer_map<Add, int64_t>;
+  if (type == DType::I64 && op == Sub) return integer_map<Sub, int64_t>;
+  // Bools are 0 or 1.
+  if (type == DType::Bool && op == And) return integer_map<And, uint8_t>;
+  if (type == DType::Bool && op == Or) return integer_map<Max, uint8_t>;
   if (type == DType::U8 && op == Max) return integer_map<Max, uint8_t>;
   if (type == DType::I8 && op == Max) return integer_map<Max, int8_t>;
   return nullptr;

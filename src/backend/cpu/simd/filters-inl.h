@@ -164,6 +164,9 @@ HWY_NOINLINE void multiply_groups(const ChannelProduct& product, const Finish& f
 inline void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish) {
   int64_t row = 0;
   for (; row + 6 <= product.extent.rows; row += 6) multiply_groups<6>(product, finish, row);
+  // Fewer sums would wait on each other, so it is quicker to make some pixels again.
+  if (row > 0 && row + 1 < product.extent.rows)
+    return multiply_groups<6>(product, finish, product.extent.rows - 6);
   for (; row + 2 <= product.extent.rows; row += 2) multiply_groups<2>(product, finish, row);
   if (row < product.extent.rows) multiply_groups<1>(product, finish, row);
 }

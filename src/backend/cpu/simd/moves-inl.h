@@ -37,12 +37,16 @@ HWY_INLINE hn::Vec<D> load_quads(const float* p, int64_t stride) {
   }
 }
 
-/// Rows in whole vectors of D, and columns in fours. Each 128 bits of a vector turn a 4x4 block.
+/// Rows in vectors of D, and columns in fours; the last of each may overlap the one before. Each
+/// 128 bits of a vector turn a 4x4 block.
 template <class D>
 void transpose_blocks(const float* in, int64_t in_stride, float* out, int64_t out_stride,
                       Extent extent) {
-  for (int64_t r = 0; r < extent.rows; r += MaxLanes(D())) {
-    for (int64_t c = 0; c < extent.cols; c += 4) {
+  constexpr int64_t kRows = MaxLanes(D());
+  for (int64_t next_r = 0; next_r < extent.rows; next_r += kRows) {
+    for (int64_t next_c = 0; next_c < extent.cols; next_c += 4) {
+      const int64_t r = std::min(next_r, extent.rows - kRows),
+                    c = std::min(next_c, extent.cols - 4);
       const float* from = in + r * in_stride + c;
       const auto x0 = load_quads<D>(from, in_stride),
                  x1 = load_quads<D>(from + in_stride, in_stride);
@@ -51,6 +55,8 @@ void transpose_blocks(const float* in, int64_t in_stride, float* out, int64_t ou
       const auto y0 = InterleaveLower(D(), x0, x2), y1 = InterleaveLower(D(), x1, x3);
       const auto y2 = InterleaveUpper(D(), x0, x2), y3 = InterleaveUpper(D(), x1, x3);
       float* to = out + c * out_stride + r;
+      // The processor follows only a few streams by itself.
+      PLUMB_EACH(i, 4) __builtin_prefetch(to + i * out_stride + 32);
       StoreU(InterleaveLower(D(), y0, y1), D(), to);
       StoreU(InterleaveUpper(D(), y0, y1), D(), to + out_stride);
       StoreU(InterleaveLower(D(), y2, y3), D(), to + 2 * out_stride);
@@ -73,18 +79,13 @@ inline void transpose(const float* in, int64_t in_stride, float* out, int64_t ou
                       Extent extent) {
   if (extent.rows == 3 && out_stride == 3 && extent.cols >= kLanes)
     return interleave_three(in, in_stride, out, extent.cols);
-  Extent done{0, 0};
 #if HWY_TARGET != HWY_SCALAR
-  done = {extent.rows / 4 * 4, extent.cols / 4 * 4};
-  const int64_t wide = extent.rows / kLanes * kLanes;
-  transpose_blocks<Floats>(in, in_stride, out, out_stride, {wide, done.cols});
-  transpose_blocks<hn::FixedTag<float, 4>>(in + wide * in_stride, in_stride, out + wide, out_stride,
-                                           {done.rows - wide, done.cols});
+  if (extent.cols >= 4 && extent.rows >= kLanes)
+    return transpose_blocks<Floats>(in, in_stride, out, out_stride, extent);
+  if (extent.cols >= 4 && extent.rows >= 4)
+    return transpose_blocks<hn::FixedTag<float, 4>>(in, in_stride, out, out_stride, extent);
 #endif
-  transpose_elements(in + done.cols, in_stride, out + done.cols * out_stride, out_stride,
-                     {done.rows, extent.cols - done.cols});
-  transpose_elements(in + done.rows * in_stride, in_stride, out + done.rows, out_stride,
-                     {extent.rows - done.rows, extent.cols});
+  transpose_elements(in, in_stride, out, out_stride, extent);
 }
 
 inline void copy_rows(Rows in, const int64_t* offsets, float* out, int64_t out_stride,

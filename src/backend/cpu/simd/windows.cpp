@@ -1,6 +1,7 @@
 #include "backend/cpu/simd/windows.h"
 
 #include <cmath>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/windows.cpp"
@@ -18,6 +19,12 @@ template <int kStride, class D>
 HWY_INLINE hn::Vec<D> load_strided(const float* p, int32_t stride) {
   if constexpr (kStride == 1) {
     return LoadU(D(), p);
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (kStride == 2 && MaxLanes(D()) == 16) {
+    const __m512i even =
+        _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31);
+    return {_mm512_permutex2var_ps(LoadU(D(), p).raw, even, LoadU(D(), p + 15).raw)};
+#endif
   } else if constexpr (kStride == 2) {
     return ConcatEven(D(), Reverse2(D(), LoadU(D(), p + Lanes(D()) - 1)), LoadU(D(), p));
   } else {
@@ -26,16 +33,41 @@ HWY_INLINE hn::Vec<D> load_strided(const float* p, int32_t stride) {
   }
 }
 
-/// A maximum is IEEE 754's: NaN wins, and -0 is less than 0.
-template <bool kMaximum, class D, class V>
-HWY_INLINE V take_in(V sofar, V x, float weight) {
-  if constexpr (kMaximum) {
-    const V larger = IfThenElse(Or(Gt(x, sofar), IsNaN(x)), x, sofar);
-    return IfThenElse(Eq(x, sofar), And(x, sofar), larger);
-  } else {
-    return MulAdd(x, Set(D(), weight), sofar);
+template <class D>
+struct WeightedSum {
+  HWY_INLINE void start(bool has_taps) { sum = Set(D(), has_taps ? -0.0F : 0.0F); }
+  HWY_INLINE void take_in(hn::Vec<D> x, float weight) { sum = MulAdd(x, Set(D(), weight), sum); }
+  HWY_INLINE hn::Vec<D> result() const { return sum; }
+
+  hn::Vec<D> sum;
+};
+
+/// IEEE 754's, in which NaN wins and -0 is less than 0. Comparing the bits as integers gives that
+/// in half the instructions: the positive values are in order, and the negative ones in reverse.
+template <class D>
+struct Maximum {
+  using Signed = hn::RebindToSigned<D>;
+  using Unsigned = hn::RebindToUnsigned<D>;
+
+  HWY_INLINE void start(bool) {
+    positive = BitCast(Signed(), Set(D(), -INFINITY));
+    negative = most_negative = BitCast(Unsigned(), positive);
   }
-}
+  HWY_INLINE void take_in(hn::Vec<D> x, float) {
+    positive = Max(positive, BitCast(Signed(), x));
+    negative = Min(negative, BitCast(Unsigned(), x));
+    most_negative = Max(most_negative, BitCast(Unsigned(), x));
+  }
+  HWY_INLINE hn::Vec<D> result() const {
+    const auto any_nan = BitCast(D(), most_negative);
+    const auto best =
+        IfThenElse(Lt(positive, Zero(Signed())), BitCast(Signed(), negative), positive);
+    return IfThenElse(IsNaN(any_nan), any_nan, BitCast(D(), best));
+  }
+
+  hn::Vec<Signed> positive;
+  hn::Vec<Unsigned> negative, most_negative;
+};
 
 /// Makes four vectors of results at a time, from wherever they fall in the rows.
 template <bool kMaximum, int kStride, class D>
@@ -45,14 +77,14 @@ HWY_NOINLINE void reduce_with(const WindowReduction w) {
   for (int64_t row = 0, col = 0; row < w.extent.rows;) {
     int64_t starts[kTogether];
     float* outs[kTogether];
-    hn::Vec<D> results[kTogether];
+    std::conditional_t<kMaximum, Maximum<D>, WeightedSum<D>> results[kTogether];
 #pragma GCC unroll 4
     for (int v = 0; v < kTogether; ++v) {
       // At the ends vectors overlap, and then write the same values again.
       const int64_t r = HWY_MIN(row, w.extent.rows - 1), c = HWY_MIN(col, w.extent.cols - lanes);
       starts[v] = w.first + r * w.row_stride + c * w.col_stride;
       outs[v] = w.out + r * w.out_stride + c;
-      results[v] = Set(D(), kMaximum ? -INFINITY : w.taps.empty() ? 0.0F : -0.0F);
+      results[v].start(!w.taps.empty());
       col += lanes;
       if (col >= w.extent.cols) col = 0, ++row;
     }
@@ -61,11 +93,11 @@ HWY_NOINLINE void reduce_with(const WindowReduction w) {
       for (int v = 0; v < kTogether; ++v) {
         const auto x = load_strided<kStride, D>(w.x + (starts[v] + tap.offset),
                                                 static_cast<int32_t>(w.col_stride));
-        results[v] = take_in<kMaximum, D>(results[v], x, tap.weight);
+        results[v].take_in(x, tap.weight);
       }
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < kTogether; ++v) StoreU(results[v], D(), outs[v]);
+    for (int v = 0; v < kTogether; ++v) StoreU(results[v].result(), D(), outs[v]);
   }
 }
 
@@ -87,43 +119,65 @@ void reduce_by_width(const WindowReduction& w) {
   reduce_by_stride<kMaximum, hn::CappedTag<float, 1>>(w);
 }
 
-template <class Read>
-HWY_INLINE void gather_rows(const ColumnGather& g, int64_t col, const Read& read) {
-  for (int64_t r = 0; r < g.extent.rows; ++r) {
-    const int64_t first = g.first + r * g.row_stride + (g.row_offsets ? g.row_offsets[r] : 0);
-    read(g.x + first, g.out + r * g.extent.cols + col);
+using Floats = hn::ScalableTag<float>;
+using Places = hn::RebindToSigned<Floats>;
+
+/// How to get one vector of columns: from `loads` neighbouring vectors, or if 0, one by one.
+struct Shuffle {
+  static constexpr int kMostLoads = 4;
+
+  Shuffle() = default;
+  HWY_INLINE Shuffle(const ColumnGather& g, int64_t first) : col(first), base(0), loads(0) {
+    const auto lanes = static_cast<int32_t>(Lanes(Floats()));
+    const auto all = LoadU(Places(), g.col_offsets + col);
+    const int32_t least = GetLane(MinOfLanes(Places(), all));
+    const int32_t needed = (GetLane(MaxOfLanes(Places(), all)) - least) / lanes + 1;
+    base = HWY_MIN(least, g.span - needed * lanes);
+    if (base >= 0 && needed <= kMostLoads) loads = needed;
   }
-}
+
+  HWY_INLINE void apply(const float* row, const int32_t* offsets, float* out) const {
+    const auto lanes = static_cast<int32_t>(Lanes(Floats()));
+    if (loads == 0) {
+      for (int64_t c = col; c < col + lanes; ++c)
+        hwy::CopyBytes<sizeof(float)>(row + offsets[c], out + c);
+      return;
+    }
+    const auto places = Sub(LoadU(Places(), offsets + col), Set(Places(), base));
+    const auto indices = IndicesFromVec(Floats(), And(places, Set(Places(), lanes - 1)));
+    auto x = TableLookupLanes(LoadU(Floats(), row + base), indices);
+    for (int32_t start = lanes; start < loads * lanes; start += lanes) {
+      x = IfThenElse(RebindMask(Floats(), Lt(places, Set(Places(), start))), x,
+                     TableLookupLanes(LoadU(Floats(), row + base + start), indices));
+    }
+    StoreU(x, Floats(), out + col);
+  }
+
+  int64_t col;
+  int32_t base, loads;
+};
 
 }  // namespace
 
 void gather_any_columns(const ColumnGather g) {
-  const hn::ScalableTag<float> d;
-  const hn::RebindToSigned<decltype(d)> di;
-  const auto lanes = static_cast<int32_t>(Lanes(d));
-  for (int64_t next = 0; next < g.extent.cols; next += lanes) {
-    const int64_t col = HWY_MAX(HWY_MIN(next, g.extent.cols - lanes), 0);
-    const int32_t* offsets = g.col_offsets + col;
-    const int64_t count = HWY_MIN(lanes, g.extent.cols);
-    const auto all = count == lanes ? LoadU(di, offsets) : Zero(di);
-    const int32_t base = HWY_MIN(GetLane(MinOfLanes(di, all)), g.span - 2 * lanes);
-    const int32_t reach = GetLane(MaxOfLanes(di, all)) - base;
-    if (count < lanes || base < 0 || reach >= 2 * lanes) {
-      gather_rows(g, col, [&](const float* row, float* out) HWY_ATTR {
-        for (int64_t c = 0; c < count; ++c)
-          hwy::CopyBytes<sizeof(float)>(row + offsets[c], out + c);
-      });
-      continue;
+  const auto lanes = static_cast<int64_t>(Lanes(Floats()));
+  const auto row = [&](int64_t r) {
+    return g.x + (g.first + r * g.row_stride + (g.row_offsets ? g.row_offsets[r] : 0));
+  };
+  for (int64_t r = 0; g.extent.cols < lanes && r < g.extent.rows; ++r) {
+    for (int64_t c = 0; c < g.extent.cols; ++c)
+      hwy::CopyBytes<sizeof(float)>(row(r) + g.col_offsets[c], g.out + r * g.out_stride + c);
+  }
+  Shuffle shuffles[32];
+  for (int64_t next = 0; g.extent.cols >= lanes && next < g.extent.cols;) {
+    size_t count = 0;
+    for (; count < std::size(shuffles) && next < g.extent.cols; next += lanes)
+      shuffles[count++] = Shuffle(g, HWY_MIN(next, g.extent.cols - lanes));
+    for (int64_t r = 0; r < g.extent.rows; ++r) {
+      const float* x = row(r);
+      for (const Shuffle& shuffle : std::span(shuffles, count))
+        shuffle.apply(x, g.col_offsets, g.out + r * g.out_stride);
     }
-    const auto places = Sub(all, Set(di, base));
-    const auto indices = IndicesFromVec(d, And(places, Set(di, lanes - 1)));
-    const auto in_first = RebindMask(d, Lt(places, Set(di, lanes)));
-    gather_rows(g, col, [&](const float* row, float* out) HWY_ATTR {
-      auto x = TableLookupLanes(LoadU(d, row + base), indices);
-      if (reach >= lanes)
-        x = IfThenElse(in_first, x, TableLookupLanes(LoadU(d, row + base + lanes), indices));
-      StoreU(x, d, out);
-    });
   }
 }
 

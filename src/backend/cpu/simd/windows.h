@@ -26,7 +26,7 @@ struct WindowReduction {
 /// Uses the vectors of this CPU, along the columns.
 void reduce_windows(const WindowReduction& reduction);
 
-/// out[r * extent.cols + c] = x[first + r * row_stride + row_offsets[r] + col_offsets[c]], for any
+/// out[r * out_stride + c] = x[first + r * row_stride + row_offsets[r] + col_offsets[c]], for any
 /// 4-byte elements. The least of col_offsets is 0, and the greatest is below `span`.
 struct ColumnGather {
   const float* x;
@@ -35,6 +35,7 @@ struct ColumnGather {
   const int32_t* col_offsets;
   int32_t span;
   float* out;
+  int64_t out_stride;
   Extent extent;
 };
 

@@ -101,6 +101,14 @@ Plane Footprint::mask(void* out) const {
   return Plane::dense(out, extent);
 }
 
+bool Footprint::is_scattered(int64_t cols) const {
+  if (cols < 2 * kShortRun) return false;
+  int breaks = 0;
+  for (int64_t c = cols / 2 - kShortRun; c + 1 < cols / 2 + kShortRun; ++c)
+    breaks += col_stride_ + cols_.offsets[c + 1] - cols_.offsets[c] != 1;
+  return breaks > 2;
+}
+
 int64_t Footprint::find_runs(int64_t cols) const {
   int64_t runs = 0;
   for (int64_t c = 1; c < cols; ++c) {
@@ -118,7 +126,9 @@ void Footprint::for_each_run(Extent extent, Move move) const {
   const int64_t step = col_stride_;
   const Layer cols = cols_;
   const Layer points = points_;
-  const int64_t runs = cols.used && !points.used ? find_runs(extent.cols) : 0;
+  const int64_t runs = !cols.used || points.used   ? 0
+                       : is_scattered(extent.cols) ? extent.cols
+                                                   : find_runs(extent.cols);
   for (int64_t r = 0; r < extent.rows; ++r) {
     if (rows_.used && !rows_.live[r]) continue;
     const int64_t first = first_ + r * row_stride_ + (rows_.used ? rows_.offsets[r] : 0);
@@ -147,15 +157,15 @@ void Footprint::for_each_run(Extent extent, Move move) const {
   }
 }
 
-bool Footprint::gather(const float* buffer, Extent extent, float* out) const {
-  if (masked_ || points_.used || extent.rows < 2 || extent.cols < kShortRun) return false;
+bool Footprint::gather(const float* buffer, Extent extent, float* out, int64_t out_stride) const {
+  if (extent.rows < 2 || extent.cols < kShortRun) return false;
   const auto offset = [&](int64_t c) {
     return c * col_stride_ + (cols_.used ? cols_.offsets[c] : 0);
   };
   // Columns from all over an image are better read one row after another.
   const int64_t widest = 4 * extent.cols;
   if (std::abs(offset(extent.cols / 2) - offset(0)) > widest ||
-      (cols_.used ? find_runs(extent.cols) * kShortRun <= extent.cols : col_stride_ != 2))
+      (cols_.used ? !is_scattered(extent.cols) : col_stride_ != 2))
     return false;
   int64_t least = offset(0), most = least;
   for (int64_t c = 1; c < extent.cols; ++c) {
@@ -166,38 +176,47 @@ bool Footprint::gather(const float* buffer, Extent extent, float* out) const {
   int32_t* offsets = run_ends_;
   for (int64_t c = 0; c < extent.cols; ++c) offsets[c] = static_cast<int32_t>(offset(c) - least);
   gather_columns({buffer, first_ + least, row_stride_, rows_.used ? rows_.offsets : nullptr,
-                  offsets, static_cast<int32_t>(most - least + 1), out, extent});
+                  offsets, static_cast<int32_t>(most - least + 1), out, out_stride, extent});
   return true;
 }
 
-Plane Footprint::load(const void* buffer, DType type, void* out) const {
+Plane Footprint::load(const void* buffer, DType type, void* out, int64_t out_stride) const {
   const auto bytes = static_cast<int64_t>(byte_size(type));
   const bool regular = !rows_.used && !cols_.used && !points_.used;
   if (regular && (col_stride_ == 0 || col_stride_ == 1)) {
     return {advance(buffer, first_ * bytes), row_stride_, col_stride_ == 1};
   }
   const Extent extent = distinct();
-  if (regular && row_stride_ == 1 && bytes == sizeof(float)) {
-    vector_maps().transpose(static_cast<const float*>(buffer) + first_, col_stride_,
-                            static_cast<float*>(out), extent.cols, {extent.cols, extent.rows});
-    return Plane::dense(out, extent);
-  }
-  if (bytes == sizeof(float) && col_stride_ == 1 && !masked_ && !cols_.used && !points_.used) {
-    vector_maps().copy_rows({static_cast<const float*>(buffer) + first_, row_stride_},
-                            rows_.offsets, static_cast<float*>(out), extent.cols, extent);
-    return Plane::dense(out, extent);
-  }
+  const Plane result{out, extent.rows > 1 ? out_stride : 0, extent.cols > 1};
   if (bytes == sizeof(float) &&
-      gather(static_cast<const float*>(buffer), extent, static_cast<float*>(out)))
-    return Plane::dense(out, extent);
-  if (masked_) std::memset(out, 0, extent.count() * bytes);
+      load_vectors(static_cast<const float*>(buffer), extent, static_cast<float*>(out), out_stride))
+    return result;
+  if (masked_) {
+    constexpr uint64_t kZero = 0;
+    expand({&kZero}, type, out, out_stride, extent);
+  }
   with_bits_of(type, [&]<class T>(T) {
     for_each_run(extent, [=](int64_t r, int64_t c, int64_t element, int64_t count) {
-      copy_run(static_cast<const T*>(buffer) + element, static_cast<T*>(out) + r * extent.cols + c,
+      copy_run(static_cast<const T*>(buffer) + element, static_cast<T*>(out) + r * out_stride + c,
                count);
     });
   });
-  return Plane::dense(out, extent);
+  return result;
+}
+
+bool Footprint::load_vectors(const float* buffer, Extent extent, float* out,
+                             int64_t out_stride) const {
+  if (masked_ || points_.used) return false;
+  if (!cols_.used && !rows_.used && row_stride_ == 1) {
+    vector_maps().transpose(buffer + first_, col_stride_, out, out_stride,
+                            {extent.cols, extent.rows});
+    return true;
+  }
+  if (!cols_.used && col_stride_ == 1) {
+    vector_maps().copy_rows({buffer + first_, row_stride_}, rows_.offsets, out, out_stride, extent);
+    return true;
+  }
+  return gather(buffer, extent, out, out_stride);
 }
 
 void Footprint::store(Plane values, DType type, void* buffer) const {

@@ -22,7 +22,12 @@ class Footprint {
   /// The mask, as Bools.
   Plane mask(void* out) const;
   /// Gives 0 where masked. The result is in `out`, or in the buffer itself if that will do.
-  Plane load(const void* buffer, DType type, void* out) const;
+  Plane load(const void* buffer, DType type, void* out) const {
+    return load(buffer, type, out, distinct().cols);
+  }
+  Plane load(const void* buffer, DType type, void* out, int64_t out_stride) const;
+  /// The part of the tile whose points stand for different elements.
+  Extent distinct() const;
   void store(Plane values, DType type, void* buffer) const;
 
  private:
@@ -34,12 +39,15 @@ class Footprint {
   };
 
   Layer& layer_for(Extent varying);
-  Extent distinct() const;
+  /// Whether the columns are seldom adjacent in the buffer, to judge by some in the middle.
+  bool is_scattered(int64_t cols) const;
   /// Notes where runs of columns end that are adjacent in the buffer, or all masked; gives how
   /// many.
   int64_t find_runs(int64_t cols) const;
+  /// Loads 4-byte elements where a vector kernel can. False if none can.
+  bool load_vectors(const float* buffer, Extent extent, float* out, int64_t out_stride) const;
   /// Loads columns that are scattered in the same way in every row. False if they are not so.
-  bool gather(const float* buffer, Extent extent, float* out) const;
+  bool gather(const float* buffer, Extent extent, float* out, int64_t out_stride) const;
   /// Calls move(row, col, element, count) for live points that are adjacent both in the tile and in
   /// the buffer, until all have had their turn.
   template <class Move>

@@ -161,7 +161,10 @@ Plane Interpreter::load(const Node& node, Extent extent) {
   if (!apply_mask(node, extent)) return {&kZero};
   const DType stored = node.buffer.dtype;
   const void* buffer = frame_.address(node.buffer);
-  if (stored == node.type) return footprint_.load(buffer, stored, register_of(node));
+  if (stored == node.type) {
+    const Room room = room_for(node, footprint_.distinct(), extent);
+    return footprint_.load(buffer, stored, room.data, room.stride);
+  }
   return convert_plane(footprint_.load(buffer, stored, spare_), stored, node.type,
                        register_of(node), extent);
 }
@@ -212,17 +215,19 @@ Plane Interpreter::map(const Node& node, Extent extent) {
   }
   const std::span<const Plane> operands(planes.data(), node.args.size());
   const Extent varying = joint_extent(operands, extent);
-  void* out = register_of(node);
-  Plane result = Plane::dense(out, varying);
+  const Room room = room_for(node, varying, extent);
+  const Plane result{room.data, varying.rows > 1 ? room.stride : 0, varying.cols > 1};
+  apply(node.map, operands, room.data, result.stride, varying);
+  return result;
+}
+
+Interpreter::Room Interpreter::room_for(const Node& node, Extent varying, Extent extent) const {
   if (node.store >= 0 && varying == extent && extent.cols > 1) {
     const Node& store = nodes_[node.store];
-    if (const Grid grid = grid_of(store.form); grid.col_stride == 1) {
-      out = frame_.address(store.buffer, grid.first);
-      result = {out, extent.rows > 1 ? grid.row_stride : 0, true};
-    }
+    if (const Grid grid = grid_of(store.form); grid.col_stride == 1)
+      return {frame_.address(store.buffer, grid.first), grid.row_stride};
   }
-  apply(node.map, operands, out, result.stride, varying);
-  return result;
+  return {register_of(node), varying.cols};
 }
 
 Plane Interpreter::convert(const Node& node, Extent extent) {

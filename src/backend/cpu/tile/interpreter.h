@@ -39,6 +39,13 @@ class Interpreter {
   /// Whether a value can stand as its reader's: outside the registers, or by handing over its own.
   bool pass_on(int position, const Node& reader);
 
+  struct Room {
+    void* data;
+    int64_t stride;
+  };
+  /// Where a node's value goes: the place that it is stored in, or else its register.
+  Room room_for(const Node& node, Extent varying, Extent extent) const;
+
   Grid grid_of(int form) const;
   Plane evaluate(int form, Extent extent, void* out) const;
   void locate(int form, Extent extent);

@@ -57,9 +57,13 @@ void select(const Plane* in, void* out, int64_t stride, Extent extent) {
       if (chosen.wide) std::memmove(row, chosen.data, extent.cols * sizeof(T));
       continue;
     }
-    for (int64_t c = 0; c < extent.cols; ++c) {
-      static_cast<T*>(out)[r * stride + c] =
-          flags.at<uint8_t>(0, c) ? a.at<T>(0, c) : b.at<T>(0, c);
+    // Both are loaded, so that the choice takes no branch.
+    const T* x = a.row<T>(0);
+    const T* y = b.row<T>(0);
+    T* row = static_cast<T*>(out) + r * stride;
+    for (int64_t c = 0; c < extent.cols; ++c, x += a.wide, y += b.wide) {
+      const T both[] = {*y, *x};
+      row[c] = both[flags.row<uint8_t>(0)[c] != 0];
     }
   }
 }
@@ -268,7 +272,8 @@ void apply(MapFunction map, std::span<const Plane> operands, void* out, int64_t 
 }
 
 void expand(Plane x, DType type, void* out, int64_t out_stride, Extent extent) {
-  if (x.wide && x.stride == extent.cols && out_stride == extent.cols) extent = {1, extent.count()};
+  if (x.stride == (x.wide ? extent.cols : 0) && out_stride == extent.cols)
+    extent = {1, extent.count()};
   if (x.wide && extent.rows > 1 && byte_size(type) == sizeof(float)) {
     return vector_maps().copy_rows({x.row<float>(0), x.stride}, nullptr, static_cast<float*>(out),
                                    out_stride, extent);
@@ -278,6 +283,8 @@ void expand(Plane x, DType type, void* out, int64_t out_stride, Extent extent) {
       T* row = static_cast<T*>(out) + r * out_stride;
       if (x.wide) {
         std::memcpy(row, x.row<T>(r), extent.cols * sizeof(T));
+      } else if (*x.row<T>(r) == 0) {
+        std::memset(row, 0, extent.cols * sizeof(T));
       } else {
         std::fill_n(row, extent.cols, *x.row<T>(r));
       }

@@ -207,7 +207,8 @@ void find_direct_stores(TileProgram& program) {
     const Node& store = program.nodes[i];
     if (store.kind != Kind::Store || store.per_row || store.reads.size() != 1) continue;
     Node& value = program.nodes[store.args[0]];
-    if (value.kind == Kind::Map && !value.per_row && value.type == store.buffer.dtype) {
+    const bool makes_it = value.kind == Kind::Map || value.kind == Kind::Load;
+    if (makes_it && !value.per_row && value.type == store.buffer.dtype) {
       value.store = i;
     }
   }

@@ -52,7 +52,7 @@ struct Node {
 
   std::vector<int> reads;    ///< The args, and the extras of its forms.
   std::vector<int> readers;  ///< The nodes that read this one.
-  int store = -1;            ///< A Store of this Map, into whose place it can be computed.
+  int store = -1;            ///< A Store of this Map or Load, into whose place it can be computed.
   /// Its register. Per-row nodes each keep one of their own, in a bank apart.
   int place = -1;
   uint64_t axes = 0;  ///< A bit for each axis that it may vary along.
