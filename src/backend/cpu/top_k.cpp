@@ -1,6 +1,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "backend/cpu/ranks.h"
@@ -68,6 +69,8 @@ class BestRanks {
   float bound_ = 0;
 };
 
+constexpr uint64_t kNoFlags = 0;
+
 struct CompiledTopK {
   const plan::TopK& step;
   Slot x, values, positions;
@@ -92,7 +95,9 @@ class TopKTask final : public Task {
       auto* order = scratch.take<int64_t>(length_);
       for (int64_t row = i * per_job; row < std::min(rows_, (i + 1) * per_job); ++row) {
         const void* x = frame.address(compiled_.x, row * length_);
-        if ((byte_size(type) <= 2 || type == DType::F32) && length_ <= kRankedPositions) {
+        if (type == DType::Bool) {
+          order_flags(static_cast<const uint8_t*>(x), order);
+        } else if ((byte_size(type) <= 2 || type == DType::F32) && length_ <= kRankedPositions) {
           order_floats(x, keys, order);
         } else {
           make_keys(x, keys);
@@ -107,6 +112,22 @@ class TopKTask final : public Task {
   int64_t thread_bytes() const override { return 2 * round_up(length_ * 8, kCacheLine); }
 
  private:
+  /// Those that are true, or false, and then the others. Most masks are sparse, so the search passes
+  /// over eight bytes at a time.
+  void order_flags(const uint8_t* x, int64_t* order) const {
+    int64_t count = 0;
+    for (const bool wanted : {compiled_.step.largest, !compiled_.step.largest}) {
+      for (int64_t first = 0; first < length_ && count < k_; first += 8) {
+        const int64_t end = std::min(first + 8, length_);
+        if (wanted && end == first + 8 && std::memcmp(x + first, &kNoFlags, 8) == 0) continue;
+        for (int64_t i = first; i < end && count < length_; ++i) {
+          order[count] = i;
+          count += (x[i] != 0) == wanted;
+        }
+      }
+    }
+  }
+
   /// For the types whose values a float holds.
   void order_floats(const void* x, uint64_t* ranks, int64_t* order) const {
     if (compiled_.x.dtype != DType::F32) {
