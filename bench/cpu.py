@@ -3,16 +3,18 @@
     python bench/cpu.py [--models resnet50 minilm] [--threads N] [--batch N] [--rounds N]
 
 The two OCR models are PaddleOCR's, as the rapidocr package has them. The other architectures have
-seeded weights and are exported once into --folder. Every measurement runs in a process of its own,
-so that no runtime's threads or memory count against another, and the runtimes take turns for
-several rounds. OpenVINO is left out unless it is installed.
+seeded weights and are exported once into --folder. Each runtime has a process of its own, so that no
+runtime's memory counts against another. They take many short turns, since a shared machine's speed
+changes from second to second. OpenVINO is left out unless it is installed.
 """
 
 import argparse
+import contextlib
 import importlib.metadata
 import importlib.util
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -164,41 +166,66 @@ def peak_megabytes() -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
 
 
-def measure(runtime: str, model: str, path: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+def serve_turns(runtime: str, model: str, path: Path, arguments: argparse.Namespace) -> None:
+    """Saves the model's output, and then times a turn for each line of the standard input."""
     inputs = inputs_for(model, arguments.batch)
     run = open_runtime(runtime, path, arguments.threads)
     np.save(arguments.output, run(inputs))
-    if runtime == "reference":
-        return {}
+    print("{}", flush=True)
     clock = time.process_time if arguments.cpu_time else time.perf_counter
-    for _ in range(2):
+    for _ in sys.stdin:
         run(inputs)
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < arguments.seconds:
-        start = clock()
-        run(inputs)
-        times.append(clock() - start)
-    return {"ms": statistics.median(times) * 1e3, "peak_mb": peak_megabytes()}
+        times: list[float] = []
+        while len(times) < 2 or sum(times) < arguments.seconds:
+            start = clock()
+            run(inputs)
+            times.append(clock() - start)
+        report = {"ms": statistics.median(times) * 1e3, "peak_mb": peak_megabytes()}
+        print(json.dumps(report), flush=True)
 
 
-def measure_apart(runtime: str, model: str) -> tuple[dict[str, Any], np.ndarray]:
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "output.npy")
+class Contestant:
+    """A runtime's process. It is stopped between its turns, or its idle threads would spin."""
+
+    def __init__(self, runtime: str, model: str, stack: contextlib.ExitStack) -> None:
+        output = Path(stack.enter_context(tempfile.TemporaryDirectory()), "output.npy")
         command = [sys.executable, __file__, *sys.argv[1:], "--models", model]
-        report = subprocess.check_output([*command, "--measure", runtime, "--output", str(output)])
-        return json.loads(report), np.load(output)
+        command += ["--measure", runtime, "--output", str(output)]
+        pipe = subprocess.PIPE
+        self.process = stack.enter_context(
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        )
+        stack.callback(self.process.kill)
+        self.answer()
+        self.output = np.load(output)
+
+    def answer(self) -> dict[str, float]:
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        if not line:
+            raise subprocess.CalledProcessError(self.process.wait(), self.process.args)
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def take_turn(self) -> dict[str, float]:
+        self.process.send_signal(signal.SIGCONT)
+        print(file=self.process.stdin, flush=True)
+        return self.answer()
 
 
 def compare(model: str, runtimes: list[str], rounds: int) -> dict[str, dict[str, float]]:
-    _, exact = measure_apart("reference", model)
-    turns = [{name: measure_apart(name, model) for name in runtimes} for _ in range(rounds)]
+    with contextlib.ExitStack() as stack:
+        exact = Contestant("reference", model, stack).output
+    with contextlib.ExitStack() as stack:
+        contestants = {name: Contestant(name, model, stack) for name in runtimes}
+        turns = [{name: c.take_turn() for name, c in contestants.items()} for _ in range(rounds)]
     return {
         name: {
-            "ms": statistics.median(turn[name][0]["ms"] for turn in turns),
-            "peak_mb": max(turn[name][0]["peak_mb"] for turn in turns),
-            "error": float(np.abs(turns[0][name][1] - exact).max() / np.abs(exact).max()),
+            "ms": statistics.median(turn[name]["ms"] for turn in turns),
+            "peak_mb": turns[-1][name]["peak_mb"],
+            "error": float(np.abs(contestant.output - exact).max() / np.abs(exact).max()),
         }
-        for name in runtimes
+        for name, contestant in contestants.items()
     }
 
 
@@ -209,8 +236,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=installed)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each runtime takes")
-    parser.add_argument("--seconds", type=float, default=2, help="timed in each turn")
+    parser.add_argument("--rounds", type=int, default=9, help="turns that each runtime takes")
+    parser.add_argument("--seconds", type=float, default=0.15, help="timed in each turn")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--folder", type=Path, default=ROOT / "build" / "models")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -221,11 +248,12 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     # Every runtime's threads wait between kernels in its own default way.
-    os.environ.pop("OMP_WAIT_POLICY", None)
+    for variable in ("OMP_WAIT_POLICY", "KMP_BLOCKTIME"):
+        os.environ.pop(variable, None)
     paths = {name: path_of(name, arguments) for name in arguments.models}
     if arguments.measure:
         model = arguments.models[0]
-        print(json.dumps(measure(arguments.measure, model, paths[model], arguments)))
+        serve_turns(arguments.measure, model, paths[model], arguments)
         return
     for model in arguments.models:
         if not paths[model].exists():

@@ -112,8 +112,8 @@ class TopKTask final : public Task {
   int64_t thread_bytes() const override { return 2 * round_up(length_ * 8, kCacheLine); }
 
  private:
-  /// Those that are true, or false, and then the others. Most masks are sparse, so the search passes
-  /// over eight bytes at a time.
+  /// Those that are true, or false, and then the others. Most masks are sparse, so the search
+  /// passes over eight bytes at a time.
   void order_flags(const uint8_t* x, int64_t* order) const {
     int64_t count = 0;
     for (const bool wanted : {compiled_.step.largest, !compiled_.step.largest}) {

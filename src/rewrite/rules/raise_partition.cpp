@@ -1,6 +1,8 @@
 // NonZero and Compress are imported as a scan and a scatter, which suit many threads. They put the
 // positions of a mask's true elements first, and so are a stable sort of the mask.
 
+#include <algorithm>
+
 #include "rewrite/masks.h"
 #include "rewrite/rule.h"
 
@@ -9,6 +11,11 @@ namespace {
 
 /// Whether a vector, or a column, holds 0, 1, 2 and so on.
 bool counts_up(const Value* x) {
+  if (x->constant()) {
+    const Tensor values = x->constant()->read(DType::I64);
+    int64_t next = 0;
+    return std::ranges::all_of(values.values<int64_t>(), [&](int64_t i) { return i == next++; });
+  }
   Dims at(x->rank(), 0);
   at[0] = Size::index(0, x->dims()[0]);
   return integer_at(x, at) == at[0];
@@ -38,7 +45,7 @@ Value* partitioned_mask(const Value* order) {
 
 Match raise_partition(Node& root, const Site& site) {
   const auto* slice = root.as<ir::Slice>();
-  if (!site.target.lists_true_positions || !slice || slice->starts != Dims{0} ||
+  if (site.target.has_tensor_cores || !slice || slice->starts != Dims{0} ||
       slice->steps != Shape{1} || root.output()->dtype() != DType::I64 ||
       !made_by<ir::Reshape>(root.inputs[0]))
     return {};
@@ -55,7 +62,8 @@ Match raise_partition(Node& root, const Site& site) {
 }  // namespace
 
 extern const Rule kRaisePartition{
-    {"raise-partition", true, "Lists a mask's true positions in one pass, with no scan or scatter."},
+    {"raise-partition", true,
+     "Lists a mask's true positions in one pass, with no scan or scatter."},
     Stage::Raise,
     raise_partition};
 

@@ -33,16 +33,37 @@ ContextState::~ContextState() {
   }
 }
 
-Tensors ContextState::run(const Tensors& inputs) {
+Tensors ContextState::run(const Tensors& inputs, bool hands_over) {
   // Whatever happens, nothing may go on pointing into the caller's tensors.
-  const std::unique_ptr<ContextState, void (*)(ContextState*)> lent(
-      this, [](ContextState* self) { self->forget_inputs(); });
+  const auto release = [hands_over](ContextState* self) {
+    self->forget_inputs();
+    if (hands_over) std::ranges::fill(self->setup_.outputs, Destination{});
+  };
+  const std::unique_ptr<ContextState, decltype(release)> lent(this, release);
   lend_inputs(inputs);
+  Tensors outputs = hands_over ? bind_new_outputs() : Tensors();
   execute();
+  for (size_t k = 0; k < engine_.outputs().size(); ++k) {
+    if (!setup_.state.stayed_inside(k) && !(hands_over && setup_.outputs[k].data))
+      outputs[engine_.outputs()[k].name] = resources_.download(executor_->output(k));
+  }
+  return outputs;
+}
+
+Tensors ContextState::bind_new_outputs() {
+  if (!engine_.device().is_host() || engine_.is_reference() || !engine_.state_links().empty())
+    return {};
+  const Variant& variant = planned().execution().variant();
+  // A guess that proves wrong may change any shape.
+  if (!variant.signature.guesses.empty()) return {};
+  const plan::Block& block = variant.program->main();
   Tensors outputs;
   for (size_t k = 0; k < engine_.outputs().size(); ++k) {
-    if (!setup_.state.stayed_inside(k))
-      outputs[engine_.outputs()[k].name] = resources_.download(executor_->output(k));
+    const Shape shape = executor_->output_shape(k);
+    if (std::ranges::any_of(shape, [](int64_t extent) { return extent <= 0; })) continue;
+    Tensor tensor = Tensor::uninitialized(block.buffers[block.results[k].buffer].dtype, shape);
+    if (outputs.emplace(engine_.outputs()[k].name, tensor).second)
+      setup_.outputs[k] = {tensor.data(), tensor.byte_count()};
   }
   return outputs;
 }

@@ -11,7 +11,9 @@ class ContextState {
   ContextState(EngineState& engine, std::shared_ptr<EngineState> owner);
   ~ContextState();
 
-  Tensors run(const Tensors& inputs);
+  /// With `hands_over`, outputs are not copied where that can be avoided, and the context no longer
+  /// has them afterwards. None may be bound.
+  Tensors run(const Tensors& inputs, bool hands_over = false);
   /// Sets all inputs. On the host they are read in place, until forget_inputs().
   void lend_inputs(const Tensors& inputs) { setup_.inputs.lend(inputs); }
   void forget_inputs() { setup_.inputs.forget(); }
@@ -53,6 +55,8 @@ class ContextState {
 
  private:
   void require_run(const std::string& name) const;
+  /// Those outputs that can be computed straight into a new tensor on the host.
+  Tensors bind_new_outputs();
 
   std::shared_ptr<EngineState> owner_;
   EngineState& engine_;

@@ -278,7 +278,7 @@ Tensors EngineState::run_in_pooled_context(const Tensors& inputs) {
     context->set_seed(pooled_contexts_++);  // So that two threads do not draw the same numbers.
   }
   // If this throws, the context and its memory are dropped.
-  Tensors outputs = context->run(inputs);
+  Tensors outputs = context->run(inputs, /*hands_over=*/true);
   const std::scoped_lock lock(mutex_);
   idle_contexts_.push_back(std::move(context));
   return outputs;

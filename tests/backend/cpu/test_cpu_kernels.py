@@ -215,3 +215,30 @@ def test_indices_kept_between_tiles_follow_the_tile(height, width, channels):
     )
     got = run(f"{body} y = Concat <axis=3> (u1, u2, u3)", result(exact), g=gate, **levels)
     np.testing.assert_array_equal(got, exact)
+
+
+@pytest.mark.parametrize("declared", ["N", "1003", "70001"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.6, 1])
+def test_true_positions_are_listed_in_one_pass(declared, share):
+    mask = np.random.default_rng(0).random(1003 if declared == "N" else int(declared)) < share
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 17]>
+        g (bool[{declared}] x) => (int64[1,?] y) {{ y = NonZero (x) }}"""
+    )
+    engine = plumb.build(model, device="cpu")
+    assert "top_k" in [kernel.kind for kernel in plumb.inspect(engine).kernels]
+    np.testing.assert_array_equal(engine.run({"x": mask})["y"], np.nonzero(mask))
+
+
+def test_results_that_are_computed_in_place_belong_to_the_caller():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 17]>
+        g (float[N] x) => (float[N] y, float[N] z, float[N] x) { y = Neg (x) z = Identity (y) }"""
+    )
+    engine = plumb.build(model, device="cpu")
+    inputs = [normal(length, mean=k) for k, length in enumerate((500, 500, 0, 900, 3))]
+    results = [engine.run({"x": x}) for x in inputs]
+    for x, given in zip(inputs, results, strict=True):
+        np.testing.assert_array_equal([given["y"], given["z"], given["x"]], [-x, -x, x])
+        assert not np.shares_memory(given["y"], given["z"])
+        assert not np.shares_memory(given["x"], x)

@@ -132,8 +132,11 @@ void filter_channels(const FilterLine& line, const Finish& finish) {
 }
 
 inline void filter_line(const FilterLine& line, const Finish& finish) {
-  if (line.dilation != 1 || line.stride > 2) return filter_channels<0>(line, finish);
-  (line.stride == 1 ? filter_channels<1> : filter_channels<2>)(line, finish);
+  if constexpr (!kIsFallback) {
+    if (line.dilation == 1 && line.stride == 1) return filter_channels<1>(line, finish);
+    if (line.dilation == 1 && line.stride == 2) return filter_channels<2>(line, finish);
+  }
+  filter_channels<0>(line, finish);
 }
 
 /// One load brings every channel that a vector of filters reads, and shuffles deal them out.

@@ -36,7 +36,7 @@ HWY_INLINE Vec fold_vectors(const float* x, int64_t count, float identity) {
   return kFunction(kFunction(a, b), kFunction(c, d));
 }
 
-inline Vec sum_vectors(const float* x, int64_t count) {
+inline HWY_NOINLINE Vec sum_vectors(const float* x, int64_t count) {
   if (count <= kFoldBlock * kLanes) return fold_vectors<plus>(x, count, 0);
   const int64_t half = first_half(count, kFoldBlock * kLanes);
   return Add(sum_vectors(x, half), sum_vectors(x + half, count - half));
@@ -73,7 +73,7 @@ inline void fold_rows(ir::ScalarOp op, Plane x, float* out, Extent extent) {
   }
 }
 
-inline Vec sum_down(const float* x, int64_t stride, int64_t rows) {
+inline HWY_NOINLINE Vec sum_down(const float* x, int64_t stride, int64_t rows) {
   if (rows > kFoldBlock) {
     const int64_t half = first_half(rows, kFoldBlock);
     return Add(sum_down(x, stride, half), sum_down(x + half * stride, stride, rows - half));
@@ -106,7 +106,7 @@ struct Deviations {
   }
 };
 
-inline Deviations deviations_of(const float* x, int64_t count, float mean) {
+inline HWY_NOINLINE Deviations deviations_of(const float* x, int64_t count, float mean) {
   if (count > kFoldBlock * kLanes) {
     const int64_t half = first_half(count, kFoldBlock * kLanes);
     return deviations_of(x, half, mean).with(deviations_of(x + half, count - half, mean));

@@ -25,6 +25,9 @@ using Floats = hn::ScalableTag<float>;
 using Integers = hn::RebindToSigned<Floats>;
 using Vec = hn::Vec<Floats>;
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
+/// Few processors are left to these instruction sets, so their loops are kept quick to compile.
+inline constexpr bool kIsFallback =
+    HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSE4;
 
 HWY_INLINE Vec splat(float x) { return hn::Set(Floats(), x); }
 HWY_INLINE Vec load(const float* p) { return hn::LoadU(Floats(), p); }

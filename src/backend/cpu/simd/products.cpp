@@ -22,18 +22,25 @@ struct Stream {
   int64_t step;  ///< In bytes.
 };
 
-/// For every four steps of depth, `fast` moves on by two of its steps and `slow` by one.
+/// For every four steps of depth, `fast` moves on by kFastSteps of its steps and `slow` by one.
 struct Fetches {
+  /// Narrower panels take more steps for the same work.
+  static constexpr int kFastSteps = kPanelWidth > 16 ? 2 : 1;
+
   Stream fast, slow;
 
   HWY_INLINE void step() {
-    __builtin_prefetch(fast.next, 0, 2);
-    __builtin_prefetch(fast.next + fast.step, 0, 2);
+    PLUMB_EACH(i, kFastSteps) {
+      __builtin_prefetch(fast.next, 0, 2);
+      fast.next += fast.step;
+      // Or GCC takes another register for twice the step.
+      asm("" : "+r"(fast.next));
+    }
     __builtin_prefetch(slow.next, 0, 2);
-    skip(1);
+    slow.next += slow.step;
   }
   HWY_INLINE void skip(int64_t times) {
-    fast.next += 2 * fast.step * times;
+    fast.next += kFastSteps * fast.step * times;
     slow.next += slow.step * times;
   }
 };
@@ -50,7 +57,8 @@ class FetchPlan {
       left_pace_ = (kStripRows * product.left_row_bytes - 1) / times + 1;
     if (product.upcoming_bytes > 0)
       right_pace_ = (kStripRows + 2) * product.upcoming_bytes / (times * product.upcoming_rows) + 1;
-    right_pace_ = std::min(right_pace_, (left_pace_ < right_pace_ ? 2 : 1) * kLineBytes);
+    right_pace_ =
+        std::min(right_pace_, (left_pace_ < right_pace_ ? Fetches::kFastSteps : 1) * kLineBytes);
     right_strip_bytes_ = right_pace_ * times * 7 / 8;
   }
 
@@ -65,7 +73,8 @@ class FetchPlan {
       product_.upcoming_rows = std::max<int64_t>(product_.upcoming_rows - rows, 1);
     }
     if (left_pace_ < right_pace_) std::swap(left, right);
-    return {{left.next, std::min((left.step + 1) / 2, kLineBytes)},
+    return {{left.next,
+             std::min((left.step + Fetches::kFastSteps - 1) / Fetches::kFastSteps, kLineBytes)},
             {right.next, std::min(right.step, kLineBytes)}};
   }
 
@@ -100,7 +109,7 @@ HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const Fetc
       continue;
     }
     int64_t k = 0;
-    for (; k < (depth & ~3); k += 4, b += 4 * kWidth) {
+    for (; !kIsFallback && k < (depth & ~3); k += 4, b += 4 * kWidth) {
       // Or GCC keeps a pointer for each row, and runs out of registers.
       asm("" : "+r"(k));
       fetches.step();
@@ -214,14 +223,17 @@ HWY_NOINLINE void multiply_narrow(const Pieces& strip, Extent extent, const floa
 }
 
 /// The sums take long enough for these to arrive.
-HWY_INLINE void fetch_cold(const Finish& finish, int64_t row, int64_t col, Extent extent) {
+HWY_INLINE void fetch_cold(const Finish& finish, int64_t row, int64_t col, int64_t cols) {
+  constexpr int kLines = (kPanelWidth + 15) / 16;
   for (const Rows& cold : finish.cold) {
     if (cold.data == nullptr) break;
     const float* first = cold.data + row * cold.stride + col;
-    for (int64_t r = 0; r < extent.rows; ++r, first += cold.stride) {
-      PLUMB_EACH(line, (kPanelWidth + 15) / 16) {
-        if (line * 16 < extent.cols) __builtin_prefetch(first + line * 16);
+    // Those past the last row belong to the next strip, or do no harm.
+    PLUMB_EACH(r, kStripRows) {
+      PLUMB_EACH(line, kLines) {
+        if (line == 0 || line * 16 < cols) __builtin_prefetch(first + line * 16);
       }
+      first += cold.stride;
     }
   }
 }
@@ -242,7 +254,7 @@ void multiply_block(BlockProduct& product, const Finish& finish) {
         kByCols[cols - col - 1](strip, {count, product.depth}, panel, finish, row, col);
         break;
       }
-      fetch_cold(finish, row, col, {count, cols - col});
+      fetch_cold(finish, row, col, cols - col);
 #if HWY_TARGET == HWY_AVX3
       if (kPairs && is_paired(cols - col, kPanelWidth)) {
         static constexpr decltype(&multiply_pairs<1>) kByVectors[] = {
