@@ -3,9 +3,9 @@
     python bench/cpu.py [--models resnet50 minilm] [--threads N] [--batch N] [--rounds N]
 
 The two OCR models are PaddleOCR's, as the rapidocr package has them. The other architectures have
-seeded weights and are exported once into --folder. Each runtime has a process of its own, so that no
-runtime's memory counts against another. They take many short turns, since a shared machine's speed
-changes from second to second. OpenVINO is left out unless it is installed.
+seeded weights and are exported once into --folder. Each runtime has a process of its own, so that
+no runtime's memory counts against another. They take many short turns, since a shared machine's
+speed changes from second to second. OpenVINO is left out unless it is installed.
 """
 
 import argparse

@@ -42,11 +42,7 @@ struct TeamWork {
 /// Spins before it sleeps, as OpenMP's threads do between kernels, unless they are told not to.
 class SpinningSemaphore {
  public:
-  SpinningSemaphore() {
-    sem_init(&count_, 0, 0);
-    const char* policy = std::getenv("OMP_WAIT_POLICY");
-    if (policy && strcasecmp(policy, "passive") == 0) spin_ = {};
-  }
+  SpinningSemaphore() { sem_init(&count_, 0, 0); }
 
   void release() { sem_post(&count_); }
   void acquire() {
@@ -59,7 +55,7 @@ class SpinningSemaphore {
 
  private:
   sem_t count_;
-  std::chrono::microseconds spin_{1000};
+  std::chrono::microseconds spin_ = spin_time();
 };
 
 /// The thread that opens regions for the forked one, which itself works as member 0. It lasts as
@@ -101,6 +97,11 @@ void run_team(int threads, const void* state, void (*member)(const void*, int)) 
   static ProxyThread* proxy = nullptr;  // Only the forked thread gets here.
   if (!proxy || !proxy->is_alive()) proxy = new ProxyThread;
   proxy->run(work);
+}
+
+std::chrono::microseconds spin_time() {
+  const char* policy = std::getenv("OMP_WAIT_POLICY");
+  return std::chrono::microseconds(policy && strcasecmp(policy, "passive") == 0 ? 0 : 1000);
 }
 
 bool is_in_team() { return is_member || omp_in_parallel() != 0; }

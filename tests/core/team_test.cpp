@@ -6,9 +6,12 @@
 
 #include <atomic>
 #include <mutex>
+#include <stdexcept>
 #include <thread>
+#include <vector>
 
 #include "core/fork.h"
+#include "core/held_team.h"
 
 namespace plumb {
 namespace {
@@ -29,6 +32,33 @@ bool succeeds_in_a_fork(const Work& work) {
   int status = -1;
   ::waitpid(child, &status, 0);
   return status == 0;
+}
+
+TEST(HeldTeam, FinishesEachPieceBeforeTheNextBegins) {
+  std::vector<int> values(64);
+  HeldTeam::hold(3, [&](HeldTeam& team) {
+    for (int piece = 1; piece <= 2000; ++piece) {
+      std::atomic<size_t> next = 0;
+      team.run([&](int) {
+        for (size_t i = next++; i < values.size(); i = next++) ++values[i];
+      });
+      ASSERT_EQ(values, std::vector<int>(values.size(), piece));
+    }
+  });
+}
+
+TEST(HeldTeam, WakesThreadsThatHaveGoneToSleepAndPassesOnAnError) {
+  std::atomic<int> came = 0;
+  const auto meet_and_fail = [&](HeldTeam& team) {
+    std::this_thread::sleep_for(20 * spin_time());
+    team.run([&](int index) {
+      came |= 1 << index;
+      while (came != 0b111) std::this_thread::yield();
+    });
+    throw std::length_error("");
+  };
+  EXPECT_THROW(HeldTeam::hold(3, meet_and_fail), std::length_error);
+  EXPECT_EQ(came, 0b111);
 }
 
 TEST(Team, RunsInChildrenAndGrandchildrenOfAProcessThatHasUsedOne) {

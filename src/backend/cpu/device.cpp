@@ -2,12 +2,14 @@
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <utility>
 
 #include "backend/backend.h"
 #include "backend/cpu/memory.h"
 #include "backend/cpu/routines.h"
 #include "backend/cpu/simd/codes.h"
+#include "core/held_team.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "plan/half_range.h"
@@ -85,7 +87,8 @@ class CpuLaunch final : public Launch {
         overflow_limits_(overflow_limits),
         queue_(queue),
         threads_(threads),
-        tasks_(routines.size()) {
+        tasks_(routines.size()),
+        shared_spreads_(routines.size()) {
     resize(sizes, {});
   }
 
@@ -107,26 +110,11 @@ class CpuLaunch final : public Launch {
   std::string tactic(int step) const override { return tasks_.at(step)->tactic(); }
 
   void run(const Addresses& addresses, int first, int last) override {
-    const auto start = reinterpret_cast<intptr_t>(addresses.workspace);
-    auto* memory = static_cast<std::byte*>(addresses.workspace) + (-start & (kCacheLine - 1));
-    std::atomic<bool> fault = false;
-    std::atomic<bool> overflowed = false;
-    Frame frame{.buffers = addresses.buffers,
-                .shared = memory + threads_ * thread_bytes_,
-                .threads_memory = memory,
-                .thread_stride = thread_bytes_,
-                .threads = threads_,
-                .index_fault = &fault};
-    for (int step = first; step < last && !queue_.call_has_failed(); ++step) {
-      CancelWhen::poll();
-      const int id = segment_.steps[step].id;
-      const auto* scatter = segment_.steps[step].as<plan::Scatter>();
-      if (scatter && scatter->data == scatter->output && queue_.has_fault()) continue;
-      frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};
-      tasks_[step]->run(frame);
-      if (fault.exchange(false)) queue_.report_fault(id);
-      if (addresses.overflows && overflowed.exchange(false)) addresses.overflows[id] = 1;
-    }
+    // Steps that are too small to share must not pay for waking the threads.
+    if (std::reduce(shared_spreads_.begin() + first, shared_spreads_.begin() + last) < 2)
+      return run_steps(addresses, first, last, nullptr);
+    const auto steps = [&](HeldTeam& team) { run_steps(addresses, first, last, &team); };
+    HeldTeam::hold(threads_, std::cref(steps));  // A copy would be allocated.
   }
 
   std::vector<double> profile(const Addresses& addresses) override {
@@ -140,6 +128,32 @@ class CpuLaunch final : public Launch {
   }
 
  private:
+  void run_steps(const Addresses& addresses, int first, int last, HeldTeam* team) {
+    const auto start = reinterpret_cast<intptr_t>(addresses.workspace);
+    auto* memory = static_cast<std::byte*>(addresses.workspace) + (-start & (kCacheLine - 1));
+    std::atomic<bool> fault = false;
+    std::atomic<bool> overflowed = false;
+    Frame frame{.buffers = addresses.buffers,
+                .shared = memory + threads_ * thread_bytes_,
+                .threads_memory = memory,
+                .thread_stride = thread_bytes_,
+                .threads = threads_,
+                .index_fault = &fault,
+                .team = team};
+    for (int step = first; step < last && !queue_.call_has_failed(); ++step) {
+      CancelWhen::poll();
+      const int id = segment_.steps[step].id;
+      const auto* scatter = segment_.steps[step].as<plan::Scatter>();
+      if (scatter && scatter->data == scatter->output && queue_.has_fault()) continue;
+      frame.overflow = {addresses.overflows ? overflow_limits_[step] : 0, &overflowed};
+      shared_spreads_[step] = 0;
+      frame.shared_spreads = &shared_spreads_[step];
+      tasks_[step]->run(frame);
+      if (fault.exchange(false)) queue_.report_fault(id);
+      if (addresses.overflows && overflowed.exchange(false)) addresses.overflows[id] = 1;
+    }
+  }
+
   const plan::Segment& segment_;
   const Routines& routines_;
   std::span<const std::vector<int>> symbols_;
@@ -147,6 +161,7 @@ class CpuLaunch final : public Launch {
   CpuQueue& queue_;
   int threads_;
   std::vector<std::unique_ptr<Task>> tasks_;
+  std::vector<int64_t> shared_spreads_;  ///< By step, in its last run.
   Bindings sizes_;
   int64_t shared_bytes_ = 0;
   int64_t thread_bytes_ = 0;

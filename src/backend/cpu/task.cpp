@@ -1,5 +1,6 @@
 #include "backend/cpu/task.h"
 
+#include "core/held_team.h"
 #include "core/team.h"
 
 namespace plumb::backend::cpu {
@@ -22,7 +23,7 @@ void Frame::spread(int64_t count, double cost, const void* state,
   for (int thread = 0; thread < threads; ++thread) {
     cursor(thread).store(first_job(thread), std::memory_order_relaxed);
   }
-  run_team(threads, [&](int self) {
+  const auto member = [&](int self) {
     for (int step = 0; step < threads; ++step) {
       const int owner = (self + step) % threads;
       const int64_t end = first_job(owner + 1);
@@ -31,7 +32,9 @@ void Frame::spread(int64_t count, double cost, const void* state,
         if (i < end) job(state, i, scratch(self));
       }
     }
-  });
+  };
+  ++*shared_spreads;
+  team ? team->run(member) : run_team(threads, member);
 }
 
 }  // namespace plumb::backend::cpu

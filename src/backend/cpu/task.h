@@ -10,6 +10,10 @@
 #include "core/integers.h"
 #include "plan/kernel/kernel.h"
 
+namespace plumb {
+class HeldTeam;
+}
+
 /// How a step runs: compiled once into a Routine, which each set of sizes binds into a Task.
 namespace plumb::backend::cpu {
 
@@ -67,6 +71,8 @@ struct Frame {
   int threads = 1;
   std::atomic<bool>* index_fault = nullptr;
   OverflowWatch overflow;
+  HeldTeam* team = nullptr;           ///< Without one, each spread() gathers the threads anew.
+  int64_t* shared_spreads = nullptr;  ///< Counts the calls of spread() that use several threads.
 
   void* address(const Slot& slot, int64_t element = 0) const {
     void* start = slot.id >= 0                ? buffers[slot.id]

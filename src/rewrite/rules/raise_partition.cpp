@@ -45,7 +45,7 @@ Value* partitioned_mask(const Value* order) {
 
 Match raise_partition(Node& root, const Site& site) {
   const auto* slice = root.as<ir::Slice>();
-  if (site.target.has_tensor_cores || !slice || slice->starts != Dims{0} ||
+  if (site.target.matrix_alignment > 1 || !slice || slice->starts != Dims{0} ||
       slice->steps != Shape{1} || root.output()->dtype() != DType::I64 ||
       !made_by<ir::Reshape>(root.inputs[0]))
     return {};
