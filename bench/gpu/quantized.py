@@ -1,10 +1,11 @@
 """Time quantised models beside the same models in fp16, on a GPU.
 
-    python bench/gpu/quantized.py [--profile] [COMPARISON ...]
+    python bench/gpu/quantized.py [--profile] [--folder DIR [--prepare]] [COMPARISON ...]
 
 Both engines are built with an empty cache, and timed in turns. Where Plumb quantises, the build's
 time includes that. The weights are seeded, so the distance between the outputs is only a check that
-both compute the same model.
+both compute the same model. Exporting needs no GPU: --prepare does only that, and a later run with
+the same --folder takes what is there.
 """
 
 import argparse
@@ -28,6 +29,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "build" / "python"))
 import plumb
 
 _TURNS = 3
+_EXPORT_THREADS = 4  # The exports run side by side.
 _WIDTH, _HIDDEN = 4096, 14336
 # One layer's int4 weights fit in an H100's L2. Four layers' do not, as a real model's never do.
 _LAYERS = {"product": 1, "four_products": 4}
@@ -43,14 +45,15 @@ class Comparison(NamedTuple):
 
 
 COMPARISONS = [
+    Comparison(Workload("product", 1), "int4"),
+    Comparison(Workload("bert_base", 1), "dynamic"),
+    Comparison(Workload("bert_base", 32), "fp8"),
+    Comparison(Workload("vit_b16", 32), "fp8"),
     Comparison(Workload("resnet50", 32), "int8"),
     Comparison(Workload("resnet50", 32), "qdq"),
     Comparison(Workload("resnet50", 128), "int8"),
-    Comparison(Workload("vit_b16", 32), "fp8"),
-    Comparison(Workload("bert_base", 32), "fp8"),
-    Comparison(Workload("bert_base", 1), "dynamic"),
-    Comparison(Workload("product", 1), "int4"),
     Comparison(Workload("four_products", 1), "int4"),
+    Comparison(Workload("product", 64), "int4"),
 ]
 
 
@@ -58,6 +61,7 @@ def _export(workload: Workload, files: Files) -> None:
     import torch
     from models import make
 
+    torch.set_num_threads(_EXPORT_THREADS)
     if layers := _LAYERS.get(workload.architecture):
         torch.manual_seed(0)
         widths = [_WIDTH, _HIDDEN] * layers
@@ -66,36 +70,44 @@ def _export(workload: Workload, files: Files) -> None:
         inputs = {"x": torch.randn(workload.batch, _WIDTH).half()}
     else:
         model, inputs = make(workload, "cpu")
-    np.savez(files.inputs, **{name: x.numpy() for name, x in inputs.items()})
     with torch.no_grad():
         torch.onnx.export(
             model, tuple(inputs.values()), str(files.model), input_names=list(inputs), dynamo=False
         )
+    # This comes last, since it marks the export as whole.
+    np.savez(files.inputs, **{name: x.numpy() for name, x in inputs.items()})
 
 
 def _quantized_file(files: Files, form: str) -> Path:
     return files.folder / f"{form}.onnx"
 
 
-def _prepare(workload: Workload, forms: list[str], files: Files) -> None:
+def _quantize_in_onnxruntime(files: Files, form: str) -> None:
     from onnxruntime import quantization
 
-    files.folder.mkdir()
-    _export(workload, files)
     feeds = iter([dict(np.load(files.inputs))])
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, Any] | None:
             return next(feeds, None)
 
-    if "qdq" in forms:
-        target = _quantized_file(files, "qdq")
+    target = _quantized_file(files, form)
+    if form == "qdq":
         quantization.quantize_static(files.model, target, Reader(), per_channel=True)
-    if "dynamic" in forms:
-        quantization.quantize_dynamic(files.model, _quantized_file(files, "dynamic"))
+    else:
+        quantization.quantize_dynamic(files.model, target)
 
 
-def _build(files: Files, form: str) -> tuple[plumb.Engine, float]:
+def _prepare(workload: Workload, forms: list[str], files: Files) -> None:
+    files.folder.mkdir(parents=True, exist_ok=True)
+    if not files.inputs.exists():
+        _export(workload, files)
+    for form in forms:
+        if form in ("qdq", "dynamic") and not _quantized_file(files, form).exists():
+            _quantize_in_onnxruntime(files, form)
+
+
+def _build(files: Files, form: str, scratch: str) -> tuple[plumb.Engine, float]:
     """Return the engine, and the seconds that it took with an empty cache."""
     model = files.model
     options: dict[str, Any] = {"precision": "fp16"}
@@ -105,14 +117,15 @@ def _build(files: Files, form: str) -> tuple[plumb.Engine, float]:
         options["weights"] = form
     elif form != "fp16":
         model = _quantized_file(files, form)
-    os.environ["PLUMB_CACHE_DIR"] = str(files.folder / f"cache-{form}")
+    os.environ["PLUMB_CACHE_DIR"] = tempfile.mkdtemp(dir=scratch)
     start = time.perf_counter()
     return plumb.build(model, device="cuda", **options), time.perf_counter() - start
 
 
-def _compare(files: Files, form: str, floats: plumb.Engine, options: argparse.Namespace) -> str:
+def _compare(
+    files: Files, floats: plumb.Engine, codes: plumb.Engine, options: argparse.Namespace
+) -> str:
     inputs = dict(np.load(files.inputs))
-    codes, build_seconds = _build(files, form)
 
     def milliseconds(engine: plumb.Engine) -> float:
         result = plumb.bench(engine, inputs, warm_up=50, duration=options.seconds / _TURNS)
@@ -124,7 +137,7 @@ def _compare(files: Files, form: str, floats: plumb.Engine, options: argparse.Na
     distance = np.linalg.norm(narrow - wide) / np.linalg.norm(wide)
     if options.profile:
         print(repr(plumb.bench(codes, inputs, duration=0.1, profile=True)), file=sys.stderr)
-    return f"{slow:9.4f} {fast:9.4f} {slow / fast:6.2f} {build_seconds:8.1f} {distance:9.3f}"
+    return f"{slow:9.4f} {fast:9.4f} {slow / fast:6.2f} {distance:9.3f}"
 
 
 def _parse() -> tuple[dict[Workload, list[str]], argparse.Namespace]:
@@ -133,7 +146,11 @@ def _parse() -> tuple[dict[Workload, list[str]], argparse.Namespace]:
     parser.add_argument("comparisons", nargs="*", default=["*"], help=f"globs of {names}")
     parser.add_argument("--profile", action="store_true", help="print each kernel's time too")
     parser.add_argument("--seconds", type=float, default=0.6, help="to time each side for")
+    parser.add_argument("--folder", type=Path, help="where the models are kept between runs")
+    parser.add_argument("--prepare", action="store_true", help="only put the models in --folder")
     options = parser.parse_args()
+    if options.prepare and not options.folder:
+        parser.error("--prepare needs --folder")
     forms: dict[Workload, list[str]] = {}
     for comparison in COMPARISONS:
         if any(fnmatch.fnmatch(str(comparison), glob) for glob in options.comparisons):
@@ -146,15 +163,20 @@ def _parse() -> tuple[dict[Workload, list[str]], argparse.Namespace]:
 def main() -> None:
     forms, options = _parse()
     with tempfile.TemporaryDirectory() as scratch:
-        files = {workload: Files(Path(scratch, str(workload))) for workload in forms}
+        folder = options.folder or Path(scratch)
+        files = {workload: Files(folder / str(workload)) for workload in forms}
         with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             list(pool.map(_prepare, forms, forms.values(), files.values()))
-        print(f"{'':24}{'fp16 ms':>9} {'ms':>9} {'ratio':>6} {'build s':>8} {'distance':>9}")
+        if options.prepare:
+            return
+        print(f"{'':24}  fp16 ms        ms  ratio  distance  build s  fp16's", flush=True)
         for workload, wanted in forms.items():
-            floats, _ = _build(files[workload], "fp16")
+            floats, float_seconds = _build(files[workload], "fp16", scratch)
             for form in wanted:
-                figures = _compare(files[workload], form, floats, options)
-                print(f"{Comparison(workload, form)!s:24}{figures}", flush=True)
+                codes, seconds = _build(files[workload], form, scratch)
+                figures = _compare(files[workload], floats, codes, options)
+                name = str(Comparison(workload, form))
+                print(f"{name:24}{figures} {seconds:8.1f} {float_seconds:7.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -179,15 +179,18 @@ Factors best_factors(const NoiseModel& model, const QuantizationRange& plain, DT
 
 InputEncoding choose_encoding(const Statistics& statistics, const std::vector<const Layer*>& layers,
                               bool shared) {
+  // A float's error is relative to each value, so neither clipping nor smoothing lessens it.
+  if (!layers.empty() && is_float(*layers.front()->input_codes)) {
+    const NoiseModel unweighted(statistics, {}, false);
+    const QuantizationRange range = unweighted.whole_range(unweighted.no_factors());
+    return {.range = range, .plain_range = range};
+  }
   const NoiseModel model(statistics, layers, shared);
   const Factors none = model.no_factors();
   if (layers.empty()) {
     const QuantizationRange range = model.best_range(none);
     return {.range = range, .plain_range = range};
   }
-  // A float's error is relative to each value, so neither clipping nor smoothing lessens it.
-  if (is_float(*layers.front()->input_codes))
-    return {.range = model.whole_range(none), .plain_range = model.whole_range(none)};
 
   InputEncoding encoding{.plain_range = model.best_range(none)};
   if (std::ranges::all_of(layers, [](const Layer* l) { return l->weight_codes == DType::I8; }))

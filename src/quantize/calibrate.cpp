@@ -7,24 +7,15 @@
 #include "core/log.h"
 #include "core/parallel.h"
 #include "model/edit.h"
-#include "plumb/engine.h"
 #include "quantize/batches.h"
 #include "quantize/placement.h"
+#include "quantize/runner.h"
 #include "reference/array.h"
 
 namespace plumb::quantization {
 namespace {
 
 constexpr size_t kMostExamples = 4;
-
-Context open_in_fp32(const Model& model, const BuildOptions& given, const Monitor& monitor) {
-  const BuildOptions options{.device = given.device == "reference" ? "cpu" : given.device,
-                             .precision = Precision::FP32,
-                             .opt_shapes = given.opt_shapes,
-                             .threads = given.threads};
-  return build(model, options, {.progress = monitor.progress, .cancelled = monitor.cancelled})
-      .create_context();
-}
 
 Tensors copies_of(const Tensors& tensors, const std::function<bool(const std::string&)>& wanted) {
   Tensors copies;
@@ -93,7 +84,7 @@ Calibration calibrate(const model::Model& model, const std::vector<Layer>& layer
   if (!set) return {};
   Calibrator calibrator(model, layers, build);
   const Model watched = calibrator.watched_model();
-  Context context = open_in_fp32(watched, build, monitor);
+  Runner runner(watched, build, monitor);
   for (int64_t done = 0; set; set = inputs.next(), ++done) {
     report_progress(monitor, "calibrating", done, std::max(inputs.expected_count, done + 1));
     const int64_t batches = batches_in(*set, watched.inputs());
@@ -101,7 +92,7 @@ Calibration calibrate(const model::Model& model, const std::vector<Layer>& layer
       for (int64_t k = 0; k < batches; ++k) {
         poll(monitor);
         const Tensors batch = batch_of(*set, k, batches);
-        calibrator.add(batch, context.run(batch));
+        calibrator.add(batch, runner.run(batch));
       }
     } catch (const InputError& error) {
       fail<InputError>("calibration input {} (counting from 1): {}", done + 1, error.what());
@@ -113,7 +104,7 @@ Calibration calibrate(const model::Model& model, const std::vector<Layer>& layer
 std::map<std::string, double> measure_loss(const Model& quantized, const Calibration& calibration,
                                            const BuildOptions& build, const Monitor& monitor) {
   if (calibration.examples.empty()) return {};
-  Context context = open_in_fp32(quantized, build, monitor);
+  Runner runner(quantized, build, monitor);
   struct Sums {
     double errors = 0;
     double values = 0;
@@ -121,7 +112,7 @@ std::map<std::string, double> measure_loss(const Model& quantized, const Calibra
   std::map<std::string, Sums> sums;
   for (const auto& [inputs, original] : calibration.examples) {
     poll(monitor);
-    for (const auto& [name, tensor] : context.run(inputs)) {
+    for (const auto& [name, tensor] : runner.run(inputs)) {
       // An output whose size depends on data may differ in shape, and then has no distance.
       if (!is_float(tensor.dtype()) || tensor.shape() != original.at(name).shape()) continue;
       const Tensor got = tensor.to(DType::F64), wanted = original.at(name).to(DType::F64);

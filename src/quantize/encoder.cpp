@@ -24,6 +24,18 @@ Tensor arranged_as_weights(const Tensor& matrix, const Layer& layer) {
   return layer.outputs_last ? reference::transpose(shaped, {1, 0}) : shaped;
 }
 
+/// The map's entry, which is made without holding the lock.
+template <class Map, class Make>
+const typename Map::mapped_type& remembered(Map& map, std::mutex& mutex,
+                                            const typename Map::key_type& key, const Make& make) {
+  std::unique_lock lock(mutex);
+  if (const auto known = map.find(key); known != map.end()) return known->second;
+  lock.unlock();
+  auto value = make();
+  lock.lock();
+  return map.try_emplace(key, std::move(value)).first->second;
+}
+
 }  // namespace
 
 bool Encoder::has_range(const std::string& tensor, int channel_axis) const {
@@ -36,23 +48,25 @@ const EncodedInput& Encoder::input(const InputKey& key, DType float_type,
   std::tuple whole_key(key, std::vector<LayerKey>(), shared);
   for (const Layer* layer : layers)
     std::get<1>(whole_key).emplace_back(layer->node, layer->weight_codes);
-  if (const auto known = inputs_.find(whole_key); known != inputs_.end()) return known->second;
+  return remembered(inputs_, mutex_, whole_key,
+                    [&] { return encode(key, float_type, layers, shared); });
+}
 
+EncodedInput Encoder::encode(const InputKey& key, DType float_type,
+                             const std::vector<const Layer*>& layers, bool shared) const {
   const auto seen = calibration_.statistics.find({key.tensor, key.channel_axis});
   const auto given = options_.ranges.find(key.tensor);
   InputEncoding encoding = given != options_.ranges.end()
                                ? InputEncoding{.range = given->second, .plain_range = given->second}
                                : choose_encoding(seen->second, layers, shared);
   const ScaleAndZero operands = cover(encoding.range, key.codes, float_type);
-  return inputs_[whole_key] = {std::move(encoding), operands,
+  return {std::move(encoding), operands,
                                seen == calibration_.statistics.end() ? nullptr : &seen->second};
 }
 
 const EncodedWeights& Encoder::weights(const Layer& layer, const EncodedInput* input) {
   const std::pair key(LayerKey(layer.node, layer.weight_codes), input);
-  const auto known = weights_.find(key);
-  return (known != weights_.end() ? known : weights_.emplace(key, encode(layer, input)).first)
-      ->second;
+  return remembered(weights_, mutex_, key, [&] { return encode(layer, input); });
 }
 
 WeightEncoding Encoder::weight_encoding(const Layer& layer, const WeightMatrix& matrix,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <tuple>
 
 #include "quantize/activations.h"
@@ -36,7 +37,7 @@ struct EncodedWeights {
 };
 
 /// Chooses the codes of a model's inputs and weights. It remembers them, so that trying many mixes
-/// of formats costs little more than one.
+/// of formats costs little more than one. Safe across threads.
 class Encoder {
  public:
   Encoder(const model::Model& model, QuantizeOptions options, const Calibration& calibration,
@@ -55,6 +56,8 @@ class Encoder {
  private:
   WeightEncoding weight_encoding(const Layer& layer, const WeightMatrix& matrix,
                                  const EncodedInput* input) const;
+  EncodedInput encode(const InputKey& key, DType float_type,
+                      const std::vector<const Layer*>& layers, bool shared) const;
   EncodedWeights encode(const Layer& layer, const EncodedInput* input) const;
 
   /// A layer's position, and the type of its weights.
@@ -64,6 +67,7 @@ class Encoder {
   QuantizeOptions options_;
   const Calibration& calibration_;
   int threads_;
+  std::mutex mutex_;  ///< Of the two maps.
   std::map<std::tuple<InputKey, std::vector<LayerKey>, bool>, EncodedInput> inputs_;
   std::map<std::pair<LayerKey, const EncodedInput*>, EncodedWeights> weights_;
 };

@@ -1,8 +1,10 @@
 #include "quantize/rewriter.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/log.h"
+#include "core/parallel.h"
 #include "model/edit.h"
 #include "model/mapped_files.h"
 #include "quantize/opset.h"
@@ -22,6 +24,17 @@ InputKey key_of(const Layer& layer) {
   return {layer.input, layer.channel_axis, *layer.input_codes};
 }
 
+/// The first few layers, as many as may be encoded at once. That takes several fp32 copies of each.
+std::span<const Layer> next_batch(std::span<const Layer> layers) {
+  constexpr int64_t kMostWeights = int64_t{1} << 25;
+  size_t count = 1;
+  for (int64_t weights = layers[0].weights.count(); count < layers.size(); ++count) {
+    weights += layers[count].weights.count();
+    if (weights > kMostWeights) break;
+  }
+  return layers.first(count);
+}
+
 class Rewriter {
  public:
   Rewriter(const model::Model& model, const BuildOptions& build, const std::vector<Layer>& layers,
@@ -31,16 +44,19 @@ class Rewriter {
         editor_(model),
         layers_(layers),
         operands_(find_coded_operands(model, build, layers)),
-        encoder_(encoder) {
+        encoder_(encoder),
+        threads_(build.threads) {
     std::erase_if(operands_,
                   [&](const CodedOperand& x) { return !encoder.has_range(x.encoded_as, 1); });
   }
 
   Quantization run(const Monitor& monitor) {
     std::vector<QuantizedLayer> done;
-    for (const Layer& layer : layers_) {
+    while (done.size() < layers_.size()) {
       report_progress(monitor, "quantising", std::ssize(done), std::ssize(layers_));
-      done.push_back(rewrite(layer));
+      const auto batch = next_batch(std::span(layers_).subspan(done.size()));
+      encode_side_by_side(batch);
+      for (const Layer& layer : batch) done.push_back(rewrite(layer));
     }
     for (const CodedOperand& operand : operands_) rewrite(operand);
     editor_.flush(model_.graph);
@@ -58,8 +74,27 @@ class Rewriter {
     return source_.graph.nodes[operand.node].inputs[operand.input];
   }
 
+  /// The encoder remembers the results.
+  void encode_side_by_side(std::span<const Layer> layers) const {
+    std::vector<const Layer*> first_readers;
+    std::set<InputKey> keys;
+    for (const Layer& layer : layers) {
+      if (layer.input_codes && keys.insert(key_of(layer)).second) first_readers.push_back(&layer);
+    }
+    parallel_jobs(
+        std::ssize(first_readers), [&](int64_t k) { input_of(*first_readers[k]); }, threads_);
+    parallel_jobs(
+        std::ssize(layers), [&](int64_t k) { encoder_.weights(layers[k], input_of(layers[k])); },
+        threads_);
+  }
+
+  /// Null if it stays a float.
+  const EncodedInput* input_of(const Layer& layer) const {
+    return layer.input_codes ? &encoded(key_of(layer), layer) : nullptr;
+  }
+
   /// `like` is a layer that gives or takes a tensor of this one's type and rank.
-  const EncodedInput& encoded(const InputKey& key, const Layer& like) {
+  const EncodedInput& encoded(const InputKey& key, const Layer& like) const {
     std::vector<const Layer*> readers;
     for (const Layer& layer : layers_) {
       if (layer.input_codes && key_of(layer) == key) readers.push_back(&layer);
@@ -67,9 +102,7 @@ class Rewriter {
     const bool shared = std::ranges::any_of(operands_, [&](const CodedOperand& operand) {
       return key == InputKey{tensor_of(operand), 1, DType::U8};
     });
-    const EncodedInput& input = encoder_.input(key, like.float_type(), readers, shared);
-    ranges_[key.tensor] = input.encoding.plain_range;
-    return input;
+    return encoder_.input(key, like.float_type(), readers, shared);
   }
 
   std::string scale_channels(const std::string& x, const std::string& name,
@@ -115,8 +148,11 @@ class Rewriter {
 
   QuantizedLayer rewrite(const Layer& layer) {
     model::Node& node = model_.graph.nodes[layer.node];
-    const EncodedInput* input = layer.input_codes ? &encoded(key_of(layer), layer) : nullptr;
-    if (input) node.inputs[0] = dequantized(key_of(layer), *input, layer);
+    const EncodedInput* input = input_of(layer);
+    if (input) {
+      ranges_[layer.input] = input->encoding.plain_range;
+      node.inputs[0] = dequantized(key_of(layer), *input, layer);
+    }
     const EncodedWeights& weights = encoder_.weights(layer, input);
     if (weights.corrected_bias) {
       std::vector<std::string>& names = model_.graph.nodes[layer.bias->node].inputs;
@@ -137,6 +173,7 @@ class Rewriter {
   void rewrite(const CodedOperand& operand) {
     const Layer& like = *operand.after;
     const EncodedInput& input = encoded({operand.encoded_as, 1, DType::U8}, like);
+    ranges_[operand.encoded_as] = input.encoding.plain_range;
     if (input.smoothed() && !operand.keeps_channels) return;
     const std::string& name = tensor_of(operand);
     std::string x = dequantized({name, 1, DType::U8}, input, like);
@@ -154,6 +191,7 @@ class Rewriter {
   const std::vector<Layer>& layers_;
   std::vector<CodedOperand> operands_;
   Encoder& encoder_;
+  int threads_;
   std::map<InputKey, std::string> dequantized_;
   std::map<std::string, QuantizationRange> ranges_;
 };

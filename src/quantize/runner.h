@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+
+#include "plumb/engine.h"
+
+namespace plumb::quantization {
+
+/// Runs a model in fp32 for the quantiser, which may need it for one call or for thousands.
+/// Compiling for a GPU takes longer than most calibrations do on the CPU. So it starts on the CPU,
+/// and moves to the device that it was given once it has run for about as long as that would take.
+class Runner {
+ public:
+  using Seconds = std::chrono::duration<double>;
+  static constexpr Seconds kPatience{8};
+
+  /// Of the options, it takes the device, the threads and the typical shapes.
+  Runner(Model model, const BuildOptions& given, const Monitor& monitor,
+         Seconds patience = kPatience);
+
+  Tensors run(const Tensors& inputs);
+  /// The device of the last call.
+  const std::string& device() const { return options_.device; }
+
+ private:
+  Model model_;
+  BuildOptions options_;
+  std::string later_device_;
+  Monitor monitor_;
+  Seconds patience_;  ///< What is left of it.
+  std::optional<Context> context_;
+};
+
+}  // namespace plumb::quantization
