@@ -39,4 +39,22 @@ Memory allocate_memory(size_t bytes) {
   return memory;
 }
 
+Memory Slabs::take(size_t bytes) {
+  constexpr size_t kSlab = 8 * kHugePage;
+  constexpr size_t kLeastBlock = size_t{16} << 10;
+  // The processor remembers the translations of about this much in small pages.
+  constexpr size_t kWithinReach = size_t{4} << 20;
+  if (bytes < kLeastBlock || bytes >= kHugePage) return nullptr;
+  wanted_ += bytes;
+  if (wanted_ <= kWithinReach) return nullptr;
+  Memory slab = slab_.lock();
+  if (!slab || used_ + bytes > kSlab) {
+    slab_ = slab = allocate_memory(kSlab);
+    used_ = 0;
+  }
+  void* block = static_cast<char*>(slab.get()) + used_;
+  used_ += (bytes / kAlignment + 1) * kAlignment;
+  return {slab, block};
+}
+
 }  // namespace plumb::backend::cpu

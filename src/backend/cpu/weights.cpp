@@ -25,6 +25,10 @@ std::shared_ptr<const Tensor> WeightPool::share(Tensor values, const std::string
       return held;
     }
   }
+  if (const Memory place = form.empty() ? nullptr : slabs_.take(bytes)) {
+    std::memcpy(place.get(), values.data(), bytes);
+    values = Tensor::borrow(values.dtype(), values.shape(), place.get(), place);
+  }
   auto held = std::make_shared<const Tensor>(std::move(values));
   entries_.emplace(key, held);
   return held;

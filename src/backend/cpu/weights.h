@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 
+#include "backend/cpu/memory.h"
 #include "backend/cpu/task.h"
 #include "core/fork.h"
 #include "plan/step.h"
@@ -13,7 +14,8 @@ namespace plumb::backend::cpu {
 /// its constants anew. Safe across threads.
 class WeightPool {
  public:
-  /// Equal values in this form that someone still holds, or else these.
+  /// Equal values in this form that someone still holds, or else these. Those that are in a form
+  /// were made for the kernels, and may be moved to where they are read faster.
   std::shared_ptr<const Tensor> share(Tensor values, const std::string& form);
   void forget_unused();
   /// Of the weights that someone holds.
@@ -25,6 +27,7 @@ class WeightPool {
 
   mutable ForkSafeMutex mutex_;
   std::multimap<Key, std::weak_ptr<const Tensor>> entries_;
+  Slabs slabs_;
 };
 
 /// The constants of the units that are compiled together, in every form that a step reads them in.

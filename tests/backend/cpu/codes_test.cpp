@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/cpu/matrix/panels.h"
+#include "backend/cpu/matrix/words.h"
 #include "each_target.h"
 
 namespace plumb::backend::cpu {
@@ -60,6 +61,49 @@ TEST(Codes, SumsOfProductsAreExact) {
     expect_exact_sums<int8_t>(code_products().signed_left, -128, 127);
     expect_exact_sums<uint8_t>(code_products().small_right, -64, 64);
   });
+}
+
+TEST(Codes, OnlyWeightsThatCannotSaturateAreAddedInPairs) {
+  constexpr int64_t kBatches = 2, kWords = 3, kCols = 16;
+  const auto loop_for = [&](DType left, int8_t first, int8_t second) {
+    std::vector<int8_t> codes(kBatches * kWords * kCols * 4, 64);
+    codes.end()[-2] = first;
+    codes.end()[-1] = second;
+    const std::vector<plan::Buffer> buffers{{plan::Buffer::Role::Temporary, left, 1}};
+    WeightPool pool;
+    Weights weights(pool);
+    const Resources resources{buffers, weights, 1};
+    const Elements elements({.buffer = 0}, resources);
+    return elements.simd({codes.data(), DType::F32, kWords, kCols}, kBatches).multiply_block;
+  };
+  for_each_target([&] {
+    const CodeProducts& loops = code_products();
+    EXPECT_EQ(loop_for(DType::U8, 64, 64), loops.small_right.multiply_block);
+    EXPECT_EQ(loop_for(DType::U8, -128, 0), loops.small_right.multiply_block);
+    // 255 * 129 is over 32,767.
+    EXPECT_EQ(loop_for(DType::U8, 64, 65), loops.unsigned_left.multiply_block);
+    EXPECT_EQ(loop_for(DType::U8, -128, -1), loops.unsigned_left.multiply_block);
+    EXPECT_EQ(loop_for(DType::I8, 1, 1), loops.signed_left.multiply_block);
+  });
+}
+
+TEST(Codes, PoolingTakesTheLargestByteOfEachWindow) {
+  constexpr int64_t kRows = 3, kStride = 150;
+  const std::vector<int64_t> taps{0, 7, 301};
+  std::mt19937 random(4);
+  const auto x = codes_between<uint8_t>(0, 255, 5 * kStride, random);
+  for (const int64_t cols : {1, 3, 4, 17, 64, 133}) {
+    std::vector<uint8_t> exact(kRows * (cols + 1), 9);
+    for (int64_t p = 0; p < kRows * cols; ++p) {
+      const uint8_t* first = &x[p / cols * kStride + p % cols];
+      exact[p + p / cols] = std::max({first[0], first[7], first[301]});
+    }
+    for_each_target([&] {
+      std::vector<uint8_t> got(exact.size(), 9);
+      code_maps().pool_bytes(x.data(), kStride, taps, got.data(), cols + 1, {kRows, cols});
+      EXPECT_EQ(got, exact);
+    });
+  }
 }
 
 /// Whole numbers and powers of two, so that every order of summing gives the same bits.

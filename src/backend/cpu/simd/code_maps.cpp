@@ -130,6 +130,13 @@ HWY_INLINE Vec to_floats(Codes<T> x) {
 template <class T>
 HWY_INLINE Codes<T> quantized(Vec x, Vec scale, Vec zero_point) {
   Vec steps = Add(Round(Div(x, scale)), zero_point);
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_unsigned_v<T>) {
+    // This Max makes 0 of a NaN, and the conversions saturate what is too large.
+    const __m512i whole = _mm512_maskz_cvttps_epu32(0xFFFF, Max(steps, splat(0)).raw);
+    return Codes<T>{_mm512_maskz_cvtusepi32_epi8(0xFFFF, whole)};
+  }
+#endif
   steps = IfThenElseZero(Eq(steps, steps), steps);
   steps =
       Min(Max(steps, splat(std::numeric_limits<T>::min())), splat(std::numeric_limits<T>::max()));
@@ -177,6 +184,25 @@ void sum_rows(Plane x, int32_t* out, Extent extent) {
     auto sum = static_cast<uint32_t>(GetLane(SumOfLanes(Integers(), sums)));
     for (; i < extent.cols; ++i) sum += row[i];
     out[r] = static_cast<int32_t>(sum);
+  }
+}
+
+template <size_t kMostLanes>
+void pool_bytes(const uint8_t* x, int64_t stride, std::span<const int64_t> taps, uint8_t* out,
+                int64_t out_stride, Extent extent) {
+  const hn::CappedTag<uint8_t, kMostLanes> tag;
+  constexpr int64_t kStep = hn::MaxLanes(tag);
+  if constexpr (kMostLanes > 1) {
+    if (extent.cols < kStep)
+      return pool_bytes<kMostLanes / 4>(x, stride, taps, out, out_stride, extent);
+  }
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    for (int64_t next = 0; next < extent.cols; next += kStep) {
+      const int64_t c = std::min(next, extent.cols - kStep);
+      auto largest = Zero(tag);
+      for (const int64_t tap : taps) largest = Max(largest, LoadU(tag, x + (r * stride + c + tap)));
+      StoreU(largest, tag, out + r * out_stride + c);
+    }
   }
 }
 
@@ -236,7 +262,8 @@ const CodeMaps* code_maps_table() {
       find_requantize,
       find_convert,
       find_integer_map,
-      sum_rows};
+      sum_rows,
+      pool_bytes<64>};
   return &kTable;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/cpu/simd/simd.h"
 #include "plumb/dtype.h"
 
@@ -21,6 +23,9 @@ struct CodeMaps {
   MapFunction (*find)(ir::ScalarOp op, DType type);
   /// Adds up each row of a wide I32 plane, with wrapping.
   void (*sum_rows)(Plane x, int32_t* out, Extent extent);
+  /// out[r * out_stride + c] is the largest x[r * stride + c + tap] over the taps, or 0 of none.
+  void (*pool_bytes)(const uint8_t* x, int64_t stride, std::span<const int64_t> taps, uint8_t* out,
+                     int64_t out_stride, Extent extent);
 };
 const CodeMaps& code_maps();
 

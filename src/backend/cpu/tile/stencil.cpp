@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "backend/cpu/simd/windows.h"
+#include "backend/cpu/simd/codes.h"
 #include "backend/cpu/tile/maps.h"
 
 namespace plumb::backend::cpu {
@@ -12,11 +12,11 @@ namespace {
 
 bool is_linear(const TileProgram& program, int form) { return program.forms[form].extras.empty(); }
 
-bool is_linear_load(const TileProgram& program, const Node& node) {
+bool is_linear_load(const TileProgram& program, const Node& node, DType type = DType::F32) {
   const auto is_bound = [&](const Check& check) {
     return check.kind == Condition::Kind::NonNegative && is_linear(program, check.form);
   };
-  return node.kind == Node::Kind::Load && !node.per_row && node.buffer.dtype == DType::F32 &&
+  return node.kind == Node::Kind::Load && !node.per_row && node.buffer.dtype == type &&
          is_linear(program, node.form) && std::ranges::all_of(node.mask, is_bound);
 }
 
@@ -50,7 +50,24 @@ bool Stencil::match() {
   }
   const Node& reduce = *std::ranges::find(nodes, Node::Kind::Reduce, &Node::kind);
   kind_ = reduce.reduce;
+  if (kind_ == ir::ReduceKind::Max && reduce.type == DType::U8)
+    return match_bytes(nodes[reduce.args[0]]);
   return match_operand(nodes[reduce.args[0]]) && is_linear_load(bound_->program, *data_);
+}
+
+// A masked load gives 0, which is the least of these codes.
+bool Stencil::match_bytes(const Node& operand) {
+  const TileProgram& program = bound_->program;
+  data_ = &operand;
+  if (operand.op == ir::ScalarOp::Select) {
+    const Node &test = program.nodes[operand.args[0]], &fill = program.nodes[operand.args[2]];
+    data_ = &program.nodes[operand.args[1]];
+    if (test.kind != Node::Kind::Test || fill.kind != Node::Kind::Literal || fill.literal != 0 ||
+        !same_masks(program, test, *data_))
+      return false;
+  }
+  return is_linear_load(program, *data_, DType::U8) && data_->type == DType::U8 &&
+         bound_->strides(data_->form)[bound_->col_axis] == 1;
 }
 
 bool Stencil::match_operand(const Node& operand) {
@@ -139,8 +156,22 @@ void Stencil::find_reaches(std::span<const int64_t> origin, Extent tile,
   }
 }
 
+void Stencil::reduce(WindowReduction windows, const void* x, void* out, int64_t out_offset) const {
+  if (data_->buffer.dtype == DType::F32) {
+    windows.x = static_cast<const float*>(x);
+    windows.out = static_cast<float*>(out) + out_offset;
+    return reduce_windows(windows);
+  }
+  std::array<int64_t, kMostTaps> taps;
+  for (size_t k = 0; k < windows.taps.size(); ++k) taps[k] = windows.first + windows.taps[k].offset;
+  code_maps().pool_bytes(static_cast<const uint8_t*>(x), windows.row_stride,
+                         std::span(taps).first(windows.taps.size()),
+                         static_cast<uint8_t*>(out) + out_offset, windows.out_stride,
+                         windows.extent);
+}
+
 Plane Stencil::run(const Frame& frame, std::span<const int64_t> origin, Extent tile,
-                   float* out) const {
+                   void* out) const {
   std::array<Reach, kMostTaps> all_reaches;
   const std::span reaches = std::span(all_reaches).first(taps_);
   find_reaches(origin, tile, reaches);
@@ -152,7 +183,6 @@ Plane Stencil::run(const Frame& frame, std::span<const int64_t> origin, Extent t
     }
     return end;
   };
-  const auto* x = static_cast<const float*>(frame.address(data_->buffer));
   const int64_t first = value_at(data_->form, origin);
   const int64_t row_stride = bound_->strides(data_->form)[bound_->row_axis];
   const int64_t col_stride = bound_->strides(data_->form)[bound_->col_axis];
@@ -172,15 +202,14 @@ Plane Stencil::run(const Frame& frame, std::span<const int64_t> origin, Extent t
         taps[count++] = {data_offsets_[tap],
                          weights ? weights[r * weight_stride + weight_offsets_[tap]] : 1};
       }
-      reduce_windows({kind_ == ir::ReduceKind::Max,
-                      x,
-                      first + r * row_stride + c * col_stride,
-                      row_stride,
-                      col_stride,
-                      std::span(taps).first(count),
-                      out + r * tile.cols + c,
-                      tile.cols,
-                      {r_end - r, c_end - c}});
+      reduce({.maximum = kind_ == ir::ReduceKind::Max,
+              .first = first + r * row_stride + c * col_stride,
+              .row_stride = row_stride,
+              .col_stride = col_stride,
+              .taps = std::span(taps).first(count),
+              .out_stride = tile.cols,
+              .extent = {r_end - r, c_end - c}},
+             frame.address(data_->buffer), out, r * tile.cols + c);
     }
   }
   if (kind_ == ir::ReduceKind::Mean) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "backend/cpu/simd/windows.h"
 #include "backend/cpu/task.h"
 #include "backend/cpu/tile/program.h"
 
@@ -15,7 +16,7 @@ class Stencil {
   static std::optional<Stencil> find(const BoundProgram& bound);
 
   /// The reduction's results for a tile, which go in `out`.
-  Plane run(const Frame& frame, std::span<const int64_t> origin, Extent tile, float* out) const;
+  Plane run(const Frame& frame, std::span<const int64_t> origin, Extent tile, void* out) const;
 
  private:
   static constexpr int64_t kMostTaps = 384;
@@ -30,10 +31,13 @@ class Stencil {
 
   explicit Stencil(const BoundProgram& bound) : bound_(&bound) {}
   bool match();
+  bool match_bytes(const Node& operand);
   bool match_operand(const Node& operand);
   bool suits_tile() const;
   void list_offsets();
 
+  /// Of the part of the tile in which these taps count. Its `x` and `out` are not set.
+  void reduce(WindowReduction windows, const void* x, void* out, int64_t out_offset) const;
   int64_t value_at(int form, std::span<const int64_t> origin) const;
   /// For each tap, the part of the tile in which it is not masked.
   void find_reaches(std::span<const int64_t> origin, Extent tile, std::span<Reach> reaches) const;
