@@ -61,7 +61,7 @@ EncodedInput Encoder::encode(const InputKey& key, DType float_type,
                                : choose_encoding(seen->second, layers, shared);
   const ScaleAndZero operands = cover(encoding.range, key.codes, float_type);
   return {std::move(encoding), operands,
-                               seen == calibration_.statistics.end() ? nullptr : &seen->second};
+          seen == calibration_.statistics.end() ? nullptr : &seen->second};
 }
 
 const EncodedWeights& Encoder::weights(const Layer& layer, const EncodedInput* input) {

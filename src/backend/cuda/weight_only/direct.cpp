@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <mutex>
-#include <numeric>
 
 #include "backend/cuda/codegen/epilogue.h"
 #include "backend/cuda/codegen/recipe.h"
@@ -53,8 +52,7 @@ class DirectTactic final : public KernelTactic {
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
     const auto& [gpu, format, epilogue] = *shared_;
-    const plan::View& a = format.product->a;
-    const int64_t rows = a.dims[0].evaluate(sizes);
+    const int64_t rows = format.product->a.dims[0].evaluate(sizes);
     if (epilogue.needs_wide(sizes)) return std::nullopt;
     if (rows == 0) return Launches{};
     std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source()); });
@@ -63,11 +61,7 @@ class DirectTactic final : public KernelTactic {
                         .block = {32 * blocking_.warps(), 1, 1},
                         .shared_bytes = blocking_.shared_bytes()};
     format.bind(launch.arguments);
-    const auto element_bytes = static_cast<int64_t>(byte_size(format.activations));
-    launch.arguments.insert(
-        launch.arguments.end(),
-        {Pointer{Pointer::Space::Buffer, a.buffer, a.offset.evaluate(sizes) * element_bytes},
-         a.strides[0].evaluate(sizes), static_cast<int32_t>(rows)});
+    format.bind_rows(sizes, launch.arguments);
     epilogue.bind(sizes, launch.arguments);
     return Launches{{std::move(launch)}};
   }
@@ -98,15 +92,12 @@ class DirectTactic final : public KernelTactic {
 
   Source write_source() const {
     const auto& [gpu, format, epilogue] = *shared_;
-    const plan::View& a = format.product->a;
     matrix::Constants constants;
     constants.add("RowTiles", blocking_.row_tiles);
     constants.add("TilesAcross", blocking_.tiles_across);
     constants.add("Parts", blocking_.parts);
     // Rows of fp32 take twice the registers.
     constants.add("Ahead", is_half(format.activations) ? blocking_.ahead : blocking_.ahead / 2);
-    constants.add("Aligned", std::gcd(std::gcd(a.offset.known_divisor(), int64_t{8}),
-                                      a.strides[0].known_divisor()));
     return {
         "packed_product",
         fmt::format("{}{}{}#include \"weight_only/direct.cuh\"\n"

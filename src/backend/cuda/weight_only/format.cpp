@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "backend/cuda/codegen/code.h"
@@ -146,6 +147,14 @@ void Format::bind(std::vector<Argument>& to) const {
     to.emplace_back(Pointer{Pointer::Space::Packed, index});
 }
 
+void Format::bind_rows(const Bindings& sizes, std::vector<Argument>& to) const {
+  const plan::View& a = product->a;
+  const auto element_bytes = static_cast<int64_t>(byte_size(activations));
+  to.insert(to.end(),
+            {Pointer{Pointer::Space::Buffer, a.buffer, a.offset.evaluate(sizes) * element_bytes},
+             a.strides[0].evaluate(sizes), static_cast<int32_t>(a.dims[0].evaluate(sizes))});
+}
+
 std::string Format::text() const {
   matrix::Constants constants;
   constants.add("Bits", bits);
@@ -153,6 +162,8 @@ std::string Format::text() const {
   constants.add("Columns", columns);
   constants.add("Block", block);
   constants.add("Slices", slices());
+  constants.add("Aligned", std::gcd(std::gcd(product->a.offset.known_divisor(), int64_t{8}),
+                                    product->a.strides[0].known_divisor()));
   constants.flag("ZeroPoints", product->scales->zero_point.has_value());
   return fmt::format(
       "#include \"codegen/prelude.cuh\"\nusing Activation = {};\nusing Scale = {};\n{}"

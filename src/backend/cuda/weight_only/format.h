@@ -33,6 +33,8 @@ struct Format {
   std::vector<PackedConstant> packed() const;
   /// Appends the pointers to those, for WEIGHT_PARAMETERS.
   void bind(std::vector<Argument>& to) const;
+  /// Appends the activations' address, the elements from one row to the next, and the rows.
+  void bind_rows(const Bindings& sizes, std::vector<Argument>& to) const;
   /// Defines what format.cuh takes as given, and includes it.
   std::string text() const;
 };

@@ -6,6 +6,7 @@
 namespace plumb::backend::cuda::weight_only {
 
 KernelTactics direct_tactics(const Problem& problem, const Format& format);
+KernelTactics staged_tactics(const Problem& problem, const Format& format);
 KernelTactics expanding_tactics(const Problem& problem, const Format& format);
 
 }  // namespace plumb::backend::cuda::weight_only

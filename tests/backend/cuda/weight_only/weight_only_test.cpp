@@ -30,7 +30,8 @@ std::vector<Case> cases() {
           packed("int4_fp32", {9, 384, 33, 128, I4, true, TransposedStore, F32}),
           packed("int8_whole_columns", {rows, 176, 136, 176, I8, true, ResidualAndRelu, F16, {19}}),
           packed("int8_bf16", {3, 576, 31, 64, I8, false, Nothing, BF16}),
-          packed("int8_fp32", {33, 96, 72, 48, I8, false, Nothing, F32})};
+          packed("int8_fp32", {33, 96, 72, 48, I8, false, Nothing, F32}),
+          packed("int4_many_rows", {rows, 2208, 300, 32, I4, true, ResidualAndRelu, F16, {141}})};
 }
 
 std::string likeliest(const Case& c) {
@@ -43,7 +44,9 @@ TEST(Estimates, ExpandTheWeightsOnlyForManyRows) {
   Case c = packed("", {Size::symbol(0, "rows"), 1024, 1024, 32}, 90);
   c.sizes = {2};
   EXPECT_PRED2(glob_match, "packed-*", likeliest(c));
-  c.sizes = {4096};
+  c.sizes = {256};
+  EXPECT_PRED2(glob_match, "packed-wgmma-*", likeliest(c));
+  c.sizes = {1 << 16};
   EXPECT_PRED2(glob_match, "expand+wgmma-*", likeliest(c));
 }
 
@@ -73,6 +76,21 @@ TEST(Tactics, CompileForTheOldestGpuAndForHopper) {
     std::string report;
     EXPECT_FALSE(compile(*launches.kernels.at(0).source, architecture, &report).empty());
     EXPECT_EQ(report.find("warning"), std::string::npos) << report;
+  }
+}
+
+TEST(Tactics, LeaveHoppersProductsAsynchronous) {
+  if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
+  const Case c = packed("", {100, 1024, 256, 32, I4, true, ResidualAndRelu}, 90);
+  const KernelTactics all = c.usable_tactics();
+  const auto tactic = std::ranges::find(all, "packed-wgmma-128x256", &KernelTactic::name);
+  ASSERT_NE(tactic, all.end());
+  const Launches launches = (*tactic)->bind({}).value();
+  for (const KernelLaunch& launch : launches.kernels) {
+    std::string report;
+    compile(*launch.source, 90, &report);
+    EXPECT_EQ(report.find("serialized"), std::string::npos) << report;
+    EXPECT_NE(report.find(" 0 bytes spill stores"), std::string::npos) << report;
   }
 }
 
