@@ -33,11 +33,11 @@ def model_of(nodes, feed, constants=None, *, opset=21, outputs="y", open_sizes=F
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def run_in_onnxruntime(model, feed):
-    """Operator by operator, as the model is written. `model` is a ModelProto or its bytes."""
+def run_in_onnxruntime(model, feed, level="ORT_DISABLE_ALL"):
+    """By default operator by operator, as written. `model` is a ModelProto or its bytes."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     data = model if isinstance(model, bytes) else model.SerializeToString()
     session = onnxruntime.InferenceSession(data, options)
     return dict(zip((y.name for y in session.get_outputs()), session.run(None, feed), strict=True))

@@ -59,9 +59,9 @@ struct Quantization {
 PLUMB_API bool quantizes_activations(const BuildOptions& options);
 
 /// Quantises the layers that `build.precision`, `build.node_precisions` and `options.weights` ask
-/// for. Activations are calibrated on `build.device`, on `inputs`, which is read once and never
-/// held whole. A model that is quantised already keeps its activations as they are, and needs no
-/// inputs.
+/// for. Activations are calibrated on `inputs`, which is read once and never held whole. That
+/// starts on the CPU, and moves to `build.device` if it lasts. A model that is quantised already
+/// keeps its activations as they are, and needs no inputs.
 ///
 /// Throws UsageError if nothing can be quantised, or if there are neither inputs nor ranges.
 PLUMB_API Quantization quantize(const Model& model, const BuildOptions& build,

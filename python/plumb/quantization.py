@@ -48,7 +48,7 @@ def quantize(
         slim: Store embedding tables as int8 too.
         ranges: The lowest and highest value to cover, for inputs of layers whose range is known.
         node_precisions: As `plumb.build` takes them. A layer that is given a float type stays so.
-        device, threads: Where to run the calibration.
+        device, threads: Where to run a long calibration. It starts on the CPU.
     """
     settings = BuildOptions().updated(
         {

@@ -12,10 +12,14 @@ bool is_gpu(const std::string& device) {
   return device.starts_with("cuda") || (device == "auto" && backend::cuda_device_count() > 0);
 }
 
-/// A custom operator may have no code for the CPU.
-bool has_custom_operators(const Model& model) {
-  return std::ranges::any_of(model::all_nodes(*model.source()),
-                             [](const model::Node* node) { return node->custom != nullptr; });
+/// A custom operator may have no code for the CPU, and one call of a huge model may take minutes.
+bool suits_cpu(const model::Model& model) {
+  constexpr size_t kMostWeightBytes = size_t{2} << 30;
+  size_t bytes = 0;
+  for (const auto& [name, values] : model.graph.initializers) bytes += values.byte_count();
+  return bytes <= kMostWeightBytes &&
+         std::ranges::none_of(model::all_nodes(model),
+                              [](const model::Node* node) { return node->custom != nullptr; });
 }
 
 }  // namespace
@@ -28,7 +32,7 @@ Runner::Runner(Model model, const BuildOptions& given, const Monitor& monitor, S
                .threads = given.threads},
       later_device_(is_gpu(given.device) ? given.device : "cpu"),
       monitor_{.progress = monitor.progress, .cancelled = monitor.cancelled},
-      patience_(has_custom_operators(model_) ? Seconds::zero() : patience) {}
+      patience_(suits_cpu(*model_.source()) ? patience : Seconds::zero()) {}
 
 Tensors Runner::run(const Tensors& inputs) {
   if (patience_ <= Seconds::zero() && options_.device != later_device_) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 
 #include "plumb/engine.h"
 
@@ -19,8 +20,6 @@ class Runner {
          Seconds patience = kPatience);
 
   Tensors run(const Tensors& inputs);
-  /// The device of the last call.
-  const std::string& device() const { return options_.device; }
 
  private:
   Model model_;

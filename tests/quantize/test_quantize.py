@@ -79,6 +79,27 @@ def test_the_saved_model_is_standard_and_near_the_original(options, codes, least
     assert distance(got, run_in_onnxruntime(result.model.serialize(), feed)["y"]) < least / 2
 
 
+@pytest.mark.parametrize(
+    ("options", "level"),
+    [
+        ({"precision": "int8"}, "ORT_ENABLE_ALL"),
+        ({"weights": "int4"}, "ORT_ENABLE_ALL"),
+        # Higher levels take float8 for an integer type.
+        ({"precision": "fp8"}, "ORT_ENABLE_BASIC"),
+    ],
+)
+def test_onnx_runtime_can_optimise_the_saved_model(options, level):
+    model, feed = plumb.quantize(network(), images(4), device="cpu", **options).model, images(1)[0]
+    optimised = run_in_onnxruntime(model.serialize(), feed, level)["y"]
+    # The bound is wide, since its sums saturate on a processor without VNNI.
+    assert distance(optimised, result_of(model, feed)) < 0.2
+
+
+def test_the_result_does_not_depend_on_the_threads():
+    one, many = (plumb.quantize(network(), images(3), device="cpu", threads=n) for n in (1, 4))
+    assert one.model.serialize() == many.model.serialize()
+
+
 def test_the_reported_loss_is_the_distance_on_the_first_inputs():
     feeds = images(3)
     result = plumb.quantize(network(), feeds, device="cpu")

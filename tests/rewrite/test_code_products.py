@@ -119,6 +119,29 @@ def test_packed_weights_serve_any_number_of_rows(depth, width, block, dtype, has
     assert engine.run({"x": f32(np.zeros((0, depth)))})["y"].shape == (0, width)
 
 
+@pytest.mark.parametrize("dtype", [U8, I8])
+@pytest.mark.parametrize("channels_last", [True, False])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]},
+        {"kernel_shape": [2, 3], "pads": [0, 2, 1, 0], "dilations": [2, 1]},
+        {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1},
+    ],
+)
+def test_pooling_codes_takes_the_largest_of_each_window(dtype, channels_last, window, any_plan):
+    feed = {"x": RNG.integers(0, 256, (2, 21, 19, 37)).astype(dtype)}
+    order, back = ([0, 3, 1, 2], [0, 2, 3, 1]) if channels_last else ([0, 1, 2, 3],) * 2
+    nodes = [
+        node("Transpose", "x", "image", perm=order),
+        node("MaxPool", "image", "pooled", **window),
+        node("Transpose", "pooled", perm=back),
+    ]
+    model = model_of(nodes, feed)
+    got = plumb.run(model, feed, device=any_plan)["y"]
+    np.testing.assert_array_equal(got, run_in_onnxruntime(model, feed)["y"])
+
+
 def residual_block():
     """Convolutions, a pool and a sum between Q/DQ pairs. Scales are powers of two, so that every
     runtime computes the same codes."""

@@ -1,0 +1,1 @@
+plumb_test(quantize USES quantize network)
