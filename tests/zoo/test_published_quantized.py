@@ -1,7 +1,7 @@
 """Published quantised models against ONNX Runtime, piece by piece.
 
 One code that rounds the other way moves many later ones, so whole models can differ greatly though
-both runtimes are right. Here each piece reads ONNX Runtime's values, and no difference is passed on.
+both runtimes are right. Here each piece reads ONNX Runtime's values, so no difference spreads.
 """
 
 import numpy as np
