@@ -39,10 +39,33 @@ Tensors Runner::run(const Tensors& inputs) {
     options_.device = later_device_;
     context_.reset();
   }
-  if (!context_) context_ = build(model_, options_, monitor_).create_context();
+  if (!context_) {
+    const Engine engine = build(model_, options_, monitor_);
+    outputs_ = engine.outputs();
+    context_ = engine.create_context();
+  }
   const auto start = std::chrono::steady_clock::now();
-  Tensors outputs = context_->run(inputs);
+  // Where an input is missing, Context::run says so.
+  const auto is_given = [&](const TensorInfo& input) { return inputs.contains(input.name); };
+  const bool in_place = options_.device == "cpu" && std::ranges::all_of(model_.inputs(), is_given);
+  Tensors outputs = in_place ? run_in_place(inputs) : context_->run(inputs);
   patience_ -= std::chrono::steady_clock::now() - start;
+  return outputs;
+}
+
+// Calibration's outputs are nearly all of the model's tensors, and copies would double its memory.
+Tensors Runner::run_in_place(const Tensors& inputs) {
+  Context& context = context_.value();
+  context.use_default_inputs();
+  for (const auto& [name, tensor] : inputs) context.set_input(name, tensor);
+  context.execute();
+  Tensors outputs;
+  for (const TensorInfo& info : outputs_) {
+    const DeviceTensor output = context.output(info.name);
+    outputs[info.name] = output.data != nullptr
+                             ? Tensor::borrow(output.dtype, output.shape, output.data)
+                             : Tensor(output.dtype, output.shape);
+  }
   return outputs;
 }
 

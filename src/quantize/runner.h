@@ -19,14 +19,18 @@ class Runner {
   Runner(Model model, const BuildOptions& given, const Monitor& monitor,
          Seconds patience = kPatience);
 
+  /// The results are valid until the next call.
   Tensors run(const Tensors& inputs);
 
  private:
+  Tensors run_in_place(const Tensors& inputs);
+
   Model model_;
   BuildOptions options_;
   std::string later_device_;
   Monitor monitor_;
   Seconds patience_;  ///< What is left of it.
+  std::vector<TensorInfo> outputs_;
   std::optional<Context> context_;
 };
 

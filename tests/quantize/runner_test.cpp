@@ -28,5 +28,11 @@ TEST(Runner, MovesToItsGpuOnceItsPatienceIsSpent) {
   EXPECT_THROW(negated(hasty, 4), DeviceError);
 }
 
+TEST(Runner, KeepsNoInputFromTheCallBefore) {
+  Runner runner(negation(), {.device = "cpu"}, {});
+  EXPECT_EQ(negated(runner, 1), -1);
+  EXPECT_THROW(runner.run({}), InputError);
+}
+
 }  // namespace
 }  // namespace plumb::quantization

@@ -1,5 +1,6 @@
 // How staged.cuh shares out a product.
 
+#include <algorithm>
 #include <cmath>
 #include <mutex>
 
@@ -12,7 +13,7 @@ namespace plumb::backend::cuda::weight_only {
 namespace {
 
 constexpr int kStagingThreads = 256;  // As in stage_rows.cuh.
-constexpr int kRingDepth = 3;
+constexpr int kBarrierBytes = 16;  // Of a stage.
 constexpr int kSplits[] = {1, 2, 3, 4, 6, 8};
 
 struct StagedTile {
@@ -73,11 +74,11 @@ class StagedTactic final : public KernelTactic {
     if (shared_->epilogue.needs_wide(sizes)) return std::nullopt;
     if (rows == 0) return Launches{};
     std::call_once(written_, [&] { source_ = std::make_shared<Source>(write_source()); });
-    const int64_t staged_bytes = row_tiles(rows) * stages() * stage_bytes();
+    const int64_t staged_bytes = row_tiles(rows) * stages() * rows_bytes();
     KernelLaunch launch{.source = source_,
                         .grid = {count_blocks(rows), 1, 1},
                         .block = {threads(), 1, 1},
-                        .shared_bytes = kRingDepth * (stage_bytes() + 16)};
+                        .shared_bytes = depth() * (stage_bytes() + kBarrierBytes)};
     format_.bind(launch.arguments);
     launch.arguments.insert(
         launch.arguments.end(),
@@ -106,15 +107,25 @@ class StagedTactic final : public KernelTactic {
     const double memory = codegen::bytes_per_microsecond(gpu), cache = kCacheSpeedUp * memory;
     return kLaunches + 3 * static_cast<double>(partial_bytes(rows)) / cache +
            std::max({format_.bytes() / memory, clocks / gpu.clocks_per_microsecond,
-                     (format_.bytes() + blocks * steps * stage_bytes()) / cache});
+                     (format_.bytes() + blocks * steps * rows_bytes()) / cache});
   }
 
  private:
   int warps() const { return 4 * tile_.groups; }
   int threads() const { return 32 * warps(); }
-  /// A stage's weights are all on their way at once, in registers.
-  int stage_units() const { return tile_.rows <= 64 && format_.bits == 4 ? 8 : 4; }
-  int stage_bytes() const { return stage_units() * format_.slices() * 32 * tile_.rows; }
+  int stage_units() const { return (tile_.rows == 128 && tile_.groups == 1 ? 4 : 8) / format_.slices(); }
+  int rows_bytes() const { return stage_units() * format_.slices() * 32 * tile_.rows; }
+  int stage_bytes() const {
+    const int codes = format_.slices() * 16 * kTileColumns * format_.bits / 8;
+    const int scales = 2 * kTileColumns * (format_.product->scales->zero_point ? 2 : 1);
+    return rows_bytes() + warps() * stage_units() * (codes + scales);
+  }
+  /// Blocks of one warpgroup leave room for another, or with few rows for two.
+  int depth() const {
+    const int blocks = tile_.groups > 1 ? 1 : tile_.rows > 32 ? 2 : 3;
+    const int room = shared_->gpu.shared_bytes / blocks - 1024;
+    return std::clamp(room / (stage_bytes() + kBarrierBytes), 3, 8);
+  }
   int64_t row_tiles(int64_t rows) const { return divide_up(rows, tile_.rows); }
   int64_t count_blocks(int64_t rows) const {
     return row_tiles(rows) * divide_up(format_.tiles(), warps()) * split_;
@@ -142,7 +153,10 @@ class StagedTactic final : public KernelTactic {
     constants.add("Rows", tile_.rows);
     constants.add("Groups", tile_.groups);
     constants.add("StageUnits", stage_units());
-    constants.add("Depth", kRingDepth);
+    const int batch = getenv("BATCH") ? atoi(getenv("BATCH")) : 2 * format_.slices();
+    constants.add("Batch", batch);
+    constants.add("Batches", batch == 1 ? 4 : 2);
+    constants.add("Depth", depth());
     return {"staged_product",
             fmt::format(
                 "{}{}{}{}#include \"weight_only/staged.cuh\"\n"
