@@ -53,6 +53,36 @@ bool has_quantized_activations(const model::Model& model) {
   });
 }
 
+bool has_float8(const model::Model& model) {
+  return std::ranges::any_of(model.graph.initializers, [](const auto& entry) {
+    return is_float(entry.second.dtype()) && bit_size(entry.second.dtype()) == 8;
+  });
+}
+
+/// For a quantised model that has no layer left to quantise.
+void warn_of_other_formats(const model::Model& model, const BuildOptions& build,
+                           const QuantizeOptions& options, const Monitor& monitor) {
+  const bool differs = is_eight_bits(build.precision) && has_quantized_activations(model) &&
+                       has_float8(model) != (build.precision == Precision::FP8);
+  if (!differs && !options.weights) return;
+  log(monitor, LogLevel::Warning,
+      "the model is quantised already and keeps its formats; for {}, start from the float model",
+      differs ? std::string(to_string(build.precision))
+              : fmt::format("{} weights", to_string(*options.weights)));
+}
+
+void warn_of_empty_ranges(const Quantization& result, const QuantizeOptions& options,
+                          const Monitor& monitor) {
+  for (const auto& [name, range] : result.ranges) {
+    if (range.low != 0 || range.high != 0 || options.ranges.contains(name)) continue;
+    log(monitor, LogLevel::Warning,
+        "tensor '{}' was 0 on every calibration input, so other values of it will be rounded "
+        "coarsely; calibrate on real samples",
+        name);
+    return;
+  }
+}
+
 [[noreturn]] void refuse_model(const std::map<std::string, std::string>& skipped) {
   if (skipped.empty())
     fail<UsageError>("nothing can be quantised: the model has no Conv, Gemm or MatMul");
@@ -86,6 +116,7 @@ Quantization quantize(const Model& model, const BuildOptions& build, const Quant
   std::vector<Layer> layers =
       find_layers(source, was_quantized ? with_float_activations(build) : build, options, skipped);
   if (layers.empty() && was_quantized) {
+    warn_of_other_formats(source, build, options, monitor);
     Quantization result{model};
     if (options.slim) quantize_tables(result, build);
     return result;
@@ -111,6 +142,7 @@ Quantization quantize(const Model& model, const BuildOptions& build, const Quant
 
   Quantization result = rewrite_layers(source, build, layers, encoder, monitor);
   if (options.slim) quantize_tables(result, build);
+  warn_of_empty_ranges(result, options, monitor);
   result.sample_count = calibration.sample_count;
   result.skipped = std::move(skipped);
   result.output_errors = measure_loss(result.model, calibration, build, monitor);

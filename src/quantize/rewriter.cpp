@@ -1,6 +1,7 @@
 #include "quantize/rewriter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/log.h"
@@ -146,6 +147,33 @@ class Rewriter {
     return editor_.add_node(name + "/dequantized", "DequantizeLinear", inputs, attributes);
   }
 
+  /// ONNX Runtime turns a plain bias into int32 codes whose scale is the product of the layer's
+  /// two, which underflows in fp16. It leaves alone one that is dequantised: here from its signs.
+  std::string add_dequantized_bias(const std::string& name, const Tensor& bias) {
+    Tensor signs(DType::I8, bias.shape()), sizes = bias.to(DType::F32).clone();
+    int8_t* sign = signs.values<int8_t>().data();
+    for (float& size : sizes.values<float>()) {
+      *sign++ = static_cast<int8_t>(size == 0 ? 0 : size < 0 ? -1 : 1);
+      size = size == 0 ? 1 : std::abs(size);
+    }
+    return editor_.add_node(name, "DequantizeLinear",
+                            {editor_.add_constant(name + "/signs", signs),
+                             editor_.add_constant(name + "/sizes", sizes.to(DType::F16))},
+                            {{"axis", int64_t{0}}});
+  }
+
+  void rewrite_bias(const Layer& layer, const std::optional<Tensor>& corrected) {
+    const Bias& bias = layer.bias.value();
+    model::Node& holder = model_.graph.nodes[bias.node];
+    const bool underflows = layer.input_codes == DType::U8 && layer.float_type() == DType::F16;
+    if (!corrected && !(underflows && holder.has_input(bias.input))) return;
+    const std::string name = source_.graph.nodes[layer.node].label + "/bias";
+    const Tensor values = corrected.value_or(bias.values);
+    holder.inputs.resize(std::max(holder.inputs.size(), bias.input + 1));
+    holder.inputs[bias.input] =
+        underflows ? add_dequantized_bias(name, values) : editor_.add_constant(name, values);
+  }
+
   QuantizedLayer rewrite(const Layer& layer) {
     model::Node& node = model_.graph.nodes[layer.node];
     const EncodedInput* input = input_of(layer);
@@ -154,12 +182,7 @@ class Rewriter {
       node.inputs[0] = dequantized(key_of(layer), *input, layer);
     }
     const EncodedWeights& weights = encoder_.weights(layer, input);
-    if (weights.corrected_bias) {
-      std::vector<std::string>& names = model_.graph.nodes[layer.bias->node].inputs;
-      names.resize(std::max(names.size(), layer.bias->input + 1));
-      names[layer.bias->input] =
-          editor_.add_constant(node.label + "/bias", *weights.corrected_bias);
-    }
+    if (layer.bias) rewrite_bias(layer, weights.corrected_bias);
     node.inputs[1] = add_weight_nodes(layer, weights);
     return {node.label,
             layer.weight_codes,

@@ -214,6 +214,34 @@ def test_a_half_model_gets_half_scales(device):
     assert distance(engine.run(feed)["y"], f32(feed["x"]) @ f32(weights)) < 0.02
 
 
+def test_onnx_runtimes_optimiser_keeps_the_biases_of_a_half_model():
+    feed = {"x": (normal(1, 2, 8, 5, 5) / 100).astype(np.float16)}
+    constants = {"w": normal(2, 8, 8, 1, 1) / 100, "b": normal(3, 8), "v": normal(4, 8, 8, 1, 1)}
+    constants["b"][0] = 0
+    halves = {name: x.astype(np.float16) for name, x in constants.items()}
+    model = model_of([node("Conv", "x w b", "c"), node("Conv", "c v")], feed, halves, opset=17)
+    quantized = plumb.quantize(model, feed, device="cpu").model
+    expected = result_of(model, feed)
+    assert distance(result_of(quantized, feed), expected) < 0.03
+    optimised = run_in_onnxruntime(quantized.serialize(), feed, "ORT_ENABLE_ALL")["y"]
+    assert distance(optimised, expected) < 0.03
+
+
+def test_a_request_that_changes_nothing_or_guesses_a_range_gets_a_warning(cli, tmp_path):
+    plumb.quantize(network(), images(1), device="cpu").model.save(tmp_path / "int8.onnx")
+    onnx.save(network(), tmp_path / "float.onnx")
+    np.save(tmp_path / "zeros.npy", images(1)[0]["x"] * 0)
+
+    def messages(*flags):
+        return cli("build", *flags, "-o", "m.plumb", "--device", "cpu", cwd=tmp_path).stderr
+
+    assert "warning" not in messages("int8.onnx", "--precision", "int8")
+    assert "for fp8, start from the float" in messages("int8.onnx", "--precision", "fp8")
+    assert "for int4 weights, start from" in messages("int8.onnx", "--weights", "int4")
+    zeros = messages("float.onnx", "--precision", "int8", "--inputs", "zeros.npy")
+    assert "was 0 on every calibration input" in zeros
+
+
 def test_node_precisions_choose_the_layers():
     kept = plumb.quantize(network(), images(2), node_precisions={"to_c?": "fp32"})
     assert [layer.node for layer in kept.layers] == ["to_dense", "to_product"]

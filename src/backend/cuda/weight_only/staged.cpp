@@ -13,7 +13,7 @@ namespace plumb::backend::cuda::weight_only {
 namespace {
 
 constexpr int kStagingThreads = 256;  // As in stage_rows.cuh.
-constexpr int kBarrierBytes = 16;  // Of a stage.
+constexpr int kBarrierBytes = 16;     // Of a stage.
 constexpr int kSplits[] = {1, 2, 3, 4, 6, 8};
 
 struct StagedTile {
@@ -113,7 +113,9 @@ class StagedTactic final : public KernelTactic {
  private:
   int warps() const { return 4 * tile_.groups; }
   int threads() const { return 32 * warps(); }
-  int stage_units() const { return (tile_.rows == 128 && tile_.groups == 1 ? 4 : 8) / format_.slices(); }
+  int stage_units() const {
+    return (tile_.rows == 128 && tile_.groups == 1 ? 4 : 8) / format_.slices();
+  }
   int rows_bytes() const { return stage_units() * format_.slices() * 32 * tile_.rows; }
   int stage_bytes() const {
     const int codes = format_.slices() * 16 * kTileColumns * format_.bits / 8;

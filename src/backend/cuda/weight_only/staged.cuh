@@ -31,8 +31,8 @@ constexpr u32 kInverseHeadroom = 0x1c001c00, kMinusOnes = 0xbc00bc00, kMinusZero
 // other's]
 using Sums = float[2][kRows / 2];
 
-// Steps count the block's stages from 0. A warp that only copied would cost the others registers, so
-// each warp requests its own weights, and the first also the rows.
+// Steps count the block's stages from 0. A warp that only copied would cost the others registers,
+// so each warp requests its own weights, and the first also the rows.
 class Ring {
  public:
   // Of the `steps` stages from `first` on, in this warp's tile and this block's rows.
@@ -52,7 +52,8 @@ class Ring {
     const u64 scale = (u64(tile_) * (kTerms / kBlock) + block_of(unit)) * kTileColumns;
     const u32* codes = weights_.codes + (u64(tile_) * kUnits + unit) * (kUnitBytes / 4);
     const auto copy = [&](int offset, const void* from, u32 bytes) {
-      hopper::copy_bytes<false>(hopper::shared_address(own(step) + offset), full(step), from, bytes);
+      hopper::copy_bytes<false>(hopper::shared_address(own(step) + offset), full(step), from,
+                                bytes);
     };
     __syncwarp();
     if (hopper::elected()) {
@@ -83,7 +84,8 @@ class Ring {
     const u32 unit = first_unit(step), lane = threadIdx.x % 32;
     if (kUnits % kStageUnits != 0 && unit + in_stage >= kUnits) return {};
     const auto scales_at = [&](int start) {
-      const u32 block = kBlock == kUnitTerms ? in_stage : block_of(unit + in_stage) - block_of(unit);
+      const u32 block =
+          kBlock == kUnitTerms ? in_stage : block_of(unit + in_stage) - block_of(unit);
       return load<4>(reinterpret_cast<const Scale*>(own(step) + start) + block * kTileColumns +
                      lane / 4 * 4);
     };
@@ -119,7 +121,9 @@ class Ring {
 };
 
 // One of two halves, twice.
-DEVICE u32 twice(u32 halves, int which) { return __byte_perm(halves, 0, which == 0 ? 0x1010 : 0x3232); }
+DEVICE u32 twice(u32 halves, int which) {
+  return __byte_perm(halves, 0, which == 0 ? 0x1010 : 0x3232);
+}
 
 // One slice of one pair of the lane's columns.
 DEVICE void dequantize(const Unit& unit, int slice, int pair, u32 (&halves)[4]) {
@@ -128,7 +132,8 @@ DEVICE void dequantize(const Unit& unit, int slice, int pair, u32 (&halves)[4]) 
   LANES(4) {
     if constexpr (kSame<Activation, f16>) {
       if (kZeroPoints)
-        halves[l] = fma_pairs<false>(twice(unit.zero_points.words[pair], l % 2), kMinusOnes, halves[l]);
+        halves[l] =
+            fma_pairs<false>(twice(unit.zero_points.words[pair], l % 2), kMinusOnes, halves[l]);
       halves[l] = fma_pairs<false>(halves[l], twice(scales, l % 2), kMinusZeros);
     } else {
       const int column = 2 * pair + l % 2;
@@ -234,8 +239,8 @@ DEVICE void multiply_staged(const Epilogue& epilogue, const Weights& weights, co
   const u32 first = part * kStages / parts, steps = (part + 1) * kStages / parts - first;
   // A tile past the end repeats the last, and stores nothing.
   const u32 lane = threadIdx.x % 32, tile = __shfl_sync(~0u, group * kWarps + threadIdx.x / 32, 0);
-  const Ring ring(weights, least<u32>(tile, kTiles - 1), staged + u64(row_tile) * kStages * kRowsBytes,
-                  first, steps);
+  const Ring ring(weights, least<u32>(tile, kTiles - 1),
+                  staged + u64(row_tile) * kStages * kRowsBytes, first, steps);
   const Pack<float, 4> factors = load<4>(weights.of_lane(least<u32>(tile, kTiles - 1)).factors);
 
   Sums sums = {};
