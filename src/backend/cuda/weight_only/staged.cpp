@@ -94,16 +94,16 @@ class StagedTactic final : public KernelTactic {
   /// The time of the memory, of the tensor cores and of L2, which overlap, and then of the parts.
   double estimate(const Bindings& sizes) const override {
     constexpr double kLaunches = 4;
-    constexpr double kCacheSpeedUp = 1.6;  // Over the memory.
-    constexpr int kDequantizingClocks = 24;
+    constexpr double kCacheSpeedUp = 1.6;                            // Over the memory.
+    constexpr double kDequantizingClocks = 40, kClocksPerRow = 0.4;  // Of one wgmma, as measured.
     const Gpu& gpu = shared_->gpu;
     const int64_t rows = format_.product->a.dims[0].evaluate(sizes);
     const auto blocks = static_cast<double>(count_blocks(rows));
     const auto steps = static_cast<double>(divide_up(stages(), split_));
     const double groups = std::ceil(blocks / gpu.multiprocessors) * tile_.groups;
-    // A warpgroup by itself leaves the tensor cores idle while it waits.
-    const double clocks = (groups + 0.5) * steps * stage_units() * 2 * format_.slices() *
-                          std::max(tile_.rows / 2, kDequantizingClocks);
+    // Dequantising and multiplying hardly overlap, and a warpgroup by itself is idle half the time.
+    const double clocks = std::max(groups, 2.0) * steps * stage_units() * 2 * format_.slices() *
+                          (kDequantizingClocks + kClocksPerRow * tile_.rows);
     const double memory = codegen::bytes_per_microsecond(gpu), cache = kCacheSpeedUp * memory;
     return kLaunches + 3 * static_cast<double>(partial_bytes(rows)) / cache +
            std::max({format_.bytes() / memory, clocks / gpu.clocks_per_microsecond,
@@ -155,9 +155,6 @@ class StagedTactic final : public KernelTactic {
     constants.add("Rows", tile_.rows);
     constants.add("Groups", tile_.groups);
     constants.add("StageUnits", stage_units());
-    const int batch = getenv("BATCH") ? atoi(getenv("BATCH")) : 2 * format_.slices();
-    constants.add("Batch", batch);
-    constants.add("Batches", batch == 1 ? 4 : 2);
     constants.add("Depth", depth());
     return {"staged_product",
             fmt::format(

@@ -11,12 +11,12 @@
 
 constexpr int kWarps = 4 * kGroups;
 constexpr int kStages = (kUnits + kStageUnits - 1) / kStageUnits;
-constexpr int kStageProducts = kStageUnits * 2 * kSlices;
+constexpr int kStageSlices = kStageUnits * kSlices;
 constexpr int kTileGroups = (kTiles + kWarps - 1) / kWarps;
 
 // A stage holds the rows, and then for each warp its codes, its scales and any zero points.
 constexpr int kChunkBytes = 16 * kRows;
-constexpr int kRowsBytes = kStageProducts * kChunkBytes;
+constexpr int kRowsBytes = kStageSlices * 2 * kChunkBytes;
 constexpr int kUnitBytes = 128 * kLaneWords;
 constexpr int kScalesBytes = kTileColumns * sizeof(Scale);
 constexpr int kWarpBytes = kStageUnits * (kUnitBytes + (1 + kZeroPoints) * kScalesBytes);
@@ -151,28 +151,21 @@ DEVICE void sum_stages(const Ring& ring, Sums& sums) {
   _Pragma("unroll 1") for (u32 step = 0; step < kDepth; ++step) ring.request_weights(step);
   grid_wait();
   _Pragma("unroll 1") for (u32 step = 0; step < kDepth; ++step) ring.request_rows(step);
-  // kBatch operands are dequantised while those before them are multiplied.
-  u32 operands[kBatches * kBatch][4];
+  // One slice is dequantised while the one before it is multiplied.
+  u32 operands[2][2][4];
   _Pragma("unroll 1") for (u32 step = 0; step < ring.steps(); ++step) {
     ring.await(step);
     Unit units[kStageUnits];
     LANES(kStageUnits) units[l] = ring.read(step, l);
     const u32 low = ring.rows_address(step) / 16 | kChunkBytes / 16 << 16;
-    UNROLL for (int batch = 0; batch < kStageProducts / kBatch; ++batch) {
-      const auto operand = [&](int l) -> auto& { return operands[batch % kBatches * kBatch + l]; };
-      LANES(kBatch) {
-        const int product = batch * kBatch + l;
-        dequantize(units[product / (2 * kSlices)], product / 2 % kSlices, product % 2, operand(l));
-      }
+    UNROLL for (int slice = 0; slice < kStageSlices; ++slice) {
+      LANES(2) dequantize(units[slice / kSlices], slice % kSlices, l, operands[slice % 2][l]);
       hopper::begin_products();
-      LANES(kBatch) {
-        const int product = batch * kBatch + l;
-        wgmma(sums[product % 2], operand(l),
-              hopper::descriptor<16, 128>(low + product / 2 * 2 * (kChunkBytes / 16)));
-      }
+      const u64 rows = hopper::descriptor<16, 128>(low + slice * 2 * (kChunkBytes / 16));
+      LANES(2) wgmma(sums[l], operands[slice % 2][l], rows);
       hopper::commit_products();
-      hopper::await_products<kBatches - 1>();
-      if (batch == kBatches - 2 && step > 0) ring.release_rows(step - 1);
+      hopper::await_products<1>();
+      if (slice == 0 && step > 0) ring.release_rows(step - 1);
     }
     ring.request_weights(step + kDepth);
     // By now the other warps have most likely released that stage too.

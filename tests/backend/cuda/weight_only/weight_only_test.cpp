@@ -44,7 +44,7 @@ TEST(Estimates, ExpandTheWeightsOnlyForManyRows) {
   Case c = packed("", {Size::symbol(0, "rows"), 1024, 1024, 32}, 90);
   c.sizes = {2};
   EXPECT_PRED2(glob_match, "packed-*", likeliest(c));
-  c.sizes = {256};
+  c.sizes = {1024};
   EXPECT_PRED2(glob_match, "packed-wgmma-*", likeliest(c));
   c.sizes = {1 << 16};
   EXPECT_PRED2(glob_match, "expand+wgmma-*", likeliest(c));
