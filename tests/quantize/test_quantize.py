@@ -79,6 +79,27 @@ def test_the_saved_model_is_standard_and_near_the_original(options, codes, least
     assert distance(got, run_in_onnxruntime(result.model.serialize(), feed)["y"]) < least / 2
 
 
+@pytest.mark.parametrize(
+    ("options", "level"),
+    [
+        ({"precision": "int8"}, "ORT_ENABLE_ALL"),
+        ({"weights": "int4"}, "ORT_ENABLE_ALL"),
+        # Higher levels take float8 for an integer type.
+        ({"precision": "fp8"}, "ORT_ENABLE_BASIC"),
+    ],
+)
+def test_onnx_runtime_can_optimise_the_saved_model(options, level):
+    model, feed = plumb.quantize(network(), images(4), device="cpu", **options).model, images(1)[0]
+    optimised = run_in_onnxruntime(model.serialize(), feed, level)["y"]
+    # The bound is wide, since its sums saturate on a processor without VNNI.
+    assert distance(optimised, result_of(model, feed)) < 0.2
+
+
+def test_the_result_does_not_depend_on_the_threads():
+    one, many = (plumb.quantize(network(), images(3), device="cpu", threads=n) for n in (1, 4))
+    assert one.model.serialize() == many.model.serialize()
+
+
 def test_the_reported_loss_is_the_distance_on_the_first_inputs():
     feeds = images(3)
     result = plumb.quantize(network(), feeds, device="cpu")
@@ -191,6 +212,34 @@ def test_a_half_model_gets_half_scales(device):
     engine = plumb.build(model, device=device, precision="int8", inputs=feed)
     assert initializers(engine.model)["w/scale"].dtype == np.float16
     assert distance(engine.run(feed)["y"], f32(feed["x"]) @ f32(weights)) < 0.02
+
+
+def test_onnx_runtimes_optimiser_keeps_the_biases_of_a_half_model():
+    feed = {"x": (normal(1, 2, 8, 5, 5) / 100).astype(np.float16)}
+    constants = {"w": normal(2, 8, 8, 1, 1) / 100, "b": normal(3, 8), "v": normal(4, 8, 8, 1, 1)}
+    constants["b"][0] = 0
+    halves = {name: x.astype(np.float16) for name, x in constants.items()}
+    model = model_of([node("Conv", "x w b", "c"), node("Conv", "c v")], feed, halves, opset=17)
+    quantized = plumb.quantize(model, feed, device="cpu").model
+    expected = result_of(model, feed)
+    assert distance(result_of(quantized, feed), expected) < 0.03
+    optimised = run_in_onnxruntime(quantized.serialize(), feed, "ORT_ENABLE_ALL")["y"]
+    assert distance(optimised, expected) < 0.03
+
+
+def test_a_request_that_changes_nothing_or_guesses_a_range_gets_a_warning(cli, tmp_path):
+    plumb.quantize(network(), images(1), device="cpu").model.save(tmp_path / "int8.onnx")
+    onnx.save(network(), tmp_path / "float.onnx")
+    np.save(tmp_path / "zeros.npy", images(1)[0]["x"] * 0)
+
+    def messages(*flags):
+        return cli("build", *flags, "-o", "m.plumb", "--device", "cpu", cwd=tmp_path).stderr
+
+    assert "warning" not in messages("int8.onnx", "--precision", "int8")
+    assert "for fp8, start from the float" in messages("int8.onnx", "--precision", "fp8")
+    assert "for int4 weights, start from" in messages("int8.onnx", "--weights", "int4")
+    zeros = messages("float.onnx", "--precision", "int8", "--inputs", "zeros.npy")
+    assert "was 0 on every calibration input" in zeros
 
 
 def test_node_precisions_choose_the_layers():
