@@ -41,10 +41,10 @@ std::string likeliest(const Case& c) {
 }
 
 TEST(Estimates, ExpandTheWeightsOnlyForManyRows) {
-  Case c = packed("", {Size::symbol(0, "rows"), 1024, 1024, 32}, 90);
+  Case c = packed("", {Size::symbol(0, "rows"), 1024, 4096, 32}, 90);
   c.sizes = {2};
-  EXPECT_PRED2(glob_match, "packed-*", likeliest(c));
-  c.sizes = {1024};
+  EXPECT_PRED2(glob_match, "packed-8x*", likeliest(c));
+  c.sizes = {256};
   EXPECT_PRED2(glob_match, "packed-wgmma-*", likeliest(c));
   c.sizes = {1 << 16};
   EXPECT_PRED2(glob_match, "expand+wgmma-*", likeliest(c));
