@@ -27,8 +27,15 @@ nb::dlpack::dtype to_dlpack(DType type) {
 }
 
 std::optional<DType> from_dlpack(nb::dlpack::dtype type) {
-  for (const TypeTraits& row : kTypeTraits) {
-    if (row.bits >= 8 && to_dlpack(row.type) == type) return row.type;
+  static const auto known = [] {
+    std::vector<std::pair<nb::dlpack::dtype, DType>> types;
+    for (const TypeTraits& row : kTypeTraits) {
+      if (row.bits >= 8) types.emplace_back(to_dlpack(row.type), row.type);
+    }
+    return types;
+  }();
+  for (const auto& [code, dtype] : known) {
+    if (code == type) return dtype;
   }
   return std::nullopt;
 }
@@ -73,8 +80,10 @@ bool on_host(const Array& array) {
          array.device_type() == nb::device::cuda_host::value;
 }
 
+DType dtype_of(const Array& array) { return from_dlpack(array.dtype()).value_or(DType::F32); }
+
 DeviceTensor view_of(const Array& array) {
-  return {const_cast<void*>(array.data()), from_dlpack(array.dtype()).value_or(DType::F32),
+  return {const_cast<void*>(array.data()), dtype_of(array),
           Shape(array.shape_ptr(), array.shape_ptr() + array.ndim())};
 }
 

@@ -14,6 +14,7 @@ using Array = nb::ndarray<nb::ro>;
 Array import_array(nb::handle object, std::string_view name);
 
 bool on_host(const Array& array);
+DType dtype_of(const Array& array);
 DeviceTensor view_of(const Array& array);
 
 /// Borrows host memory.

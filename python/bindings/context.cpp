@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <unordered_map>
 #include <utility>
 
 #include "arrays.h"
@@ -25,7 +26,17 @@ int gpu_of(const Engine& engine) {
 class BoundContext {
  public:
   explicit BoundContext(const Engine& engine)
-      : engine_(engine), gpu_(gpu_of(engine)), context_(engine.create_context()) {}
+      : engine_(engine), gpu_(gpu_of(engine)), context_(engine.create_context()) {
+    const std::vector<StatePair>& pairs = engine.state_pairs();
+    for (const TensorInfo& input : engine.inputs()) {
+      if (std::ranges::count(pairs, input.name, &StatePair::input) == 0)
+        required_.push_back(nb::cast(input.name));
+    }
+    for (const TensorInfo& info : engine_.outputs()) {
+      const auto pair = std::ranges::find(pairs, info.name, &StatePair::output);
+      outputs_.push_back({&info, pair == pairs.end() ? nb::object() : nb::cast(pair->input)});
+    }
+  }
 
   /// Returns work(context), without the GIL. Two threads at once get an error, not a crash.
   template <class Work>
@@ -48,8 +59,9 @@ class BoundContext {
     return to_numpy(use_to_run([&](Context& context) { return context.run(inputs); }));
   }
 
-  /// Uses the array in place where it can, and copies it to the device otherwise.
-  void bind_input(const std::string& name, nb::handle object, bool is_beginning = false) {
+  /// Uses the array in place where it can, and copies it to the device otherwise. Returns the one
+  /// that it replaces.
+  Array bind_input(const std::string& name, nb::handle object) {
     Array array = import_array(object, name);
     const DeviceTensor view = view_of(array);
     if (on_host(array) && (gpu_ >= 0 || type_of(engine_.inputs(), name) != view.dtype)) {
@@ -57,59 +69,54 @@ class BoundContext {
       use([&](Context& context) { context.set_input(name, tensor); });
     } else {
       check_device(array, name);
-      use([&](Context& context) { context.bind_input(name, view); });
+      const auto claimed = claim();
+      context_.bind_input(name, view);
     }
-    std::swap(inputs_[name], array);
-    if (is_beginning && array.is_valid() && array.nbytes() <= kMostRetiredBytes)
-      retired_.push_back(std::move(array));
+    return std::exchange(inputs_[name], std::move(array));
   }
 
   void forget_input(const std::string& name) { inputs_.erase(name); }
 
   void bind_output(const std::string& name, nb::handle object) {
-    Array array = import_array(object, name);
-    check_device(array, name);
-    const DeviceTensor view = view_of(array);
-    if (const auto dtype = type_of(engine_.outputs(), name); dtype && dtype != view.dtype) {
-      throw InputError("the array for '" + name + "' holds " + std::string(to_string(view.dtype)) +
-                       ", but the output is " + std::string(to_string(*dtype)));
-    }
-    use([&](Context& context) { context.bind_output(name, view.data, array.nbytes()); });
-    outputs_[name] = std::move(array);
+    bind_output_array(output_named(name), object);
   }
 
-  /// The first half of a run on a framework's arrays. Returns the outputs' shapes.
+  /// The first half of a run on a framework's arrays. Returns the outputs' shapes, with None for
+  /// state that stays in the context.
   nb::list begin(const nb::dict& arrays, uintptr_t stream) {
     retired_.clear();
     use([&](Context& context) {
       context.set_stream(pointer(stream));
       context.use_default_inputs();
     });
-    for (const auto& [name, array] : arrays) bind_input(nb::cast<std::string>(name), array, true);
+    for (const auto& [name, array] : arrays) retire(bind_input(nb::cast<std::string>(name), array));
     // An input of the call before must not stand in for a missing one.
-    for (const TensorInfo& input : engine_.inputs()) {
-      if (!arrays.contains(input.name) &&
-          !std::ranges::count(engine_.state_pairs(), input.name, &StatePair::input))
-        throw InputError("input '" + input.name + "' is missing");
+    for (const nb::object& name : required_) {
+      if (!arrays.contains(name))
+        throw InputError("input '" + nb::cast<std::string>(name) + "' is missing");
     }
+    for (Output& output : outputs_)
+      output.is_returned = !output.state_input.is_valid() || arrays.contains(output.state_input);
+    use([&](Context& context) {
+      for (Output& output : outputs_) {
+        if (output.is_returned) output.shape = context.output_shape(output.info->name);
+      }
+    });
     nb::list shapes;
-    for (const TensorInfo& output : engine_.outputs()) {
-      const auto pair = std::ranges::find(engine_.state_pairs(), output.name, &StatePair::output);
-      const bool stays = pair != engine_.state_pairs().end() && !arrays.contains(pair->input);
-      shapes.append(stays ? nb::none() : nb::object(output_shape(output.name)));
-    }
+    for (const Output& output : outputs_)
+      shapes.append(output.is_returned ? nb::object(to_tuple(output.shape)) : nb::none());
     return shapes;
   }
 
   /// The second half: an array for each output, or None to leave it in the context's memory.
   void finish(const nb::list& arrays, bool wait) {
     outputs_lent_ = true;
-    for (size_t i = 0; i < engine_.outputs().size(); ++i) {
-      const std::string& name = engine_.outputs()[i].name;
-      if (arrays[i].is_none()) {
-        bind_output_address(name, 0, 0);
-      } else {
-        bind_output(name, arrays[i]);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      Output& output = outputs_[i];
+      if (const nb::object array = arrays[i]; !array.is_none()) {
+        retire(bind_output_array(output, array));
+      } else if (output.is_bound) {
+        bind_output_memory(output, nullptr, 0);
       }
     }
     use_to_run(std::mem_fn(wait || gpu_ < 0 ? &Context::execute : &Context::enqueue));
@@ -119,14 +126,13 @@ class BoundContext {
   /// The results of a run are the caller's: nothing that follows may write to them.
   BoundContext& return_lent_outputs() {
     if (std::exchange(outputs_lent_, false)) {
-      for (const TensorInfo& output : engine_.outputs()) bind_output_address(output.name, 0, 0);
+      for (Output& output : outputs_) bind_output_memory(output, nullptr, 0);
     }
     return *this;
   }
 
   void bind_output_address(const std::string& name, uintptr_t address, size_t capacity) {
-    use([&](Context& context) { context.bind_output(name, pointer(address), capacity); });
-    outputs_.erase(name);
+    bind_output_memory(output_named(name), pointer(address), capacity);
   }
 
   nb::tuple output_shape(const std::string& name) {
@@ -140,6 +146,50 @@ class BoundContext {
 
  private:
   using Claim = std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag*)>;
+
+  struct Output {
+    const TensorInfo* info = nullptr;
+    nb::object state_input;  ///< Its name; null if the output is not state.
+    Array array;
+    bool is_bound = false;
+    // Of the call that has begun.
+    bool is_returned = false;
+    Shape shape;
+  };
+
+  Output& output_named(const std::string& name) {
+    const auto found = std::ranges::find(outputs_, name,
+                                         [](const Output& one) -> auto& { return one.info->name; });
+    // The context's error lists the names that there are.
+    if (found == outputs_.end()) use([&](Context& context) { context.bind_output(name, {}, 0); });
+    return outputs_.at(found - outputs_.begin());
+  }
+
+  /// These return the array that was bound before.
+  Array bind_output_memory(Output& output, void* data, size_t capacity, Array owner = {}) {
+    const auto claimed = claim();
+    context_.bind_output(output.info->name, data, capacity);
+    output.is_bound = data != nullptr;
+    return std::exchange(output.array, std::move(owner));
+  }
+
+  Array bind_output_array(Output& output, nb::handle object) {
+    const TensorInfo& info = *output.info;
+    Array array = import_array(object, info.name);
+    check_device(array, info.name);
+    if (const DType dtype = dtype_of(array); dtype != info.dtype) {
+      throw InputError("the array for '" + info.name + "' holds " + std::string(to_string(dtype)) +
+                       ", but the output is " + std::string(to_string(info.dtype)));
+    }
+    void* data = const_cast<void*>(array.data());
+    const size_t bytes = array.nbytes();
+    return bind_output_memory(output, data, bytes, std::move(array));
+  }
+
+  void retire(Array array) {
+    if (array.is_valid() && array.nbytes() <= kMostRetiredBytes)
+      retired_.push_back(std::move(array));
+  }
 
   Claim claim() {
     if (busy_.test_and_set()) {
@@ -166,10 +216,11 @@ class BoundContext {
 
   Engine engine_;
   int gpu_;
+  std::vector<nb::object> required_;  ///< The names of the inputs that are not state.
   // Declared before the context, which waits for its work as it is destroyed.
-  std::map<std::string, Array> inputs_;
-  std::map<std::string, Array> outputs_;
-  /// The small inputs of the call before, which are freed once this one is under way.
+  std::unordered_map<std::string, Array> inputs_;
+  std::vector<Output> outputs_;
+  /// The small arrays of the call before, which are freed once this one is under way.
   std::vector<Array> retired_;
   Context context_;
   bool outputs_lent_ = false;

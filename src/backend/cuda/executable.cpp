@@ -121,6 +121,7 @@ size_t CudaExecutable::bind_steps(std::span<BoundStep> steps, const Bindings* ol
   const auto apply = [&](const Group& group, const Choice& choice) {
     for (size_t k = 0; k < group.steps.size(); ++k) {
       BoundStep& step = steps[group.steps[k]];
+      step.is_stale = true;
       step.tactic = choice.candidate.tactic->name;
       step.work = choice.candidate.work;
       step.frame.buffers = (*choice.placements)[k].frame.buffers;

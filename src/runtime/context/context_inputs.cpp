@@ -5,7 +5,6 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "runtime/context/overflow_report.h"
-#include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 namespace {
@@ -21,11 +20,20 @@ DeviceTensor in_place(const Tensor& tensor) {
 
 ContextInputs::ContextInputs(EngineState& engine, ContextResources& resources)
     : engine_(engine), resources_(resources) {
-  for (const model::ValueInfo& declared : engine.graph().inputs) inputs_.push_back({&declared});
+  for (const model::ValueInfo& declared : engine.graph().inputs) {
+    required_.emplace(declared.name, inputs_.size());
+    inputs_.push_back({&declared, AllowedShapes(declared, engine.options())});
+  }
+}
+
+const model::ValueInfo& ContextInputs::declared_as(const std::string& name) const {
+  const auto found = required_.find(name);
+  return found != required_.end() ? *inputs_[found->second].declared
+                                  : declared_input(engine_.graph(), name);
 }
 
 size_t ContextInputs::index_of(const std::string& name) const {
-  const model::ValueInfo* declared = &declared_input(engine_.graph(), name);
+  const model::ValueInfo* declared = &declared_as(name);
   return std::ranges::find(inputs_, declared, &Input::declared) - inputs_.begin();
 }
 
@@ -34,7 +42,9 @@ size_t ContextInputs::place_for(const model::ValueInfo& declared) {
   if (place == inputs_.end()) {
     place = std::ranges::upper_bound(inputs_.begin() + std::ssize(engine_.inputs()), inputs_.end(),
                                      &declared, {}, &Input::declared);
-    place = inputs_.insert(place, {&declared, {}, {}, std::move(spare_copies_[declared.name])});
+    place = inputs_.insert(place, {.declared = &declared,
+                                   .allowed = AllowedShapes(declared, engine_.options()),
+                                   .copy = std::move(spare_copies_[declared.name])});
   }
   return place - inputs_.begin();
 }
@@ -50,10 +60,13 @@ Tensor ContextInputs::checked(const model::ValueInfo& declared, const Tensor& te
   return converted;
 }
 
-void ContextInputs::assign(size_t index, const DeviceTensor& tensor, Tensor host) {
+void ContextInputs::assign(size_t index, void* data, DType dtype, const Shape& shape, Tensor host) {
   Input& input = inputs_[index];
-  reshaped_ = reshaped_ || !input.tensor || input.tensor->shape != tensor.shape;
-  input.tensor = tensor;
+  reshaped_ = reshaped_ || !input.tensor || input.tensor->shape != shape;
+  DeviceTensor& tensor = input.tensor ? *input.tensor : input.tensor.emplace();
+  tensor.data = data;
+  tensor.dtype = dtype;
+  tensor.shape = shape;
   input.host = std::move(host);
   input.reads_copy = false;
   input.is_kept = false;
@@ -68,29 +81,34 @@ Shapes ContextInputs::given_shapes() const {
 }
 
 void ContextInputs::supply(size_t index, void* data, DType dtype, const Shape& shape) {
-  assign(index, {data, dtype, shape});
+  const Input& input = inputs_[index];
+  if (!input.tensor || input.tensor->shape != shape) input.allowed.check(shape);
+  assign(index, data, dtype, shape);
   inputs_[index].is_kept = true;
 }
 
 void ContextInputs::set(const std::string& name, const Tensor& tensor) {
-  const model::ValueInfo& declared = declared_input(engine_.graph(), name);
+  const model::ValueInfo& declared = declared_as(name);
   const Tensor host = checked(declared, tensor);
   const size_t index = place_for(declared);
   inputs_[index].tensor.reset();
   void* data = resources_.reserve(inputs_[index].copy, host.byte_count());
   if (host.count() > 0) resources_.queue().upload(data, host.data(), host.byte_count());
-  assign(index, {data, host.dtype(), host.shape()},
+  assign(index, data, host.dtype(), host.shape(),
          host.count() <= kLargestKeptInput ? host.clone() : Tensor());
 }
 
 void ContextInputs::bind(const std::string& name, const DeviceTensor& tensor) {
-  const model::ValueInfo& declared = declared_input(engine_.graph(), name);
+  const model::ValueInfo& declared = declared_as(name);
   if (declared.dtype != tensor.dtype) {
     fail<InputError>("input '{}' is {} but the model takes {}; convert it", name,
                      to_string(tensor.dtype), to_string(declared.dtype.value_or(DType::F32)));
   }
-  check_shape(declared, engine_.options(), tensor.shape);
-  assign(place_for(declared), tensor);
+  const size_t count = inputs_.size();
+  const size_t index = std::ranges::find(inputs_, &declared, &Input::declared) - inputs_.begin();
+  (index < count ? inputs_[index].allowed : AllowedShapes(declared, engine_.options()))
+      .check(tensor.shape);
+  assign(index < count ? index : place_for(declared), tensor.data, tensor.dtype, tensor.shape);
 }
 
 void ContextInputs::lend(const Tensors& inputs) {
@@ -100,9 +118,9 @@ void ContextInputs::lend(const Tensors& inputs) {
       set(name, tensor);
       continue;
     }
-    const model::ValueInfo& declared = declared_input(engine_.graph(), name);
+    const model::ValueInfo& declared = declared_as(name);
     const Tensor host = checked(declared, tensor);
-    assign(place_for(declared), in_place(host), host);
+    assign(place_for(declared), in_place(host).data, host.dtype(), host.shape(), host);
   }
 }
 

@@ -2,10 +2,12 @@
 
 #include <optional>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 #include "runtime/context/resources.h"
 #include "runtime/engine/engine_state.h"
+#include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 
@@ -34,7 +36,8 @@ class ContextInputs {
   /// Whether the caller has set it, which for state lasts for one call.
   bool is_given(size_t index) const { return inputs_[index].tensor && !inputs_[index].is_kept; }
   Shapes given_shapes() const;
-  /// Sets an input to the context's own state, which may lie in a format of its own.
+  /// Sets an input to the context's own state, which may lie in a format of its own. Throws
+  /// InputError for a shape that the model or the profile does not allow.
   void supply(size_t index, void* data, DType dtype, const Shape& shape);
   /// Lets the context's state take the place of what the caller has set.
   void release(size_t index) { inputs_[index].is_kept = true; }
@@ -63,6 +66,7 @@ class ContextInputs {
  private:
   struct Input {
     const model::ValueInfo* declared;
+    AllowedShapes allowed;
     std::optional<DeviceTensor> tensor;
     Tensor host;      ///< Its values, where they are known without a download.
     Allocation copy;  ///< For set(), and for memory that cannot be used in place.
@@ -73,11 +77,13 @@ class ContextInputs {
   Tensor checked(const model::ValueInfo& declared, const Tensor& tensor);
   /// Makes room for it, if it is an optional input that is not set.
   size_t place_for(const model::ValueInfo& declared);
-  void assign(size_t index, const DeviceTensor& tensor, Tensor host = {});
+  void assign(size_t index, void* data, DType dtype, const Shape& shape, Tensor host = {});
+  const model::ValueInfo& declared_as(const std::string& name) const;
 
   EngineState& engine_;
   ContextResources& resources_;
   std::vector<Input> inputs_;
+  std::unordered_map<std::string_view, size_t> required_;  ///< Their places in that.
   std::map<std::string, Allocation> spare_copies_;  ///< Of optional inputs that were set before.
   std::set<std::string> noted_conversions_;
   bool reshaped_ = false;

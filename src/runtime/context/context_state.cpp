@@ -20,7 +20,10 @@ ContextState::ContextState(EngineState& engine, std::shared_ptr<EngineState> own
       setup_{engine, resources_, ContextInputs(engine, resources_),
              std::vector<Destination>(engine.outputs().size())},
       executor_(engine.is_reference() ? make_reference_executor(setup_)
-                                      : std::make_unique<PlannedExecutor>(setup_)) {}
+                                      : std::make_unique<PlannedExecutor>(setup_)) {
+  const std::vector<model::ValueInfo>& outputs = engine.graph().outputs;
+  for (size_t k = 0; k < outputs.size(); ++k) output_indices_.emplace(outputs[k].name, k);
+}
 
 ContextState::~ContextState() {
   // This is the last chance to tell of a queued call's overflow, and no place to throw.
@@ -96,23 +99,26 @@ void ContextState::require_run(const std::string& name) const {
 
 // ---- Outputs
 
+size_t ContextState::output_index(const std::string& name) const {
+  const auto found = output_indices_.find(name);
+  return found != output_indices_.end() ? found->second
+                                        : position_of(engine_.graph().outputs, name, "output");
+}
+
 void ContextState::bind_output(const std::string& name, const Destination& destination) {
-  setup_.outputs[position_of(engine_.graph().outputs, name, "output")] =
-      destination.data ? destination : Destination{};
+  setup_.outputs[output_index(name)] = destination.data ? destination : Destination{};
 }
 
 Shape ContextState::output_shape(const std::string& name) {
-  const size_t index = position_of(engine_.graph().outputs, name, "output");
+  const size_t index = output_index(name);
   setup_.inputs.release_copies();
   setup_.state.supply(setup_.inputs);
   return executor_->output_shape(index);
 }
 
 DeviceTensor ContextState::output(const std::string& name) {
-  const auto& declared = engine_.graph().outputs;
-  const bool is_tap = setup_.taps.contains(name) &&
-                      std::ranges::find(declared, name, &model::ValueInfo::name) == declared.end();
-  const size_t index = is_tap ? 0 : position_of(declared, name, "output");
+  const bool is_tap = setup_.taps.contains(name) && !output_indices_.contains(name);
+  const size_t index = is_tap ? 0 : output_index(name);
   require_run(name);
   return is_tap ? executor_->tapped(name) : executor_->output(index);
 }

@@ -53,12 +53,14 @@ class ContextState {
 
  private:
   void require_run(const std::string& name) const;
+  size_t output_index(const std::string& name) const;
 
   std::shared_ptr<EngineState> owner_;
   EngineState& engine_;
   ContextResources resources_;
   CallSetup setup_;
   std::unique_ptr<Executor> executor_;
+  std::unordered_map<std::string_view, size_t> output_indices_;
   bool holds_state_ = false;
 };
 

@@ -7,7 +7,6 @@
 
 #include "core/fail.h"
 #include "runtime/inputs/first_state.h"
-#include "runtime/inputs/signature.h"
 
 namespace plumb::runtime {
 namespace {
@@ -78,15 +77,14 @@ void KeptState::supply(ContextInputs& inputs) {
     if (!is_set) start(slot, given ? *given : given.emplace(inputs.given_shapes()));
     goes_on_ = goes_on_ || is_set;
     try {
-      check_shape(declared(slot), engine_.options(), slot.kept.shape);
+      inputs.supply(slot.link.parameter, slot.address(slot.kept), declared_type(slot),
+                    slot.kept.shape);
     } catch (const InputError& error) {
       fail<InputError>("{}: {}",
                        is_set ? "the state has passed its limit, and is kept as it is"
                               : "the state cannot start empty, so give it with set_state()",
                        error.what());
     }
-    inputs.supply(slot.link.parameter, slot.address(slot.kept), declared_type(slot),
-                  slot.kept.shape);
   }
 }
 

@@ -28,6 +28,17 @@ PlannedExecutor::PlannedExecutor(CallSetup& setup)
 
 // ---- Choosing a variant
 
+PlannedExecutor::VariantState::VariantState(Execution running)
+    : execution(std::move(running)),
+      reads_values(runtime::reads_values(execution.variant().signature)) {
+  const Variant& variant = execution.variant();
+  for (const plan::Port& result : variant.program->main().results) {
+    std::vector<bool>& axes = is_settled.emplace_back();
+    for (const Size& dim : result.dims)
+      axes.push_back(variant.is_settled_by_inputs(dim.symbol_ids()));
+  }
+}
+
 PlannedExecutor::VariantState& PlannedExecutor::state_of(
     const std::shared_ptr<const Variant>& variant) {
   const auto found = std::ranges::find_if(
@@ -52,6 +63,23 @@ void PlannedExecutor::drop_oldest_variant() {
   variants_.pop_back();
 }
 
+/// The usual case, which needs no names: the last call's variant was the engine's first choice, and
+/// takes these shapes too.
+PlannedExecutor::VariantState* PlannedExecutor::select_primary() {
+  const ContextInputs& inputs = setup_.inputs;
+  if (variants_.empty() || inputs.size() != setup_.engine.inputs().size()) return nullptr;
+  VariantState& state = variants_.front();
+  const import::Signature& signature = state.execution.variant().signature;
+  if (state.execution.shared_variant() != setup_.engine.primary() || state.reads_values ||
+      signature.inputs.size() != inputs.size() || signature.overturned != overturned_)
+    return nullptr;
+  shapes_.resize(inputs.size());
+  for (size_t k = 0; k < shapes_.size(); ++k) shapes_[k] = &inputs.shape(k);
+  if (!bind_shapes(signature, shapes_, {}, sizes_)) return nullptr;
+  std::swap(state.execution.sizes(), sizes_);
+  return &state;
+}
+
 PlannedExecutor::VariantState& PlannedExecutor::selected(const Globs& cure) {
   ContextInputs& inputs = setup_.inputs;
   inputs.require_all();
@@ -59,6 +87,7 @@ PlannedExecutor::VariantState& PlannedExecutor::selected(const Globs& cure) {
     selected_ = nullptr;
     overturned_.clear();
   }
+  if (!selected_ && cure.empty()) selected_ = select_primary();
   if (selected_ && cure.empty()) return state_of(selected_->execution.shared_variant());
 
   import::Example example{
@@ -71,7 +100,7 @@ PlannedExecutor::VariantState& PlannedExecutor::selected(const Globs& cure) {
   overturned_ = std::move(example.overturned);
   VariantState& state = state_of(variant);
   state.execution.sizes() = std::move(sizes);
-  if (cure.empty() && !reads_values(variant->signature)) selected_ = &state;
+  if (cure.empty() && !state.reads_values) selected_ = &state;
   return state;
 }
 
@@ -202,11 +231,11 @@ std::string PlannedExecutor::describe_indexing(int step_id) const {
 // ---- Outputs
 
 Shape PlannedExecutor::output_shape(size_t index) {
-  Execution& bound = execution();
-  Shape shape;
-  for (const Size& dim : bound.variant().program->main().results[index].dims) {
-    const bool known = bound.variant().is_settled_by_inputs(dim.symbol_ids());
-    shape.push_back(known ? dim.evaluate(bound.sizes()) : -1);
+  VariantState& state = selected({});
+  const Dims& dims = state.execution.variant().program->main().results[index].dims;
+  Shape shape(dims.size(), -1);
+  for (size_t k = 0; k < dims.size(); ++k) {
+    if (state.is_settled[index][k]) shape[k] = dims[k].evaluate(state.execution.sizes());
   }
   return shape;
 }

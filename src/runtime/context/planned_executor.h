@@ -50,8 +50,11 @@ class PlannedExecutor final : public Executor {
  private:
   /// An execution, with its share of the taps.
   struct VariantState {
-    explicit VariantState(Execution running) : execution(std::move(running)) {}
+    explicit VariantState(Execution running);
     Execution execution;
+    bool reads_values;  ///< As its signature does.
+    /// By output and axis: whether the size is known before a run.
+    std::vector<std::vector<bool>> is_settled;
     std::optional<TapSet> taps;
     /// What widen() has given, by the steps that overflowed and the round.
     std::map<std::pair<WatchedSteps, int>, Globs> cures;
@@ -62,6 +65,7 @@ class PlannedExecutor final : public Executor {
   };
 
   VariantState& selected(const Globs& cure);
+  VariantState* select_primary();
   void drop_oldest_variant();
   VariantState& state_of(const std::shared_ptr<const Variant>& variant);
   TapSet& taps_of(VariantState& state);
@@ -82,6 +86,8 @@ class PlannedExecutor final : public Executor {
   std::vector<Allocation> staging_;   ///< By output; for bound memory that is not aligned.
   std::vector<void*> addresses_;      ///< These are members so that a warm run allocates nothing.
   std::vector<Destination> destinations_;
+  std::vector<const Shape*> shapes_;
+  Bindings sizes_;
   Allocation random_key_;
   std::vector<void*> delivered_;  ///< By output: where a staged one was copied to, or null.
   bool has_queued_ = false;       ///< Whether a run may still be in flight.

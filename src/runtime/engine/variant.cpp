@@ -54,6 +54,18 @@ void log_kernels(const std::vector<backend::Unit>& units, const Variant& variant
   }
 }
 
+std::vector<bool> symbols_of_inputs(const import::Signature& signature) {
+  std::vector<bool> found(signature.symbol_count);
+  for (const import::Signature::Input& input : signature.inputs) {
+    for (const Dims* sizes : {&input.type.dims, &input.elements}) {
+      for (const Size& size : *sizes) {
+        if (const std::vector<int> ids = size.symbol_ids(); ids.size() == 1) found[ids[0]] = true;
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> units,
@@ -78,13 +90,7 @@ std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> uni
 }
 
 bool Variant::is_settled_by_inputs(const std::vector<int>& symbols) const {
-  return std::ranges::all_of(symbols, [&](int id) {
-    const auto binds = [&](const Size& size) { return size.symbol_ids() == std::vector{id}; };
-    return std::ranges::any_of(signature.inputs, [&](const import::Signature::Input& input) {
-      return std::ranges::any_of(input.type.dims, binds) ||
-             std::ranges::any_of(input.elements, binds);
-    });
-  });
+  return std::ranges::all_of(symbols, [&](int id) { return bound_by_inputs[id]; });
 }
 
 std::vector<std::string> Variant::labels_of(const ir::Sources& sources) const {
@@ -127,6 +133,7 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   auto variant = std::make_shared<Variant>();
   variant->signature = std::move(module.signature);
   variant->signature.typical.resize(variant->signature.symbol_count);
+  variant->bound_by_inputs = symbols_of_inputs(variant->signature);
   const Bindings& typical = variant->signature.typical;
   variant->index_limits = find_index_limits(*module.graph);
   variant->labels = node_labels(model);

@@ -43,7 +43,8 @@ struct Variant {
   std::unordered_map<const plan::Segment*, CompiledSegment> segments;
   std::vector<WatchedStep> watched;  ///< Empty if the overflow watch is off.
   Globs cure;  ///< The nodes that are in fp32 to recover from an overflow, beyond the options'.
-  VariantExample example;  ///< Empty for the primary variant.
+  VariantExample example;             ///< Empty for the primary variant.
+  std::vector<bool> bound_by_inputs;  ///< By symbol.
 
   /// Whether these symbols follow from the inputs, and so are known before a run.
   bool is_settled_by_inputs(const std::vector<int>& symbols) const;

@@ -47,12 +47,12 @@ const Atom* as_symbol(const Size& size) {
 }
 
 /// Calls `visit` on each size of the signature with its actual value, until that gives false.
-bool all_sizes(const import::Signature& signature, const import::Example& example,
-               const std::vector<Tensor>& elements,
-               const std::function<bool(const Size&, int64_t)>& visit) {
+template <class Visit>
+bool all_sizes(const import::Signature& signature, std::span<const Shape* const> shapes,
+               std::span<const Tensor> elements, const Visit& visit) {
   for (size_t k = 0; k < signature.inputs.size(); ++k) {
     const auto& input = signature.inputs[k];
-    if (!std::ranges::equal(input.type.dims, example.shapes.at(input.name), visit)) return false;
+    if (!std::ranges::equal(input.type.dims, *shapes[k], visit)) return false;
     if (k < elements.size() && elements[k].defined() &&
         !std::ranges::equal(input.elements, elements[k].values<int64_t>(), visit)) {
       return false;
@@ -61,25 +61,34 @@ bool all_sizes(const import::Signature& signature, const import::Example& exampl
   return true;
 }
 
+const Shape* find_limit(const Shapes& limits, const std::string& input) {
+  const auto found = limits.find(input);
+  return found == limits.end() ? nullptr : &found->second;
+}
+
 }  // namespace
 
-void check_shape(const model::ValueInfo& declared, const BuildOptions& profile,
-                 const Shape& shape) {
+AllowedShapes::AllowedShapes(const model::ValueInfo& declared, const BuildOptions& profile)
+    : declared_(&declared),
+      smallest_(find_limit(profile.min_shapes, declared.name)),
+      largest_(find_limit(profile.max_shapes, declared.name)) {}
+
+void AllowedShapes::check(const Shape& shape) const {
+  const model::ValueInfo& declared = *declared_;
   element_count(shape);
   if (declared.shape && !fits(*declared.shape, shape)) {
     fail<InputError>("input '{}' is {} but the model takes {}{}", declared.name, to_string(shape),
                      describe(*declared.shape), likely_cause(*declared.shape, shape));
   }
-  const auto check_limit = [&](const Shapes& limits, const auto& within, std::string_view word,
+  const auto check_limit = [&](const Shape* limit, const auto& within, std::string_view word,
                                std::string_view flag) {
-    const auto limit = limits.find(declared.name);
-    if (limit == limits.end() || std::ranges::equal(shape, limit->second, within)) return;
+    if (!limit || std::ranges::equal(shape, *limit, within)) return;
     fail<InputError>(
         "input '{}' is {}, outside the engine's profile, whose {} shape is {}; build with other {}",
-        declared.name, to_string(shape), word, to_string(limit->second), flag);
+        declared.name, to_string(shape), word, to_string(*limit), flag);
   };
-  check_limit(profile.min_shapes, std::greater_equal(), "smallest", "--min-shapes");
-  check_limit(profile.max_shapes, std::less_equal(), "largest", "--max-shapes");
+  check_limit(smallest_, std::greater_equal(), "smallest", "--min-shapes");
+  check_limit(largest_, std::less_equal(), "largest", "--max-shapes");
 }
 
 Tensor convert_input(const model::ValueInfo& declared, const Tensor& tensor) {
@@ -143,6 +152,14 @@ bool bind_inputs(const import::Signature& signature, const import::Example& exam
                                                 : example.values(input.name).to(DType::I64));
     }
   }
+  std::vector<const Shape*> shapes;
+  shapes.reserve(signature.inputs.size());
+  for (const auto& input : signature.inputs) shapes.push_back(&example.shapes.at(input.name));
+  return bind_shapes(signature, shapes, elements, sizes);
+}
+
+bool bind_shapes(const import::Signature& signature, std::span<const Shape* const> shapes,
+                 std::span<const Tensor> elements, Bindings& sizes) {
   sizes = signature.typical;
   sizes.resize(signature.symbol_count);
   const auto assign = [&](const Size& size, int64_t actual) {
@@ -151,10 +168,11 @@ bool bind_inputs(const import::Signature& signature, const import::Example& exam
     return !symbol || (symbol->bounds.lo <= actual && actual <= symbol->bounds.hi);
   };
   const auto agrees = [&](const Size& size, int64_t actual) {
-    return size.evaluate(sizes) == actual;
+    const Atom* symbol = as_symbol(size);
+    return (symbol ? sizes[symbol->id] : size.evaluate(sizes)) == actual;
   };
-  return all_sizes(signature, example, elements, assign) &&
-         all_sizes(signature, example, elements, agrees) &&
+  return all_sizes(signature, shapes, elements, assign) &&
+         all_sizes(signature, shapes, elements, agrees) &&
          std::ranges::all_of(signature.guards,
                              [&](const auto& guard) { return guard.condition.holds(sizes); });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "import/import.h"
@@ -8,8 +9,23 @@
 /// Matching a call's inputs to what a model, a profile and a compiled program take.
 namespace plumb::runtime {
 
-/// Throws InputError unless the shape is one that the model declares and the profile allows.
-void check_shape(const model::ValueInfo& declared, const BuildOptions& profile, const Shape& shape);
+/// The shapes of one input that the model declares and the profile allows. It points into both.
+class AllowedShapes {
+ public:
+  AllowedShapes(const model::ValueInfo& declared, const BuildOptions& profile);
+  /// Throws InputError for any other.
+  void check(const Shape& shape) const;
+
+ private:
+  const model::ValueInfo* declared_;
+  const Shape* smallest_;  ///< Null if there is no such limit.
+  const Shape* largest_;
+};
+
+inline void check_shape(const model::ValueInfo& declared, const BuildOptions& profile,
+                        const Shape& shape) {
+  AllowedShapes(declared, profile).check(shape);
+}
 
 /// The tensor in the declared type. A float takes any float, and an integer any integer that fits.
 Tensor convert_input(const model::ValueInfo& declared, const Tensor& tensor);
@@ -26,6 +42,12 @@ const model::ValueInfo& declared_input(const model::Graph& graph, const std::str
 /// at.
 bool bind_inputs(const import::Signature& signature, const import::Example& example,
                  Bindings& sizes);
+
+/// The same from a shape for each of the signature's inputs, and the values of those that have
+/// Signature::Input::elements, if there are any. It allocates nothing for `sizes` that it has
+/// bound.
+bool bind_shapes(const import::Signature& signature, std::span<const Shape* const> shapes,
+                 std::span<const Tensor> elements, Bindings& sizes);
 
 /// Whether the symbols that the inputs' shapes bind are within their bounds, and the guards hold.
 bool accepts_sizes(const import::Signature& signature, const Bindings& sizes);

@@ -47,7 +47,8 @@ bool can_become(const Call& old, const Call& call) {
   const auto* from = std::get_if<KernelCall>(&old);
   const auto* to = std::get_if<KernelCall>(&call);
   if (!from || !to) return !from && !to;
-  return from->launch.cluster == to->launch.cluster && from->makes_room == to->makes_room;
+  return from->launch.cluster == to->launch.cluster && from->makes_room == to->makes_room &&
+         from->launch.cooperative == to->launch.cooperative;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "backend/cuda/device/profile.h"
@@ -41,6 +42,10 @@ bool reports_faults(const Work& work) {
   });
 }
 
+uint64_t capacity_of(const Addresses& addresses, plan::BufferId buffer) {
+  return addresses.capacities.empty() ? 0 : addresses.capacities[buffer];
+}
+
 /// As far as it may grow, so that the order of the steps holds for any sizes that fit.
 Extent extent_of(const BoundStep& step, const BoundStep::Operand& operand) {
   return {address_of(step.frame.buffers[operand.slot]), std::max(operand.bytes, operand.capacity),
@@ -71,7 +76,12 @@ GraphLaunch::GraphLaunch(const Context& context, const Gpu& gpu, StreamQueue& qu
       queue_(queue),
       steps_(std::move(steps)),
       bind_steps_(std::move(bind_steps)),
-      workspace_offsets_(steps_.size()) {}
+      workspace_offsets_(steps_.size()) {
+  std::map<plan::BufferId, std::vector<int>> users;
+  for (int i = 0; i < std::ssize(steps_); ++i)
+    for (const BoundStep::Operand& operand : steps_[i].operands) users[operand.buffer].push_back(i);
+  for (auto& [buffer, using_it] : users) followed_.push_back({buffer, {}, {}, std::move(using_it)});
+}
 
 void GraphLaunch::resize(const Bindings& sizes, const Monitor& monitor) {
   const ContextScope scope = context_.enter();
@@ -86,6 +96,7 @@ void GraphLaunch::resize(const Bindings& sizes, const Monitor& monitor) {
     has_grown = true;
   };
   for (BoundStep& step : steps_) {
+    if (!step.is_stale) continue;
     grow(step.workspace_room, step.work->workspace_bytes);
     grow(step.counter_room, step.work->counter_bytes);
     if (!step.frame.fault && reports_faults(*step.work)) step.frame.fault = queue_.watch_faults();
@@ -117,6 +128,27 @@ void GraphLaunch::place_scratch() {
     // With room to align the start.
     if (next > 0) workspace_bytes_ = std::max(workspace_bytes_, next + padded(1));
   }
+  mark_all_stale();
+}
+
+void GraphLaunch::mark_all_stale() {
+  for (BoundStep& step : steps_) step.is_stale = true;
+}
+
+size_t GraphLaunch::follow(const Addresses& addresses) {
+  const std::pair shared(addresses.workspace, addresses.overflows);
+  if (std::exchange(workspace_and_overflows_, shared) != shared) mark_all_stale();
+  size_t moved = 0;
+  for (Followed& seen : followed_) {
+    void* address = addresses.buffers[seen.buffer];
+    const uint64_t capacity = capacity_of(addresses, seen.buffer);
+    if (address == seen.address && capacity == seen.capacity) continue;
+    moved += seen.address && address != seen.address ? 1 : 0;
+    seen.address = address;
+    seen.capacity = capacity;
+    for (const int step : seen.steps) steps_[step].is_stale = true;
+  }
+  return moved;
 }
 
 void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
@@ -125,14 +157,16 @@ void GraphLaunch::line_up(const Addresses& addresses, int first, int last,
       padded(address_of(addresses.workspace)) - address_of(addresses.workspace);
   for (int i = first; i < last; ++i) {
     BoundStep& step = steps_[i];
+    due.push_back(&step);
+    if (!std::exchange(step.is_stale, false)) continue;
+    ++step.version;
     for (BoundStep::Operand& operand : step.operands) {
       step.frame.buffers[operand.slot] = addresses.buffers[operand.buffer];
-      operand.capacity = addresses.capacities.empty() ? 0 : addresses.capacities[operand.buffer];
+      operand.capacity = capacity_of(addresses, operand.buffer);
     }
     if (step.workspace_room > 0)
       step.frame.workspace = advance(addresses.workspace, misalignment + workspace_offsets_[i]);
     step.frame.overflow = addresses.overflows ? addresses.overflows + step.step->id : nullptr;
-    due.push_back(&step);
   }
 }
 
@@ -144,20 +178,13 @@ void GraphLaunch::begin_sequence(int first, int last) {
 }
 
 void GraphLaunch::run(const Addresses& addresses, int first, int last) {
+  const size_t moved = follow(addresses);
   if (first > 0 || last < std::ssize(steps_)) return run_range(addresses, first, last);
-  note_moves(addresses);
+  moving_runs_ = moved < kManyMovedBuffers ? 0 : std::min(moving_runs_ + 1, 2);
   if (!keeps_moving() || is_mostly_new_) return run_range(addresses, first, last);
   // Each piece is twice as long as the one before, which the device runs while the host updates it.
   for (int piece = 0, shares = (1 << kPieces) - 1; piece < kPieces; ++piece)
     run_range(addresses, last * ((1 << piece) - 1) / shares, last * ((2 << piece) - 1) / shares);
-}
-
-void GraphLaunch::note_moves(const Addresses& addresses) {
-  size_t moved = 0;
-  for (size_t id = 0; id < latest_buffers_.size(); ++id)
-    moved += latest_buffers_[id] != addresses.buffers[id] ? 1 : 0;
-  latest_buffers_.assign(addresses.buffers.begin(), addresses.buffers.end());
-  moving_runs_ = moved < kManyMovedBuffers ? 0 : std::min(moving_runs_ + 1, 2);
 }
 
 bool GraphLaunch::keeps_moving() const {
@@ -175,9 +202,14 @@ void GraphLaunch::expect(const Addresses& addresses) {
   const auto replay = std::ranges::find(replays_, sequence_, &Replay::sequence);
   if (is_mostly_new_ || moving_runs_ > 0 || replay == replays_.end() || !replay->graph) return;
   const ContextScope scope = context_.enter();
+  follow(addresses);
   line_up(addresses, 0, sequence_.last, due_);
   try {
-    if (update_nodes(*replay)) return;
+    if (update_nodes(*replay)) {
+      // An input that has grown where it was may seem to conflict. The run then checks again.
+      edges_suffice(*replay);
+      return;
+    }
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
     // The addresses are the last call's, and may not suit. The next call records the graph again.
   }
@@ -187,10 +219,12 @@ void GraphLaunch::expect(const Addresses& addresses) {
 void GraphLaunch::run_with(const Addresses& addresses, int steps,
                            std::span<const SideLaunch> side_launches) {
   begin_sequence(0, steps);
+  follow(addresses);
   int done = 0;
   for (const SideLaunch& side_launch : side_launches) {
     auto& other = dynamic_cast<GraphLaunch&>(*side_launch.launch);
     line_up(addresses, done, side_launch.after + 1, due_);
+    other.follow(side_launch.addresses);
     other.line_up(side_launch.addresses, 0, side_launch.steps, due_);
     sequence_.side_launches.emplace_back(side_launch.after, other.identity_);
     done = side_launch.after + 1;
@@ -213,7 +247,7 @@ void GraphLaunch::run_sequence() {
     return;
   }
   try {
-    if (!replay->graph || !edges_suffice(*replay) || !update_nodes(*replay)) record(*replay);
+    if (!replay->graph || !update_nodes(*replay) || !edges_suffice(*replay)) record(*replay);
     replay->graph->launch(stream);
   } catch (...) {
     replay->graph.reset();
@@ -240,51 +274,42 @@ GraphLaunch::Replay* GraphLaunch::find_replay() {
 }
 
 void GraphLaunch::record(Replay& replay) const {
+  // A step with nothing to launch would only pass on edges that others imply, and the driver is
+  // quickest with a plain chain.
   std::vector<Footprint> footprints;
-  footprints.reserve(due_.size());
-  for (const BoundStep* step : due_) footprints.push_back(footprint(*step));
+  for (const BoundStep* step : due_)
+    if (!step->work->calls.empty()) footprints.push_back(footprint(*step));
   const std::vector<std::vector<int>> waits = dependencies(footprints);
 
   replay.graph.emplace(context_, gpu_);
   replay.nodes.clear();
   replay.accesses.clear();
-  replay.scratch.clear();
-  for (size_t i = 0; i < waits.size(); ++i) {
-    Graph::Nodes after;
-    for (const int earlier : waits[i])
-      for (CUgraphNode node : replay.nodes[earlier].part.ends)
-        if (std::ranges::find(after, node) == after.end()) after.push_back(node);
-    const BoundStep& step = *due_[i];
-    replay.nodes.push_back(
-        {replay.graph->add(*step.work, step.frame, after), step.work, step.frame});
+  replay.unchecked.clear();
+  std::vector<Graph::Nodes> ends;  // By footprint.
+  for (const BoundStep* due : due_) {
+    const BoundStep& step = *due;
+    Graph::Part part;
+    if (!step.work->calls.empty()) {
+      Graph::Nodes after;
+      for (const int earlier : waits[ends.size()])
+        for (CUgraphNode node : ends[earlier])
+          if (std::ranges::find(after, node) == after.end()) after.push_back(node);
+      part = replay.graph->add(*step.work, step.frame, after);
+      ends.push_back(part.ends);
+    }
+    replay.nodes.push_back({std::move(part), step.work, step.frame, step.version,
+                            replay.accesses.size(), scratch_of(step)});
     for (const BoundStep::Operand& operand : step.operands)
       replay.accesses.push_back({extent_of(step, operand), operand.written});
-    replay.scratch.push_back(scratch_of(step));
   }
-}
-
-// The graph's edges were found from the old extents. They still suffice if no buffer has moved or
-// grown onto another, which is so when the caller brings new inputs and outputs, or a cache grows.
-bool GraphLaunch::edges_suffice(Replay& replay) const {
-  std::vector<Access> changed;
-  auto access = replay.accesses.begin();
-  for (size_t i = 0; i < due_.size(); ++i) {
-    const BoundStep& step = *due_[i];
-    if (replay.scratch[i] != scratch_of(step)) return false;
-    for (const BoundStep::Operand& operand : step.operands) {
-      const Extent extent = extent_of(step, operand);
-      const Extent old = std::exchange(access->extent, extent);
-      if (old.address != extent.address || old.bytes < extent.bytes) changed.push_back(*access);
-      ++access;
-    }
-  }
-  return changed.empty() || !conflicts_with_another(std::move(changed), replay.accesses);
 }
 
 bool GraphLaunch::update_nodes(Replay& replay) const {
   for (size_t i = 0; i < due_.size(); ++i) {
     const BoundStep& step = *due_[i];
     Replay::Node& node = replay.nodes[i];
+    if (std::exchange(node.version, step.version) == step.version) continue;
+    if (!note_accesses(replay, node, step)) return false;
     if (node.work == step.work && node.frame == step.frame) continue;
     if (!replay.graph->update(node.part, *node.work, *step.work, step.frame)) return false;
     node.work = step.work;
@@ -293,9 +318,37 @@ bool GraphLaunch::update_nodes(Replay& replay) const {
   return true;
 }
 
+bool GraphLaunch::note_accesses(Replay& replay, const Replay::Node& node, const BoundStep& step) {
+  if (node.scratch != scratch_of(step)) return false;
+  size_t index = node.first_access;
+  for (const BoundStep::Operand& operand : step.operands) {
+    const Extent extent = extent_of(step, operand);
+    const Extent old = std::exchange(replay.accesses[index].extent, extent);
+    // While a buffer was empty, its readers may have been given no edge from its writer.
+    if (old.bytes == 0 && extent.bytes > 0) return false;
+    if (old.address != extent.address || old.bytes < extent.bytes)
+      replay.unchecked.push_back(index);
+    ++index;
+  }
+  return true;
+}
+
+// The graph's edges were found from the old extents. They still suffice if no buffer has moved or
+// grown onto another, which is so when the caller brings new inputs and outputs, or a cache grows.
+bool GraphLaunch::edges_suffice(Replay& replay) {
+  if (replay.unchecked.empty()) return true;
+  std::vector<Access> changed;
+  changed.reserve(replay.unchecked.size());
+  for (const size_t index : replay.unchecked) changed.push_back(replay.accesses[index]);
+  if (conflicts_with_another(std::move(changed), replay.accesses)) return false;
+  replay.unchecked.clear();
+  return true;
+}
+
 std::vector<double> GraphLaunch::profile(const Addresses& addresses) {
   const ContextScope scope = context_.enter();
   due_.clear();
+  follow(addresses);
   line_up(addresses, 0, static_cast<int>(steps_.size()), due_);
   return time_steps(context_, gpu_, steps_, queue_.handle());
 }

@@ -28,6 +28,8 @@ struct BoundStep {
   /// What is set aside for the work, which is kept when it needs less.
   size_t workspace_room = 0;
   size_t counter_room = 0;
+  bool is_stale = true;  ///< Whether its work or an address has changed since `frame` was filled.
+  uint64_t version = 0;  ///< Counts the fillings of `frame`.
 };
 
 /// Runs a range of steps kernel by kernel the first time, and as a CUDA graph from then on. When
@@ -37,7 +39,8 @@ struct BoundStep {
 class GraphLaunch final : public Launch {
  public:
   /// Gives their work, their operands' bytes and their constants to the steps that differ between
-  /// the old sizes, which may be null, and the new. Returns how many those are.
+  /// the old sizes, which may be null, and the new, and marks them stale. Returns how many they
+  /// are.
   using BindSteps = std::function<size_t(std::span<BoundStep> steps, const Bindings* old,
                                          const Bindings& sizes, const Monitor& monitor)>;
 
@@ -77,17 +80,22 @@ class GraphLaunch final : public Launch {
       Graph::Part part;
       std::shared_ptr<const Work> work;
       Frame frame;
+      uint64_t version = 0;
+      size_t first_access = 0;
+      std::pair<Extent, Extent> scratch;  ///< Its workspace and counters.
     };
     std::vector<Node> nodes;
-    /// The memory that its edges are known to be right for.
+    /// The memory that its nodes use. The edges are known to be right for all but the `unchecked`.
     std::vector<Access> accesses;
-    std::vector<std::pair<Extent, Extent>> scratch;  ///< By step: its workspace and counters.
+    std::vector<size_t> unchecked;
   };
 
   void place_scratch();
-  /// Gives the steps their addresses, and adds them to `due`.
+  void mark_all_stale();
+  /// Marks the steps whose addresses these change, and gives how many buffers have moved.
+  size_t follow(const Addresses& addresses);
+  /// Gives the steps their addresses, which follow() has seen, and adds them to `due`.
   void line_up(const Addresses& addresses, int first, int last, std::vector<const BoundStep*>& due);
-  void note_moves(const Addresses& addresses);
   bool keeps_moving() const;
   void run_range(const Addresses& addresses, int first, int last);
   void begin_sequence(int first, int last);
@@ -96,8 +104,10 @@ class GraphLaunch final : public Launch {
   /// Null the first time that the sequence is seen.
   Replay* find_replay();
   void record(Replay& replay) const;
-  bool edges_suffice(Replay& replay) const;
+  /// After false, the graph is of no more use.
   bool update_nodes(Replay& replay) const;
+  static bool note_accesses(Replay& replay, const Replay::Node& node, const BoundStep& step);
+  static bool edges_suffice(Replay& replay);
 
   Context context_;
   Gpu gpu_;
@@ -106,8 +116,16 @@ class GraphLaunch final : public Launch {
   BindSteps bind_steps_;
   std::optional<Bindings> sizes_;
   bool is_mostly_new_ = false;  ///< Whether most steps have changed since the last run.
-  std::vector<void*> latest_buffers_;
-  int moving_runs_ = 0;  ///< How many runs in a row, up to 2, have moved many of those.
+  /// A buffer that is not a constant, as follow() last saw it.
+  struct Followed {
+    plan::BufferId buffer = -1;
+    void* address = nullptr;
+    uint64_t capacity = 0;
+    std::vector<int> steps;
+  };
+  std::vector<Followed> followed_;
+  std::pair<void*, uint8_t*> workspace_and_overflows_;
+  int moving_runs_ = 0;  ///< How many runs in a row, up to 2, have moved many buffers.
   std::vector<size_t> workspace_offsets_;
   size_t workspace_bytes_ = 0;
   Memory counters_;
