@@ -1,6 +1,15 @@
-"""Whole jobs on a GPU, in fp16, by the wall clock: python bench/gpu/loops.py [generation|shapes]"""
+"""Whole jobs on a GPU, in fp16, by the wall clock.
+
+    python bench/gpu/loops.py [generation|shapes]
+    python bench/gpu/loops.py --folder DIR --only compile    # and later --only time
+
+The models are exported and their kernels compiled by several processes at once. The decoder's
+tactics are then chosen, and the jobs timed, by one process that has the GPU to itself.
+"""
 
 import argparse
+import multiprocessing
+import os
 import runpy
 import statistics
 import sys
@@ -8,6 +17,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +46,14 @@ def export_qwen(path: Path) -> None:
     """Qwen2-0.5B's architecture with seeded weights, and an open batch and open lengths."""
     import transformers
 
-    torch.manual_seed(0)
-    model = transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**QWEN))
+    with torch.device("meta"):  # Drawing half a billion weights would take longer than the export.
+        model = transformers.Qwen2ForCausalLM(config := transformers.Qwen2Config(**QWEN))
+    model.to_empty(device="cpu").tie_weights()
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)
+    pool = config.initializer_range * np.random.default_rng(0).standard_normal(4_000_037, np.float32)
+    for start, (name, weights) in enumerate(model.named_parameters()):
+        drawn = np.resize(pool[start:], weights.shape)
+        weights.data = torch.from_numpy(drawn + 1 if "norm" in name else drawn)
     runpy.run_path(str(ROOT / "examples/generate.py"))["export"](model, path)
 
 
@@ -138,18 +154,48 @@ def random_shapes(engine: plumb.Engine, calls: int = 1000) -> None:
     )
 
 
+def compile_part(part: str, folder: Path) -> None:
+    if part == "shapes":
+        export_bert(path := folder / "bert.onnx")
+        build_encoder(path).save(folder / "bert.plumb")
+        return
+    export_qwen(path := folder / "qwen.onnx")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda state: build_decoder(path, state=state), ["auto", ()]))
+
+
+def compile_all(parts: list[str], folder: Path) -> None:
+    with multiprocessing.get_context("fork").Pool(len(parts)) as pool:
+        pool.starmap(compile_part, [(part, folder) for part in parts])
+    for choice in folder.glob("cache/t*"):  # Those tactics were timed on a busy GPU.
+        choice.unlink()
+
+
+def time_part(part: str, folder: Path) -> None:
+    if part == "shapes":
+        random_shapes(plumb.load(folder / "bert.plumb"))
+    else:
+        path = folder / "qwen.onnx"
+        generation(build_decoder(path, state="auto"), build_decoder(path))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["generation", "shapes"], help="both by default")
-    part = parser.parse_args().part
-    with tempfile.TemporaryDirectory() as folder:
-        if part != "shapes":
-            export_qwen(path := Path(folder, "qwen.onnx"))
-            generation(build_decoder(path, state="auto"), build_decoder(path))
-        if part != "generation":
-            export_bert(path := Path(folder, "bert.onnx"))
-            build_encoder(path).save(saved := path.with_suffix(".plumb"))
-            random_shapes(plumb.load(saved))
+    parser.add_argument("--folder", type=Path, help="for the exports and the compiled kernels")
+    parser.add_argument("--only", choices=["compile", "time"], help="one stage; needs --folder")
+    flags = parser.parse_args()
+    if flags.only and not flags.folder:
+        parser.error("--only needs --folder")
+    parts = [flags.part] if flags.part else ["generation", "shapes"]
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := flags.folder or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        os.environ["PLUMB_CACHE_DIR"] = str(folder / "cache")
+        if flags.only != "time":
+            compile_all(parts, folder)
+        if flags.only != "compile":
+            for part in parts:
+                time_part(part, folder)
 
 
 if __name__ == "__main__":

@@ -104,14 +104,18 @@ def test_check_passes_a_fused_layer(precision):
 
 
 def build_with(layer, precision, tactic, feed):
-    """`tactic` is "stepwise-sS", or "{block,cluster,grid}N-sS" for N blocks and S samples."""
-    team, samples = tactic.split("-")
+    """`tactic` is "stepwise-sS", or "{block,cluster,grid}N-sS" for N blocks and S samples.
+
+    The latter is of the persistent kind, unless "warpwise-" comes first.
+    """
+    *warpwise, team, samples = tactic.split("-")
     teams = [
         "stepwise",
         *(f"{kind}{n}" for kind in ("block", "cluster", "grid") for n in range(133)),
     ]
     others = [f"tactic:recurrent*-{other}-s*" for other in teams if other != team]
     others += [f"tactic:recurrent*-s{2**n}" for n in range(7) if f"s{2**n}" != samples]
+    others += [f"tactic:recurrent-{'persistent' if warpwise else 'warpwise'}-*"]
     others += [f"tactic:{name}*" for name in ("cu", "wgmma", "mma", "fma", "dot", "matvec")]
     options = {"precision": precision, "disable": others, "opt_shapes": shapes_of(feed)}
     engine = plumb.build(layer.model(), device="cuda", **options)
@@ -130,6 +134,10 @@ KERNELS = [
     (Layer("tanh", 33, "reverse"), "fp32", "block1-s8", 9),
     (Layer("lstm", 70), "fp16", "stepwise-s8", 11),
     (Layer("gru", 33), "fp32", "stepwise-s1", 2),
+    (Layer("lstm", 70), "fp16", "warpwise-block1-s4", 6),
+    (Layer("gru", 128, "reverse"), "bf16", "warpwise-block1-s8", 11),
+    (Layer("lstm", 250, lengths=False), "fp16", "warpwise-cluster8-s8", 9),
+    (Layer("relu", 33, batch_first=True), "fp16", "warpwise-cluster2-s4", 5),
 ]
 
 

@@ -65,7 +65,7 @@ def test_a_product_that_needs_what_another_block_would_store_stays_apart(tactics
     ("architecture", "team"), [(90, "cluster"), pytest.param(86, "grid", marks=pytest.mark.slow)]
 )
 def test_an_lstm_is_one_persistent_kernel(tactics, architecture, team):
-    others = ["*-s1?", "*-s32", "*-s64", "*-s1", "*-s2", "*-s4", "*stepwise*"]
+    others = ["*-s1?", "*-s32", "*-s64", "*-s1", "*-s2", "*-s4", "*wise*"]
     model = Layer("lstm", 256, lengths=False).model()
     found = tactics(model, "x:2x8x5,h:2x8x256,c:2x8x256", architecture, others)
     assert sum(name.startswith(f"recurrent-persistent-{team}") for name in found) == 1

@@ -38,10 +38,15 @@ bool conflicts_with_another(std::vector<Access> some, std::span<const Access> al
     furthest_end.push_back(std::max<uintptr_t>(start(access) + access.extent.bytes,
                                                furthest_end.empty() ? 0 : furthest_end.back()));
   }
+  // Most accesses lie in an arena, and so in the same gap between those as the one before.
+  uintptr_t gap_start = 0, gap_end = 0;
   for (const Access& other : all) {
     const uintptr_t end = start(other) + other.extent.bytes;
-    for (auto k = std::ranges::lower_bound(some, end, {}, start) - some.begin() - 1;
-         k >= 0 && furthest_end[k] > start(other); --k) {
+    if (gap_start <= start(other) && end <= gap_end) continue;
+    const auto later = std::ranges::lower_bound(some, end, {}, start);
+    gap_start = later == some.begin() ? 0 : furthest_end[later - some.begin() - 1];
+    gap_end = later == some.end() ? UINTPTR_MAX : start(*later);
+    for (auto k = later - some.begin() - 1; k >= 0 && furthest_end[k] > start(other); --k) {
       const Access& one = some[k];
       if (one.extent.buffer != other.extent.buffer && (one.written || other.written) &&
           one.extent.overlaps(other.extent))

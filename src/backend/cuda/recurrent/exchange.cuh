@@ -11,19 +11,19 @@
 // No wait is this long unless a block of the team has stopped, and then an error beats a hang.
 constexpr u32 kMostPolls = 1u << 26;
 
-// A team of one block.
+// A team of one block. Without a barrier between the product and the cells, it needs two copies.
 template <class S>
 struct WithinBlock {
-  static constexpr int kOutboxPitch = S::kPitch;
+  static constexpr int kOutboxPitch = S::kPitch, kCopies = S::kWarpwise ? 2 : 1;
   struct Shared {
-    alignas(16) T state[1][S::kSamples][S::kPitch];
+    alignas(16) T state[kCopies][S::kSamples][S::kPitch];
   };
   Shared& shared;
 
   DEVICE WithinBlock(Shared& shared, void*) : shared(shared) {}
   DEVICE void start(int, int) {}
-  DEVICE const T* state(int) const { return shared.state[0][0]; }
-  DEVICE T* outbox() const { return shared.state[0][0]; }
+  DEVICE const T* state(u32 step) const { return shared.state[step % kCopies][0]; }
+  DEVICE T* outbox(u32 step) const { return shared.state[(step + 1) % kCopies][0]; }
   DEVICE void send(int, int) {}
   DEVICE void receive(int) {}
   DEVICE void finish() {}
@@ -68,7 +68,7 @@ struct WithinCluster {
     synchronize();
   }
   DEVICE const T* state(int step) const { return shared.state[step & 1][0]; }
-  DEVICE T* outbox() const { return shared.outbox[0]; }
+  DEVICE T* outbox(int) const { return shared.outbox[0]; }
 
   // `step` is the one that will read it.
   DEVICE void send(int step, int rank) {
@@ -137,7 +137,7 @@ struct WithinGrid {
     history = all_jobs + i64(job) * steps * kAllPieces;
   }
   DEVICE const T* state(int) const { return shared.state[0][0]; }
-  DEVICE T* outbox() const { return shared.outbox[0]; }
+  DEVICE T* outbox(int) const { return shared.outbox[0]; }
 
   DEVICE void send(int step, int rank) {
     // kUnwritten is a NaN, or two, and so is its neighbour.

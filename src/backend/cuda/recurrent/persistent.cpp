@@ -15,9 +15,9 @@ constexpr double kCyclesPerMicrosecond = 1750;
 std::string body_for(const Tiling& t) {
   constexpr std::array kExchanges = {"WithinBlock", "WithinCluster", "WithinGrid"};
   return fmt::format(
-      "using Kernel = Persistent<Tiling<{}, {}, {}, {}, {}>, {}>;\n"
+      "using Kernel = Persistent<Tiling<{}, {}, {}, {}, {}, {}>, {}>;\n"
       "  static_assert(sizeof(Kernel::Shared) == {});\n  Kernel::run(layer, workspace);",
-      t.units, t.samples, t.row_warps, t.tiles, t.depth_warps,
+      t.units, t.samples, t.row_warps, t.tiles, t.depth_warps, t.warpwise,
       kExchanges[static_cast<size_t>(t.exchange)], t.shared_bytes);
 }
 
@@ -28,12 +28,12 @@ class PersistentTactic final : public KernelTactic {
         gpu_(problem.gpu),
         width_(static_cast<int64_t>(byte_size(problem.buffers[work_.weights].dtype))),
         tiling_(tiling),
-        source_(layer_source(problem, "recurrent/persistent.cuh", Tiling::kThreads,
+        source_(layer_source(problem, "recurrent/persistent.cuh", tiling.threads(),
                              "void* workspace", body_for(tiling))) {}
 
   std::string name() const override {
     constexpr std::array kNames = {"block", "cluster", "grid"};
-    return fmt::format("recurrent-persistent-{}{}-s{}",
+    return fmt::format("recurrent-{}-{}{}-s{}", tiling_.warpwise ? "warpwise" : "persistent",
                        kNames[static_cast<size_t>(tiling_.exchange)], tiling_.blocks,
                        tiling_.samples);
   }
@@ -46,7 +46,7 @@ class PersistentTactic final : public KernelTactic {
     if (count == 0) return Launches{};
     KernelLaunch launch{.source = source_,
                         .grid = {count * tiling_.blocks, 1, 1},
-                        .block = {Tiling::kThreads, 1, 1},
+                        .block = {tiling_.threads(), 1, 1},
                         .shared_bytes = tiling_.shared_bytes,
                         .arguments = layer_arguments(work_, StatePointers(work_), sizes)};
     launch.arguments.emplace_back(Pointer{Pointer::Space::Workspace});

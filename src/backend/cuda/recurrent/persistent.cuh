@@ -11,10 +11,15 @@
 // [gate, unit], by the whole hidden state: they form a grid of RowWarps by DepthWarps, each with
 // Tiles tiles of 16 rows, and leave partial sums in shared memory. Then each thread adds up those
 // of its cells, in a fixed order, and updates their states, which stay in its registers.
+//
+// In a Warpwise tiling, a warp has all the gates of 8 units over the whole depth. The tensor core
+// then leaves each cell's sums in one thread, and a step needs one barrier and no shared sums.
 
-template <int Units, int Samples, int RowWarps, int Tiles, int DepthWarps>
+template <int Units, int Samples, int RowWarps, int Tiles, int DepthWarps, bool Warpwise>
 struct Tiling {
-  static constexpr int kThreads = 256, kUnits = Units, kSamples = Samples, kVector = ::kVector;
+  static constexpr bool kWarpwise = Warpwise;
+  static constexpr int kThreads = Warpwise ? 32 * RowWarps : 256;
+  static constexpr int kUnits = Units, kSamples = Samples, kVector = ::kVector;
   static constexpr int kRowWarps = RowWarps, kTiles = Tiles, kDepthWarps = DepthWarps;
   static constexpr int kBlocks = (kHidden + Units - 1) / Units;
   static constexpr int kRows = 16 * Tiles * RowWarps;
@@ -26,7 +31,8 @@ struct Tiling {
   static constexpr int kPitch =
       (((kDepth > kBlocks * Units ? kDepth : kBlocks * Units) + kChunk - 1) / kChunk | 1) * kChunk;
   static constexpr int kCells = (Units * Samples + kThreads - 1) / kThreads;  // Of a thread.
-  static constexpr int kStages = 4 / kCells;  // How many steps ahead the input is fetched.
+  // How many steps ahead the input is fetched.
+  static constexpr int kStages = (Warpwise ? 8 : 4) / kCells;
 };
 
 // One warp's share of the weights. Lane 4 g + t has piece t of each chunk, in rows g and g + 8 of
@@ -34,7 +40,7 @@ struct Tiling {
 // columns that the state's pieces have too.
 template <class S>
 struct WarpWeights {
-  using Sums = float[S::kDepthWarps][S::kSamples][S::kRows + 4];
+  using Sums = float[S::kDepthWarps][S::kSamples][(S::kWarpwise ? 0 : S::kRows) + 4];
 
   int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   int first_row = threadIdx.x / 32 % S::kRowWarps * 16 * S::kTiles + g;
@@ -44,8 +50,8 @@ struct WarpWeights {
 
   DEVICE void load_from(const Layer& layer, int direction, int first_unit) {
     UNROLL for (int r = 0; r < 2 * S::kTiles; ++r) {
-      const int row = first_row + 8 * r, gate = row / S::kUnits,
-                unit = first_unit + row % S::kUnits;
+      const int row = S::kWarpwise ? r * S::kUnits + threadIdx.x / 4 : first_row + 8 * r;
+      const int gate = row / S::kUnits, unit = first_unit + row % S::kUnits;
       const bool exists = gate < kGates && unit < kHidden;
       LANES(S::kChunks) {
         pieces[r][l] = load_weights(layer, direction, gate, unit,
@@ -58,12 +64,15 @@ struct WarpWeights {
     return load<kVector>(state + sample * S::kPitch + first_column + chunk * S::kChunk);
   }
 
-  DEVICE void multiply_eight(const T* state, int first, Sums& sums) const {
+  // For eight samples, of which this lane gives `sample`. `take` gets each of the lane's sums, with
+  // its tile and its place in the tensor core's result.
+  template <class Take>
+  DEVICE void multiply_tiles(const T* state, int sample, Take take) const {
     // With few tiles, a second set of sums keeps the tensor core from waiting for itself.
     constexpr int kSets = S::kTiles <= 2 ? 2 : 1;
     float c[kSets][S::kTiles][4] = {};
     UNROLL for (int chunk = 0; chunk < S::kChunks; ++chunk) {
-      const Pack<T, kVector> b = piece_of(state, (first + g) % S::kSamples, chunk);
+      const Pack<T, kVector> b = piece_of(state, sample % S::kSamples, chunk);
       UNROLL for (int half = 0; half < 2; ++half) LANES(S::kTiles) {
         const u32 *upper = pieces[2 * l][chunk].words + 2 * half,
                   *lower = pieces[2 * l + 1][chunk].words + 2 * half;
@@ -72,9 +81,24 @@ struct WarpWeights {
       }
     }
     UNROLL for (int tile = 0; tile < S::kTiles; ++tile) LANES(4) {
-      const int sample = first + 2 * t + l % 2;
-      const float sum = kSets == 2 ? c[0][tile][l] + c[kSets - 1][tile][l] : c[0][tile][l];
-      if (sample < S::kSamples) sums[depth_warp][sample][first_row + 16 * tile + l / 2 * 8] = sum;
+      take(tile, l, kSets == 2 ? c[0][tile][l] + c[kSets - 1][tile][l] : c[0][tile][l]);
+    }
+  }
+
+  DEVICE void multiply_eight(const T* state, int first, Sums& sums) const {
+    multiply_tiles(state, first + g, [&](int tile, int place, float sum) {
+      const int sample = first + 2 * t + place % 2, row = first_row + 16 * tile + place / 2 * 8;
+      if (sample < S::kSamples) sums[depth_warp][sample][row] = sum;
+    });
+  }
+
+  // Cell i of a lane is of the sample 4 i + t.
+  DEVICE void multiply_own(const T* state, float (&sums)[S::kCells][kGates]) const {
+    UNROLL for (int first = 0; first < S::kCells; first += 2) {
+      multiply_tiles(state, 4 * (first + g % 2) + g / 2, [&](int tile, int place, float sum) {
+        const int cell = first + place % 2, gate = 2 * tile + place / 2;
+        if (cell < S::kCells && gate < kGates) sums[cell][gate] = sum;
+      });
     }
   }
 
@@ -133,8 +157,12 @@ struct Persistent {
   WarpWeights<S> weights;
   Cell cells[S::kCells];
 
-  DEVICE static int sample_of(int cell) { return (cell * S::kThreads + threadIdx.x) / S::kUnits; }
-  DEVICE static int unit_of(int cell) { return (cell * S::kThreads + threadIdx.x) % S::kUnits; }
+  DEVICE static int sample_of(int cell) {
+    return S::kWarpwise ? 4 * cell + threadIdx.x % 4 : (cell * S::kThreads + threadIdx.x) / S::kUnits;
+  }
+  DEVICE static int unit_of(int cell) {
+    return S::kWarpwise ? threadIdx.x / 4 : (cell * S::kThreads + threadIdx.x) % S::kUnits;
+  }
   DEVICE int layer_unit(int cell) const { return rank * S::kUnits + unit_of(cell); }
   DEVICE i64 state_index(int cell) const {
     return layer.state_index(direction, first_sample + sample_of(cell), layer_unit(cell));
@@ -187,21 +215,34 @@ struct Persistent {
     exchange.start(job, layer.steps);
   }
 
-  DEVICE void update_cells(int step) {
+  DEVICE void multiply(int step, float (&sums)[S::kCells][kGates]) {
+    if constexpr (S::kWarpwise) {
+      weights.multiply_own(exchange.state(step), sums);
+    } else {
+      weights.multiply(exchange.state(step), shared.sums);
+      __syncthreads();
+    }
+  }
+
+  DEVICE void add_shared_sums(int cell, float (&sums)[kGates]) const {
+    UNROLL for (int g = 0; g < kGates; ++g) {
+      const int row = g * S::kUnits + unit_of(cell);
+      sums[g] = shared.sums[0][sample_of(cell)][row];
+      LANES(S::kDepthWarps - 1) sums[g] += shared.sums[l + 1][sample_of(cell)][row];
+    }
+  }
+
+  DEVICE void update_cells(int step, float (&sums)[S::kCells][kGates]) {
     const int time = layer.time(step, direction);
     await_copy_groups<S::kStages - 1>();
     UNROLL for (int i = 0; i < S::kCells; ++i) {
       if (sample_of(i) >= S::kSamples) break;
-      float sums[kGates], x[kGates];
-      UNROLL for (int g = 0; g < kGates; ++g) {
-        x[g] = cells[i].exists ? shared.x[u32(step) % S::kStages][i][g][threadIdx.x] : 0;
-        sums[g] = shared.sums[0][sample_of(i)][g * S::kUnits + unit_of(i)];
-        LANES(S::kDepthWarps - 1)
-        sums[g] += shared.sums[l + 1][sample_of(i)][g * S::kUnits + unit_of(i)];
-      }
-      const State next = next_state(cells[i].state, sums, x, cells[i].reset_bias);
+      float x[kGates];
+      LANES(kGates) x[l] = cells[i].exists ? shared.x[u32(step) % S::kStages][i][l][threadIdx.x] : 0;
+      if constexpr (!S::kWarpwise) add_shared_sums(i, sums[i]);
+      const State next = next_state(cells[i].state, sums[i], x, cells[i].reset_bias);
       if (time < cells[i].length) cells[i].state = next;
-      exchange.outbox()[sample_of(i) * exchange.kOutboxPitch + unit_of(i)] =
+      exchange.outbox(step)[sample_of(i) * exchange.kOutboxPitch + unit_of(i)] =
           convert<T>(cells[i].state.hidden);
     }
   }
@@ -221,9 +262,9 @@ struct Persistent {
     start(job);
     _Pragma("unroll 1") for (int step = 0; step < layer.steps; ++step) {
       if (step > 0) exchange.receive(step);
-      weights.multiply(exchange.state(step), shared.sums);
-      __syncthreads();
-      update_cells(step);
+      float sums[S::kCells][kGates];
+      multiply(step, sums);
+      update_cells(step, sums);
       __syncthreads();
       if (step + 1 < layer.steps) exchange.send(step + 1, rank);
       store_output(step);

@@ -8,7 +8,7 @@
 namespace plumb::backend::cuda::recurrent {
 namespace {
 
-constexpr int kWarps = Tiling::kThreads / 32;
+constexpr int kWarps = 8;  // Unless it is warpwise.
 constexpr int kMostTiles = 4;
 constexpr int kMostWeightRegisters = 160;
 constexpr int kMostCellsPerThread = 4;
@@ -47,8 +47,23 @@ class Tiler {
     return best;
   }
 
+  /// The warps' shares follow from the units.
+  std::optional<Tiling> complete_warpwise(Tiling tiling) const {
+    tiling.warpwise = true;
+    tiling.row_warps = tiling.units / kUnitMultiple;
+    tiling.tiles = pieces_of(gates_, 2);
+    const int most_registers = tiling.row_warps <= kWarps ? kMostWeightRegisters : 64;
+    if (width_ != 2 || tiling.row_warps > 2 * kWarps || cells(tiling) > 2 ||
+        8 * tiling.tiles * chunks(tiling) > most_registers)
+      return std::nullopt;
+    tiling.shared_bytes = shared_bytes(tiling);
+    const int cell_cycles = 150 + 60 * cells(tiling) * pieces_of(tiling.row_warps, 4);
+    tiling.cycles = product_cycles(tiling) - 60 + cell_cycles + exchange_cycles(tiling);
+    return tiling.shared_bytes <= gpu_.shared_bytes ? std::optional(tiling) : std::nullopt;
+  }
+
  private:
-  static int cells(const Tiling& t) { return pieces_of(t.units * t.samples, Tiling::kThreads); }
+  static int cells(const Tiling& t) { return pieces_of(t.units * t.samples, t.threads()); }
   static int rows(const Tiling& t) { return 16 * t.tiles * t.row_warps; }
   int chunks(const Tiling& t) const {
     return pieces_of(hidden_ * width_, kChunkBytes * t.depth_warps);
@@ -60,11 +75,11 @@ class Tiler {
         std::max(chunks(t) * t.depth_warps, pieces_of(t.blocks * t.units * width_, kChunkBytes));
     const int state = t.samples * (row_chunks | 1) * kChunkBytes;
     const int outbox = t.samples * t.units * width_;
-    const int exchanged = t.exchange == Exchange::Block     ? state
+    const int exchanged = t.exchange == Exchange::Block     ? (t.warpwise ? 2 : 1) * state
                           : t.exchange == Exchange::Cluster ? 2 * state + outbox + 16
                                                             : state + outbox;
-    const int sums = t.depth_warps * t.samples * (rows(t) + 4);
-    const int inputs = kMostCellsPerThread / cells(t) * cells(t) * gates_ * Tiling::kThreads;
+    const int sums = t.depth_warps * t.samples * ((t.warpwise ? 0 : rows(t)) + 4);
+    const int inputs = (t.warpwise ? 8 : 4) / cells(t) * cells(t) * gates_ * t.threads();
     return exchanged + 4 * (sums + inputs);
   }
 
@@ -120,6 +135,10 @@ std::vector<Tiling> tilings(const plan::Recurrent& work, DType type, const Gpu& 
     for (const Exchange exchange : exchanges) {
       for (int samples = 1; samples < 2 * most_samples; samples *= 2) {
         if (const auto tiling = tiler.complete({exchange, blocks, units, samples}))
+          list.push_back(*tiling);
+        // Up to four samples take a warp no longer than one.
+        if (exchange == Exchange::Grid || samples < std::min(most_samples, 4)) continue;
+        if (const auto tiling = tiler.complete_warpwise({exchange, blocks, units, samples}))
           list.push_back(*tiling);
       }
     }

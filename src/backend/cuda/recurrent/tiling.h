@@ -8,17 +8,18 @@ namespace plumb::backend::cuda::recurrent {
 enum class Exchange : uint8_t { Block, Cluster, Grid };
 
 struct Tiling {
-  static constexpr int kThreads = 256;
-
   Exchange exchange = Exchange::Block;
   int blocks = 1;  ///< Of a team.
   int units = 8;
   int samples = 1;
+  bool warpwise = false;
   int row_warps = 1;
   int tiles = 1;
   int depth_warps = 1;
   int shared_bytes = 0;
   double cycles = 0;  ///< A guess, for one step.
+
+  int threads() const { return warpwise ? 32 * row_warps : 256; }
 };
 
 /// For each size of team and each number of samples, the best that fits the GPU, if any does.
