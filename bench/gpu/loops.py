@@ -50,7 +50,9 @@ def export_qwen(path: Path) -> None:
         model = transformers.Qwen2ForCausalLM(config := transformers.Qwen2Config(**QWEN))
     model.to_empty(device="cpu").tie_weights()
     model.model.rotary_emb = type(model.model.rotary_emb)(config)
-    pool = config.initializer_range * np.random.default_rng(0).standard_normal(4_000_037, np.float32)
+    pool = config.initializer_range * np.random.default_rng(0).standard_normal(
+        4_000_037, np.float32
+    )
     for start, (name, weights) in enumerate(model.named_parameters()):
         drawn = np.resize(pool[start:], weights.shape)
         weights.data = torch.from_numpy(drawn + 1 if "norm" in name else drawn)

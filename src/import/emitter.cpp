@@ -315,6 +315,13 @@ std::optional<Condition> Emitter::condition(Expr x) {
   return element.truth.value_or(Condition{Condition::Kind::NonZero, element.value});
 }
 
+void Emitter::ask_for_flag(Expr x) {
+  const std::vector<ir::Value*>& parameters = frames_.front().graph->parameters();
+  const auto found = std::ranges::find(parameters, x.value());
+  if (found != parameters.end() && x.count() == 1 && !peek(x))
+    throw NeedsValues{{static_cast<int>(found - parameters.begin())}};
+}
+
 Size Emitter::read_count(Expr count, const Size& limit) {
   // At least two values, or the symbol would be a constant, which nothing can be read into.
   const int64_t most = std::clamp<int64_t>(limit.bounds().hi, 1, kMaxExtent);

@@ -68,8 +68,9 @@ class Emitter {
   Symbols& symbols() { return symbols_; }
   Knowledge& knowledge() { return knowledge_; }
 
-  /// As Request has it.
+  /// As Request has them.
   std::function<bool(const ir::Sources&)> fuses_recurrence;
+  std::function<bool(const ir::Sources&)> specializes_branch;
 
   /// What the nodes and guards that follow are made for.
   struct Origin {
@@ -142,6 +143,8 @@ class Emitter {
   Shape integers(Expr x, std::string_view what);
   /// What a one-element Bool tensor says, if the host knows.
   std::optional<Condition> condition(Expr x);
+  /// If that tensor is an input of the model, has the host look at it in each call.
+  void ask_for_flag(Expr x);
   /// A symbol for an I64 count that the device computes, and that is at most `limit`.
   Size read_count(Expr count, const Size& limit);
 

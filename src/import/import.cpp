@@ -27,6 +27,7 @@ std::unique_ptr<ir::Graph> import_once(const model::Graph& source, Inputs& input
   symbols.begin_pass();
   Emitter emitter(symbols, *graph, signature.overturned);
   emitter.fuses_recurrence = request.fuses_recurrence;
+  emitter.specializes_branch = request.specializes_branch;
   try {
     add_results(*graph, source,
                 Scope(emitter, source, nullptr, request.monitor).run(inputs.declare(emitter)));

@@ -77,6 +77,9 @@ struct Request {
   Monitor monitor;
   /// Whether a recurrent node may be one operator, and not a loop. If empty, all may.
   std::function<bool(const ir::Sources&)> fuses_recurrence;
+  /// Whether an If on a Bool input becomes one of its branches, with a guard on that input's value.
+  /// If empty, none does.
+  std::function<bool(const ir::Sources&)> specializes_branch;
 };
 
 /// Thrown, when there is no example, if the program's very structure hangs on an input's values (a

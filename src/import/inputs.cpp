@@ -167,7 +167,9 @@ void Inputs::add_elements(Entry& entry) {
       entry.elements.push_back({.value = *value});
     } else {
       const std::string name = fmt::format("{}[{}]", printable(entry.name), i);
-      entry.elements.push_back({.symbol = symbols_.add({name, {-kMaxExtent, kMaxExtent}, value})});
+      const auto bounds =
+          entry.dtype == DType::Bool ? Bounds{0, 1} : Bounds{-kMaxExtent, kMaxExtent};
+      entry.elements.push_back({.symbol = symbols_.add({name, bounds, value})});
     }
   }
   if (!given.defined()) symbols_.note_risky_guess();

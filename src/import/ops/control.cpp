@@ -85,6 +85,8 @@ bool choose_branch(const Call& c, const std::optional<Condition>& known, const A
 Operands if_else(const Call& c) {
   Emitter& emitter = c.emitter();
   const auto known = emitter.condition(c.input(0));
+  if (emitter.specializes_branch && emitter.specializes_branch(emitter.origin().sources))
+    emitter.ask_for_flag(c.input(0));
   if (const auto truth = known ? emitter.decide(*known) : std::nullopt) {
     if (!known->expression.is_constant()) emitter.symbols().note_risky_guess();
     return inline_branch(c, *truth);

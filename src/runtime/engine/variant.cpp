@@ -25,10 +25,11 @@ std::vector<std::string> node_labels(const model::Model& model) {
 
 /// The importer has obeyed these switches already. Asking again tells the journal that they
 /// matched.
-void note_recurrence_switches(const model::Model& model, rewrite::Journal& journal) {
+void note_import_switches(const model::Model& model, rewrite::Journal& journal) {
   for (const model::Node* node : model::all_nodes(model)) {
     if (node->op_type.ends_with("LSTM") || node->op_type == "GRU" || node->op_type == "RNN")
       journal.allows(plan::kFuseRecurrence, {node->id});
+    if (node->op_type == "If") journal.allows(plan::kUpdateInPlace, {node->id});
   }
 }
 
@@ -109,12 +110,20 @@ import::Module import_for(const model::Model& model, const BuildOptions& options
                           const import::Example* example, const Monitor& monitor) {
   report_progress(monitor, "importing", 0, 1);
   std::optional<rewrite::Journal> switches;
-  const auto fuses_recurrence = [&](const ir::Sources& sources) {
+  const auto allows = [&](const rewrite::RuleInfo& choice, const ir::Sources& sources) {
     if (!switches) switches.emplace(reaching_into_subgraphs(model, options), node_labels(model));
-    return switches->allows(plan::kFuseRecurrence, sources);
+    return switches->allows(choice, sources);
   };
-  return import::import_model(model, {options.min_shapes, options.opt_shapes, options.max_shapes,
-                                      example, monitor, fuses_recurrence});
+  import::Request request{options.min_shapes,
+                          options.opt_shapes,
+                          options.max_shapes,
+                          example,
+                          monitor,
+                          std::bind_front(allows, plan::kFuseRecurrence)};
+  // A merged decoder appends to its caches inside an If, where they could not be updated in place.
+  if (!options.state.empty())
+    request.specializes_branch = std::bind_front(allows, plan::kUpdateInPlace);
+  return import::import_model(model, request);
 }
 
 void tune_across_profile(const Variant& variant, const Monitor& monitor) {
@@ -150,7 +159,7 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
                     link_state(model.graph, options.state)},
       journal);
   variant->rewrites = journal.entries();
-  note_recurrence_switches(model, journal);
+  note_import_switches(model, journal);
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
   if (overflow_limit > 0) variant->watched = find_watched_steps(*variant->program);

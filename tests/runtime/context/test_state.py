@@ -301,3 +301,43 @@ def test_invented_calls_lengthen_the_mask_where_an_operator_appends():
     result = plumb.check(model, device="cpu", state="auto", shapes="x:1x3x16,past_key:1x2x4x8")
     assert result.passed, result
     assert [case.shapes["mask"][1] for case in result.cases[1:]] == [3, 4, 5, 6]
+
+
+def merged_decoder():
+    """As Optimum merges two exports: the first call fills both caches, and later ones append."""
+    return parse(
+        """g (float[n, 2, t, 4] x, bool[1] use_cache_branch, float[n, 2, p, 4] past_key,
+              float[n, 2, e, 4] past_encoder)
+            => (float[] y, float[] present_key, float[] present_encoder) {
+            y, present_key, present_encoder = If(use_cache_branch) <
+                then_branch = later () => (a, b, c) {
+                    b = Concat<axis = 2>(past_key, x)
+                    own = ReduceSum(b, keys) other = ReduceSum(past_encoder, keys)
+                    a = Add(own, other)
+                    c = Identity(nothing) },
+                else_branch = first () => (d, f, h) {
+                    d = ReduceSum(x, keys) f = Identity(x) h = Mul(x, x) }>
+        }""",
+        keys=np.array([2]),
+        nothing=np.zeros((0, 2, 1, 4), np.float32),
+    )
+
+
+@pytest.mark.parametrize("disable", [[], ["update-in-place"]])
+def test_a_merged_decoder_appends_in_place(any_plan, disable):
+    engine = plumb.build(merged_decoder(), device=any_plan, state="auto", disable=disable)
+    rules = [rewrite.rule for rewrite in engine.inspect().rewrites]
+    assert ("update-in-place" in rules) == (not disable)
+    context = engine.create_context()
+    for batch in (2, 1):
+        x = np.random.default_rng(batch).integers(-9, 9, (batch, 2, 7, 4)).astype(np.float32)
+        context.reset_state()
+        y = context.run({"x": x[:, :, :3], "use_cache_branch": np.array([False])})["y"]
+        np.testing.assert_array_equal(y, x[:, :, :3].sum(2, keepdims=True))
+        squares = (x[:, :, :3] ** 2).sum(2, keepdims=True)
+        for end in range(4, 8):
+            y = context.run({"x": x[:, :, end - 1 : end], "use_cache_branch": np.array([True])})[
+                "y"
+            ]
+            np.testing.assert_array_equal(y, x[:, :, :end].sum(2, keepdims=True) + squares)
+        np.testing.assert_array_equal(context.read_state()["past_key"], x)

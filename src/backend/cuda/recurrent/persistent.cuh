@@ -158,7 +158,8 @@ struct Persistent {
   Cell cells[S::kCells];
 
   DEVICE static int sample_of(int cell) {
-    return S::kWarpwise ? 4 * cell + threadIdx.x % 4 : (cell * S::kThreads + threadIdx.x) / S::kUnits;
+    return S::kWarpwise ? 4 * cell + threadIdx.x % 4
+                        : (cell * S::kThreads + threadIdx.x) / S::kUnits;
   }
   DEVICE static int unit_of(int cell) {
     return S::kWarpwise ? threadIdx.x / 4 : (cell * S::kThreads + threadIdx.x) % S::kUnits;
@@ -238,7 +239,8 @@ struct Persistent {
     UNROLL for (int i = 0; i < S::kCells; ++i) {
       if (sample_of(i) >= S::kSamples) break;
       float x[kGates];
-      LANES(kGates) x[l] = cells[i].exists ? shared.x[u32(step) % S::kStages][i][l][threadIdx.x] : 0;
+      LANES(kGates)
+      x[l] = cells[i].exists ? shared.x[u32(step) % S::kStages][i][l][threadIdx.x] : 0;
       if constexpr (!S::kWarpwise) add_shared_sums(i, sums[i]);
       const State next = next_state(cells[i].state, sums[i], x, cells[i].reset_bias);
       if (time < cells[i].length) cells[i].state = next;
