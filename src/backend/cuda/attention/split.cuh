@@ -86,23 +86,70 @@ struct SplitAttention {
     }
   }
 
-  DEVICE static float* in_block(int rank, float* own) {
-    asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
-    return own;
-  }
-  DEVICE static void synchronize_cluster() {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  }
+  // The parts that a block of a cluster is sent. An mbarrier counts their bytes, which takes far
+  // less time than the fence of a barrier across the cluster.
+  struct Inbox {
+    float* parts;
+
+    // It lies in the first part's padding.
+    DEVICE u32 barrier() const { return shared_address(parts + ValueDepth + 2); }
+
+    DEVICE void open() const {
+      const int rows = (Rows + Cluster - 1 - blockIdx.y) / Cluster;
+      if (threadIdx.x == 0) {
+        asm volatile(
+            "mbarrier.init.shared::cta.b64 [%0], 1;"
+            " mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+            " fence.mbarrier_init.release.cluster;" ::"r"(barrier()),
+            "r"(rows * Cluster * (ValueDepth + 2) * 4)
+            : "memory");
+      }
+      __syncwarp();
+      asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    }
+    // For all blocks' open().
+    DEVICE static void await_opening() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+    DEVICE void send(const Piece& piece, int row, int column) const {
+      u32 start = shared_address(parts);
+      asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(start) : "r"(row % Cluster));
+      const u32 part = start + (row / Cluster * Cluster + blockIdx.y) * kPartFloats * 4;
+      const u32 arrived = start + (ValueDepth + 2) * 4;
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+          " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(part + 4 * column),
+          "r"(arrived), "f"(piece.sums[0]), "f"(piece.sums[1]), "f"(piece.sums[2]),
+          "f"(piece.sums[3])
+          : "memory");
+      if (column != 0) return;
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32"
+          " [%0], {%2, %3}, [%1];" ::"r"(part + 4 * ValueDepth),
+          "r"(arrived), "f"(piece.peak), "f"(piece.total)
+          : "memory");
+    }
+
+    DEVICE void await() const {
+      for (u32 done = 0; !done;) {
+        asm volatile(
+            "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
+            " selp.b32 %0, 1, 0, p; }"
+            : "=r"(done)
+            : "r"(barrier())
+            : "memory");
+      }
+    }
+  };
 
   DEVICE static void run(const Attention<T>& whole, float* workspace, int given_splits) {
     const int splits = Cluster > 1 ? Cluster : given_splits;
     const Attention<T> p = share_of(whole, splits);
-    Flash block{p, *dynamic_shared<typename Flash::Shared>()};
-    float* inbox = reinterpret_cast<float*>(&block.shared + 1);
+    Flash block{p, *held_dynamic_shared<typename Flash::Shared>()};
+    const Inbox inbox{reinterpret_cast<float*>(&block.shared + 1)};
     grid_release();
+    if constexpr (Cluster > 1) inbox.open();
     prefetch(p, block.at);
-    // A block must have started before another stores to it.
-    if constexpr (Cluster > 1) synchronize_cluster();
+    if constexpr (Cluster > 1) inbox.await_opening();
     grid_wait();
     block.sweep();
 
@@ -111,16 +158,15 @@ struct SplitAttention {
       const Piece piece = merged<kWarps>(
           p, [&](int warp) { return Piece::from(block.shared.parts[warp][row], column); });
       if constexpr (Cluster > 1) {
-        float* part = inbox + (row / Cluster * Cluster + blockIdx.y) * kPartFloats;
-        piece.to(in_block(row % Cluster, part), column);
+        inbox.send(piece, row, column);
       } else {
         const i64 part = (i64(blockIdx.x) * Rows + row) * splits + blockIdx.y;
         piece.to(workspace + part * kPartFloats, column);
       }
     }
     if constexpr (Cluster > 1) {
-      synchronize_cluster();
-      finish_own_rows(whole, block.at, inbox);
+      inbox.await();
+      finish_own_rows(whole, block.at, inbox.parts);
     }
   }
 

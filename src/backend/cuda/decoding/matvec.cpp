@@ -152,13 +152,29 @@ class MatvecProgram {
       code.append(fetch);
       code.line("block.fetch_rows(a, row_stride);");
     }
-    code.line("output0.fetch_inputs();");
+    code.line("output0.fetch_first_inputs();");
     code.line("block.await_operands();");
     code.line("block.multiply();");
     code.line("__syncthreads();");
-    code.line("output0.store(0);");
-    if (products_.size() == 2) code.line("output1.fetch_inputs(), output1.store(1);");
+    code.open("output0.store([&](int row, const Epilogue::Results& results)");
+    if (products_.size() == 2) write_second_store(code);
+    code.close(");");
     if (norm) code.line("block.publish_rows(a);");
+  }
+
+  /// What the first product has just stored is taken from its registers, and not from memory.
+  void write_second_store(codegen::Code& code) const {
+    code.line("output1.fetch_inputs(row);");
+    const auto& stored = epilogues_[0].outputs();
+    const auto& loaded = epilogues_[1].inputs();
+    for (size_t out = 0; out < stored.size(); ++out) {
+      for (size_t in = 0; in < loaded.size(); ++in) {
+        const std::optional<plan::View>&from = stored[out].view, &to = loaded[in].view;
+        if (from && to && from->buffer == to->buffer)
+          code.line("output1.inputs.in{} = results.out{};", in, out);
+      }
+    }
+    code.line("output1.store_row(1, row);");
   }
 
   void write_norm(codegen::Code& code, const plan::Kernel& kernel, const std::string& fetch) {

@@ -16,7 +16,7 @@ struct Matvec {
   static constexpr int kChunks = (Depth + 31) / 32, kPitch = (kChunks | 1) * 32;
   static constexpr int kHeld = Products * Columns, kTiles = (kHeld + 15) / 16;
 
-  // The rows [rows][Depth] follow it, and then the warps' sums [kWarps][rows][kHeld].
+  // The rows [rows][Depth] follow it, and then the warps' sums [rows][kHeld][kWarps].
   struct Shared {
     char for_merge_row[480];
     u64 barriers[4];
@@ -24,7 +24,7 @@ struct Matvec {
   };
 
   int rows;
-  Shared& shared = *dynamic_shared<Shared>();
+  Shared& shared = *held_dynamic_shared<Shared>();
   T* x = reinterpret_cast<T*>(&shared + 1);
   float* parts = reinterpret_cast<float*>(x + rows * Depth);
   int first_column = blockIdx.x * Columns;
@@ -41,8 +41,16 @@ struct Matvec {
   }
 
   DEVICE void fetch_rows(const T* a, i64 pitch) const {
-    for (u32 i = threadIdx.x; i < rows * (Depth / 8); i += kThreads)
-      copy_async(x + 8 * i, a + i / (Depth / 8) * pitch + i % (Depth / 8) * 8, true);
+    T* to = x + 8 * threadIdx.x;
+    a += 8 * threadIdx.x;
+    int row = 0;
+    _Pragma("unroll 1") do {
+      UNROLL for (int first = 0; first < Depth; first += 8 * kThreads) {
+        if (first + 8 * threadIdx.x < Depth) copy_async(to + first, a + first, true);
+      }
+      to += Depth, a += pitch;
+    }
+    while (++row < rows);
     close_copy_group();
   }
 
@@ -65,7 +73,7 @@ struct Matvec {
       const auto piece = [&](const T* row, bool held) {
         return exists && held ? load<8>(row + term) : Pack<T, 8>{};
       };
-      const Pack<T, 8> b = piece(x + least(g, rows - 1) * Depth, true);
+      const Pack<T, 8> b = piece(x + g * Depth, g < rows);
       UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         const T* column = shared.weights[16 * tile + g];
         const Pack<T, 8> upper = piece(column, 16 * tile + g < kHeld);
@@ -82,7 +90,7 @@ struct Matvec {
       const int row = 2 * t + l % 2, held = 16 * tile + l / 2 * 8 + g;
       float sum = sums[0][tile][l];
       UNROLL for (int set = 1; set < kSets; ++set) sum += sums[set][tile][l];
-      if (row < rows && held < kHeld) parts[(warp * rows + row) * kHeld + held] = sum;
+      if (row < rows && held < kHeld) parts[(row * kHeld + held) * kWarps + warp] = sum;
     }
   }
 
@@ -105,18 +113,28 @@ struct Matvec {
     typename Epilogue::Constants constants = epilogue.constants(column);
     typename Epilogue::Inputs inputs;
 
-    DEVICE void fetch_inputs() {
-      if (exists) inputs = epilogue.inputs(epilogue.row(first_row), column);
+    DEVICE void fetch_inputs(int row) { inputs = epilogue.inputs(epilogue.row(row), column); }
+    DEVICE void fetch_first_inputs() {
+      if (exists) fetch_inputs(first_row);
     }
 
-    DEVICE void store(int product) {
+    DEVICE typename Epilogue::Results store_row(int product, int row) const {
+      const typename Epilogue::Row at = epilogue.row(row);
+      const float* parts = block.parts + (row * kHeld + product * Columns + own) * kWarps;
+      const auto low = load<4>(parts), high = load<4>(parts + 4);
+      const float sum[1] = {((low[0] + low[1]) + (low[2] + low[3])) +
+                            ((high[0] + high[1]) + (high[2] + high[3]))};
+      const auto results = epilogue.compute(at, column, constants, inputs, sum);
+      epilogue.store(at, column, results);
+      return results;
+    }
+
+    // For the first product. `then` takes each row and its results.
+    template <class Then>
+    DEVICE void store(Then then) {
       _Pragma("unroll 1") for (int row = first_row; exists && row < block.rows; row += kRowStep) {
-        const typename Epilogue::Row at = epilogue.row(row);
-        if (kRowStep < 8 && row != first_row) inputs = epilogue.inputs(at, column);
-        float sum[1] = {};
-        LANES(kWarps)
-        sum[0] += block.parts[(l * block.rows + row) * kHeld + product * Columns + own];
-        epilogue.store(at, column, epilogue.compute(at, column, constants, inputs, sum));
+        if (kRowStep < 8 && row != first_row) fetch_inputs(row);
+        then(row, store_row(0, row));
       }
     }
   };

@@ -7,6 +7,14 @@
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// For kernels whose time is one chain of instructions. From sm_90 on, the compiler reads a slow
+// special register for this address wherever it is used, unless a shuffle hides where it came from.
+template <class T>
+DEVICE T* held_dynamic_shared() {
+  const u32 address = __shfl_sync(~0u, shared_address(dynamic_shared<T>()), 0);
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // Starts a copy of 16 bytes to shared memory. If it is not `valid`, it reads nothing and writes
 // zeros.
 DEVICE void copy_async(void* to, const void* from, bool valid) {

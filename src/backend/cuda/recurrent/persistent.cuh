@@ -145,7 +145,8 @@ struct Persistent {
     float reset_bias = 0;
     int length = 0;
     bool exists = false;
-    i64 row = 0;  // Of the first step.
+    const float* x = nullptr;  // Of the next step to be fetched.
+    Out* output = nullptr;     // Of the next to be stored.
   };
 
   const Layer& layer;
@@ -153,7 +154,7 @@ struct Persistent {
   Exchange<S> exchange;
   Watch<kOverflowLimit> watch{layer.overflow};
   int rank = blockIdx.x % S::kBlocks, direction = -1, first_sample = 0;
-  i64 rows_per_step = 0;
+  i64 output_stride = 0;  // From step to step.
   WarpWeights<S> weights;
   Cell cells[S::kCells];
 
@@ -172,15 +173,15 @@ struct Persistent {
   // Every step closes one group of copies, even past the end, so that waiting can count them.
   DEVICE void fetch_input(int step) {
     UNROLL for (int i = 0; i < S::kCells; ++i) {
-      if (!cells[i].exists || step >= layer.steps) continue;
-      const float* from =
-          layer.x + (cells[i].row + step * rows_per_step) * (kGates * kHidden) + layer_unit(i);
+      const u32 to = shared_address(&shared.x[u32(step) % S::kStages][i][0][threadIdx.x]);
       LANES(kGates) {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(
-                         shared_address(&shared.x[u32(step) % S::kStages][i][l][threadIdx.x])),
-                     "l"(from + l * kHidden)
-                     : "memory");
+        asm volatile(
+            "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }" ::
+                "r"(to + l * u32(sizeof shared.x[0][0][0])),
+            "l"(cells[i].x + l * kHidden), "r"(int(cells[i].exists && step < layer.steps))
+            : "memory");
       }
+      cells[i].x += kGates * output_stride;
     }
     close_copy_group();
   }
@@ -190,15 +191,19 @@ struct Persistent {
     if (direction != job / chunks) weights.load_from(layer, job / chunks, rank * S::kUnits);
     direction = job / chunks;
     first_sample = job % chunks * S::kSamples;
-    rows_per_step = layer.row(layer.time(1, direction) - layer.time(0, direction), 0, 0);
+    const i64 stride = layer.row(layer.time(1, direction) - layer.time(0, direction), 0, 0) * kHidden;
+    // The shuffle keeps the compiler from working it out again in each step.
+    output_stride = __shfl_sync(~0u, stride, 0);
     UNROLL for (int i = 0; i < S::kCells; ++i) {
       const int sample = first_sample + sample_of(i);
       cells[i] = {};
       if (sample_of(i) >= S::kSamples || sample >= layer.batch || layer_unit(i) >= kHidden)
         continue;
+      const i64 row = layer.row(layer.time(0, direction), sample, direction);
       cells[i] = {layer.initial(state_index(i)), layer.reset_bias(direction, layer_unit(i)),
                   layer.length(sample), true,
-                  layer.row(layer.time(0, direction), sample, direction)};
+                  layer.x + row * (kGates * kHidden) + layer_unit(i),
+                  layer.output + row * kHidden + layer_unit(i)};
       watch.note(cells[i].state.hidden);
     }
     LANES(S::kStages) fetch_input(l);
@@ -237,13 +242,15 @@ struct Persistent {
     const int time = layer.time(step, direction);
     await_copy_groups<S::kStages - 1>();
     UNROLL for (int i = 0; i < S::kCells; ++i) {
-      if (sample_of(i) >= S::kSamples) break;
+      const bool is_padding = sample_of(i) >= S::kSamples;
+      if (!S::kWarpwise && is_padding) break;
       float x[kGates];
       LANES(kGates)
       x[l] = cells[i].exists ? shared.x[u32(step) % S::kStages][i][l][threadIdx.x] : 0;
       if constexpr (!S::kWarpwise) add_shared_sums(i, sums[i]);
       const State next = next_state(cells[i].state, sums[i], x, cells[i].reset_bias);
       if (time < cells[i].length) cells[i].state = next;
+      if (is_padding) break;
       exchange.outbox(step)[sample_of(i) * exchange.kOutboxPitch + unit_of(i)] =
           convert<T>(cells[i].state.hidden);
     }
@@ -252,11 +259,11 @@ struct Persistent {
   DEVICE void store_output(int step) {
     const int time = layer.time(step, direction);
     UNROLL for (int i = 0; i < S::kCells; ++i) {
-      if (!cells[i].exists) continue;
       // The other cells give nothing larger than they start with.
       if (kCell == kRelu) watch.note(cells[i].state.hidden);
-      layer.output[(cells[i].row + step * rows_per_step) * kHidden + layer_unit(i)] =
-          convert<Out>(time < cells[i].length ? cells[i].state.hidden : 0.0f);
+      const Out value = convert<Out>(time < cells[i].length ? cells[i].state.hidden : 0.0f);
+      if (cells[i].exists) *cells[i].output = value;
+      cells[i].output += output_stride;
     }
   }
 
@@ -278,7 +285,7 @@ struct Persistent {
 
   // A grid may have fewer teams than there are jobs. A block or a cluster does just one.
   DEVICE static void run(const Layer& layer, void* workspace) {
-    Shared& shared = *dynamic_shared<Shared>();
+    Shared& shared = *held_dynamic_shared<Shared>();
     Persistent block{layer, shared, {shared.exchanged, workspace}};
     const int jobs = kDirections * ((layer.batch + S::kSamples - 1) / S::kSamples);
     grid_wait();
