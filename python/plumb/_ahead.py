@@ -1,8 +1,10 @@
 """A decoder that is fed its cache needs dozens of new arrays for each token."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+from plumb._arrays import Framework
 from plumb.options import Shape
 
 Shapes = list[Shape | None]
@@ -13,6 +15,8 @@ Allocated = tuple[dict[str, Any], list[Any]]
 _FEWEST_OUTPUTS = 8
 # Beyond this, the device's time dwarfs that of allocating, and the memory is worth more.
 _MOST_ELEMENTS = 1 << 24
+# Of any type, so many elements are a multiple of the alignment that an engine needs.
+_ALIGNED_ELEMENTS = 16
 
 
 class OutputsAhead:
@@ -40,6 +44,10 @@ class OutputsAhead:
         elements = sum(math.prod(shape or ()) for shape in self._expected)
         return self._expected if shapes == expected and elements <= _MOST_ELEMENTS else None
 
+    def growing(self, shapes: Shapes) -> set[Shape | None]:
+        """Return those of the shapes that have changed since the last call, if as expected."""
+        return set(shapes) - set(self._latest) if shapes == self._expected else set()
+
     def keep(self, shapes: Shapes, place: object, arrays: Allocated) -> None:
         self._kept = shapes, place, arrays
 
@@ -47,6 +55,22 @@ class OutputsAhead:
         """Give up what was kept, and return it if it has these shapes and the same `place`."""
         kept, self._kept = self._kept, None
         return kept[2] if kept and kept[:2] == (shapes, place) else None
+
+
+def allocate_alike(
+    framework: Framework, shape: Shape, dtype: str, count: int, like: Any
+) -> Iterable[Any]:
+    """Make arrays of a shape that grows with each call.
+
+    Many are views of one allocation, which is far quicker. Its size goes up in eighths, so that the
+    library's pool can use an earlier one again.
+    """
+    each = math.prod(shape)
+    if count < _FEWEST_OUTPUTS or each == 0 or each % _ALIGNED_ELEMENTS:
+        return [framework.empty(shape, dtype, like) for _ in range(count)]
+    step = 1 << (count * each).bit_length() - 4
+    room = framework.empty((math.ceil(count * each / step) * step,), dtype, like)
+    return list(room[: count * each].reshape((count, *shape)))
 
 
 def _following(before: Shape | None, now: Shape | None) -> Shape | None:

@@ -1,13 +1,14 @@
 """The memory and the queue of one stream of calls."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from plumb import _core, _cuda
-from plumb._ahead import Allocated, OutputsAhead, Shapes
+from plumb._ahead import Allocated, OutputsAhead, Shapes, allocate_alike
 from plumb._arrays import FRAMEWORK_OF, Framework, all_to_host, named, to_host
 from plumb._buffer import HOST, gpu_of
 from plumb.errors import InputError
@@ -106,15 +107,32 @@ class Context:
 
     def _allocate(self, framework: Framework | None, like: Any, shapes: Shapes) -> Allocated:
         """An array is None if it has to be copied out of the context's memory after the run."""
+        made = self._allocate_growing(framework, like, shapes) if framework else {}
         outputs, lent = {}, []
         for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
+            if shape is None:  # It is state, and stays in the context.
+                lent.append(None)
+                continue
             array = None
-            if shape is not None:  # Otherwise it is state, and stays in the context.
-                if framework and -1 not in shape:
-                    array = framework.empty(shape, dtype, like)
-                outputs[name] = array
+            if made and (shape, dtype) in made:
+                array = next(made[shape, dtype])
+            elif framework and -1 not in shape:
+                array = framework.empty(shape, dtype, like)
+            outputs[name] = array
             lent.append(framework.lend(array) if framework and array is not None else None)
         return outputs, lent
+
+    def _allocate_growing(
+        self, framework: Framework, like: Any, shapes: Shapes
+    ) -> dict[tuple[Shape, str], Iterator[Any]]:
+        if not (framework.stream_ordered and (growing := self._ahead.growing(shapes))):
+            return {}
+        counts = Counter(zip(shapes, self._outputs.values(), strict=True))
+        return {
+            (shape, dtype): iter(allocate_alike(framework, shape, dtype, count, like))
+            for (shape, dtype), count in counts.items()
+            if shape in growing and shape
+        }
 
     def reset_state(self) -> None:
         """Start a new sequence: a cache is empty, and any other state is zeros."""

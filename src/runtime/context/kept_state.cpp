@@ -91,10 +91,22 @@ void KeptState::supply(ContextInputs& inputs) {
 void KeptState::prepare(Execution& execution, const ContextInputs& inputs,
                         std::span<void*> addresses) {
   advanced_ = false;
+  const Variant& variant = execution.variant();
+  const Slot* last_shaped = nullptr;
   for (Slot& slot : slots_) {
     const size_t k = slot.link.parameter;
     slot.was_given = inputs.is_given(k);
-    if (const plan::InPlaceState* in_place = find_in_place(execution.variant(), slot.link)) {
+    if (const plan::InPlaceState* in_place = find_in_place(variant, slot.link)) {
+      const size_t alike = variant.output_alike[slot.link.result];
+      if (last_shaped && variant.output_alike[last_shaped->link.result] == alike) {
+        slot.next.shape = last_shaped->next.shape;
+      } else {
+        const Dims& dims = variant.program->main().results[alike].dims;
+        slot.next.shape.resize(dims.size());
+        for (size_t axis = 0; axis < dims.size(); ++axis)
+          slot.next.shape[axis] = dims[axis].evaluate(execution.sizes());
+      }
+      last_shaped = &slot;
       addresses[k] = prepare_in_place(
           slot, *in_place, execution,
           slot.was_given ? DeviceTensor{addresses[k], declared_type(slot), inputs.shape(k)}
@@ -105,6 +117,7 @@ void KeptState::prepare(Execution& execution, const ContextInputs& inputs,
   }
 }
 
+/// The slot comes with the shape of its next value.
 void* KeptState::prepare_in_place(Slot& slot, const plan::InPlaceState& in_place,
                                   Execution& execution, const DeviceTensor& given) {
   const Shape& shape = slot.was_given ? given.shape : slot.kept.shape;
@@ -114,9 +127,6 @@ void* KeptState::prepare_in_place(Slot& slot, const plan::InPlaceState& in_place
   next.status = Value::Status::Set;
   next.format = in_place.format;
   next.memory = stays ? slot.kept.memory : 1 - slot.kept.memory;
-  const Dims& dims = execution.variant().program->main().results[slot.link.result].dims;
-  next.shape.resize(dims.size());
-  for (size_t k = 0; k < dims.size(); ++k) next.shape[k] = dims[k].evaluate(execution.sizes());
 
   Allocation& memory = slot.memory[next.memory];
   const int axis = in_place.appends ? in_place.format.order[0] : -1;

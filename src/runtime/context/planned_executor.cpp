@@ -74,7 +74,11 @@ PlannedExecutor::VariantState* PlannedExecutor::select_primary() {
       signature.inputs.size() != inputs.size() || signature.overturned != overturned_)
     return nullptr;
   shapes_.resize(inputs.size());
-  for (size_t k = 0; k < shapes_.size(); ++k) shapes_[k] = &inputs.shape(k);
+  for (size_t k = 0; k < shapes_.size(); ++k) {
+    const size_t alike = state.execution.variant().input_alike[k];
+    if (inputs.shape(k) != inputs.shape(alike)) return nullptr;
+    shapes_[k] = alike == k ? &inputs.shape(k) : nullptr;
+  }
   if (!bind_shapes(signature, shapes_, {}, sizes_)) return nullptr;
   std::swap(state.execution.sizes(), sizes_);
   return &state;
@@ -232,6 +236,7 @@ std::string PlannedExecutor::describe_indexing(int step_id) const {
 
 Shape PlannedExecutor::output_shape(size_t index) {
   VariantState& state = selected({});
+  index = state.execution.variant().output_alike[index];
   const Dims& dims = state.execution.variant().program->main().results[index].dims;
   Shape shape(dims.size(), -1);
   for (size_t k = 0; k < dims.size(); ++k) {

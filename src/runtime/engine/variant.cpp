@@ -55,6 +55,15 @@ void log_kernels(const std::vector<backend::Unit>& units, const Variant& variant
   }
 }
 
+template <class Items, class DimsOf>
+std::vector<size_t> first_alike(const Items& items, const DimsOf& dims_of) {
+  std::vector<size_t> firsts;
+  firsts.reserve(items.size());
+  for (const auto& item : items)
+    firsts.push_back(std::ranges::find(items, dims_of(item), dims_of) - items.begin());
+  return firsts;
+}
+
 std::vector<bool> symbols_of_inputs(const import::Signature& signature) {
   std::vector<bool> found(signature.symbol_count);
   for (const import::Signature::Input& input : signature.inputs) {
@@ -158,6 +167,10 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
       plan::Options{floats.precision, target, typical, options.disable,
                     link_state(model.graph, options.state)},
       journal);
+  variant->input_alike = first_alike(
+      variant->signature.inputs, [](const auto& input) -> const Dims& { return input.type.dims; });
+  variant->output_alike =
+      first_alike(variant->program->main().results, std::mem_fn(&plan::Port::dims));
   variant->rewrites = journal.entries();
   note_import_switches(model, journal);
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);

@@ -45,6 +45,10 @@ struct Variant {
   Globs cure;  ///< The nodes that are in fp32 to recover from an overflow, beyond the options'.
   VariantExample example;             ///< Empty for the primary variant.
   std::vector<bool> bound_by_inputs;  ///< By symbol.
+  /// For each input, and each output, the first that always has the same shape. A decoder has
+  /// dozens of caches, and a call works out their sizes once.
+  std::vector<size_t> input_alike;
+  std::vector<size_t> output_alike;
 
   /// Whether these symbols follow from the inputs, and so are known before a run.
   bool is_settled_by_inputs(const std::vector<int>& symbols) const;

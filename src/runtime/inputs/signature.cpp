@@ -52,7 +52,7 @@ bool all_sizes(const import::Signature& signature, std::span<const Shape* const>
                std::span<const Tensor> elements, const Visit& visit) {
   for (size_t k = 0; k < signature.inputs.size(); ++k) {
     const auto& input = signature.inputs[k];
-    if (!std::ranges::equal(input.type.dims, *shapes[k], visit)) return false;
+    if (shapes[k] && !std::ranges::equal(input.type.dims, *shapes[k], visit)) return false;
     if (k < elements.size() && elements[k].defined() &&
         !std::ranges::equal(input.elements, elements[k].values<int64_t>(), visit)) {
       return false;

@@ -43,9 +43,8 @@ const model::ValueInfo& declared_input(const model::Graph& graph, const std::str
 bool bind_inputs(const import::Signature& signature, const import::Example& example,
                  Bindings& sizes);
 
-/// The same from a shape for each of the signature's inputs, and the values of those that have
-/// Signature::Input::elements, if there are any. It allocates nothing for `sizes` that it has
-/// bound.
+/// The same from a shape for each of the signature's inputs, or null for one that need not be
+/// checked, and the values of any that have Signature::Input::elements.
 bool bind_shapes(const import::Signature& signature, std::span<const Shape* const> shapes,
                  std::span<const Tensor> elements, Bindings& sizes);
 

@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <mutex>
 #include <sstream>
+#include <string>
 
 namespace mock {
 namespace {
@@ -25,7 +27,15 @@ Card chosen_card() {
   return chosen;
 }
 
+std::map<std::string, int, std::less<>> calls;
+std::mutex calls_mutex;
+
 }  // namespace
+
+void count(const char* kind) {
+  const std::scoped_lock lock(calls_mutex);
+  ++calls[kind];
+}
 
 const Card& card() {
   static const Card instance = chosen_card();
@@ -35,6 +45,11 @@ const Card& card() {
 }  // namespace mock
 
 using mock::card;
+
+extern "C" int mock_calls(const char* kind) {
+  const std::scoped_lock lock(mock::calls_mutex);
+  return mock::calls[kind];
+}
 
 CUresult cuInit(unsigned /*flags*/) {
   return card().architecture != 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;

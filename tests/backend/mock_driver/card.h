@@ -18,4 +18,7 @@ struct Card {
 
 const Card& card();
 
+/// Notes a call of some kind. A test asks for the totals with `int mock_calls(const char* kind)`.
+void count(const char* kind);
+
 }  // namespace mock

@@ -96,6 +96,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, void** /*arguments*/,
                           void** /*extra*/) {
+  mock::count("kernel launch");
   for (const CUlaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs))
     if (const CUresult result = check_attribute(attribute.id)) return result;
   return check_launch(*function, *launch);
@@ -103,13 +104,20 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, voi
 
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph /*graph*/, const CUgraphNode* /*after*/,
                               size_t /*count*/, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  mock::count("new node");
   *node = reinterpret_cast<CUgraphNode>(launch->func);
   return check_launch(*launch->func, *launch);
 }
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec /*graph*/, CUgraphNode /*node*/,
                                         const CUDA_KERNEL_NODE_PARAMS* launch) {
+  mock::count("node update");
   return check_launch(*launch->func, *launch);
+}
+
+CUresult cuGraphLaunch(CUgraphExec /*graph*/, CUstream /*stream*/) {
+  mock::count("graph launch");
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphKernelNodeSetAttribute(CUgraphNode /*node*/, CUkernelNodeAttrID id,

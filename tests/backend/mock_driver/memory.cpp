@@ -48,6 +48,7 @@ CUresult transfer(void* to, const void* from, size_t bytes, bool needed) {
 }  // namespace
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  mock::count("allocation");
   const size_t half = whole_pages(bytes);
   void* start = mmap(nullptr, 2 * half, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -82,10 +83,12 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  mock::count("download");
   return transfer(to, contents(from, bytes), bytes, true);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  mock::count("copy");
   return transfer(contents(to, bytes), contents(from, bytes), bytes, false);
 }
 

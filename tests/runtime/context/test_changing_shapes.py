@@ -1,5 +1,6 @@
 """One context whose shapes keep changing, as a server's and a decoder's do."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 
 import plumb
-from plumb._ahead import OutputsAhead
+from decoder_models import Decoder
+from plumb._ahead import OutputsAhead, allocate_alike
+from plumb._arrays import FRAMEWORK_OF
 from small_models import dense, parse
 from state_models import WIDTH, deep_decoder
 
@@ -65,11 +68,38 @@ def test_a_deep_decoder_is_right_through_sequences_of_many_lengths(device, state
             x = random.normal(size=(1, length, WIDTH)).astype(np.float32)
             y, *present = context.run({"x0": torch.tensor(x, device=device)} | cache).values()
             cache = dict(zip(cache, present, strict=True))
+            results += [(y, *present)]
             expected, *present = reference.run({"x0": x} | exact).values()
             exact = dict(zip(exact, np.float32(present), strict=True))
-            results.append((y, expected))
-        for y, expected in results:  # No later call has written to an earlier one's result.
-            np.testing.assert_allclose(y.cpu(), expected, atol=1e-4)
+            results[-1] = zip(results[-1], (expected, *present), strict=False)
+        for pairs in results:  # No later call has written to an earlier one's result.
+            for got, expected in pairs:
+                np.testing.assert_allclose(got.cpu(), expected, atol=1e-4)
+
+
+def test_one_cache_of_another_shape_is_noticed_after_calls_with_equal_ones(device):
+    context = plumb.build(deep_decoder(3), device=device).create_context()
+
+    def run(*lengths):
+        cache = {f"past_{k}": np.ones((1, n, WIDTH), np.float32) for k, n in enumerate(lengths)}
+        _, *present = context.run({"x0": np.ones((1, 1, WIDTH), np.float32)} | cache).values()
+        return [array.shape[1] for array in present]
+
+    assert run(2, 2, 2) == [3, 3, 3]
+    assert run(3, 3, 5) == [4, 4, 6]
+    assert run(4, 4, 4) == [5, 5, 5]
+
+
+@pytest.mark.parametrize(("shape", "count"), [((2, 5, 16), 9), ((2, 5, 3), 9), ((0, 16), 9)])
+def test_arrays_that_are_allocated_together_are_aligned_and_apart(shape, count):
+    import torch
+
+    like = torch.zeros(1)
+    arrays = list(allocate_alike(FRAMEWORK_OF[type(like)], shape, "int8", count, like))
+    for k, array in enumerate(arrays):
+        assert array.shape == shape and array.is_contiguous() and array.data_ptr() % 16 == 0
+        array.fill_(k)
+    assert len(arrays) == count and all((array == k).all() for k, array in enumerate(arrays))
 
 
 def test_outputs_are_allocated_ahead_only_while_they_grow_evenly():
@@ -134,6 +164,43 @@ def a_context_that_tunes_does_not_stop_another():
     assert has_ended
 
 
+def a_token_costs_one_graph_launch_and_updates_only_what_it_changes():
+    decoder = Decoder()
+    rivals = ["cu*", "*wgmma*", "mma*", "fma*", "dot*", "attention-*x*", "*-cluster?", "*-split"]
+    engine = plumb.build(
+        decoder.model(),
+        device="cuda",
+        precision="fp16",
+        state={"present_*": "past_*"},
+        opt_shapes={name: x.shape for name, x in decoder.inputs(1, 1, 300).items()},
+        disable=[f"tactic:{name}" for name in rivals],
+    )
+    context, counter = engine.create_context(), ctypes.CDLL("libcuda.so.1").mock_calls
+    kinds = ["graph launch", "node update", "kernel launch", "new node", "allocation", "copy"]
+    context.set_state({k: x for k, x in decoder.inputs(1, 1, 300).items() if "past" in k})
+    totals = []
+    for past in range(300, 320):
+        context.run({k: x for k, x in decoder.inputs(1, 1, past).items() if "past" not in k})
+        totals.append([counter(kind.encode()) for kind in kinds])
+    # The nodes are the appends and attention.
+    assert np.diff(totals[8:], axis=0).tolist() == [[1, 2, 0, 0, 0, 0]] * 11
+
+
+def run_alone(trial, driver, plumb_path, tmp_path):
+    env = os.environ | {"PLUMB_CACHE_DIR": str(tmp_path / "cache")}
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)
+    if driver == "mock":
+        if not (folder := plumb_path.parent / "tests" / "mock_driver").exists():
+            pytest.skip("needs a build with the CUDA backend")
+        env |= {"LD_LIBRARY_PATH": str(folder), "PLUMB_MOCK_GPU": "90 13000"}
+    subprocess.run([sys.executable, __file__, trial.__name__], env=env, check=True)
+
+
+def test_what_a_token_asks_of_the_driver(plumb_path, tmp_path):
+    trial = a_token_costs_one_graph_launch_and_updates_only_what_it_changes
+    run_alone(trial, "mock", plumb_path, tmp_path)
+
+
 @pytest.mark.parametrize(
     "driver", ["mock", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.slow])]
 )
@@ -142,13 +209,7 @@ def a_context_that_tunes_does_not_stop_another():
     [no_call_inside_a_profile_compiles_or_times, a_context_that_tunes_does_not_stop_another],
 )
 def test_on_a_gpu(trial, driver, plumb_path, tmp_path):
-    env = os.environ | {"PLUMB_CACHE_DIR": str(tmp_path / "cache")}
-    env["PYTHONPATH"] = os.pathsep.join(sys.path)
-    if driver == "mock":
-        if not (folder := plumb_path.parent / "tests" / "mock_driver").exists():
-            pytest.skip("needs a build with the CUDA backend")
-        env |= {"LD_LIBRARY_PATH": str(folder), "PLUMB_MOCK_GPU": "90 13000"}
-    subprocess.run([sys.executable, __file__, trial.__name__], env=env, check=True)
+    run_alone(trial, driver, plumb_path, tmp_path)
 
 
 if __name__ == "__main__":

@@ -191,7 +191,8 @@ struct Persistent {
     if (direction != job / chunks) weights.load_from(layer, job / chunks, rank * S::kUnits);
     direction = job / chunks;
     first_sample = job % chunks * S::kSamples;
-    const i64 stride = layer.row(layer.time(1, direction) - layer.time(0, direction), 0, 0) * kHidden;
+    const i64 stride =
+        layer.row(layer.time(1, direction) - layer.time(0, direction), 0, 0) * kHidden;
     // The shuffle keeps the compiler from working it out again in each step.
     output_stride = __shfl_sync(~0u, stride, 0);
     UNROLL for (int i = 0; i < S::kCells; ++i) {
@@ -200,8 +201,10 @@ struct Persistent {
       if (sample_of(i) >= S::kSamples || sample >= layer.batch || layer_unit(i) >= kHidden)
         continue;
       const i64 row = layer.row(layer.time(0, direction), sample, direction);
-      cells[i] = {layer.initial(state_index(i)), layer.reset_bias(direction, layer_unit(i)),
-                  layer.length(sample), true,
+      cells[i] = {layer.initial(state_index(i)),
+                  layer.reset_bias(direction, layer_unit(i)),
+                  layer.length(sample),
+                  true,
                   layer.x + row * (kGates * kHidden) + layer_unit(i),
                   layer.output + row * kHidden + layer_unit(i)};
       watch.note(cells[i].state.hidden);
