@@ -104,14 +104,18 @@ def test_check_passes_a_fused_layer(precision):
 
 
 def build_with(layer, precision, tactic, feed):
-    """`tactic` is "stepwise-sS", or "{block,cluster,grid}N-sS" for N blocks and S samples."""
-    team, samples = tactic.split("-")
+    """`tactic` is "stepwise-sS", or "{block,cluster,grid}N-sS" for N blocks and S samples.
+
+    The latter is of the persistent kind, unless "warpwise-" comes first.
+    """
+    *warpwise, team, samples = tactic.split("-")
     teams = [
         "stepwise",
         *(f"{kind}{n}" for kind in ("block", "cluster", "grid") for n in range(133)),
     ]
     others = [f"tactic:recurrent*-{other}-s*" for other in teams if other != team]
     others += [f"tactic:recurrent*-s{2**n}" for n in range(7) if f"s{2**n}" != samples]
+    others += [f"tactic:recurrent-{'persistent' if warpwise else 'warpwise'}-*"]
     others += [f"tactic:{name}*" for name in ("cu", "wgmma", "mma", "fma", "dot", "matvec")]
     options = {"precision": precision, "disable": others, "opt_shapes": shapes_of(feed)}
     engine = plumb.build(layer.model(), device="cuda", **options)
@@ -130,6 +134,10 @@ KERNELS = [
     (Layer("tanh", 33, "reverse"), "fp32", "block1-s8", 9),
     (Layer("lstm", 70), "fp16", "stepwise-s8", 11),
     (Layer("gru", 33), "fp32", "stepwise-s1", 2),
+    (Layer("lstm", 70), "fp16", "warpwise-block1-s4", 6),
+    (Layer("gru", 128, "reverse"), "bf16", "warpwise-block1-s8", 11),
+    (Layer("lstm", 250, lengths=False), "fp16", "warpwise-cluster8-s8", 9),
+    (Layer("relu", 33, batch_first=True), "fp16", "warpwise-cluster2-s4", 5),
 ]
 
 
@@ -153,3 +161,16 @@ def test_contexts_that_each_need_the_whole_gpu_take_turns():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(repeats, [engine.create_context() for _ in range(4)]))
+
+
+@pytest.mark.parametrize(("declared", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_loop_in_fp16_keeps_a_gate_near_one_apart_from_one(declared, dtype, any_plan):
+    """Keras's older GRUs reset first. Sigmoid(8) is 0.99966, and the nearest half is 0.99951."""
+    model = parse(
+        f"g ({declared}[300, 1, 32] x) => (y) {{ y = GRU<hidden_size = 32>(x, w, w, b) }}",
+        w=np.random.default_rng(0).normal(0, 0.01, (1, 96, 32)).astype(dtype),
+        b=np.repeat([[8, 0, 1, 0, 0, 0]], 32, axis=1).astype(dtype),
+    )
+    feed = {"x": np.ones((300, 1, 32), dtype)}
+    got = plumb.run(model, feed, precision="fp16", device=any_plan)["y"]
+    np.testing.assert_allclose(got, plumb.run(model, feed, device="reference")["y"], rtol=5e-3)

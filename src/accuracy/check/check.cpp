@@ -47,7 +47,9 @@ void warn_if_inconclusive(const Verdict& verdict, const Monitor& monitor) {
 }
 
 Verdict judge_run(const model::Model& truth, const Run& run, const Standard& standard) {
-  return judge_of(truth, run.outputs, run.inputs, standard).judge(run.outputs, run.probe);
+  Standard own = standard;
+  own.judges_codes &= run.is_repeatable;
+  return judge_of(truth, run.outputs, run.inputs, own).judge(run.outputs, run.probe);
 }
 
 Run first_failing(size_t count, const std::function<Run(size_t)>& run_at, const model::Model& truth,
@@ -116,9 +118,9 @@ CheckResult check(const Model& model, const BuildOptions& build, const std::vect
   CheckVerdict worst = CheckVerdict::Passed;
   for (const SavedRun& saved : runs) {
     CheckTally tally(saved.name);
-    for (Run& run : saved_runs(truth, saved, options, monitor)) {
+    for (Run& run : saved_runs(model, build, saved, options, monitor)) {
       for (runtime::Observation& step : run.observe()) run.outputs.merge(step.stored);
-      tally.add(shapes_of(run.inputs), judge.judge(run), Inputs::Given);
+      tally.add(shapes_of(run.inputs), judge.judge(run), run.origin);
     }
     worst = worse_of(worst, results.emplace_back(tally.result()).verdict);
   }

@@ -121,10 +121,12 @@ size_t CudaExecutable::bind_steps(std::span<BoundStep> steps, const Bindings* ol
   const auto apply = [&](const Group& group, const Choice& choice) {
     for (size_t k = 0; k < group.steps.size(); ++k) {
       BoundStep& step = steps[group.steps[k]];
+      step.is_stale = true;
       step.tactic = choice.candidate.tactic->name;
       step.work = choice.candidate.work;
       step.frame.buffers = (*choice.placements)[k].frame.buffers;
       step.frame.packed = (*choice.placements)[k].frame.packed;
+      if (epilogue_of(*step.step) != nullptr) step.weights = (*choice.placements)[k].largest();
       for (size_t n = 0; n < step.operands.size(); ++n) {
         BoundStep::Operand& operand = step.operands[n];
         operand.bytes = k > 0 ? steps[group.steps[0]].operands[n].bytes

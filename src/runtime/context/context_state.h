@@ -57,12 +57,14 @@ class ContextState {
   void require_run(const std::string& name) const;
   /// Those outputs that can be computed straight into a new tensor on the host.
   Tensors bind_new_outputs();
+  size_t output_index(const std::string& name) const;
 
   std::shared_ptr<EngineState> owner_;
   EngineState& engine_;
   ContextResources resources_;
   CallSetup setup_;
   std::unique_ptr<Executor> executor_;
+  std::unordered_map<std::string_view, size_t> output_indices_;
   bool holds_state_ = false;
 };
 
