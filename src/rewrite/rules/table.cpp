@@ -10,24 +10,21 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
-extern const Rule kPoolFirst;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
+extern const Rule kHoistSlice, kRaisePartition, kPoolFirst;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {
-      &kRemoveIdentity,    &kFoldExactConstants,  &kFoldConstants,
-      &kQuantizeConstants, &kDequantizeConstants, &kMoveCodes,
-      &kShareCommon,       &kSinkBroadcast,       &kMergeCasts,
-      &kMergeViews,        &kMergeSlices,         &kGatherToSlice,
-      &kDecideComparison,  &kSimplifyArithmetic,  &kRaiseGelu,
-      &kRaiseGeluTanh,     &kRaiseSilu,           &kRaiseSoftmax,
-      &kRaiseNorm,         &kRaiseIntegerProduct, &kRaiseAttention,
-      &kAttentionScale,    &kAttentionMask,       &kGroupQueries,
-      &kFoldScale,         &kMergeScales,         &kFoldPad,
-      &kDropShift,         &kMergeMatmuls,        &kPatchEmbedding,
-      &kGateWeights,       &kFoldUpsample,        &kBlockOutputs,
-      &kSpaceToDepth,      &kSplitNorm,           &kAlignOperands,
-      &kPoolFirst};
+      &kRemoveIdentity,      &kFoldExactConstants, &kFoldConstants, &kQuantizeConstants,
+      &kDequantizeConstants, &kMoveCodes,          &kShareCommon,   &kSinkBroadcast,
+      &kMergeCasts,          &kMergeViews,         &kMergeSlices,   &kGatherToSlice,
+      &kDecideComparison,    &kSimplifyArithmetic, &kRaiseGelu,     &kRaiseGeluTanh,
+      &kRaiseSilu,           &kRaiseSoftmax,       &kRaiseNorm,     &kRaiseIntegerProduct,
+      &kRaiseAttention,      &kAttentionScale,     &kAttentionMask, &kGroupQueries,
+      &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
+      &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
+      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
+      &kHoistSlice,          &kRaisePartition,     &kPoolFirst};
   return kRules;
 }
 

@@ -132,8 +132,11 @@ void filter_channels(const FilterLine& line, const Finish& finish) {
 }
 
 inline void filter_line(const FilterLine& line, const Finish& finish) {
-  if (line.dilation != 1 || line.stride > 2) return filter_channels<0>(line, finish);
-  (line.stride == 1 ? filter_channels<1> : filter_channels<2>)(line, finish);
+  if constexpr (!kIsFallback) {
+    if (line.dilation == 1 && line.stride == 1) return filter_channels<1>(line, finish);
+    if (line.dilation == 1 && line.stride == 2) return filter_channels<2>(line, finish);
+  }
+  filter_channels<0>(line, finish);
 }
 
 /// One load brings every channel that a vector of filters reads, and shuffles deal them out.
@@ -164,6 +167,9 @@ HWY_NOINLINE void multiply_groups(const ChannelProduct& product, const Finish& f
 inline void multiply_narrow_groups(const ChannelProduct& product, const Finish& finish) {
   int64_t row = 0;
   for (; row + 6 <= product.extent.rows; row += 6) multiply_groups<6>(product, finish, row);
+  // Fewer sums would wait on each other, so it is quicker to make some pixels again.
+  if (row > 0 && row + 1 < product.extent.rows)
+    return multiply_groups<6>(product, finish, product.extent.rows - 6);
   for (; row + 2 <= product.extent.rows; row += 2) multiply_groups<2>(product, finish, row);
   if (row < product.extent.rows) multiply_groups<1>(product, finish, row);
 }
