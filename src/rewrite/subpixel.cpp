@@ -5,6 +5,7 @@
 
 #include "rewrite/coordinates.h"
 #include "rewrite/sensitivity/sensitivity.h"
+#include "rewrite/views.h"
 
 namespace plumb::rewrite {
 namespace {
@@ -86,6 +87,23 @@ const ir::Conv* dense_conv(const Node& node) {
   if (!conv || conv->groups != 1 || !is_matrix_type(node.output()->dtype())) return nullptr;
   const bool empty = is_empty(node.inputs[0]->dims()) || is_empty(node.output()->dims());
   return node.inputs[1]->constant() && !empty ? conv : nullptr;
+}
+
+std::optional<Upsampling> nearest_upsampling(Value* large) {
+  const Dims at = indices_over(large->dims());
+  for (const Origin& origin : origins_of(large, at)) {
+    if (origin.value->rank() != large->rank()) continue;
+    Shape factors;
+    for (int axis = 0; axis < large->rank(); ++axis) {
+      const auto factor = divide_exactly(large->dims()[axis], origin.value->dims()[axis]);
+      if (factor && factor->is_constant() &&
+          origin.coordinates[axis] == floor_div(at[axis], *factor))
+        factors.push_back(factor->constant());
+    }
+    if (std::ssize(factors) == large->rank() && factors[0] == 1 && factors[1] == 1)
+      return Upsampling{origin.value, {factors.begin() + 2, factors.end()}, origin.path};
+  }
+  return {};
 }
 
 int64_t channels_per_phase(int64_t channels, const Shape& strides, int64_t alignment) {

@@ -35,4 +35,13 @@ Value* shuffle_pixels(Builder& b, Value* y, int64_t groups, const Shape& block, 
 /// inserted zero is multiplied.
 Value* decompose(Builder& b, const ir::ConvTranspose& op, const Node& node);
 
+struct Upsampling {
+  Value* x;
+  Shape factors;
+  Nodes nodes;
+};
+
+/// If `large` is an image with each pixel repeated, the small one and the nodes in between.
+std::optional<Upsampling> nearest_upsampling(Value* large);
+
 }  // namespace plumb::rewrite

@@ -94,6 +94,18 @@ TEST_F(Restructure, AnAveragePoolGoesAheadOfAPointwiseConvolution) {
   EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 3)}), "pool(add(conv(x0, c), c))");
 }
 
+TEST_F(Restructure, AnUpsampledPartOfAConcatIsConvolvedAtLowResolution) {
+  const auto mixed = [&](int64_t filters) {
+    Value* large = upsampled(input({n, 4, s, 3}), 2);
+    const auto other = [&](int64_t channels) { return input({n, channels, s * 2, 6}); };
+    return conv(add(ir::Concat{1}, {other(2), large, other(3)}), weights({filters, 9, 1, 1}));
+  };
+  const std::string split = optimized({mixed(4)});
+  EXPECT_TRUE(split.starts_with("add(conv(concat(")) << split;
+  EXPECT_NE(split.find("remap(conv("), std::string::npos) << split;
+  EXPECT_TRUE(optimized({mixed(5)}).starts_with("conv(concat(")) << "more to add than to read";
+}
+
 TEST_F(Restructure, AConvolutionOfAnUpsamplingRunsAtLowResolution) {
   Value* y = conv(upsampled(input({n, 2, s, 3}), 2), weights({3, 2, 3, 3}), 1, 1);
   EXPECT_EQ(shown({y}), "conv(remap(x0), c)");

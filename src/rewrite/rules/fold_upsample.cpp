@@ -1,37 +1,14 @@
 #include <algorithm>
 
+#include "rewrite/coordinates.h"
 #include "rewrite/rule.h"
 #include "rewrite/sensitivity/sensitivity.h"
 #include "rewrite/subpixel.h"
-#include "rewrite/views.h"
 
 namespace plumb::rewrite {
 namespace {
 
 using Mode = ir::Pad::Mode;
-
-struct Upsampling {
-  Value* x;
-  Shape factors;
-  Nodes nodes;
-};
-
-std::optional<Upsampling> nearest_upsampling(Value* large) {
-  const Dims at = indices_over(large->dims());
-  for (const Origin& origin : origins_of(large, at)) {
-    if (origin.value->rank() != large->rank()) continue;
-    Shape factors;
-    for (int axis = 0; axis < large->rank(); ++axis) {
-      const auto factor = divide_exactly(large->dims()[axis], origin.value->dims()[axis]);
-      if (factor && factor->is_constant() &&
-          origin.coordinates[axis] == floor_div(at[axis], *factor))
-        factors.push_back(factor->constant());
-    }
-    if (std::ssize(factors) == large->rank() && factors[0] == 1 && factors[1] == 1)
-      return Upsampling{origin.value, {factors.begin() + 2, factors.end()}, origin.path};
-  }
-  return {};
-}
 
 /// Moves a Pad of the spatial axes into the window, if that has no padding of its own.
 bool take_pad(const ir::Pad& pad, ir::Window& window) {

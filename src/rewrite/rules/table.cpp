@@ -11,7 +11,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
-extern const Rule kHoistSlice, kRaisePartition, kPoolFirst;
+extern const Rule kHoistSlice, kRaisePartition, kPoolFirst, kUpsampleLast;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {
@@ -24,7 +24,7 @@ std::span<const Rule* const> all_rules() {
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
       &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
-      &kHoistSlice,          &kRaisePartition,     &kPoolFirst};
+      &kHoistSlice,          &kRaisePartition,     &kPoolFirst,     &kUpsampleLast};
   return kRules;
 }
 

@@ -133,21 +133,26 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   return spare >= 0;
 }
 
-/// One warpgroup is slower to transform a small slot than the tensor cores are to multiply it. So
-/// there are two, if they leave the consumers enough registers.
+/// One warpgroup may be slower to transform a slot than the tensor cores are to multiply it. So
+/// there are two, if they leave the consumers enough registers. Of large slots there are too few
+/// for each to have its own.
 bool assign_warps(const Product& product, const Config& config, const Demands& demands,
                   Layout& layout) {
   constexpr int kSmallSlotBytes = 32 * 1024;
   constexpr int kRegistersBesideProduct = 26;
   const auto fits = [&](int transform_groups) {
     layout.transform_groups = transform_groups;
+    layout.splits_slots = transform_groups > 1 && layout.a_slot_bytes > kSmallSlotBytes;
+    if (config.transforms &&
+        layout.a_slot_bytes / config.boxes > kMostTransformedBytes * (layout.splits_slots ? 2 : 1))
+      return false;
     divide_registers(config, layout);
     // The assembler fits each wgmma to the registers that a thread starts with.
     return config.columns / 2 + kRegistersBesideProduct <= starting_registers(config, layout) &&
            plan_early_loads(product, config, demands, layout);
   };
   if (!config.transforms) return fits(0);
-  return (config.occupancy == 1 && layout.a_slot_bytes <= kSmallSlotBytes && fits(2)) || fits(1);
+  return (config.occupancy == 1 && fits(2)) || fits(1);
 }
 
 }  // namespace
@@ -157,8 +162,6 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   Layout layout;
   const bool addressable = config.gather == Gather::Patch ? lay_out_patch(product, config, layout)
                                                           : lay_out_rows(product, config, layout);
-  if (config.transforms && layout.a_slot_bytes > config.boxes * kMostTransformedBytes)
-    return std::nullopt;
   layout.barrier_bytes = (config.transforms ? 2 : 1) * kSwizzleSpan;
   choose_finisher(config, demands, layout);
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&

@@ -40,8 +40,8 @@ struct Layout {
   int threads = 0;
   int consumer_registers = 0;
   int producer_registers = 0;  ///< 0 where warps keep the registers that they start with.
-  int transform_groups =
-      0;  ///< Warpgroups that apply the prologue, each to its share of the slots.
+  int transform_groups = 0;    ///< Warpgroups that apply the prologue.
+  bool splits_slots = false;   ///< Those share each slot, and do not take them in turn.
   int transform_registers = 0;
   int inputs_ahead = 0;              ///< Runs of one row that the epilogue loads before their turn.
   bool prefetches_residual = false;  ///< As far as L2, for the sake of the other runs.

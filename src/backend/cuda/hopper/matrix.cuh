@@ -58,7 +58,7 @@ DEVICE void consume(const Sizes& sizes, const Epilogue& epilogue, const Memory& 
 
 // Only a kernel with a prologue includes transform.cuh, and calls the overload there.
 template <class Reader>
-DEVICE void transform(const Sizes&, const Memory&, u32) {}
+DEVICE void transform(const Sizes&, const Memory&) {}
 
 template <class Reader, class Finisher, class Weights, class... Prologue>
 DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b, const Sizes& sizes,
@@ -93,7 +93,7 @@ DEVICE void run(const TensorMap& a, const TensorMap* residual, const Weights& b,
     }
   } else if (kTransforms && warp >= kConsumerWarps) {
     if constexpr (kTransformRegisters > 0) shrink_registers<kTransformRegisters>();
-    transform<Reader>(sizes, memory, (warp - kConsumerWarps) / 4, prologue...);
+    transform<Reader>(sizes, memory, prologue...);
   } else {
     if constexpr (kProducerRegisters > 0) grow_registers<kConsumerRegisters>();
     consume<Finisher>(sizes, epilogue, memory, warp);

@@ -97,7 +97,8 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   }
   schedule.a_depth = std::min(a_slots, (room - schedule.b_depth * b_bytes) / a_bytes);
   // Groups that transform take the slots in turn, and should have as many each.
-  if (layout.transform_groups == 2 && schedule.a_depth > 4 && schedule.a_depth < steps * tiles)
+  if (layout.transform_groups == 2 && !layout.splits_slots && schedule.a_depth > 4 &&
+      schedule.a_depth < steps * tiles)
     schedule.a_depth -= schedule.a_depth % 2;
   schedule.shared_bytes = fixed + schedule.a_depth * a_bytes + schedule.b_depth * b_bytes;
   // A slot is released only once the next is in use.

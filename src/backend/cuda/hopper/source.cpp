@@ -82,6 +82,7 @@ void add_layout(const Layout& layout, Constants& constants) {
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
   constants.flag("PrefetchesResidual", layout.prefetches_residual);
+  constants.flag("SplitsSlots", layout.splits_slots);
   constants.flag("SkipsPadding", layout.skips_padding);
   constants.flag("Backwards", layout.backwards);
 }

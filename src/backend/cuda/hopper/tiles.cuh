@@ -12,6 +12,7 @@ constexpr int kChunkBytes = kChunk * kElementBytes;
 constexpr int kTeamWarps = 4 * kGroups;
 constexpr int kConsumerWarps = kTeamWarps * kTeams;
 constexpr bool kTransforms = kTransformGroups > 0;
+constexpr int kTransformThreads = 128 * (kSplitsSlots ? kTransformGroups : 1);  // To a slot.
 constexpr int kCluster = kShareA || kShareB ? 2 : kSplit;
 
 // A thread's accumulators are kLines rows by kRuns runs of eight columns.
@@ -137,7 +138,7 @@ struct Ring {
   DEVICE void init(u32 warp) const {
     _Pragma("unroll 1") for (u32 at = warp; at < depth; at += kConsumerWarps) {
       landed(at).init(1);
-      if (Transformed) full(at).init(4);
+      if (Transformed) full(at).init(kTransformThreads / 32);
       free(at).init(kTeamWarps * (Shared ? 2 : 1));
     }
   }

@@ -6,15 +6,17 @@
 // lies. They leave alone the zeros that the copy engine wrote for padding and past the ends.
 namespace hopper {
 
-constexpr int kTransformThreads = 128;
-constexpr int kTransformBarrier = 15;  // Of all groups. Each one's own comes before it.
+constexpr int kSlotsAtOnce = 128 * kTransformGroups / kTransformThreads;
+constexpr int kTransformBarrier = 15;  // Of all its threads. Those of each slot come before it.
 constexpr int kBoxBytes = kASlotBytes / kBoxes;
 // In a turn, each thread takes one vector of 16 bytes.
 constexpr int kTurnBytes = 16 * kTransformThreads;
 constexpr int kTurns = (kBoxBytes + kTurnBytes - 1) / kTurnBytes;
+static_assert(kPatch || kBoxBytes % kTurnBytes == 0);
 constexpr int kTurnsTogether = kTurns < 4 ? kTurns : kTurns % 4 != 0 && kTurns % 3 == 0 ? 3 : 4;
 
-DEVICE u32 transform_thread() { return threadIdx.x % kTransformThreads; }
+DEVICE u32 transform_rank() { return threadIdx.x - 32 * kConsumerWarps; }
+DEVICE u32 transform_thread() { return transform_rank() % kTransformThreads; }
 
 // The swizzle repeats within a turn, so a thread has the same eight channels in all of them.
 DEVICE u32 own_channel() {
@@ -32,12 +34,11 @@ DEVICE u32 find_real_turns(const Sizes& sizes, const Reader& reader) {
 }
 
 // Factors are read for every step, sooner than they could come from global memory.
-DEVICE void fetch_factors(const Sizes& sizes, const Prologue& prologue, u32 image, u32 group,
+DEVICE void fetch_factors(const Sizes& sizes, const Prologue& prologue, u32 image,
                           Prologue::Factors* table) {
-  constexpr int kAll = kTransformThreads * kTransformGroups;
+  constexpr int kAll = 128 * kTransformGroups;
   sync_named<kAll>(kTransformBarrier);
-  _Pragma("unroll 1") for (u32 at = group * kTransformThreads + transform_thread();
-                           8 * at < sizes.channels; at += kAll) {
+  _Pragma("unroll 1") for (u32 at = transform_rank(); 8 * at < sizes.channels; at += kAll) {
     table[at] = prologue.factors(image, 8 * at);
   }
   sync_named<kAll>(kTransformBarrier);
@@ -105,7 +106,7 @@ DEVICE void transform_slot(const Sizes& sizes, const Prologue& prologue, const R
     transform_box(prologue, factors, slot + part * kBoxBytes, exists ? real : 0);
   }
   if constexpr (kHasMargin && kSame<Reader, PatchReader>) {
-    sync_named<kTransformThreads>(kTransformBarrier - 1 - ring.index % kTransformGroups);
+    sync_named<kTransformThreads>(kTransformBarrier - 1 - ring.index % kSlotsAtOnce);
     fill_margin(sizes, reader, slot, real);
   }
   publish_to_tensor_cores();
@@ -113,23 +114,23 @@ DEVICE void transform_slot(const Sizes& sizes, const Prologue& prologue, const R
   if (threadIdx.x % 32 == 0) ring.full().arrive();
 }
 
-// Each slot belongs to one group, which so sees every phase of its barrier.
+// Each slot always goes to the same threads, which so see every phase of its barrier.
 template <class Reader>
-DEVICE void transform(const Sizes& sizes, const Memory& memory, u32 group,
-                      const Prologue& prologue) {
+DEVICE void transform(const Sizes& sizes, const Memory& memory, const Prologue& prologue) {
   RingA ring = memory.a(sizes);
   auto* table = reinterpret_cast<Prologue::Factors*>(memory.at(memory.after_rings(sizes)));
   if (!Prologue::kConstant) grid_wait();
+  const u32 turn = __shfl_sync(~0u, transform_rank() / kTransformThreads, 0);
   u32 fetched = ~0u;
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
     const Steps steps(sizes, tile);
     const Reader reader(sizes, tile, 0);
     const u32 image = Prologue::kByImage ? least(tile.batch, sizes.batches - 1) : 0;
-    if (image != fetched) fetch_factors(sizes, prologue, fetched = image, group, table);
+    if (image != fetched) fetch_factors(sizes, prologue, fetched = image, table);
     const u32 real = tile.batch < sizes.batches ? find_real_turns(sizes, reader) : 0;
     _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
-      if (ring.index % kTransformGroups == group)
+      if (ring.index % kSlotsAtOnce == turn)
         transform_slot(sizes, prologue, reader, table, ring, memory.at(ring.slot()), step, real);
     }
   }
