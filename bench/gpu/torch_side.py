@@ -48,7 +48,10 @@ class TorchSide:
         warnings.simplefilter("ignore")
         self._files = files
         self._precision = precision
-        self._needs_dynamo = workload.architecture == "gpt2" or workload in WIDE
+        # That exporter refuses SAM's attention, whose operands have three axes.
+        self._needs_dynamo = workload.architecture == "gpt2" or (
+            workload in WIDE and workload.architecture != "sam_encoder"
+        )
         self._model, self._inputs = make(workload)
 
     @torch.no_grad()

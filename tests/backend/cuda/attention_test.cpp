@@ -6,6 +6,7 @@
 
 #include "backend/cuda/nvrtc.h"
 #include "core/parallel.h"
+#include "core/text.h"
 #include "plan/half_range.h"
 #include "workbench.h"
 
@@ -23,6 +24,12 @@ struct Case {
   float fill = -INFINITY;
   ir::AttentionOptions options{0.7};
   bool dynamic = false;
+  /// The keys grow evenly to this many times their size, so later ones bring ever higher scores.
+  float growth = 1;
+  /// The first keys of every item are masked, and are NaN if the bias replaces their scores.
+  int64_t padding = 0;
+  /// A glob of the tactics to run.
+  std::string tactics = "*";
 
   int64_t mask_rows() const { return mask == Mask::Full ? queries : 1; }
 };
@@ -34,9 +41,23 @@ Tensor make_bias(const Case& c) {
   Tensor bias = random_tensor(DType::F32, c.batch * c.mask_rows() * c.keys, 4);
   for (int64_t row = 0; row < c.batch * c.mask_rows(); ++row)
     for (int64_t key = 0; key < c.keys; ++key)
-      if (row == (c.batch - 1) * c.mask_rows() || (key * 7 / c.keys + row) % 3 == 0)
+      if (row == (c.batch - 1) * c.mask_rows() || key < c.padding || (key * 7 / c.keys + row) % 3 == 0)
         bias.values<float>()[row * c.keys + key] = c.fill;
   return bias;
+}
+
+constexpr unsigned kKeySeed = 2;
+
+Tensor make_operand(const Case& c, int64_t count, unsigned seed) {
+  if (seed != kKeySeed || count == 0) return random_tensor(c.type, count, seed);
+  Tensor keys = random_tensor(DType::F32, count, seed);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t key = i / (c.key_heads * c.depth) % c.keys;
+    float& x = keys.values<float>()[i];
+    x *= 1 + (c.growth - 1) * static_cast<float>(key) / static_cast<float>(c.keys);
+    if (key < c.padding && c.options.bias_replaces) x = NAN;
+  }
+  return keys.to(c.type);
 }
 
 /// Tensors are [batch, sequence, head, column], as a transformer has them.
@@ -48,13 +69,13 @@ struct Layer {
       const Size count = c.batch * heads * rows * columns;
       const plan::BufferId buffer =
           seed == 0 ? bench.output(c.type, count)
-                    : bench.input(random_tensor(c.type, count.evaluate(sizes()), seed));
+                    : bench.input(make_operand(c, count.evaluate(sizes()), seed));
       return plan::View{buffer,
                         0,
                         {c.batch, heads, rows, columns},
                         {rows * heads * columns, columns, heads * columns, 1}};
     };
-    work = {view(c.heads, queries, c.depth, 1),        view(c.key_heads, keys, c.depth, 2),
+    work = {view(c.heads, queries, c.depth, 1),        view(c.key_heads, keys, c.depth, kKeySeed),
             view(c.key_heads, keys, c.value_depth, 3), std::nullopt,
             view(c.heads, queries, c.value_depth, 0),  c.options};
     if (c.mask != Mask::None)
@@ -92,7 +113,9 @@ struct Layer {
         const double* query = &q[row * c.depth];
         double& score = scores[j];
         for (int64_t d = 0; d < c.depth; ++d) score += c.options.scale * query[d] * key[d];
-        if (work.bias) score += bias[(b * c.mask_rows() + i % c.mask_rows()) * c.keys + j];
+        const double offset =
+            work.bias ? bias[(b * c.mask_rows() + i % c.mask_rows()) * c.keys + j] : 0;
+        score = c.options.bias_replaces && offset == c.fill ? offset : score + offset;
         if (c.options.causal && j > i + c.keys - c.queries) score = -HUGE_VAL;
         peak = std::max(peak, score);
       }
@@ -146,6 +169,11 @@ const std::vector<Case> kCases = {
     {.name = "wide_heads", .keys = 70, .depth = 256, .value_depth = 200},
     {.name = "wider_than_tensor_cores_take", .depth = 300, .value_depth = 300},
     {.name = "no_keys", .keys = 0, .depth = 24, .value_depth = 24, .dynamic = true},
+    {.name = "rising_scores", .queries = 200, .keys = 700, .depth = 40, .value_depth = 40, .growth = 30, .tactics = "*pipelined*"},
+    {.name = "scores_in_the_millions", .type = DType::BF16, .queries = 70, .keys = 300, .depth = 80, .value_depth = 80, .options = {1e6}, .tactics = "*pipelined*"},
+    {.name = "several_causal_tiles_for_each_block", .batch = 7, .heads = 20, .key_heads = 4, .queries = 300, .keys = 290, .depth = 8, .value_depth = 8, .options = {-0.7, true, true}, .dynamic = true, .growth = 40, .tactics = "*pipelined*"},
+    {.name = "nan_behind_left_padding", .queries = 200, .keys = 401, .depth = 32, .value_depth = 32, .mask = Mask::ByKey, .fill = -1e30F, .options = {.scale = 0.7, .bias_replaces = true}, .padding = 270, .tactics = "*wgmma*"},
+    {.name = "keys_deeper_than_values", .batch = 1, .queries = 200, .keys = 300, .depth = 192, .options = {0.3}, .tactics = "*wgmma*"},
     {.name = "fp32",
      .type = DType::F32,
      .keys = 131,
@@ -212,6 +240,7 @@ TEST_P(AttentionCase, EveryTacticMatchesFloat64AndRepeatsItsBits) {
   const std::vector<double> exact = model.exact();
   const KernelTactics tactics = model.tactics(gpu_at_hand().value());
   parallel_jobs(std::ssize(tactics), [&](int64_t i) {
+    if (!glob_match(GetParam().tactics, tactics[i]->name())) return;
     SCOPED_TRACE(tactics[i]->name());
     Layer layer(GetParam());
     for (const auto& other : tactics)

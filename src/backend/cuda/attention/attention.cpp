@@ -11,14 +11,14 @@
 namespace plumb::backend::cuda::attention {
 namespace {
 
-/// Boxes of `rows` rows by 64 columns. Nothing for a view that is empty or broadcast.
-std::optional<TensorMap> tensor_map(const plan::View& view, DType type, int rows,
+/// Boxes of `rows` rows by `columns`. Nothing for a view that is empty or broadcast.
+std::optional<TensorMap> tensor_map(const plan::View& view, DType type, int rows, int columns,
                                     const Bindings& sizes) {
   const auto width = static_cast<int64_t>(byte_size(type));
   TensorMap map{.base = {Pointer::Space::Buffer, view.buffer, view.offset.evaluate(sizes) * width},
                 .dtype = type,
-                .box = {64, rows, 1, 1},
-                .swizzle_bytes = 128};
+                .box = {columns, rows, 1, 1},
+                .swizzle_bytes = 2 * columns};
   for (int axis = 3; axis >= 0; --axis) {
     const int64_t extent = view.dims[axis].evaluate(sizes);
     const int64_t stride = extent == 1 ? 16 : view.strides[axis].evaluate(sizes) * width;
@@ -48,7 +48,10 @@ class AttentionTactic final : public KernelTactic {
     launch.grid = {tiles(output), divide_up(output[3], instance_.value_columns), 1};
     if (std::max({output[2], keys(sizes), launch.grid[0]}) > kMostCounted || launch.grid[1] > 65535)
       return std::nullopt;
-    if (instance_.mapped_keys > 0 && !add_maps_and_runs(launch, sizes)) return std::nullopt;
+    if (instance_.mapped_keys > 0) {
+      if (!add_maps(launch, sizes)) return std::nullopt;
+      instance_.persistent ? deal_in_rounds(launch, sizes) : deal_in_runs(launch, sizes);
+    }
     return Launches{{std::move(launch)}};
   }
 
@@ -64,14 +67,18 @@ class AttentionTactic final : public KernelTactic {
     return output[0] * output[1] * divide_up(output[2], instance_.rows);
   }
 
-  /// What WarpgroupAttention takes beside the rest.
-  bool add_maps_and_runs(KernelLaunch& launch, const Bindings& sizes) const {
+  bool add_maps(KernelLaunch& launch, const Bindings& sizes) const {
     for (const plan::View* view : {&work_.q, &work_.k, &work_.v}) {
       const int rows = view == &work_.q ? instance_.rows : instance_.mapped_keys;
-      std::optional<TensorMap> map = tensor_map(*view, type_, rows, sizes);
+      std::optional<TensorMap> map = tensor_map(*view, type_, rows, instance_.panel, sizes);
       if (!map) return false;
       launch.arguments.emplace_back(std::move(*map));
     }
+    return true;
+  }
+
+  /// For WarpgroupAttention: each block takes a run of neighbouring tiles.
+  void deal_in_runs(KernelLaunch& launch, const Bindings& sizes) const {
     // Tiles of unequal length are better handed out one by one.
     const bool uneven = work_.options.causal && keys(sizes) > instance_.mapped_keys;
     const int64_t count = launch.grid[0];
@@ -80,7 +87,19 @@ class AttentionTactic final : public KernelTactic {
     launch.grid[0] = divide_up(count, run);
     for (const int64_t value : {count, run})
       launch.arguments.emplace_back(static_cast<int32_t>(value));
-    return true;
+  }
+
+  /// For PipelinedAttention. Causal tiles are dealt longest first within a section of heads whose
+  /// keys and values stay in L2.
+  void deal_in_rounds(KernelLaunch& launch, const Bindings& sizes) const {
+    const int64_t count = launch.grid[0];
+    const int64_t head_bytes =
+        2 * keys(sizes) * (work_.k.dims[3] + work_.v.dims[3]).evaluate(sizes);
+    const int64_t heads = (work_.q.dims[0] * work_.q.dims[1]).evaluate(sizes);
+    const int64_t section = std::clamp<int64_t>(gpu_.cache_bytes / 3 / std::max<int64_t>(head_bytes, 1), 1, heads);
+    launch.grid[0] = std::min<int64_t>(count, gpu_.multiprocessors);
+    for (const int64_t value : {count, section})
+      launch.arguments.emplace_back(static_cast<int32_t>(value));
   }
 
   Program::Extra extra() const {
@@ -88,7 +107,7 @@ class AttentionTactic final : public KernelTactic {
     std::string parameters;
     for (const char* map : {"q_map", "k_map", "v_map"})
       parameters += fmt::format(", const __grid_constant__ hopper::TensorMap {}", map);
-    return {parameters + ", int tiles, int run", ", q_map, k_map, v_map, tiles, run"};
+    return {parameters + ", int tiles, int share", ", q_map, k_map, v_map, tiles, share"};
   }
 
   const plan::Attention& work_;

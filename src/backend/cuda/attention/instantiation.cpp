@@ -6,8 +6,8 @@
 #include <set>
 
 #include "backend/architectures.h"
+#include "backend/cuda/attention/products.h"
 #include "core/integers.h"
-#include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
 namespace {
@@ -120,25 +120,6 @@ Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) 
       .speed = 8e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
 }
 
-/// The wgmma that starts scores (64 x keys) += q k', over 16 columns of both.
-std::string key_product(DType type, int keys) {
-  const int count = keys / 2;
-  std::vector<std::string> registers;
-  std::vector<std::string> operands;
-  for (int i = 0; i < count; ++i) {
-    registers.push_back(fmt::format("%{}", i));
-    operands.push_back(fmt::format("\"+f\"(scores[{}])", i));
-  }
-  return fmt::format(
-      "DEVICE void multiply_keys(float (&scores)[{0}], u64 q, u64 k, int accumulate) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{2}, 0;"
-      " wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{{5}}}, %{0}, %{1}, p, 1, 1, 0, 0; "
-      "}}\"\n"
-      "    : {6} : \"l\"(q), \"l\"(k), \"r\"(accumulate));\n}}\n",
-      count, count + 1, count + 2, keys, type == DType::F16 ? "f16" : "bf16", join(registers, ", "),
-      join(operands, ", "));
-}
-
 Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
                         bool one_chunk) {
   const int rows = 64 * groups;
@@ -146,11 +127,11 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
   const int value_depth = padded(traits.value_depth, 64);
   const int shared_bytes = 2 * ((rows + keys) * depth + keys * value_depth) + 24;
   // The first chunk's sums can take the place of its bias.
-  const int sums = value_depth / 2;
+  const int sums = traits.value_depth / 2;
   const int registers = 28 + (one_chunk ? std::max(traits.score_registers(keys), keys / 2 + sums)
                                         : traits.score_registers(keys) + sums + 16);
   return {.name = fmt::format("attention-wgmma-{}x{}", rows, keys),
-          .preamble = "#include \"codegen/prelude.cuh\"\n" + key_product(type, keys) +
+          .preamble = products_source(type, keys, traits.value_depth) +
                       "#include \"attention/warpgroup.cuh\"",
           .type = fmt::format("WarpgroupAttention<{}, {}, {}>", traits.template_arguments(), groups,
                               keys),
@@ -175,6 +156,70 @@ void add_warpgroup_instantiations(const plan::Attention& work, const Traits& tra
         list.push_back(warpgroup(traits, type, gpu, groups, keys, most_keys <= keys));
 }
 
+/// Nothing if its registers or shared memory do not suffice.
+std::optional<Instantiation> pipelined(const Traits& traits, DType type, const Gpu& gpu, int groups,
+                                       int keys, int64_t most_keys, int flags) {
+  constexpr std::array kRegistersByGroups = {0, 0, 232, 160, 112};
+  // The assembler keeps these from a wgmma's operands.
+  constexpr int kOtherRegisters = 26;
+  constexpr int kMostStages = 4;
+  constexpr int kBarrierBytes = 256;
+  if (3 * keys / 4 + traits.value_depth / 2 + kOtherRegisters > kRegistersByGroups[groups])
+    return std::nullopt;
+  const int rows = 64 * groups;
+  const int panel = std::max(traits.depth, traits.value_depth) <= 32 ? 32 : 64;
+  const int depth = padded(traits.depth, panel);
+  const int query_bytes = 2 * rows * depth;
+  const int stage_bytes = 2 * keys * (depth + padded(traits.value_depth, panel)) + 4 * keys;
+  const int room = gpu.shared_bytes - kBarrierBytes;
+  // A tile of one chunk needs new queries at every stage.
+  int query_slots = most_keys <= keys ? 3 : 2;
+  while (query_slots > 1 && query_slots * query_bytes + 2 * stage_bytes > room) --query_slots;
+  const int stages = std::min((room - query_slots * query_bytes) / stage_bytes, kMostStages);
+  if (stages < 2) return std::nullopt;
+  // For 64 rows and one key, the tensor cores take a clock for each 32 columns and the exponentials
+  // take 4. The more groups, the better the two overlap.
+  const double products = (traits.depth + traits.value_depth) / 32.0;
+  const double clocks = std::max(products, 4.0) + std::min(products, 4.0) / groups;
+  return Instantiation{
+      .name = fmt::format("attention-wgmma-{}x{}-pipelined{}", rows, keys, flags),
+      .preamble =
+          products_source(type, keys, traits.value_depth) + "#include \"attention/pipelined.cuh\"",
+      .type = fmt::format("PipelinedAttention<T, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>", traits.depth,
+                          traits.value_depth, traits.bias_rows > 0, groups, keys, panel, stages,
+                          query_slots, kRegistersByGroups[groups], flags),
+      .threads = 128 * (groups + 1),
+      .rows = rows,
+      .value_columns = traits.value_depth,
+      .shared_bytes = query_slots * query_bytes + stages * stage_bytes + kBarrierBytes,
+      .mapped_keys = keys,
+      .panel = panel,
+      .persistent = true,
+      .speed = gpu.clocks_per_microsecond / (groups * clocks)};
+}
+
+/// For each number of groups, the longest chunk that fits, evened out over a short sequence.
+void add_pipelined_instantiations(const plan::Attention& work, const Traits& traits, DType type,
+                                  const Gpu& gpu, std::vector<Instantiation>& list) {
+  if (traits.bias_rows > 1) return;
+  const int64_t most_keys = std::clamp<int64_t>(work.k.dims[2].bounds().hi, 1, 1 << 20);
+  if (const char* v = getenv("PLUMB_ATTN")) { // EXPERIMENT
+    list.resize(1);
+    int g, k, f, n;
+    for (; sscanf(v, "%d,%d,%d%n", &g, &k, &f, &n) == 3; v += n)
+      if (auto instance = pipelined(traits, type, gpu, g, k, most_keys, f)) list.push_back(*instance);
+    return;
+  }
+  for (int groups = 2; groups <= 4 && work.q.dims[2].bounds().hi > 64 * (groups - 1); ++groups)
+    for (int longest = 128; longest >= 64; longest -= 16) {
+      const int keys = padded(divide_up(most_keys, divide_up(most_keys, int64_t{longest})), 16);
+      if (auto instance = pipelined(traits, type, gpu, groups, keys, most_keys, 0)) {
+        list.push_back(std::move(*instance));
+        break;
+      }
+    }
+}
+
 bool suits_tensor_cores(const Size& head) {
   return head.is_constant() && head.constant() <= kLargestHead;
 }
@@ -190,8 +235,10 @@ std::vector<Instantiation> instantiations(const plan::Attention& work, DType typ
   const Traits traits(work);
   std::vector<Instantiation> list = {plain(work, 4)};
   for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
-  if (gpu.architecture == 90 && traits.aligned)
+  if (gpu.architecture == 90 && traits.aligned) {
     add_warpgroup_instantiations(work, traits, type, gpu, list);
+    add_pipelined_instantiations(work, traits, type, gpu, list);
+  }
   std::erase_if(list, [](const Instantiation& instance) { return instance.least_blocks == 0; });
   return list;
 }

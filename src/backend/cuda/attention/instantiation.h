@@ -22,6 +22,10 @@ struct Instantiation {
   int shared_bytes = 0;
   /// If not 0, it reads through tensor maps, this many keys at a time.
   int mapped_keys = 0;
+  /// The columns of a tensor map's box.
+  int panel = 64;
+  /// One block on each multiprocessor takes every gridDim.x-th tile.
+  bool persistent = false;
   /// The keys that one multiprocessor takes a tile through in a microsecond.
   double speed = 0;
 };

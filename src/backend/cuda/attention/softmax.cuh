@@ -9,11 +9,55 @@
 
 enum class Bias { None, ByKey, ByQueryAndKey };
 
+constexpr float kLog2E = 1.44269504088896340736f;
+
+// Gives -inf to the keys past the end, and to those that causality hides. `first_key` is a multiple
+// of Keys, and not past the end.
+template <int Keys, class T>
+DEVICE void hide_unseen_keys(const Attention<T>& p, float (&scores)[Keys / 2], int first_row,
+                             int first_key) {
+  if (first_key + Keys <= p.keys_seen(first_row + 1)) return;
+  UNROLL for (int r = 0; r < 2; ++r) {
+    // Without causality this is the last chunk, so at static sizes the compiler decides most tests.
+    const int row = first_row + threadIdx.x % 32 / 4 + 8 * r;
+    const int seen = p.causal ? p.keys_seen(row + 1) - first_key : p.keys % Keys;
+    const int seen_by_lane = seen - int(threadIdx.x % 4 * 2);
+    LANES(Keys / 4) {
+      if (l / 2 * 8 + l % 2 >= seen_by_lane) scores[l / 2 * 4 + 2 * r + l % 2] = lowest<float>();
+    }
+  }
+}
+
+// Normalises and stores a warp's 16 rows. `total` is of whole rows. Neighbouring lanes trade halves,
+// so that each row's stores fill whole sectors.
+template <int ValueDepth, class T>
+DEVICE void write_rows(const Attention<T>& p, const Place& at, int first_row, const float* sums,
+                       const float (&total)[2]) {
+  const bool odd = threadIdx.x % 2;
+  const int first_column = odd * 8 + threadIdx.x / 2 % 2 * 4;
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const int row = first_row + threadIdx.x % 32 / 4 + 8 * r;
+    const float normalizer = p.normalizer(total[r]);
+    T* out = p.out.of(at.batch, at.head) + row * p.out.row_stride + first_column;
+    LANES(ValueDepth / 16) {
+      const float* four = &sums[8 * l + 2 * r];
+      float values[4] = {four[0], four[1], four[4], four[5]};
+      for (float& value : values) value = p.normalized(value, normalizer);
+      const u32 left = round_pair<T>(values[0], values[1]);
+      const u32 right = round_pair<T>(values[2], values[3]);
+      if (row < p.queries) p.watch.note(peak_rank(values));
+      const u32 traded = __shfl_xor_sync(~0u, odd ? left : right, 1);
+      if (row < p.queries && 16 * l + first_column < p.value_depth)
+        *reinterpret_cast<uint2*>(out + 16 * l) = {odd ? traded : left, odd ? right : traded};
+    }
+  }
+  p.watch.report();
+}
+
 // BiasWidth is 2 if the bias can be read in aligned pairs.
 template <class T, Bias kBias, int BiasWidth, int Keys>
 struct Softmax {
   static constexpr int kBiasRows = kBias == Bias::ByQueryAndKey ? 2 : 1;
-  static constexpr float kLog2E = 1.44269504088896340736f;
 
   float largest[2] = {lowest<float>(), lowest<float>()};
   float total[2] = {};  // Of this lane's keys, until finish().
@@ -53,18 +97,7 @@ struct Softmax {
       LANES(Keys / 2)
       scores[l] = p.biased(scores[l], bias[l / 2 % kBiasRows][l / 4 * 2 + l % 2]);
     }
-    if (first_key + Keys > p.keys_seen(first_row + 1)) {
-      UNROLL for (int r = 0; r < 2; ++r) {
-        const int seen = p.keys_seen(first_row + threadIdx.x % 32 / 4 + 8 * r + 1) - first_key;
-        const int offset = threadIdx.x % 4 * 2;
-        LANES(Keys / 4) {
-          // The first test is for the compiler, which can decide it at static sizes.
-          const int key = l / 2 * 8 + l % 2;
-          if (key + 6 >= seen && key + offset >= seen)
-            scores[l / 2 * 4 + 2 * r + l % 2] = lowest<float>();
-        }
-      }
-    }
+    hide_unseen_keys<Keys>(p, scores, first_row, first_key);
     float peaks[4] = {largest[0], largest[0], largest[1], largest[1]};
     LANES(Keys / 2) peaks[l % 4] = fmaxf(peaks[l % 4], scores[l]);
     UNROLL for (int r = 0; r < 2; ++r) {

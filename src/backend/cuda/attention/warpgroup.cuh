@@ -11,33 +11,7 @@
 // keys. A short sequence is a single chunk, which stays for all the tiles of its head. Several
 // blocks share a multiprocessor, so that one's exponentials run beside another's products.
 //
-// The source defines multiply_keys() first, because its operand list depends on Keys.
-
-#define VALUE_PRODUCT(type)                                                                      \
-  asm volatile(                                                                                  \
-      "{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type  \
-      "." type                                                                                   \
-      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "  \
-      "%19,"                                                                                     \
-      " %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36," \
-      " p, 1, 1, 1; }"                                                                           \
-      : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)                             \
-      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(values),         \
-        "r"(accumulate))
-#define EIGHT_SUMS(i)                                                                        \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), \
-      "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-
-// Starts sums += weights (64x16) values (16x64).
-template <class T>
-DEVICE void multiply_values(float (&sums)[32], const u32 (&weights)[4], u64 values,
-                            int accumulate) {
-  if constexpr (kSame<T, f16>) {
-    VALUE_PRODUCT("f16");
-  } else {
-    VALUE_PRODUCT("bf16");
-  }
-}
+// The source defines multiply_keys() and multiply_values() first (products.h).
 
 template <class T, int Depth, int ValueDepth, Bias kBias, int BiasWidth, int Groups, int Keys>
 struct WarpgroupAttention {
@@ -75,7 +49,7 @@ struct WarpgroupAttention {
 
     DEVICE u64 descriptor(int panel, int row, int column) const {
       const u32 offset = (panel * Rows + row) * 128 + column * 2;
-      return hopper::descriptor<128, 1024>(address / 16 + offset / 16 + (1 << 16));
+      return hopper::descriptor<128, 1024>(address / 16 + offset / 16 + (Rows * 128 / 16 << 16));
     }
   };
 
@@ -99,7 +73,7 @@ struct WarpgroupAttention {
     LANES(Keys / 2) hopper::pin(scores[l]);
   }
 
-  DEVICE void accumulate(float (&sums)[kValuePanels][32], const float (&scores)[Keys / 2],
+  DEVICE void accumulate(float (&sums)[ValueDepth / 2], const float (&scores)[Keys / 2],
                          Weigher& softmax, bool first) const {
     u32 weights[Keys / 16][4];
     UNROLL for (int start = 0; start < Keys / 16; start += kBatch) {
@@ -109,37 +83,13 @@ struct WarpgroupAttention {
       }
       if (start == 0) v.await();
       hopper::begin_products();
-      UNROLL for (int group = start; group < end; ++group) LANES(kValuePanels) {
-        multiply_values<T>(sums[l], weights[group], v.descriptor(l, 16 * group, 0),
-                           group > 0 || !first);
+      UNROLL for (int group = start; group < end; ++group) {
+        multiply_values(sums, weights[group], v.descriptor(0, 16 * group, 0), group > 0 || !first);
       }
       hopper::commit_products();
     }
     hopper::await_products<0>();
-    LANES(32 * kValuePanels) hopper::pin(sums[l / 32][l % 32]);
-  }
-
-  // Neighbouring lanes trade halves, so that each row's stores fill whole sectors.
-  DEVICE void write(const float (&sums)[kValuePanels][32], const Weigher& softmax,
-                    const Place& at) const {
-    const bool odd = threadIdx.x % 2;
-    const int first_column = odd * 8 + threadIdx.x / 2 % 2 * 4;
-    UNROLL for (int r = 0; r < 2; ++r) {
-      const int row = at.first_row + 16 * warp + threadIdx.x % 32 / 4 + 8 * r;
-      const float normalizer = p.normalizer(softmax.total[r]);
-      T* out = p.out.of(at.batch, at.head) + row * p.out.row_stride + first_column;
-      LANES(ValueDepth / 16) {
-        const float* four = &sums[l / 4][l % 4 * 8 + 2 * r];
-        float values[4] = {four[0], four[1], four[4], four[5]};
-        for (float& value : values) value = p.normalized(value, normalizer);
-        const u32 left = round_pair<T>(values[0], values[1]);
-        const u32 right = round_pair<T>(values[2], values[3]);
-        if (row < p.queries) p.watch.note(peak_rank(values));
-        const u32 traded = __shfl_xor_sync(~0u, odd ? left : right, 1);
-        if (row < p.queries && 16 * l + first_column < p.value_depth)
-          *reinterpret_cast<uint2*>(out + 16 * l) = {odd ? traded : left, odd ? right : traded};
-      }
-    }
+    LANES(ValueDepth / 2) hopper::pin(sums[l]);
   }
 
   DEVICE void run_tile(u32 tile, bool last) {
@@ -149,7 +99,7 @@ struct WarpgroupAttention {
         p.keys <= Keys ? 1 : greatest(p.keys_seen(at.first_row + kRows) - 1, 0) / Keys + 1;
     const bool stays = chunks == 1 && next.batch == at.batch && next.key_head == at.key_head;
     Weigher softmax;
-    float sums[kValuePanels][32];
+    float sums[ValueDepth / 2];
     _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
       const bool within = chunk + 1 < chunks;
       const auto refill = [&](auto& buffer) {
@@ -164,14 +114,13 @@ struct WarpgroupAttention {
       if (!within && !last) q.fetch(next.first_row, next.head, next.batch);
       refill(k);
       softmax.observe(p, scores, row, chunk * Keys, decay);
-      if (chunk > 0) LANES(32 * kValuePanels) sums[l / 32][l % 32] *= decay[l / 2 % 2];
+      if (chunk > 0) LANES(ValueDepth / 2) sums[l] *= decay[l / 2 % 2];
       accumulate(sums, scores, softmax, chunk == 0);
       if (within || !(last || stays)) __syncthreads();
       refill(v);
     }
     softmax.finish();
-    write(sums, softmax, at);
-    p.watch.report();
+    write_rows<ValueDepth>(p, at, row, sums, softmax.total);
   }
 
   DEVICE static void run(const Attention<T>& p, const hopper::TensorMap& q,
