@@ -93,7 +93,7 @@ struct Conv {
 
 /// As ir::Attention. q, k, v and the output are of one type, and their last stride is 1. The bias
 /// is F32 [B, H, Sq, Sk], with strides of 0 where it broadcasts; it may hold -inf, or the lowest
-/// float.
+/// float. Its first dim may be a constant that divides B, and it then repeats along the batch.
 struct Attention {
   View q;
   View k;

@@ -40,7 +40,7 @@ class Driver {
       : graph_(graph),
         journal_(journal),
         site_{graph, target, [this](Node& node) { return twins_.find(node, graph_); },
-              journal.uses_fp16()},
+              journal.uses_fp16(), journal.uses_halves()},
         patches_left_(kMaxPatchesPerNode * (graph.node_count() + 1)) {}
 
   void run(Stage stage) {

@@ -30,6 +30,7 @@ int width_of(Precision precision) {
 Journal::Journal(const BuildOptions& options, std::vector<std::string> labels, Monitor monitor)
     : fusion_(options.fusion),
       uses_fp16_(options.precision == Precision::FP16),
+      uses_halves_(uses_fp16_ || options.precision == Precision::BF16),
       disable_(options.disable),
       labels_(std::move(labels)),
       pins_(labels_.size()),

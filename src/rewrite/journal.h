@@ -42,6 +42,8 @@ class Journal {
 
   /// Whether fp16 is asked for, anywhere.
   bool uses_fp16() const { return uses_fp16_; }
+  /// Whether fp16 or bf16 is asked for, of the model as a whole.
+  bool uses_halves() const { return uses_halves_; }
   bool fusion() const { return fusion_; }
   const Monitor& monitor() const { return monitor_; }
   const std::vector<RewriteInfo>& entries() const { return entries_; }
@@ -54,6 +56,7 @@ class Journal {
 
   bool fusion_;
   bool uses_fp16_;
+  bool uses_halves_;
   std::vector<std::string> disable_;
   std::vector<std::string> labels_;
   std::vector<std::optional<Precision>> pins_;

@@ -48,6 +48,8 @@ struct Site {
   std::function<Node*(Node& root)> find_twin;
   /// Whether tensors that the model declares wider may end up in fp16.
   bool stores_fp16 = false;
+  /// Whether the precision that is asked for is fp16 or bf16.
+  bool stores_halves = false;
 
   bool has_one_reader(const Value* value) const { return rewrite::has_one_reader(graph, value); }
 };

@@ -70,6 +70,64 @@ TEST_F(Attend, MaskedFillIsABiasEvenInRowsThatItHidesWholly) {
   }
 }
 
+/// Attention over an 8 x 9 grid with SAM's relative positions, and heads merged into the batch.
+class AttendOnAGrid : public Attend {
+ protected:
+  void SetUp() override {
+    Attend::SetUp();
+    target = Target::gpu();
+    options.precision = Precision::FP16;
+    target.matrix_alignment = 2;
+    sizes.resize(1);
+  }
+
+  Value* layer(bool adds_on_the_grid, double scale = 0.5) {
+    Value* all = transpose(input({n, kKeys, 3, 2, 2}), {2, 0, 3, 1, 4});
+    const auto third = [&](int k) {
+      const ir::Slice one{{k, 0, 0, 0}, {1, 1, 1, 1}, {1, 2 * n, kKeys, 2}};
+      return reshape(add(one, {reshape(all, {3, 2 * n, kKeys, 2})}), {2 * n, kKeys, 2});
+    };
+    Value* q = third(0);
+    Value* x = op(Mul, matmul(q, transpose(third(1), {0, 2, 1})), scale);
+    v = third(2);
+    Value* by_row = reshape(matmul(q, weights({2, 8})), {2 * n, 8, 9, 8, 1});
+    Value* by_column = masks ? input({2 * n, kKeys, 9}) : matmul(q, weights({2, 9}));
+    by_column = reshape(by_column, {2 * n, 8, 9, 1, 9});
+    if (!adds_on_the_grid) return mixed(op(Add, {x, reshape(op(Add, {by_row, by_column}), x->dims())}));
+    Value* grid = reshape(x, {2 * n, 8, 9, 8, 9});
+    return mixed(reshape(op(Add, {op(Add, {grid, by_row}), by_column}), x->dims()));
+  }
+
+  static constexpr int64_t kKeys = 72;
+  bool masks = false;
+};
+
+TEST_F(AttendOnAGrid, TheBiasBecomesColumnsHoweverItIsAdded) {
+  for (const bool on_the_grid : {false, true}) {
+    optimized({layer(on_the_grid, on_the_grid ? 0.3 : 0.5)});
+    ASSERT_EQ(found<ir::Attention>().inputs.size(), 3);
+    EXPECT_EQ(found<ir::Attention>().inputs[0]->dims(), (Dims{n, 2, kKeys, 2 + 8 + 10}));
+  }
+}
+
+TEST_F(AttendOnAGrid, ATermThatMayBeAMaskStaysABias) {
+  masks = true;
+  optimized({layer(true)});
+  EXPECT_EQ(found<ir::Attention>().inputs.size(), 4);
+}
+
+TEST_F(AttendOnAGrid, WithoutHalvesTheBiasStays) {
+  options.precision = Precision::FP32;
+  optimized({layer(false)});
+  EXPECT_EQ(found<ir::Attention>().inputs.size(), 4);
+}
+
+TEST_F(Attend, ASoftmaxOverRegroupedScoresIsNoAttention) {
+  Value* x = reshape(scores(4, 6), {n, 2, 6, 4});
+  optimized({matmul(softmax(x), input({n, 2, 4, 3}))});
+  EXPECT_FALSE(fired("raise-attention"));
+}
+
 TEST_F(Attend, SwinAddsASecondMaskInFiveDimensions) {
   Value *q = input({n * 3, 2, 4, 4}), *k = input({n * 3, 2, 4, 4});
   v = input({n * 3, 2, 4, 4});

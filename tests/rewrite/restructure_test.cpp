@@ -118,6 +118,15 @@ TEST_F(Restructure, TheMarginsOfASubpixelConvolutionStayOutOfItsStatistics) {
   }
 }
 
+TEST_F(Restructure, AGroupNormAfterASubpixelConvolutionIsTakenByChannel) {
+  target = Target::gpu();
+  sizes.resize(1);
+  Value* y = conv(upsampled(input({n, 8, 3, 4}), 2), weights({8, 8, 3, 3}), 1, 1);
+  optimized({add(ir::Norm{{2}, 1e-5}, {reshape(op(Add, {y, weights({8, 1, 1})}), {n, 2, 192})})});
+  EXPECT_TRUE(fired("fold-upsample"));
+  EXPECT_TRUE(fired("split-norm"));
+}
+
 TEST_F(Restructure, TheLayerBeforeComputesThePaddingIfItStaysFinite) {
   target = Target::gpu();
   const auto squeezed = [&](ScalarOp activation) {

@@ -69,6 +69,7 @@ struct TensorMap {
   /// If not empty, the map is im2col, with these corners.
   Shape lower_corner;
   Shape upper_corner;
+  bool rounds_to_tf32 = false;  ///< Its F32 elements, as they are loaded.
 };
 
 using Argument = std::variant<int32_t, int64_t, float, Pointer, TensorMap>;

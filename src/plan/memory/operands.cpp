@@ -75,6 +75,20 @@ void drop_batch(View& view) {
   view.strides.erase(view.strides.begin(), view.strides.end() - 2);
 }
 
+/// x [1, P, H, Sq, Sk], if the bias [N * P, H, Sq, Sk] is N copies of it, as the masks of shifted
+/// windows are.
+const ir::Value* repeated_along_batch(const ir::Value& bias) {
+  if (!bias.producer->is<ir::Reshape>() || bias.rank() != 4) return nullptr;
+  const ir::Value& copies = *bias.producer->inputs[0];
+  if (!copies.producer->is<ir::Broadcast>() || is_empty(copies.dims())) return nullptr;
+  const ir::Value& x = *copies.producer->inputs[0];
+  const auto matrices = [](const ir::Value& value) { return std::span(value.dims()).last(3); };
+  const bool repeats = x.rank() == 5 && x.dims()[0] == 1 && x.dims()[1].is_constant() &&
+                       x.dims()[1] == copies.dims()[1] &&
+                       std::ranges::equal(matrices(copies), matrices(bias));
+  return repeats ? &x : nullptr;
+}
+
 }  // namespace
 
 /// Asks no more than a dense copy would give.
@@ -234,11 +248,14 @@ Attention Operands::attention(const ir::Node& node) {
                  .options = node.as<ir::Attention>()->options};
   if (node.inputs.size() > 3) {
     const auto accepts = [](const View& view, const Size&) {
-      return moves_forwards(view) && (view.strides[3] == 0 || view.strides[3] == 1);
+      return moves_forwards(view) && (view.strides.back() == 0 || view.strides.back() == 1);
     };
-    work.bias =
-        storages_.require(*node.inputs[3], {DType::F32, row_major_order(4), accepts}, copies_);
-    work.bias->dims = {work.q.dims[0], work.q.dims[1], work.q.dims[2], work.k.dims[2]};
+    const ir::Value* period = repeated_along_batch(*node.inputs[3]);
+    const ir::Value& bias = period ? *period : *node.inputs[3];
+    View view = storages_.require(bias, {DType::F32, row_major_order(bias.rank()), accepts}, copies_);
+    if (period) view.strides.erase(view.strides.begin());
+    view.dims = {period ? bias.dims()[1] : work.q.dims[0], work.q.dims[1], work.q.dims[2], work.k.dims[2]};
+    work.bias = std::move(view);
   }
   const ir::Value& output = *node.output();
   const Storage storage =

@@ -56,7 +56,8 @@ std::optional<double> positive_factor(const Value* value) {
 
 bool carries_scores(const Step& step) {
   const Node& node = *step.node;
-  if (keeps_matrices(node)) return true;
+  // A bias may be added with the queries and the keys seen as grids.
+  if (node.is<ir::Reshape>() || keeps_matrices(node)) return true;
   const Value* scores = node.inputs[step.position];
   if (scores->type != node.output()->type) return false;
   if (step.is(Select)) return step.fill().value_or(0) <= kMaskingFill;
@@ -106,7 +107,10 @@ std::optional<Pattern> trace_weights(const Value* weights, const Site& site) {
     weights = node->inputs[0];
     if (!softmax) continue;
     if (softmax->log || softmax->axis != weights->rank() - 1) return {};
-    return trace_scores(weights, pattern, site) ? std::optional(pattern) : std::nullopt;
+    if (!trace_scores(weights, pattern, site)) return {};
+    const Dims &made = pattern.product->output()->dims(), &used = weights->dims();
+    if (used.size() < 2 || !std::equal(made.end() - 2, made.end(), used.end() - 2)) return {};
+    return pattern;
   }
   return {};
 }
@@ -171,10 +175,28 @@ struct Terms {
 
 Dims batch_of(const Value* matrices) { return part(matrices->dims(), 0, -2); }
 
+/// The heads, if the first axis of x is two neighbouring axes of a tensor that it is a view of.
+std::optional<Size> merged_heads(Value* x) {
+  const Dims at = indices_over(x->dims());
+  for (const Origin& origin : origins_of(x, at)) {
+    for (int axis = 1; axis < origin.value->rank(); ++axis) {
+      const Size& heads = origin.value->dims()[axis];
+      if (heads.is_constant() && heads.constant() > 1 && heads != x->dims()[0] &&
+          divide_exactly(x->dims()[0], heads) == origin.value->dims()[axis - 1] &&
+          origin.coordinates[axis] == mod(at[0], heads))
+        return heads;
+    }
+  }
+  return {};
+}
+
 /// [B, H]. Where a model has merged the two, splitting them as it did keeps the operands strided.
 Dims batch_and_heads(const Pattern& pattern, const Value* result) {
   Dims batch = with_rank(batch_of(result), 2);
   if (result->rank() > 3) return {batch[0], product(std::span(batch).subspan(1))};
+  Value* values = operand(result, 1);
+  if (batch_of(values) == Dims{batch[1]})
+    if (const auto heads = merged_heads(values)) return {*divide_exactly(batch[1], *heads), *heads};
   Values candidates = pattern.product->inputs;
   for (Value*& x : candidates) {
     for (int depth = 0; depth < 4 && x->rank() == 3; ++depth) {

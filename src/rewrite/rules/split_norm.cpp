@@ -108,12 +108,13 @@ Value* build_norm(Builder& b, Value* x, Value* y, double share, double epsilon) 
 }
 
 /// Whether the value is a few steps from a convolution, whose channels-last layout it then has.
-bool follows_conv(const Value* x, int steps = 6) {
+bool follows_conv(Value* x, int steps = 6) {
   const Node& node = *x->producer;
   if (node.is<ir::Conv>() || node.is<ir::ConvTranspose>()) return true;
+  if (shuffled_conv(node.is<ir::Slice>() ? operand(x) : x)) return true;
   const bool keeps_layout = node.is<ir::Elementwise>() || node.is<ir::Cast>() ||
                             node.is<ir::Concat>() || node.is<ir::Pool>() || node.is<ir::Remap>();
-  return steps > 0 && keeps_layout && std::ranges::any_of(node.inputs, [&](const Value* input) {
+  return steps > 0 && keeps_layout && std::ranges::any_of(node.inputs, [&](Value* input) {
            return input->rank() == x->rank() && follows_conv(input, steps - 1);
          });
 }
@@ -121,7 +122,7 @@ bool follows_conv(const Value* x, int steps = 6) {
 /// The channels in each group, if x is a convolution's image with its channels in groups.
 std::optional<Size> group_size(const Value* x) {
   if (!made_by<ir::Reshape>(x)) return {};
-  const Value* image = operand(x);
+  Value* image = operand(x);
   if (image->rank() < 3 || image->dims()[0] != x->dims()[0] || !follows_conv(image)) return {};
   const auto each = divide_exactly(image->dims()[1], x->dims()[1]);
   return each && *each != 1 ? each : std::nullopt;

@@ -10,6 +10,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
+extern const Rule kBiasAsColumns;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
 
 std::span<const Rule* const> all_rules() {
@@ -22,7 +23,8 @@ std::span<const Rule* const> all_rules() {
       &kRaiseAttention,      &kAttentionScale,     &kAttentionMask, &kGroupQueries,
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
-      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands};
+      &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
+      &kBiasAsColumns};
   return kRules;
 }
 

@@ -211,6 +211,31 @@ Case gathered(int64_t width, double low, double high) {
   return c;
 }
 
+/// The sum of two taps of each plane of 10 pixels, at places that are computed or are data.
+Case interpolated(int64_t planes, bool by_data) {
+  Case c("interpolated", {planes, symbol(0)});
+  const BufferId x = c.input(F16, planes * 10);
+  std::vector<int> taps;
+  for (const int tap : {0, 1}) {
+    if (!by_data) {
+      taps.push_back(c.load(x, c.i(0) * 10 + min(floor_div(c.i(1) * 2, 7) + tap, 9)));
+      continue;
+    }
+    const int id = plan::kFirstIndirectId + tap;
+    const int place =
+        c.add({Instruction::Indirect{id, 10}, I64, {c.dense_input(I32, {1}, uniform(tap, 9.9))}});
+    taps.push_back(c.load(x, c.i(0) * 10 + Size::index(id, 10), {}, {place}));
+  }
+  c.store(F16, c.apply(Op::Add, taps));
+  c.sizes = {{37}, {1}, {0}, {300}};
+  c.offers = {"sample"};
+  return c;
+}
+
+TEST_P(Elementwise, InterpolationSharesItsPlacesBetweenPlanes) {
+  check({interpolated(21, false), interpolated(3, true), interpolated(16, true)});
+}
+
 TEST_P(Elementwise, GathersWrapAndReportIndicesOutOfRange) {
   check({gathered(16, -10.9, 9.9), gathered(3, -10.9, 9.9), gathered(16, -30, 30),
          gathered(1, 0, 12)});

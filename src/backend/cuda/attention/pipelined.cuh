@@ -90,7 +90,7 @@ struct PipelinedAttention {
       const int inside = least(first_key + key, p.keys - 1);
       if (key < Keys)
         hopper::copy_word(hopper::shared_address(&shared.bias[stage.slot][key]),
-                          p.bias.of(at.batch, at.head) + inside * p.bias_key_stride);
+                          p.bias_of(at.batch, at.head) + inside * p.bias_key_stride);
     }
   }
 

@@ -69,7 +69,7 @@ struct PlainAttention {
     LANES(4) {
       const int key = first_key + x + 16 * l;
       const bool seen = key < p.keys_seen(row + 1);
-      const float* bias = p.bias.of(at.batch, at.head) + row * p.bias.row_stride;
+      const float* bias = p.bias_of(at.batch, at.head) + row * p.bias.row_stride;
       const float offset = seen && p.bias.data != nullptr ? bias[key * p.bias_key_stride] : 0.0f;
       scores[l] = seen ? p.biased(scores[l], offset) : lowest<float>();
       peak = fmaxf(peak, scores[l]);

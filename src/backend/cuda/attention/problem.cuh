@@ -22,6 +22,7 @@ struct Attention {
   Heads<T> out;
   Heads<const float> bias;  // Null if there is none.
   i64 bias_key_stride;
+  u32 bias_period;  // If not 0, the bias repeats after this many items of the batch.
   int heads, heads_per_key_head, queries, keys, depth, value_depth;
   float scale;
   bool causal, zero_masked_rows, zero_nan_rows;
@@ -29,6 +30,10 @@ struct Attention {
   bool bias_replaces;
   // For kernels that round the weights: their sum may pass 1, and so a result the largest value.
   mutable Watch<kOverflowLimit> watch;
+
+  DEVICE const float* bias_of(int batch, int head) const {
+    return bias.of(bias_period == 0 ? batch : batch % bias_period, head);
+  }
 
   DEVICE float biased(float score, float offset) const {
     return bias_replaces && offset <= replacing_bias ? offset : fmaf(score, scale, offset);

@@ -34,7 +34,8 @@ std::string problem_text(const plan::Attention& work, Binder& binder) {
   const auto& [q, k, v, bias, output, options] = work;
   return join({binder.heads("q", q), binder.heads("k", k), binder.heads("v", v),
                binder.heads("out", output), bias ? binder.heads("bias", *bias) : "{}",
-               bias ? binder.size(bias->strides[3]) : "0", binder.count(q.dims[1]),
+               bias ? binder.size(bias->strides[3]) : "0",
+               bias && bias->dims[0] != q.dims[0] ? binder.size(bias->dims[0]) : "0", binder.count(q.dims[1]),
                binder.count(floor_div(q.dims[1], k.dims[1])), binder.count(q.dims[2]),
                binder.count(k.dims[2]), binder.count(q.dims[3]), binder.count(v.dims[3]),
                fmt::format("__uint_as_float({}u)",

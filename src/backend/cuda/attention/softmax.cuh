@@ -79,7 +79,7 @@ struct Softmax {
     UNROLL for (int r = 0; r < kBiasRows; ++r) {
       const int row = least<int>(first_row + threadIdx.x % 32 / 4 + 8 * r, p.queries - 1);
       const float* from =
-          p.bias.of(at.batch, at.head) + row * p.bias.row_stride + first_key * p.bias_key_stride;
+          p.bias_of(at.batch, at.head) + row * p.bias.row_stride + first_key * p.bias_key_stride;
       UNROLL for (int i = 0; i < Keys / 4; i += BiasWidth) {
         const int key = i / 2 * 8 + i % 2;
         Pack<float, BiasWidth> values{};

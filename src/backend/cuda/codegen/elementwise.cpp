@@ -6,6 +6,7 @@
 
 #include "backend/cuda/codegen/body.h"
 #include "backend/cuda/codegen/recipe.h"
+#include "backend/cuda/codegen/sampling.h"
 #include "plan/kernel/kernel_edit.h"
 
 namespace plumb::backend::cuda::codegen {
@@ -54,6 +55,7 @@ struct Mapping {
   std::vector<Digit> digits;
   std::vector<int> overhanging;  ///< Axes whose coordinates may pass their ends.
   bool row_major = false;        ///< A thread's number times `width` is its flat position.
+  std::string_view tactic = "elementwise";
 };
 
 /// A warp of a transposition covers a patch that is whole sectors wide along both axes, so it needs
@@ -69,10 +71,24 @@ void tile(Mapping& mapping, int crossing) {
     mapping.overhanging.push_back(axis);
   }
   mapping.digits.insert(mapping.digits.begin(), low.begin(), low.end());
+  mapping.tactic = "transpose";
+}
+
+/// Neighbouring threads store neighbours along `stored`, and each takes its vector along `shared`.
+Mapping map_samples(const plan::Kernel& kernel, int stored, int shared) {
+  constexpr int kWidth = 8;
+  Mapping mapping{shared, power_of_two(kernel.axes[shared].bounds().hi, 1, kWidth)};
+  std::vector<int> order = first_axes(kernel.axes.size());
+  std::rotate(order.begin() + stored, order.begin() + stored + 1, order.end());
+  mapping.digits = digits_over(kernel.axes, order, shared, mapping.width);
+  mapping.tactic = "sample";
+  return mapping;
 }
 
 Mapping map_threads(const plan::Kernel& kernel, const Parameters& parameters) {
   Mapping mapping{vector_axis(kernel)};
+  if (const std::optional<int> shared = axis_of_shared_places(kernel, mapping.axis))
+    return map_samples(kernel, mapping.axis, *shared);
   const Size& extent = kernel.axes[mapping.axis];
   const int preferred = std::max(preferred_width(kernel, mapping.axis, parameters), 2);
   const int dividing = dividing_width(extent, preferred);
@@ -122,9 +138,8 @@ Code body_code(const plan::Kernel& kernel, const Mapping& mapping, Parameters& p
 ElementwiseCode elementwise_code(const plan::Kernel& kernel, Parameters& parameters,
                                  std::string_view block) {
   const Mapping mapping = map_threads(kernel, parameters);
-  const bool transposes = !mapping.overhanging.empty();
   const bool ragged = dividing_width(kernel.axes[mapping.axis], mapping.width) != mapping.width;
-  if (ragged && !transposes && kernel.axes.size() > 1) {
+  if (ragged && mapping.tactic == "elementwise" && kernel.axes.size() > 1) {
     if (const std::optional<plan::Kernel> flat = flattened(kernel)) {
       return elementwise_code(*flat, parameters, block);
     }
@@ -132,13 +147,13 @@ ElementwiseCode elementwise_code(const plan::Kernel& kernel, Parameters& paramet
 
   Code code = body_code(kernel, mapping, parameters, block);
   parameters.computes(product(kernel.axes));
-  return {std::move(code), count_of(mapping.digits), transposes};
+  return {std::move(code), count_of(mapping.digits), mapping.tactic};
 }
 
 Recipe elementwise(const plan::Kernel& kernel, Parameters parameters) {
   constexpr int kThreads = kElementwiseThreads;
   const ElementwiseCode written = elementwise_code(kernel, parameters, "blockIdx.x");
-  const std::string name = written.transposes ? "transpose" : "elementwise";
+  const std::string name(written.tactic);
   const GeneratedKernel program(name, kernel_text(name, {kThreads}, parameters, written.code),
                                 parameters);
   return {name, [program, threads = written.threads](const Bindings& sizes) {

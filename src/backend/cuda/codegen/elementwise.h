@@ -11,7 +11,7 @@ inline constexpr int kElementwiseThreads = 256;
 struct ElementwiseCode {
   Code code;
   Size threads;
-  bool transposes = false;
+  std::string_view tactic;
 };
 
 /// `block` is an expression for the number of the thread's block.

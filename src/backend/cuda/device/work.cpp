@@ -7,7 +7,9 @@
 namespace plumb::backend::cuda {
 namespace {
 
-CUtensorMapDataType map_type(DType type) {
+CUtensorMapDataType map_type(const TensorMap& map) {
+  const DType type = map.dtype;
+  if (map.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (type == DType::F16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
   if (type == DType::BF16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   if (type == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
@@ -46,11 +48,11 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
   const CUresult result =
       map.lower_corner.empty()
           ? driver().cuTensorMapEncodeTiled(
-                &encoded, map_type(map.dtype), map.dims.size(), base, dims.data(), strides.data(),
+                &encoded, map_type(map), map.dims.size(), base, dims.data(), strides.data(),
                 box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                 map_swizzle(map.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
           : driver().cuTensorMapEncodeIm2col(
-                &encoded, map_type(map.dtype), map.dims.size(), base, dims.data(), strides.data(),
+                &encoded, map_type(map), map.dims.size(), base, dims.data(), strides.data(),
                 map_array<int>(map.lower_corner).data(), map_array<int>(map.upper_corner).data(),
                 box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                 map_swizzle(map.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

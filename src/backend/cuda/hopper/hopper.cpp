@@ -1,6 +1,8 @@
 #include "backend/cuda/hopper/hopper.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <limits>
 #include <mutex>
 
@@ -25,6 +27,19 @@ bool copy_engine_takes(const ir::Window& window) {
   return true;
 }
 
+/// The tensor cores would cut the low bits off, which biases a sum. A tensor map rounds what it
+/// loads, but packed weights are copied as bytes.
+PackedConstant rounded_to_tf32(PackedConstant weights) {
+  weights.form += "-tf32";
+  weights.pack = [pack = std::move(weights.pack)](const Tensor& values) {
+    Tensor packed = pack(values);
+    for (float& x : packed.values<float>())
+      x = std::isnan(x) ? NAN : std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffU);
+    return packed;
+  };
+  return weights;
+}
+
 class Tactic final : public KernelTactic {
  public:
   Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
@@ -45,7 +60,8 @@ class Tactic final : public KernelTactic {
     matrix::Panels panels{config.columns, config.chunk, layout.panel_terms,
                           config.fold,    {},           layout.paired};
     if (config.gather == Gather::Patch) panels.taps = patch_taps(product, config, layout);
-    return {matrix::pack(product, panels)};
+    PackedConstant weights = matrix::pack(product, panels);
+    return {product.tf32 ? rounded_to_tf32(std::move(weights)) : std::move(weights)};
   }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {

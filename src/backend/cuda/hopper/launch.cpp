@@ -12,6 +12,7 @@ TensorMap start_map(const Instantiation& instance, const Product::Operand& opera
   map.base = {Pointer::Space::Buffer, operand.buffer,
               operand.offset.evaluate(sizes) * instance.product.element_bytes()};
   map.dtype = instance.product.dtype;
+  map.rounds_to_tf32 = instance.product.tf32;
   const int row_bytes = instance.config.chunk * instance.product.element_bytes();
   map.swizzle_bytes = row_bytes > 16 ? row_bytes : 0;
   return map;

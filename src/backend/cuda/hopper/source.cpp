@@ -110,6 +110,7 @@ void add_product(const Instantiation& instance, Constants& constants) {
 /// Its name in PTX. Empty if wgmma does not take it.
 std::string_view operand_name(DType type) {
   switch (type) {
+    case DType::F32: return "tf32";
     case DType::F16: return "f16";
     case DType::BF16: return "bf16";
     case DType::U8: return "u8";
@@ -172,6 +173,7 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
 }  // namespace
 
 bool has_instruction_for(const Product& product) {
+  if (product.dtype == DType::F32 && !product.tf32) return false;
   // Only halves can be transposed on their way to the tensor cores.
   return !operand_name(product.dtype).empty() && (is_half(product.dtype) || !product.transposed_b);
 }

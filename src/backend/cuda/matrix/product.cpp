@@ -50,6 +50,7 @@ std::optional<Product> describe_matmul(const Problem& problem, const plan::MatMu
   Product product;
   product.dtype = problem.buffers[a.buffer].dtype;
   product.b_dtype = problem.buffers[b.buffer].dtype;
+  product.tf32 = tf32 && product.dtype == DType::F32;
   product.epilogue = &epilogue;
   product.rows = a.dims[last - 1];
   product.columns = b.dims[last];
@@ -88,6 +89,7 @@ std::optional<Product> describe_conv(const Problem& problem, const plan::Conv& c
   product.dtype = problem.buffers[conv.x.buffer].dtype;
   product.b_dtype = problem.buffers[conv.w.buffer].dtype;
   if (group_channels * conv.groups % product.channel_alignment() != 0) return std::nullopt;
+  product.tf32 = conv.tf32 && product.dtype == DType::F32;
   product.epilogue = &conv.epilogue;
   product.columns = conv.w.dims.front();
   product.channels = group_channels * conv.groups;

@@ -20,6 +20,7 @@ struct Product {
 
   DType dtype = DType::F16;    ///< A's.
   DType b_dtype = DType::F16;  ///< Of the same size.
+  bool tf32 = false;           ///< The operands are F32, and may be rounded to TF32.
   Operand a;
   Operand b;
   std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
