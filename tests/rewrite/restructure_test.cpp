@@ -29,6 +29,19 @@ TEST_F(Restructure, ProjectionsOfOneInputBecomeOneProduct) {
   EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 8}));
 }
 
+TEST_F(Restructure, AProjectionThatGatesItselfBecomesTwoProducts) {
+  target = Target::gpu();
+  const auto gated = [&](bool whole_is_needed) {
+    Value* y = op(Add, {matmul(input({n, 8}), weights({8, 16})), weights({16})});
+    const auto half = [&](int64_t start) { return add(ir::Slice{{0, start}, {1, 1}, {n, 8}}, {y}); };
+    Value* result = op(Mul, {half(0), op(Gelu, {half(8)})});
+    return optimized(whole_is_needed ? Values{result, y} : Values{result});
+  };
+  EXPECT_EQ(gated(false), "mul(add(matmul(x0, c), c), gelu(add(matmul(x0, c), c)))");
+  gated(true);
+  EXPECT_FALSE(fired("split-gate"));
+}
+
 TEST_F(Restructure, APatchEmbeddingIsAProduct) {
   EXPECT_EQ(optimized({conv(input({n, 3, s + 4, 9}), weights({5, 3, 4, 4}), 4)}),
             "transpose(matmul(reshape(remap(x0)), c))");

@@ -10,7 +10,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
-extern const Rule kBiasAsColumns;
+extern const Rule kBiasAsColumns, kSplitGate;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
 
 std::span<const Rule* const> all_rules() {
@@ -24,7 +24,7 @@ std::span<const Rule* const> all_rules() {
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
       &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
-      &kBiasAsColumns};
+      &kBiasAsColumns, &kSplitGate};
   return kRules;
 }
 
