@@ -216,4 +216,10 @@ double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const B
   return bytes;
 }
 
+bool allows_tf32(const Step& step) {
+  if (const auto* product = step.as<MatMul>()) return product->tf32;
+  const auto* conv = step.as<Conv>();
+  return conv != nullptr && conv->tf32;
+}
+
 }  // namespace plumb::plan

@@ -28,4 +28,7 @@ double count_flops(const Step& step, const Bindings& sizes);
 /// Read and written, each element once.
 double count_bytes(const Step& step, const std::vector<Buffer>& buffers, const Bindings& sizes);
 
+/// Whether the step's F32 operands may be rounded to TF32.
+bool allows_tf32(const Step& step);
+
 }  // namespace plumb::plan

@@ -39,6 +39,23 @@ bool has_variance_taken(const ir::Value& value) {
   });
 }
 
+/// The axis along which the indices are 0, 1, ..., extent - 1, if they are nothing else. GridSample
+/// names its images and channels so.
+std::optional<int> counting_axis(const ir::Value& indices, const Size& extent) {
+  const Dims& dims = indices.dims();
+  const auto axis = static_cast<int>(std::ranges::find(dims, extent) - dims.begin());
+  if (axis == indices.rank() || indices.count() != extent) return std::nullopt;
+  bool counts = false;
+  if (const auto* iota = indices.producer->as<ir::Iota>()) {
+    counts = iota->value == Size::index(axis, extent);
+  } else if (indices.constant() && extent.constant() <= ir::Constant::kSmall) {
+    const Tensor values = indices.constant()->read(DType::I64);
+    int64_t next = 0;
+    counts = std::ranges::all_of(values.values<int64_t>(), [&](int64_t x) { return x == next++; });
+  }
+  return counts ? std::optional(axis) : std::nullopt;
+}
+
 /// Mirrors a position, which may lie up to `reach` outside, into [0, extent).
 Size reflect(const Size& position, const Size& extent, const Size& reach) {
   const Size period = 2 * extent - 2;
@@ -317,6 +334,7 @@ int Lowering::gather(const ir::Node& node, const Dims& coordinates, const Mask& 
   std::vector<int> checks;
   const auto look_up = [&](const ir::Value& indices, const Dims& at) {
     const Size& extent = data.dims()[inner.size()];
+    if (const auto axis = counting_axis(indices, extent)) return inner.push_back(at[*axis]);
     checks.push_back(indirect(element(indices, at, mask), extent, mask));
     narrow(narrowed, {at_least(extent, 1)});
     const int id = kernel_.body[checks.back()].as<I::Indirect>()->id;

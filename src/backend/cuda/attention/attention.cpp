@@ -58,7 +58,8 @@ class AttentionTactic final : public KernelTactic {
   double estimate(const Bindings& sizes) const override {
     const int64_t turns =
         divide_up(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
-    return 2 + static_cast<double>(turns * keys(sizes)) / instance_.speed;
+    const double start = instance_.persistent ? 2.5 : 2;
+    return start + static_cast<double>(turns * keys(sizes)) / instance_.speed;
   }
 
  private:

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "attention/fetch.cuh"
 #include "attention/softmax.cuh"
-#include "matrix/warp_matrix.cuh"
 
 // Attention on tensor cores, in one pass over the keys with a running softmax.
 //
@@ -40,33 +40,14 @@ struct FlashAttention {
   Weigher softmax[Tiles];
   float sums[Tiles][ValueDepth / 2] = {};
 
-  // What lies beyond `rows` and `columns` becomes zero.
-  template <int Rows, int Pitch>
-  DEVICE static void fetch(T (&tile)[Rows][Pitch], const T* from, i64 stride, int rows,
-                           int columns) {
-    constexpr int kPieces = Pitch / 8 - 1;
-    UNROLL for (int pass = 0; pass * kThreads < Rows * kPieces; ++pass) {
-      const u32 i = pass * kThreads + threadIdx.x;
-      if (Rows * kPieces % kThreads != 0 && i >= Rows * kPieces) break;
-      const int row = i / kPieces, column = i % kPieces * 8;
-      const bool valid = row < rows && column < columns;
-      const T* source = valid ? from + row * stride + column : from;
-      if constexpr (Aligned) {
-        copy_async(&tile[row][column], source, valid);
-      } else {
-        store<8>(&tile[row][column], load<8, 1>(source, valid ? columns - column : 0));
-      }
-    }
-  }
-
   // Every stage closes one group of copies, even past the end, so that waiting can count them.
   DEVICE void fetch_stage(int stage, int key_end) {
     const int first = stage * kStageKeys;
     if (first < key_end) {
-      fetch(shared.operands.k[stage % Stages],
+      fetch_tile<kThreads, Depth, Aligned>(shared.operands.k[stage % Stages],
             p.k.of(at.batch, at.key_head) + first * p.k.row_stride, p.k.row_stride, key_end - first,
             p.depth);
-      fetch(shared.operands.v[stage % Stages],
+      fetch_tile<kThreads, ValueDepth, Aligned>(shared.operands.v[stage % Stages],
             p.v.of(at.batch, at.key_head) + first * p.v.row_stride, p.v.row_stride, key_end - first,
             p.value_depth);
     }
@@ -157,7 +138,7 @@ struct FlashAttention {
   // Goes through all the keys, and leaves the warps' parts in shared memory.
   DEVICE void sweep() {
     const int key_end = p.keys_seen(at.first_row + kRows);
-    fetch(shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+    fetch_tile<kThreads, Depth, Aligned>(shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
           p.q.row_stride, p.queries - at.first_row, p.depth);
     LANES(Stages) fetch_stage(l, key_end);
     _Pragma("unroll 1") for (int stage = 0; stage * kStageKeys < key_end; ++stage) {

@@ -32,13 +32,17 @@ bool has_aligned_rows(const plan::View& view, int64_t unit) {
   return aligned;
 }
 
+bool all_have_aligned_rows(const plan::Attention& work, int64_t unit) {
+  return std::ranges::all_of(std::array{&work.q, &work.k, &work.v, &work.output},
+                             [&](const plan::View* view) { return has_aligned_rows(*view, unit); });
+}
+
 /// What the tensor-core kernels are specialised for, whatever their tiles.
 struct Traits {
   explicit Traits(const plan::Attention& work)
       : depth(padded(work.q.dims[3].constant(), 16)),
         value_depth(padded(work.v.dims[3].constant(), 16)),
-        aligned(has_aligned_rows(work.q, 8) && has_aligned_rows(work.k, 8) &&
-                has_aligned_rows(work.v, 8) && has_aligned_rows(work.output, 8)) {
+        aligned(all_have_aligned_rows(work, 8)) {
     if (!work.bias) return;
     bias_rows = work.bias->strides[2] != 0 && work.bias->dims[2] != 1 ? 2 : 1;
     bias_width = work.bias->strides[3] == 1 && has_aligned_rows(*work.bias, 2) ? 2 : 1;
@@ -80,6 +84,26 @@ Instantiation plain(const plan::Attention& work, int rows_per_thread) {
           .speed = 30.0 / (1 + rows_per_thread)};
 }
 
+void add_fma_instantiations(const plan::Attention& work, const Gpu& gpu,
+                            std::vector<Instantiation>& list) {
+  const auto depth = static_cast<int>(work.q.dims[3].constant());
+  const int value_depth = padded(work.v.dims[3].constant(), 32);
+  for (const int rows_per_thread : {2, 4, 8}) {
+    const int rows = 16 * rows_per_thread;
+    const int shared_bytes = 4 * ((rows + 64) * (depth / 4 | 1) * 4 + 64 * value_depth + rows * 72);
+    const int registers = 56 + rows_per_thread * (16 + value_depth / 8);
+    list.push_back({.name = fmt::format("attention-fp32-fma-{}", rows),
+                    .preamble = "#include \"attention/fma.cuh\"",
+                    .type = fmt::format("FmaAttention<{}, {}, {}>", depth, value_depth, rows_per_thread),
+                    .threads = 128,
+                    .least_blocks = resident_blocks(gpu, 128, registers, shared_bytes),
+                    .rows = rows,
+                    .value_columns = value_depth,
+                    .shared_bytes = shared_bytes,
+                    .speed = 1.8e5 / ((rows + 16.0) * (depth + value_depth))});
+  }
+}
+
 /// As FlashAttention's parameters.
 struct Tiling {
   int row_warps, tiles, key_warps, keys, stages;
@@ -117,7 +141,7 @@ Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) 
       .value_columns = traits.value_depth,
       .shared_bytes = shared_bytes,
       // Loading a key costs about as much as 32 rows' use of it.
-      .speed = 8e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
+      .speed = 6e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
 }
 
 Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
@@ -141,7 +165,7 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
           .value_columns = value_depth,
           .shared_bytes = shared_bytes,
           .mapped_keys = keys,
-          .speed = 2.5e6 / ((rows + 32.0) * (depth + value_depth))};
+          .speed = 1.6e6 / ((rows + 8.0) * (depth + value_depth))};
 }
 
 void add_warpgroup_instantiations(const plan::Attention& work, const Traits& traits, DType type,
@@ -158,7 +182,7 @@ void add_warpgroup_instantiations(const plan::Attention& work, const Traits& tra
 
 /// Nothing if its registers or shared memory do not suffice.
 std::optional<Instantiation> pipelined(const Traits& traits, DType type, const Gpu& gpu, int groups,
-                                       int keys, int64_t most_keys, int flags) {
+                                       int keys, int64_t most_keys) {
   constexpr std::array kRegistersByGroups = {0, 0, 232, 160, 112};
   // The assembler keeps these from a wgmma's operands.
   constexpr int kOtherRegisters = 26;
@@ -177,17 +201,17 @@ std::optional<Instantiation> pipelined(const Traits& traits, DType type, const G
   while (query_slots > 1 && query_slots * query_bytes + 2 * stage_bytes > room) --query_slots;
   const int stages = std::min((room - query_slots * query_bytes) / stage_bytes, kMostStages);
   if (stages < 2) return std::nullopt;
-  // For 64 rows and one key, the tensor cores take a clock for each 32 columns and the exponentials
-  // take 4. The more groups, the better the two overlap.
+  // In clocks for one key. A group's products take one for each 32 columns; its turn comes round
+  // once its softmax is done and the other groups have had theirs.
   const double products = (traits.depth + traits.value_depth) / 32.0;
-  const double clocks = std::max(products, 4.0) + std::min(products, 4.0) / groups;
+  const double round = std::max({products + 12, 6.5 * groups, 1.25 * groups * products});
   return Instantiation{
-      .name = fmt::format("attention-wgmma-{}x{}-pipelined{}", rows, keys, flags),
+      .name = fmt::format("attention-wgmma-{}x{}-pipelined", rows, keys),
       .preamble =
           products_source(type, keys, traits.value_depth) + "#include \"attention/pipelined.cuh\"",
-      .type = fmt::format("PipelinedAttention<T, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>", traits.depth,
+      .type = fmt::format("PipelinedAttention<T, {}, {}, {}, {}, {}, {}, {}, {}, {}>", traits.depth,
                           traits.value_depth, traits.bias_rows > 0, groups, keys, panel, stages,
-                          query_slots, kRegistersByGroups[groups], flags),
+                          query_slots, kRegistersByGroups[groups]),
       .threads = 128 * (groups + 1),
       .rows = rows,
       .value_columns = traits.value_depth,
@@ -195,7 +219,7 @@ std::optional<Instantiation> pipelined(const Traits& traits, DType type, const G
       .mapped_keys = keys,
       .panel = panel,
       .persistent = true,
-      .speed = gpu.clocks_per_microsecond / (groups * clocks)};
+      .speed = gpu.clocks_per_microsecond / round};
 }
 
 /// For each number of groups, the longest chunk that fits, evened out over a short sequence.
@@ -203,25 +227,27 @@ void add_pipelined_instantiations(const plan::Attention& work, const Traits& tra
                                   const Gpu& gpu, std::vector<Instantiation>& list) {
   if (traits.bias_rows > 1) return;
   const int64_t most_keys = std::clamp<int64_t>(work.k.dims[2].bounds().hi, 1, 1 << 20);
-  if (const char* v = getenv("PLUMB_ATTN")) { // EXPERIMENT
-    list.resize(1);
-    int g, k, f, n;
-    for (; sscanf(v, "%d,%d,%d%n", &g, &k, &f, &n) == 3; v += n)
-      if (auto instance = pipelined(traits, type, gpu, g, k, most_keys, f)) list.push_back(*instance);
-    return;
-  }
   for (int groups = 2; groups <= 4 && work.q.dims[2].bounds().hi > 64 * (groups - 1); ++groups)
     for (int longest = 128; longest >= 64; longest -= 16) {
       const int keys = padded(divide_up(most_keys, divide_up(most_keys, int64_t{longest})), 16);
-      if (auto instance = pipelined(traits, type, gpu, groups, keys, most_keys, 0)) {
+      if (auto instance = pipelined(traits, type, gpu, groups, keys, most_keys)) {
         list.push_back(std::move(*instance));
         break;
       }
     }
 }
 
-bool suits_tensor_cores(const Size& head) {
-  return head.is_constant() && head.constant() <= kLargestHead;
+void add_tensor_core_instantiations(const plan::Attention& work, DType type, const Gpu& gpu,
+                                    std::vector<Instantiation>& list) {
+  const Traits traits(work);
+  for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
+  if (gpu.architecture != 90 || !traits.aligned) return;
+  add_warpgroup_instantiations(work, traits, type, gpu, list);
+  add_pipelined_instantiations(work, traits, type, gpu, list);
+}
+
+bool is_small_head(const Size& head) {
+  return head.is_constant() && head.constant() > 0 && head.constant() <= kLargestHead;
 }
 
 }  // namespace
@@ -229,15 +255,14 @@ bool suits_tensor_cores(const Size& head) {
 std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu) {
   const bool has_instruction =
       type == DType::F16 || (type == DType::BF16 && gpu.architecture >= 80);
-  if (!has_instruction || !suits_tensor_cores(work.q.dims[3]) ||
-      !suits_tensor_cores(work.v.dims[3]))
-    return {plain(work, 4), plain(work, 1)};
-  const Traits traits(work);
+  const bool has_small_heads = is_small_head(work.q.dims[3]) && is_small_head(work.v.dims[3]);
   std::vector<Instantiation> list = {plain(work, 4)};
-  for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
-  if (gpu.architecture == 90 && traits.aligned) {
-    add_warpgroup_instantiations(work, traits, type, gpu, list);
-    add_pipelined_instantiations(work, traits, type, gpu, list);
+  if (has_instruction && has_small_heads) {
+    add_tensor_core_instantiations(work, type, gpu, list);
+  } else {
+    list.push_back(plain(work, 1));
+    if (type == DType::F32 && has_small_heads && all_have_aligned_rows(work, 4))
+      add_fma_instantiations(work, gpu, list);
   }
   std::erase_if(list, [](const Instantiation& instance) { return instance.least_blocks == 0; });
   return list;
@@ -245,8 +270,8 @@ std::vector<Instantiation> instantiations(const plan::Attention& work, DType typ
 
 std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
                                                 const Gpu& gpu, int stages) {
-  if (!is_half(type) || gpu.architecture < 80 || !suits_tensor_cores(work.q.dims[3]) ||
-      !suits_tensor_cores(work.v.dims[3]))
+  if (!is_half(type) || gpu.architecture < 80 || !is_small_head(work.q.dims[3]) ||
+      !is_small_head(work.v.dims[3]))
     return std::nullopt;
   const Traits traits(work);
   return flash(traits, gpu, {1, 1, 4, traits.depth + traits.value_depth <= 128 ? 32 : 16, stages});

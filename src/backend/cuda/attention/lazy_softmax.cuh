@@ -2,13 +2,6 @@
 
 #include "attention/softmax.cuh"
 
-DEVICE float soft_exp2(float x) { // EXPERIMENT
-  x = min_or_nan(max_or_nan(x, -127.0f), 64.0f);
-  const float t = __fadd_rn(x, 12583039.0f);
-  const float f = x - __fadd_rn(t, -12583039.0f);
-  return fmaf(fmaf(fmaf(fmaf(0.00958285f, f, 0.05590642f), f, 0.24022099f), f, 0.69312419f), f, 1.0f) * __uint_as_float(__float_as_uint(t) << 23);
-}
-
 // The running softmax of a warp's 16 queries, in the layout of softmax.cuh, which seldom looks for a
 // maximum.
 //
@@ -17,7 +10,7 @@ DEVICE float soft_exp2(float x) { // EXPERIMENT
 // the reference as it stands, and only if a row's weights come out too large does that row look for
 // its maximum, rescale its sums and weigh again. A weight then costs a multiply-add, an exponential
 // and an addition. The reference is never above the true maximum, so nothing more underflows.
-template <int Keys, int Soft>
+template <int Keys>
 struct LazySoftmax {
   // For the sum of a lane's weights in one chunk, and so for each of them.
   static constexpr float kMostWeight = 4096;
@@ -59,8 +52,7 @@ struct LazySoftmax {
     LANES(2) offset[l] = is_extreme(l) ? 0 : -reference[l] * factor;
     LANES(Keys / 4) {
       const float low = quick_exp2(fmaf(scores[2 * l], factor, offset[l % 2]));
-      const float x = fmaf(scores[2 * l + 1], factor, offset[l % 2]);
-      const float high = Soft > 0 && l % (Soft + !Soft) == 0 ? soft_exp2(x) : quick_exp2(x);
+      const float high = quick_exp2(fmaf(scores[2 * l + 1], factor, offset[l % 2]));
       added[l % 2] = l < 2 ? low + high : added[l % 2] + (low + high);
       weights[l / 4][l % 4] = round_pair<T>(low, high);
     }

@@ -17,7 +17,7 @@
 // The source defines multiply_keys() and multiply_values() first (products.h).
 
 template <class T, int Depth, int ValueDepth, bool Biased, int Groups, int Keys, int Panel,
-          int Stages, int QuerySlots, int Registers, int Flags>
+          int Stages, int QuerySlots, int Registers>
 struct PipelinedAttention {
   static constexpr int kRows = 64 * Groups, kRowBytes = 2 * Panel;
   static constexpr int kPanels = (Depth + Panel - 1) / Panel;
@@ -151,8 +151,8 @@ struct PipelinedAttention {
 
   DEVICE void await_stage() const { barrier(shared.filled[stage.slot]).wait(stage.parity); }
 
-  DEVICE static void await_turn(int group) { if (Flags % 10 != 1) hopper::sync_named<256>(1 + group); }
-  DEVICE static void pass_turn(int group) { if (Flags % 10 != 1) hopper::arrive_named<256>(group + 1 == Groups ? 1 : 2 + group); }
+  DEVICE static void await_turn(int group) { hopper::sync_named<256>(1 + group); }
+  DEVICE static void pass_turn(int group) { hopper::arrive_named<256>(group + 1 == Groups ? 1 : 2 + group); }
 
   // Waits for the products, and frees their operands.
   DEVICE void end_turn(float (&scores)[Keys / 2], bool frees_queries) {
@@ -184,7 +184,7 @@ struct PipelinedAttention {
     const bool more = position(round + 1) < tiles;
     const bool next_is_short = more && chunks_of(place(position(round + 1))) == 1;
     const int seen = row < p.queries ? p.keys_seen(row + 16) : 0;
-    LazySoftmax<Keys, Flags / 10> softmax{scales_late() ? p.scale * kLog2E : kLog2E};
+    LazySoftmax<Keys> softmax{scales_late() ? p.scale * kLog2E : kLog2E};
     float sums[ValueDepth / 2];
     _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
       u32 weights[Keys / 16][4];
@@ -203,11 +203,10 @@ struct PipelinedAttention {
         multiply_values(sums, weights[l], descriptor(shared.v[stage.slot], 16 * l, 0),
                         l > 0 || chunk > 0);
       }
-      if (Flags % 10 == 2) pass_turn(group);
       // After the block's last chunk this multiplies stale operands, which is cheaper than a branch.
       start_scores(scores, group);
       hopper::commit_products();
-      if (Flags % 10 != 2) pass_turn(group);
+      pass_turn(group);
       end_turn(scores, chunk + 1 < chunks ? chunk + 2 == chunks : next_is_short);
       LANES(ValueDepth / 2) hopper::pin(sums[l]);
     }

@@ -63,15 +63,20 @@ std::vector<int> direct_loads(const plan::Kernel& kernel, const std::vector<int>
 }
 
 std::vector<bool> tolerates_roughness(const plan::Kernel& kernel, const Parameters& parameters) {
+  // The result of a TF32 product has no more good bits than a half.
+  const auto is_coarse = [&](plan::BufferId buffer) {
+    const DType type = parameters.dtype(buffer);
+    return is_half(type) || (type == DType::F32 && parameters.multiplies_tf32());
+  };
   const bool stores_halves = std::ranges::any_of(accesses_of(kernel), [&](const auto& access) {
-    return access.is_store && is_half(parameters.dtype(access.buffer));
+    return access.is_store && is_coarse(access.buffer);
   });
   std::vector<bool> tolerant(kernel.body.size(), stores_halves || quantizes(kernel));
   for (int n = static_cast<int>(kernel.body.size()); n-- > 0;) {
     const Instruction& instruction = kernel.body[n];
     const auto* store = instruction.as<Instruction::Store>();
     const bool passes =
-        store ? is_half(parameters.dtype(store->buffer)) ||
+        store ? is_coarse(store->buffer) ||
                     (instruction.per_row && is_float(parameters.dtype(store->buffer)))
               : (tolerant[n] && is_continuous(instruction)) || reciprocal_scale(kernel, n);
     for (const int arg : instruction.args) tolerant[arg] = tolerant[arg] && passes;

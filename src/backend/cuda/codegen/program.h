@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cuda/tactic.h"
+#include "plan/step_facts.h"
 #include "core/integers.h"
 
 namespace plumb::backend::cuda::codegen {
@@ -26,7 +27,8 @@ class Parameters {
         step_id_(problem.step.id),
         overflow_limit_(problem.overflow_limit),
         multiplies_codes_(plan::is_code_type(problem.step.precision) &&
-                          (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())) {}
+                          (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())),
+        multiplies_tf32_(plan::allows_tf32(problem.step)) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
   plan::BufferId add_packed(int index, DType dtype);
@@ -39,6 +41,7 @@ class Parameters {
   /// A float that instruction n needs, as an argument.
   std::string number(int n, float value);
   bool multiplies_codes() const { return multiplies_codes_; }
+  bool multiplies_tf32() const { return multiplies_tf32_; }
   /// The last two arguments of checked_index().
   std::string fault();
   /// Whether stores to fp16 are to be watched for overflow.
@@ -74,6 +77,7 @@ class Parameters {
   int step_id_;
   int overflow_limit_;
   bool multiplies_codes_;
+  bool multiplies_tf32_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
   std::vector<Size> computed_;

@@ -271,10 +271,4 @@ const plan::Kernel* epilogue_of(const plan::Step& step) {
   return nullptr;
 }
 
-bool allows_tf32(const plan::Step& step) {
-  if (const auto* product = step.as<plan::MatMul>()) return product->tf32;
-  const auto* conv = step.as<plan::Conv>();
-  return conv != nullptr && conv->tf32;
-}
-
 }  // namespace plumb::backend::cuda

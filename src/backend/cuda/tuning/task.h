@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/step.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda {
 
@@ -53,7 +53,5 @@ Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
 /// The epilogue of a MatMul or Conv; else null.
 const plan::Kernel* epilogue_of(const plan::Step& step);
 
-/// Whether the step's F32 operands may be rounded to TF32.
-bool allows_tf32(const plan::Step& step);
 
 }  // namespace plumb::backend::cuda
