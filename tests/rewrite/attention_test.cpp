@@ -93,7 +93,8 @@ class AttendOnAGrid : public Attend {
     Value* by_row = reshape(matmul(q, weights({2, 8})), {2 * n, 8, 9, 8, 1});
     Value* by_column = masks ? input({2 * n, kKeys, 9}) : matmul(q, weights({2, 9}));
     by_column = reshape(by_column, {2 * n, 8, 9, 1, 9});
-    if (!adds_on_the_grid) return mixed(op(Add, {x, reshape(op(Add, {by_row, by_column}), x->dims())}));
+    if (!adds_on_the_grid)
+      return mixed(op(Add, {x, reshape(op(Add, {by_row, by_column}), x->dims())}));
     Value* grid = reshape(x, {2 * n, 8, 9, 8, 9});
     return mixed(reshape(op(Add, {op(Add, {grid, by_row}), by_column}), x->dims()));
   }

@@ -33,7 +33,9 @@ TEST_F(Restructure, AProjectionThatGatesItselfBecomesTwoProducts) {
   target = Target::gpu();
   const auto gated = [&](bool whole_is_needed) {
     Value* y = op(Add, {matmul(input({n, 8}), weights({8, 16})), weights({16})});
-    const auto half = [&](int64_t start) { return add(ir::Slice{{0, start}, {1, 1}, {n, 8}}, {y}); };
+    const auto half = [&](int64_t start) {
+      return add(ir::Slice{{0, start}, {1, 1}, {n, 8}}, {y});
+    };
     Value* result = op(Mul, {half(0), op(Gelu, {half(8)})});
     return optimized(whole_is_needed ? Values{result, y} : Values{result});
   };
@@ -138,6 +140,13 @@ TEST_F(Restructure, AGroupNormAfterASubpixelConvolutionIsTakenByChannel) {
   optimized({add(ir::Norm{{2}, 1e-5}, {reshape(op(Add, {y, weights({8, 1, 1})}), {n, 2, 192})})});
   EXPECT_TRUE(fired("fold-upsample"));
   EXPECT_TRUE(fired("split-norm"));
+}
+
+TEST_F(Restructure, ASmallGroupOfManyChannelsStaysOneNorm) {
+  target = Target::gpu();
+  Value* y = conv(input({n, 8, 2, 3}), weights({32, 8, 1, 1}));
+  optimized({add(ir::Norm{{2}, 1e-5}, {reshape(y, {n, 2, 96})})});
+  EXPECT_FALSE(fired("split-norm"));
 }
 
 TEST_F(Restructure, TheLayerBeforeComputesThePaddingIfItStaysFinite) {

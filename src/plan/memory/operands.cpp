@@ -252,9 +252,11 @@ Attention Operands::attention(const ir::Node& node) {
     };
     const ir::Value* period = repeated_along_batch(*node.inputs[3]);
     const ir::Value& bias = period ? *period : *node.inputs[3];
-    View view = storages_.require(bias, {DType::F32, row_major_order(bias.rank()), accepts}, copies_);
+    View view =
+        storages_.require(bias, {DType::F32, row_major_order(bias.rank()), accepts}, copies_);
     if (period) view.strides.erase(view.strides.begin());
-    view.dims = {period ? bias.dims()[1] : work.q.dims[0], work.q.dims[1], work.q.dims[2], work.k.dims[2]};
+    view.dims = {period ? bias.dims()[1] : work.q.dims[0], work.q.dims[1], work.q.dims[2],
+                 work.k.dims[2]};
     work.bias = std::move(view);
   }
   const ir::Value& output = *node.output();

@@ -67,8 +67,8 @@ Value* build_wider_heads(Builder& b, const Node& root, const GridBias& bias, int
   Values parts{q};
   for (const int axis : {0, 1}) {
     const int64_t extent = bias.extents[axis];
-    Value* term = b.reshape(b.cast(bias.terms[axis], q->dtype()),
-                            joined(part(q->dims(), 0, 3), {extent}));
+    Value* term =
+        b.reshape(b.cast(bias.terms[axis], q->dtype()), joined(part(q->dims(), 0, 3), {extent}));
     if (!nearly(rest, 1, DType::F32))
       term = b.apply(ScalarOp::Mul, {term, b.scalar(q->dtype(), rest)});
     const Dims dims = joined(part(q->dims(), 0, 3), {round_up(extent, alignment)});

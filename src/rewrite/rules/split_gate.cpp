@@ -41,10 +41,11 @@ bool is_half_of_columns(const Value* value, const Site& site) {
 
 Value* build_columns(Builder& b, const Projection& projection, const Value* half) {
   const Size start = made_by<ir::Slice>(half)->starts.back(), count = half->dims().back();
-  Value* y = b.add(ir::MatMul{},
-                   {projection.x, folded(b, b.slice(projection.weights, 1, start, count))});
+  Value* y =
+      b.add(ir::MatMul{}, {projection.x, folded(b, b.slice(projection.weights, 1, start, count))});
   if (!projection.bias) return y;
-  return b.apply(ScalarOp::Add, {y, folded(b, b.slice(b.literal(*projection.bias), 0, start, count))});
+  return b.apply(ScalarOp::Add,
+                 {y, folded(b, b.slice(b.literal(*projection.bias), 0, start, count))});
 }
 
 /// An epilogue has only one column at hand, so it cannot pair the halves. With two products, the
@@ -60,7 +61,8 @@ Match split_gate(Node& root, const Site& site) {
         !is_half_of_columns(gates, site))
       continue;
     Value* whole = operand(values);
-    if (operand(gates) != whole || whole->users.size() != 2 || site.graph.is_result(whole)) continue;
+    if (operand(gates) != whole || whole->users.size() != 2 || site.graph.is_result(whole))
+      continue;
     auto projection = as_projection(whole, site);
     if (!projection) continue;
     Nodes matched = projection->nodes;

@@ -128,6 +128,14 @@ std::optional<Size> group_size(const Value* x) {
   return each && *each != 1 ? each : std::nullopt;
 }
 
+/// Whether one kernel can hold a group in registers, and read it in whole sectors. That takes two
+/// launches fewer than the statistics by channel, and leaves the convolution free to split its sum.
+bool fits_one_kernel(const Value* x, const Size& each) {
+  constexpr int64_t kLargestGroup = 32768;
+  return product(part(x->dims(), 2, x->rank())).bounds().hi <= kLargestGroup &&
+         each.bounds().lo >= 16 && each.known_divisor() % 4 == 0;
+}
+
 /// In channels-last a group is a few elements of every pixel, which are slow to read by themselves.
 /// Each channel's statistics take whole vectors, and often come from the convolution's epilogue.
 Value* build_group_norm(Builder& b, Value* x, const Size& each, double epsilon) {
@@ -148,9 +156,11 @@ Match split_norm(Node& root, const Site& site) {
   if (!norm || !norm->centred || !site.target.reduces_in_epilogues) return {};
   Value* x = root.inputs[0];
   if (x->rank() < 3 || is_empty(x->dims()) || norm->axes != axes_between(2, x->rank())) return {};
-  if (const auto each = group_size(x))
+  if (const auto each = group_size(x)) {
+    if (fits_one_kernel(x, *each)) return {};
     return replace_root({},
                         [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
+  }
   const bool cropped = made_by<ir::Slice>(x);
   const auto share = cropped ? margin_share(x) : 0;
   Value* y = shuffled_conv(cropped ? operand(x) : x);

@@ -24,7 +24,7 @@ std::span<const Rule* const> all_rules() {
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
       &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
-      &kBiasAsColumns, &kSplitGate};
+      &kBiasAsColumns,       &kSplitGate};
   return kRules;
 }
 

@@ -97,7 +97,8 @@ class AttentionTactic final : public KernelTactic {
     const int64_t head_bytes =
         2 * keys(sizes) * (work_.k.dims[3] + work_.v.dims[3]).evaluate(sizes);
     const int64_t heads = (work_.q.dims[0] * work_.q.dims[1]).evaluate(sizes);
-    const int64_t section = std::clamp<int64_t>(gpu_.cache_bytes / 3 / std::max<int64_t>(head_bytes, 1), 1, heads);
+    const int64_t section =
+        std::clamp<int64_t>(gpu_.cache_bytes / 3 / std::max<int64_t>(head_bytes, 1), 1, heads);
     launch.grid[0] = std::min<int64_t>(count, gpu_.multiprocessors);
     for (const int64_t value : {count, section})
       launch.arguments.emplace_back(static_cast<int32_t>(value));

@@ -2,8 +2,8 @@
 
 #include "matrix/warp_matrix.cuh"
 
-// Starts a block's copy of a tile with Columns columns to shared memory. What lies beyond `rows` and
-// `columns` becomes zero. If Aligned, rows start and end at multiples of 16 bytes.
+// Starts a block's copy of a tile with Columns columns to shared memory. What lies beyond `rows`
+// and `columns` becomes zero. If Aligned, rows start and end at multiples of 16 bytes.
 template <int Threads, int Columns, bool Aligned, class T, int Rows, int Pitch>
 DEVICE void fetch_tile(T (&tile)[Rows][Pitch], const T* from, i64 stride, int rows, int columns) {
   constexpr int kWidth = 16 / sizeof(T), kPieces = Columns / kWidth;

@@ -45,11 +45,11 @@ struct FlashAttention {
     const int first = stage * kStageKeys;
     if (first < key_end) {
       fetch_tile<kThreads, Depth, Aligned>(shared.operands.k[stage % Stages],
-            p.k.of(at.batch, at.key_head) + first * p.k.row_stride, p.k.row_stride, key_end - first,
-            p.depth);
-      fetch_tile<kThreads, ValueDepth, Aligned>(shared.operands.v[stage % Stages],
-            p.v.of(at.batch, at.key_head) + first * p.v.row_stride, p.v.row_stride, key_end - first,
-            p.value_depth);
+                                           p.k.of(at.batch, at.key_head) + first * p.k.row_stride,
+                                           p.k.row_stride, key_end - first, p.depth);
+      fetch_tile<kThreads, ValueDepth, Aligned>(
+          shared.operands.v[stage % Stages], p.v.of(at.batch, at.key_head) + first * p.v.row_stride,
+          p.v.row_stride, key_end - first, p.value_depth);
     }
     close_copy_group();
   }
@@ -138,8 +138,9 @@ struct FlashAttention {
   // Goes through all the keys, and leaves the warps' parts in shared memory.
   DEVICE void sweep() {
     const int key_end = p.keys_seen(at.first_row + kRows);
-    fetch_tile<kThreads, Depth, Aligned>(shared.operands.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
-          p.q.row_stride, p.queries - at.first_row, p.depth);
+    fetch_tile<kThreads, Depth, Aligned>(shared.operands.q,
+                                         p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+                                         p.q.row_stride, p.queries - at.first_row, p.depth);
     LANES(Stages) fetch_stage(l, key_end);
     _Pragma("unroll 1") for (int stage = 0; stage * kStageKeys < key_end; ++stage) {
       consume(stage);

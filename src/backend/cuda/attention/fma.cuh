@@ -31,7 +31,8 @@ struct FmaAttention {
 
   template <int Columns, class Tile>
   DEVICE void fetch_keys(Tile& tile, const Heads<const float>& from, int first, int columns) const {
-    fetch_tile<kThreads, Columns, true>(tile, from.of(at.batch, at.key_head) + first * from.row_stride,
+    fetch_tile<kThreads, Columns, true>(tile,
+                                        from.of(at.batch, at.key_head) + first * from.row_stride,
                                         from.row_stride, p.keys - first, columns);
     close_copy_group();
   }
@@ -104,7 +105,8 @@ struct FmaAttention {
   DEVICE void sweep() {
     const int key_end = p.keys_seen(at.first_row + kRows);
     if (key_end == 0) return;
-    fetch_tile<kThreads, Depth, true>(shared.q, p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
+    fetch_tile<kThreads, Depth, true>(shared.q,
+                                      p.q.of(at.batch, at.head) + at.first_row * p.q.row_stride,
                                       p.q.row_stride, p.queries - at.first_row, Depth);
     fetch_keys<Depth>(shared.k, p.k, 0, Depth);
     _Pragma("unroll 1") for (int key = 0; key < key_end; key += kKeys) {

@@ -92,15 +92,16 @@ void add_fma_instantiations(const plan::Attention& work, const Gpu& gpu,
     const int rows = 16 * rows_per_thread;
     const int shared_bytes = 4 * ((rows + 64) * (depth / 4 | 1) * 4 + 64 * value_depth + rows * 72);
     const int registers = 56 + rows_per_thread * (16 + value_depth / 8);
-    list.push_back({.name = fmt::format("attention-fp32-fma-{}", rows),
-                    .preamble = "#include \"attention/fma.cuh\"",
-                    .type = fmt::format("FmaAttention<{}, {}, {}>", depth, value_depth, rows_per_thread),
-                    .threads = 128,
-                    .least_blocks = resident_blocks(gpu, 128, registers, shared_bytes),
-                    .rows = rows,
-                    .value_columns = value_depth,
-                    .shared_bytes = shared_bytes,
-                    .speed = 1.8e5 / ((rows + 16.0) * (depth + value_depth))});
+    list.push_back(
+        {.name = fmt::format("attention-fp32-fma-{}", rows),
+         .preamble = "#include \"attention/fma.cuh\"",
+         .type = fmt::format("FmaAttention<{}, {}, {}>", depth, value_depth, rows_per_thread),
+         .threads = 128,
+         .least_blocks = resident_blocks(gpu, 128, registers, shared_bytes),
+         .rows = rows,
+         .value_columns = value_depth,
+         .shared_bytes = shared_bytes,
+         .speed = 1.8e5 / ((rows + 16.0) * (depth + value_depth))});
   }
 }
 

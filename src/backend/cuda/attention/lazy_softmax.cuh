@@ -2,8 +2,8 @@
 
 #include "attention/softmax.cuh"
 
-// The running softmax of a warp's 16 queries, in the layout of softmax.cuh, which seldom looks for a
-// maximum.
+// The running softmax of a warp's 16 queries, in the layout of softmax.cuh, which seldom looks for
+// a maximum.
 //
 // A row's weights are relative to a reference: its largest score when it last looked. Any reference
 // gives the same quotient as long as no weight overflows a half. So a chunk is first weighed with
@@ -20,7 +20,7 @@ struct LazySoftmax {
 
   const float factor;  // Positive. It turns a score into an exponent of 2.
   float reference[2] = {lowest<float>(), lowest<float>()};
-  float total[2] = {};  // Of this lane's keys, until finish().
+  float total[2] = {};    // Of this lane's keys, until finish().
   bool must_look = true;  // The same in all lanes.
 
   DEVICE bool is_extreme(int r) const { return !(fabsf(reference[r] * factor) < kMostExponent); }

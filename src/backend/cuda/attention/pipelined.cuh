@@ -152,7 +152,9 @@ struct PipelinedAttention {
   DEVICE void await_stage() const { barrier(shared.filled[stage.slot]).wait(stage.parity); }
 
   DEVICE static void await_turn(int group) { hopper::sync_named<256>(1 + group); }
-  DEVICE static void pass_turn(int group) { hopper::arrive_named<256>(group + 1 == Groups ? 1 : 2 + group); }
+  DEVICE static void pass_turn(int group) {
+    hopper::arrive_named<256>(group + 1 == Groups ? 1 : 2 + group);
+  }
 
   // Waits for the products, and frees their operands.
   DEVICE void end_turn(float (&scores)[Keys / 2], bool frees_queries) {
@@ -203,7 +205,8 @@ struct PipelinedAttention {
         multiply_values(sums, weights[l], descriptor(shared.v[stage.slot], 16 * l, 0),
                         l > 0 || chunk > 0);
       }
-      // After the block's last chunk this multiplies stale operands, which is cheaper than a branch.
+      // After the block's last chunk this multiplies stale operands, which is cheaper than a
+      // branch.
       start_scores(scores, group);
       hopper::commit_products();
       pass_turn(group);
@@ -247,7 +250,8 @@ struct PipelinedAttention {
       LANES(QuerySlots) barrier(shared.queries_emptied[l]).init(4 * Groups);
       hopper::publish_barriers();
     }
-    if (threadIdx.x == 32) hopper::prefetch_map(q), hopper::prefetch_map(k), hopper::prefetch_map(v);
+    if (threadIdx.x == 32)
+      hopper::prefetch_map(q), hopper::prefetch_map(k), hopper::prefetch_map(v);
     __syncthreads();
 
     PipelinedAttention block{p, shared, tiles, section};

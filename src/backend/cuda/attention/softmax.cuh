@@ -28,8 +28,8 @@ DEVICE void hide_unseen_keys(const Attention<T>& p, float (&scores)[Keys / 2], i
   }
 }
 
-// Normalises and stores a warp's 16 rows. `total` is of whole rows. Neighbouring lanes trade halves,
-// so that each row's stores fill whole sectors.
+// Normalises and stores a warp's 16 rows. `total` is of whole rows. Neighbouring lanes trade
+// halves, so that each row's stores fill whole sectors.
 template <int ValueDepth, class T>
 DEVICE void write_rows(const Attention<T>& p, const Place& at, int first_row, const float* sums,
                        const float (&total)[2]) {

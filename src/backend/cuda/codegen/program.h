@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backend/cuda/tactic.h"
-#include "plan/step_facts.h"
 #include "core/integers.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda::codegen {
 

@@ -26,7 +26,8 @@ std::vector<int> indirect_along(const plan::Kernel& kernel, int axis) {
   return ids;
 }
 
-/// Whether each point of a vector along the axis needs an address of its own, and not just a stride.
+/// Whether each point of a vector along the axis needs an address of its own, and not just a
+/// stride.
 bool is_gathered(const Size& offset, const Lanes& lanes) {
   const auto is_plain = [&](const auto& atom) {
     if (atom->kind == Atom::Kind::Index) return !std::ranges::count(lanes.scattered, atom->id);
@@ -56,7 +57,6 @@ int count_taps(const plan::Kernel& kernel, int axis) {
 }  // namespace
 
 std::optional<int> axis_of_shared_places(const plan::Kernel& kernel, int axis) {
-  if (getenv("PLUMB_NO_SAMPLE")) return std::nullopt;  // EXPERIMENT
   if (count_taps(kernel, axis) < 2) return std::nullopt;
   for (int other = static_cast<int>(kernel.axes.size()); other-- > 0;) {
     // An open extent is more likely a batch of one.

@@ -34,7 +34,8 @@ PackedConstant rounded_to_tf32(PackedConstant weights) {
   weights.pack = [pack = std::move(weights.pack)](const Tensor& values) {
     Tensor packed = pack(values);
     for (float& x : packed.values<float>())
-      x = std::isnan(x) ? NAN : std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffU);
+      x = std::isnan(x) ? NAN
+                        : std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffU);
     return packed;
   };
   return weights;

@@ -53,5 +53,4 @@ Task make_task(const plan::Step& step, const std::vector<plan::Buffer>& buffers,
 /// The epilogue of a MatMul or Conv; else null.
 const plan::Kernel* epilogue_of(const plan::Step& step);
 
-
 }  // namespace plumb::backend::cuda

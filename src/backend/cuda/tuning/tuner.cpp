@@ -259,7 +259,7 @@ void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_ca
   const int most = std::min(
       most_candidates, std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
                                 kFewestCandidates));
-  for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, getenv("PLUMB_MOST") && epilogue_of(job.tuned->candidates.task().step) ? atoi(getenv("PLUMB_MOST")) : most); // EXPERIMENT
+  for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
   std::array<std::vector<std::vector<Candidate>>, kLibraries.size()> offers;
