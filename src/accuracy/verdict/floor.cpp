@@ -62,13 +62,21 @@ int64_t terms_in_turn(const model::Node& node, const std::vector<Shape>& operand
 /// result had a few bits fewer.
 int bits_lost_inside(const model::Node& node, const std::vector<Shape>& operands, Terms terms,
                      bool is_other_runtime) {
+  // A state that is slow to forget keeps the roundings of every step, and its gates round alike.
+  if (is_one_of(node, {"GRU", "LSTM", "RNN"}) && !operands.empty() && operands[0].size() == 3) {
+    const int64_t steps = operands[0][node.get<int64_t>("layout", 0) != 0 ? 1 : 0];
+    return std::max(bits_lost_in_sum(summed_terms(node, operands), terms),
+                    bits_lost_in_sum(steps, Terms::Repeated));
+  }
   if (const int64_t count = terms_in_turn(node, operands, terms, is_other_runtime); count > 0)
     return bits_lost_in_sum(count, terms);
   // A coordinate spends its leading bits on the pixel, and has only the rest for the weights.
   if (is_resampling(node)) {
     const Shape& image = operands.at(is_coordinate(node, node.inputs[0]) ? 1 : 0);
-    if (!image.empty())
-      return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(image.back())), 12);
+    if (!image.empty()) {
+      const int64_t side = *std::max_element(image.end() - (image.size() > 3 ? 2 : 1), image.end());
+      return 1 + std::min<int>(std::bit_width(static_cast<uint64_t>(side)), 12);
+    }
   }
   return is_approximated(node) ? 2 : 0;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "accuracy/verdict/choices.h"
+#include "accuracy/verdict/element_floors.h"
 #include "accuracy/verdict/standard.h"
 #include "accuracy/verdict/verdict.h"
 
@@ -27,7 +28,8 @@ class Judge {
         const std::function<void(const std::string&, const Tensor&)>& watch = {});
 
   /// `got` must hold the model's outputs. Where they fail, and the subject made discrete choices
-  /// that are ties, they are judged again against an evaluation that makes the same choices.
+  /// that are ties, they are judged again against an evaluation that makes the same choices. So are
+  /// those of a quantised model that pass by a floor which is made of flipped codes.
   Verdict judge(const Tensors& got, const Probe& probe);
 
   const model::Model& model() const { return model_; }
@@ -45,11 +47,6 @@ class Judge {
     std::optional<Doubt> doubt;
     Need need = Need::Nothing;
   };
-  /// The narrowest type that a tensor may have been rounded to: its roundoff and its least step.
-  struct Storage {
-    double unit = 0;
-    double step = 0;
-  };
   /// The nodes that make choices, by the tensor that holds the choice.
   using Choosers = std::map<std::string, const model::Node*>;
 
@@ -66,15 +63,24 @@ class Judge {
 
   // ties.cpp: subjects that chose otherwise than the reference.
   std::vector<std::string> choices_made_by(const model::Node& node) const;
+  bool rounds_a_folded_value(const model::Node& node) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
                              const Verdict& plain, Verdict& verdict) const;
   Evaluation evaluate_following(const Choosers& choosers, const Tensors& theirs,
                                 std::vector<Flip>& flips) const;
+  std::vector<Operand> operands_of(const Flip& flip, const Tensors& their_operands,
+                                   const Evaluation& followed) const;
   FlipKind settle(const Flip& flip, const Tensors& their_operands, Evaluation& followed) const;
   Tensor slack_of(const Flip& flip, const std::string& operand, const Evaluation& followed) const;
   std::optional<std::string> first_unsettled(const Choosers& unseen);
   Verdict allow_for_unseen(const Tensors& got, const Choosers& unseen, Verdict verdict);
+
+  // codes.cpp: quantised models whose outputs have passed.
+  std::vector<std::string> passed_by_flipped_codes(const Verdict& verdict) const;
+  Verdict confirm_by_codes(const Tensors& got, const Probe& probe, Verdict plain);
+  static bool has_many_wrong_codes(const Flip& flip, const std::vector<Operand>& operands);
+  Verdict with_wrong_codes(const Flip& flip, Verdict verdict) const;
 
   model::Model model_;
   Tensors inputs_;

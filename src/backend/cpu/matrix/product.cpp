@@ -12,6 +12,8 @@ constexpr int64_t kSumsBlock = 28 * 1024;
 constexpr int64_t kCopiedBlock = 4 * 1024;
 constexpr int64_t kWidestBlock = 256;
 constexpr int64_t kGrowthForCodes = 4;
+/// A block's part of the left operand should stay in that cache too, since it is read many times.
+constexpr int64_t kLeftBlockBytes = 256 * 1024;
 
 bool sums_integers(const TileProgram& epilogue) {
   return std::ranges::any_of(epilogue.nodes, [](const Node& node) {
@@ -39,7 +41,7 @@ class ProductTask::Worker {
     left_room_ = {scratch.take<float>(copied_rows * depth),
                   scratch.take<const float*>(copied_rows * pieces), scratch.take<int64_t>(pieces)};
     partial_sums_ =
-        scratch.take<float>(product.problem_.depth > depth ? product.block_.rows * width : 0);
+        scratch.take<float>(product.problem_.depth > depth ? product.most_rows() * width : 0);
     panels_ = scratch.take<float>(in_place ? 0 : depth * width);
     packing_room_ = scratch.take<float>(product.packed_ ? 0 : depth * width);
   }
@@ -92,6 +94,7 @@ class ProductTask::Worker {
     if (!packed || block.extent.rows <= kStripRows) return;
     const void* next = packed->block(packed_batch(block), k, depth_at(k), block.col);
     if (next == part.panels) return;
+    part.upcoming_rows = block.extent.rows;
     part.upcoming = static_cast<const char*>(next);
     part.upcoming_bytes =
         depth_at(k) * padded(block) * static_cast<int64_t>(byte_size(packed->dtype));
@@ -118,14 +121,21 @@ class ProductTask::Worker {
       const bool rest = at_once || left < product_.chunk_rows_ + kStripRows;
       part.extent = {rest ? left : product_.chunk_rows_, block.extent.cols};
       product_.left(frame_, block.batch, block.row + r, k, left_room_, part);
+      if (k == 0 && problem.left_row_bytes > 0) {
+        part.left_ahead =
+            static_cast<const char*>(product_.left_ahead(frame_, block.batch, block.row + r));
+        part.left_row_bytes = problem.left_row_bytes;
+      }
       float* partial = partial_sums_ + r * padded(block);
+      // Rows with no gap between them are one long row to the epilogue.
+      const int64_t stride = last && head ? block.extent.cols : padded(block);
       Finish finish{
-          .out = last ? chunk_sums_ : partial, .stride = padded(block), .cols = block.extent.cols};
+          .out = last ? chunk_sums_ : partial, .stride = stride, .cols = block.extent.cols};
       if (k > 0) finish.addends[0] = {partial, padded(block)};
       if (last && head) epilogue.attach_head(frame_, first_row + r, first_col, finish);
       product_.simd_.multiply_block(part, finish);
       if (last) {
-        epilogue.run(interpreter_, {chunk_sums_, padded(block)}, first_row + r, first_col,
+        epilogue.run(interpreter_, {chunk_sums_, stride}, first_row + r, first_col,
                      {part.extent.rows, block.extent.cols}, head);
       }
     }
@@ -144,9 +154,12 @@ class ProductTask::Worker {
 void ProductTask::plan_jobs(const Problem& problem, int threads) {
   problem_ = problem;
   if (problem.batches <= 0 || problem.rows <= 0 || problem.cols <= 0) return;
+  if (problem.rows * problem.left_row_bytes < kColdBytes) problem_.left_row_bytes = 0;
   block_depth_ = block_depth(problem.depth);
   choose_block(threads);
-  blocks_ = {divide_up(problem.rows, block_.rows), divide_up(problem.cols, block_.cols)};
+  // Less than a strip joins the block before it. So rows make the same strips however they are cut.
+  blocks_ = {std::max<int64_t>(problem.rows - kStripRows, 0) / block_.rows + 1,
+             divide_up(problem.cols, block_.cols)};
   jobs_ = problem.batches * blocks_.count();
   rows_outer_ = problem.rows > problem.cols;
 
@@ -156,7 +169,7 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   if (!problem.left_in_place && !problem.left_in_pieces)
     rows = std::min(rows, growth * kCopiedBlock / block_depth_);
   chunk_rows_ = std::max<int64_t>(rows / kStripRows, 1) * kStripRows;
-  epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, block_.rows), block_.cols});
+  epilogue_.set_tile({std::min(chunk_rows_ + kStripRows - 1, most_rows()), block_.cols});
 }
 
 /// Of the cuts that fit the caches, takes the one whose busiest thread ends first.
@@ -177,8 +190,12 @@ void ProductTask::choose_block(int threads) {
        ++across) {
     const int64_t cols = std::min(divide_up(panels, across) * panel, problem_.cols);
     const int64_t columns = problem_.batches * divide_up(problem_.cols, cols);
-    const int64_t tallest =
-        (problem_.depth > block_depth_ ? 1 : 4) * kSumsBlock / cols / kStripRows;
+    int64_t tallest = (problem_.depth > block_depth_ ? 1 : 4) * kSumsBlock / cols / kStripRows;
+    if (problem_.left_row_bytes > 0 && (across > 1 || problem_.depth > block_depth_)) {
+      constexpr int64_t kFewestStrips = 32;
+      const int64_t fitting = kLeftBlockBytes / problem_.left_row_bytes / kStripRows;
+      tallest = std::min(tallest, std::max(fitting, kFewestStrips));
+    }
     const int64_t rounds =
         std::max(divide_up(divide_up(strips, tallest) * columns, threads), least_rounds);
     const int64_t down = std::clamp<int64_t>(rounds * threads / columns, 1, strips);
@@ -196,10 +213,11 @@ ProductTask::Block ProductTask::block_of(int64_t job) const {
   const int64_t i = job % blocks_.count();
   const int64_t row = (rows_outer_ ? i / blocks_.cols : i % blocks_.rows) * block_.rows;
   const int64_t col = (rows_outer_ ? i % blocks_.cols : i / blocks_.rows) * block_.cols;
+  const int64_t left = problem_.rows - row;
   return {job / blocks_.count(),
           row,
           col,
-          {std::min(block_.rows, problem_.rows - row), std::min(block_.cols, problem_.cols - col)}};
+          {left <= most_rows() ? left : block_.rows, std::min(block_.cols, problem_.cols - col)}};
 }
 
 void ProductTask::run(const Frame& frame) const {
