@@ -1,4 +1,4 @@
-"""Whole layers of windowed attention, and TF32 products. Attention's kernels are tested in cuda/."""
+"""Whole layers of windowed attention, and TF32 products. The kernels are tested in cuda/."""
 
 import numpy as np
 import pytest
