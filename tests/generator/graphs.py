@@ -14,7 +14,7 @@ from generator.draft import Draft, Tensor, Unfit
 HAZARDS = jumps.MOTIFS | ranges.MOTIFS
 """The motifs whose answer an optimiser or a narrow type is apt to change."""
 PLAIN = arithmetic.MOTIFS | movement.MOTIFS | layers.MOTIFS
-MOTIFS = PLAIN | HAZARDS | quantized.MOTIFS | specialists.MOTIFS
+MOTIFS = PLAIN | HAZARDS | quantized.MOTIFS | specialists.MOTIFS | layers.BY_NAME
 # One model in so many is quantised.
 QUANTIZED_PERIOD = 7
 # Models from this seed on have the specialists too. Earlier seeds keep the models that they had.

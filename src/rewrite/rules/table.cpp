@@ -12,6 +12,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
 extern const Rule kBiasAsColumns, kSplitGate;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
+extern const Rule kHoistSlice, kRaisePartition;
 
 std::span<const Rule* const> all_rules() {
   static constexpr std::array kRules = {
@@ -24,7 +25,7 @@ std::span<const Rule* const> all_rules() {
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
       &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
-      &kBiasAsColumns,       &kSplitGate};
+      &kHoistSlice,          &kRaisePartition,     &kBiasAsColumns, &kSplitGate};
   return kRules;
 }
 
