@@ -22,6 +22,21 @@ Storage descend(const std::vector<const ir::Value*>& chain, size_t link, Storage
   return storage;
 }
 
+/// The channels-last image that a pixel shuffle makes of the value, if only reductions read it
+/// otherwise.
+const ir::Value* shuffled_image(const ir::Value& value, const Layouts& layouts) {
+  if (value.rank() < 3 || is_empty(value.dims())) return nullptr;
+  const auto is_other = [](const ir::Node* user) { return !user->is<ir::Reduce>(); };
+  for (const ir::Value* link = &value; std::ranges::count_if(link->users, is_other) == 1;) {
+    const ir::Node& view = **std::ranges::find_if(link->users, is_other);
+    if (!is_bijective_view(view)) break;
+    link = view.output();
+    if (link->rank() == value.rank() && layouts.order(*link) == channels_last_order(link->rank()))
+      return link->dims()[1] != value.dims()[1] ? link : nullptr;
+  }
+  return nullptr;
+}
+
 View dense_view(const Storage& storage, const Dims& dims) {
   auto view = as_view(storage.buffer, storage.address, dims);
   ensure(view.has_value(), "a dense address is linear");
@@ -31,13 +46,28 @@ View dense_view(const Storage& storage, const Dims& dims) {
 }  // namespace
 
 Storages::Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-                   const Precisions& precisions, rewrite::Journal& journal)
+                   const Precisions& precisions, const rewrite::Target& target,
+                   rewrite::Journal& journal)
     : fusion_(fusion),
       layouts_(layouts),
       precisions_(precisions),
+      target_(target),
       journal_(journal),
       storages_(graph.value_count()),
-      writes_(fusion.groups.size()) {}
+      writes_(fusion.groups.size()) {
+  for (const Assembly& assembly : fusion.assemblies) store_assembly(assembly);
+}
+
+void Storages::forget(BufferId buffer) {
+  for (std::vector<Storage>& storages : storages_)
+    std::erase_if(storages, [&](const Storage& storage) { return storage.buffer == buffer; });
+}
+
+View Storages::scratch(const Dims& dims, DType dtype) {
+  const ir::Axes order = row_major_order(static_cast<int>(dims.size()));
+  return {allocate(dims, dtype, order, Buffer::Role::Temporary).buffer, 0, dims,
+          row_major_strides(dims)};
+}
 
 Storage Storages::allocate(const Dims& dims, DType dtype, const ir::Axes& order,
                            Buffer::Role role) {
@@ -148,6 +178,23 @@ View Storages::require(const ir::Value& value, const Need& need, std::vector<Wri
   return dense_view(store_for(need, value, need.order, copies), value.dims());
 }
 
+std::optional<View> Storages::require_pitched(const ir::Value& value, DType dtype, int64_t pitch) {
+  if (!fusion_.is_member(value)) return std::nullopt;
+  Dims padded = value.dims();
+  padded[1] = pitch;
+  const ir::Axes order = channels_last_order(value.rank());
+  const Size address = dense_address(padded, order).with_indices(indices_over(value.dims()));
+  for (const Storage& storage : storages_[value.id]) {
+    if (storage.address == address && buffers_[storage.buffer].dtype == dtype)
+      return dense_view(storage, value.dims());
+  }
+  const Storage storage{allocate(padded, dtype, order, Buffer::Role::Temporary).buffer, address};
+  buffers_.back().sources = value.producer->sources;
+  locate(value, storage);
+  writes_[fusion_.of(value).group].push_back({&value, storage});
+  return dense_view(storage, value.dims());
+}
+
 std::optional<Storage> Storages::find(const ir::Value& value) const {
   const std::vector<Storage>& storages = storages_[value.id];
   if (value.constant()) {
@@ -176,7 +223,11 @@ Storage Storages::for_load(const ir::Value& value) {
   }
   ensure(fusion_.is_member(value), "a value that is loaded is stored");
   std::vector<Write> none;
-  return store(value, dtype, layouts_.order(value), none);
+  // A prologue can read an image only in its own order.
+  const ir::Value* image = target_.applies_prologues ? shuffled_image(value, layouts_) : nullptr;
+  if (!image) return store(value, dtype, layouts_.order(value), none);
+  store(*image, dtype, layouts_.order(*image), none);
+  return storages_[value.id].back();
 }
 
 Storage Storages::through(const ir::Node& view, const Storage& operand) {

@@ -41,7 +41,7 @@ struct Need {
 class Storages {
  public:
   Storages(const ir::Graph& graph, const Fusion& fusion, const Layouts& layouts,
-           const Precisions& precisions, rewrite::Journal& journal);
+           const Precisions& precisions, const rewrite::Target& target, rewrite::Journal& journal);
 
   const std::vector<Buffer>& buffers() const { return buffers_; }
   std::vector<Buffer>& buffers() { return buffers_; }
@@ -52,11 +52,18 @@ class Storages {
   void locate(const ir::Value& value, const Storage& storage) {
     storages_[value.id].push_back(storage);
   }
+  /// Says that a buffer's values are not stored after all.
+  void forget(BufferId buffer);
+  /// A dense, row-major buffer that only one step uses.
+  View scratch(const Dims& dims, DType dtype);
   /// A row-major buffer of its own for a result of the graph. The write is a member's own, or else
   /// is added to `copies`.
   BufferId export_result(const ir::Value& value, std::vector<Write>& copies);
   /// Adds to `copies` whatever has to be written before the view can be read.
   View require(const ir::Value& value, const Need& need, std::vector<Write>& copies);
+  /// Has a member stored channels-last with room for `pitch` channels, unless it is so already.
+  /// Nothing if no kernel has the value at hand.
+  std::optional<View> require_pitched(const ir::Value& value, DType dtype, int64_t pitch);
   /// A constant as a dense array in another order.
   View packed_constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 
@@ -83,11 +90,13 @@ class Storages {
   /// In concat_in_place.cpp. Nothing if the value is better copied as a whole.
   std::optional<Storage> store_in_parts(const ir::Value& value, DType dtype, const ir::Axes& order,
                                         std::vector<Write>& copies);
+  void store_assembly(const Assembly& assembly);
   Storage constant(const ir::Value& value, DType dtype, const ir::Axes& order);
 
   const Fusion& fusion_;
   const Layouts& layouts_;
   const Precisions& precisions_;
+  const rewrite::Target& target_;
   rewrite::Journal& journal_;
   std::vector<Buffer> buffers_;
   std::vector<std::vector<Storage>> storages_;  ///< By value id.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <variant>
@@ -28,14 +29,20 @@ class Parameters {
         overflow_limit_(problem.overflow_limit),
         multiplies_codes_(plan::is_code_type(problem.step.precision) &&
                           (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())),
-        multiplies_tf32_(plan::allows_tf32(problem.step)) {}
+        multiplies_tf32_(plan::allows_tf32(problem.step)),
+        convolves_(problem.step.as<plan::Conv>() != nullptr) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
   plan::BufferId add_packed(int index, DType dtype);
   DType dtype(plan::BufferId buffer) const;
   bool is_constant(plan::BufferId buffer) const;
 
-  std::string pointer(plan::BufferId buffer);
+  std::string pointer(plan::BufferId buffer, int64_t skipped_elements = 0);
+  /// What of an access's offset is better left to pointer(). Convolutions that differ only in the
+  /// region of a Concat that they write then have the same text.
+  int64_t skipped(const Size& offset) const {
+    return convolves_ ? std::max<int64_t>(offset.constant(), 0) : 0;
+  }
   /// A literal if the size is static. It must hold no index.
   std::string value(const Size& size);
   /// A float that instruction n needs, as an argument.
@@ -66,6 +73,7 @@ class Parameters {
     std::string name;
     std::variant<Size, Argument> value;
     plan::BufferId buffer = -1;
+    int64_t skipped_elements = 0;
   };
   struct Packed {
     int index;
@@ -78,6 +86,7 @@ class Parameters {
   int overflow_limit_;
   bool multiplies_codes_;
   bool multiplies_tf32_;
+  bool convolves_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
   std::vector<Size> computed_;

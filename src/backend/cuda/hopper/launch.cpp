@@ -35,24 +35,30 @@ void add_batch_axes(TensorMap& map, const Product& product, const Product::Opera
              operand.batch_strides[axis].evaluate(sizes), 1);
 }
 
+/// The copy engine gives zeros for any that follow.
+int64_t stored_channels(const Product& product, const Bindings& sizes) {
+  return (product.prologue ? product.prologue->source.dims.back() : product.channels)
+      .evaluate(sizes);
+}
+
 TensorMap map_image(const Instantiation& instance, const Bindings& sizes) {
   const Product& product = instance.product;
   TensorMap map = start_map(instance, product.a, sizes);
   map.dims = evaluate(product.input, sizes);
-  map.dims.insert(map.dims.begin(), product.channels.constant());
-  int64_t stride = product.element_bytes();
-  for (const int64_t extent : map.dims) map.byte_strides.push_back(stride *= extent);
+  map.dims.insert(map.dims.begin(), stored_channels(product, sizes));
+  for (const Size& stride : product.input_strides)
+    map.byte_strides.push_back(stride.evaluate(sizes) * product.element_bytes());
   map.dims.push_back(product.images.evaluate(sizes));
   map.element_strides.assign(map.dims.size(), 1);
   return map;
 }
 
 TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
-  const auto& [gpu, product, epilogue, demands, config, layout] = instance;
+  const auto& [gpu, product, epilogue, demands, config, layout, prologue] = instance;
   const int rows = config.rows() / (config.share == Share::A ? 2 : 1);
   if (config.gather == Gather::Rows) {
     TensorMap map = start_map(instance, product.a, sizes);
-    add_axis(map, product.channels.evaluate(sizes), 1, config.chunk);
+    add_axis(map, stored_channels(product, sizes), 1, config.chunk);
     add_axis(map, product.rows.evaluate(sizes), product.a.stride.evaluate(sizes), rows);
     if (instance.is_batched()) add_batch_axes(map, product, product.a, sizes);
     return map;
@@ -60,7 +66,8 @@ TensorMap map_a(const Instantiation& instance, const Bindings& sizes) {
   TensorMap map = map_image(instance, sizes);
   const Shape& strides = product.window.strides;
   if (config.gather == Gather::Patch) {
-    map.box = {config.chunk, layout.plane_width * strides[0], layout.plane_height, 1};
+    map.box = {config.chunk, layout.plane_width / layout.pieces * strides[0], layout.plane_height};
+    map.box.resize(map.dims.size(), 1);
     map.element_strides[1] = strides[0];
   } else {
     map.box = {config.chunk, rows};
@@ -110,11 +117,16 @@ void add_sizes(const Instantiation& instance, const Schedule& s, const Bindings&
   output.resize(3, 1);
   for (const int64_t value :
        {s.row_tiles, s.column_units, s.a_depth, s.b_depth, product.batches[0].evaluate(sizes),
-        divide_up(output[0], instance.config.width()), output[0], output[1], output[2]})
+        divide_up(output[0], instance.config.width()),
+        divide_up(output[1], std::max(instance.config.height(), 1)), output[0], output[1],
+        output[2]})
     matrix::add_divisor(value, to);
   Shape values{s.row_units, s.batches, s.rows, s.columns, s.steps, s.chunks, s.b_stays};
   for (const Product::Operand* operand : {&product.a, &product.b})
     for (const Size& stride : operand->batch_strides) values.push_back(stride.evaluate(sizes) != 0);
+  Shape input = evaluate(product.input, sizes);
+  input.resize(3, 1);
+  values.insert(values.end(), {input[0], input[1], input[2], product.channels.evaluate(sizes)});
   for (const int64_t value : values) to.emplace_back(static_cast<int32_t>(value));
 }
 
@@ -137,6 +149,7 @@ KernelLaunch prepare_launch(const Instantiation& instance, const Schedule& sched
   }
   add_sizes(instance, schedule, sizes, launch.arguments);
   instance.epilogue.bind(sizes, {schedule.row_tiles, 0}, launch.arguments);
+  if (instance.prologue) instance.prologue->bind(sizes, launch.arguments);
   return launch;
 }
 

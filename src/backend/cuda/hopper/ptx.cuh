@@ -97,6 +97,11 @@ DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+// Between a thread's stores to shared memory and the barrier that lets a wgmma read them.
+DEVICE void publish_to_tensor_cores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -157,6 +162,13 @@ template <bool Pair>
 DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w) {
   HOPPER_COPY(".tensor.4d", "", "[%3, {%4, %5, %6, %7}], [%1]", "l"(&map), "r"(x), "r"(y), "r"(z),
               "r"(w))
+}
+
+template <bool Pair>
+DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w,
+                     int v) {
+  HOPPER_COPY(".tensor.5d", "", "[%3, {%4, %5, %6, %7, %8}], [%1]", "l"(&map), "r"(x), "r"(y),
+              "r"(z), "r"(w), "r"(v))
 }
 
 // `corner` is that of the first pixel's window, and `tap` an offset into every window.
