@@ -10,6 +10,7 @@ extern const Rule kRemoveIdentity, kFoldExactConstants, kFoldConstants, kShareCo
     kRaiseAttention, kAttentionScale, kAttentionMask, kGroupQueries, kFoldScale, kMergeScales,
     kFoldPad, kDropShift, kMergeMatmuls, kPatchEmbedding, kGateWeights, kFoldUpsample,
     kBlockOutputs, kSpaceToDepth, kSplitNorm, kAlignOperands;
+extern const Rule kBiasAsColumns, kSplitGate;
 extern const Rule kQuantizeConstants, kDequantizeConstants, kMoveCodes, kRaiseIntegerProduct;
 extern const Rule kHoistSlice, kRaisePartition, kPoolFirst, kUpsampleLast;
 
@@ -24,7 +25,8 @@ std::span<const Rule* const> all_rules() {
       &kFoldScale,           &kMergeScales,        &kFoldPad,       &kDropShift,
       &kMergeMatmuls,        &kPatchEmbedding,     &kGateWeights,   &kFoldUpsample,
       &kBlockOutputs,        &kSpaceToDepth,       &kSplitNorm,     &kAlignOperands,
-      &kHoistSlice,          &kRaisePartition,     &kPoolFirst,     &kUpsampleLast};
+      &kHoistSlice,          &kRaisePartition,     &kPoolFirst,     &kUpsampleLast,
+      &kBiasAsColumns,       &kSplitGate};
   return kRules;
 }
 

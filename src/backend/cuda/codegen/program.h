@@ -8,6 +8,7 @@
 
 #include "backend/cuda/tactic.h"
 #include "core/integers.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda::codegen {
 
@@ -28,6 +29,7 @@ class Parameters {
         overflow_limit_(problem.overflow_limit),
         multiplies_codes_(plan::is_code_type(problem.step.precision) &&
                           (problem.step.as<plan::MatMul>() || problem.step.as<plan::Conv>())),
+        multiplies_tf32_(plan::allows_tf32(problem.step)),
         convolves_(problem.step.as<plan::Conv>() != nullptr) {}
 
   /// Makes packed()[index] of the tactic usable as a constant buffer.
@@ -46,6 +48,7 @@ class Parameters {
   /// A float that instruction n needs, as an argument.
   std::string number(int n, float value);
   bool multiplies_codes() const { return multiplies_codes_; }
+  bool multiplies_tf32() const { return multiplies_tf32_; }
   /// The last two arguments of checked_index().
   std::string fault();
   /// Whether stores to fp16 are to be watched for overflow.
@@ -82,6 +85,7 @@ class Parameters {
   int step_id_;
   int overflow_limit_;
   bool multiplies_codes_;
+  bool multiplies_tf32_;
   bool convolves_;
   std::vector<Packed> packed_;
   std::vector<Entry> entries_;
