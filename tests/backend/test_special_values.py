@@ -44,6 +44,15 @@ def test_special_values_give_what_ieee_754_says(device, body, c, folded):
         np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(wanted[numbers]))
 
 
+def test_a_relu_of_halves_keeps_nan_and_gives_no_negative_zero(device):
+    x = np.float16(SPECIAL[:40])
+    got = plumb.run(
+        parse("f (float16[40] x) => (float16[] y) { y = Relu(x) }"), {"x": x}, device=device
+    )["y"]
+    np.testing.assert_array_equal(got, np.maximum(x, 0))
+    assert not np.signbit(got[x <= 0]).any()
+
+
 def attention(between, precision, device, feed, **constants):
     model = parse(
         f"""f (float[1, 2, 40, 64] q, float[1, 2, 72, 64] k, float[1, 2, 72, 64] v, bool[72] keep)

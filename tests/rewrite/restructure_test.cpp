@@ -104,9 +104,9 @@ TEST_F(Restructure, AnAveragePoolGoesAheadOfAPointwiseConvolution) {
     y = op(Add, {y, weights({3, 1, 1})});
     return add(ir::Pool{kind, {{3, 2}, {2, 2}, {1, 1}, {1, 0}, {1, 1}}}, {y});
   };
-  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 1)}), "add(conv(pool(x0), c), c)");
-  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Max, 1)}), "pool(add(conv(x0, c), c))");
-  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 3)}), "pool(add(conv(x0, c), c))");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 1)}), "add(conv(pool_mean(x0), c), c)");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Max, 1)}), "pool_max(add(conv(x0, c), c))");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 3)}), "pool_mean(add(conv(x0, c), c))");
 }
 
 TEST_F(Restructure, AnUpsampledPartOfAConcatIsConvolvedAtLowResolution) {

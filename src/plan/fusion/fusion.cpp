@@ -20,6 +20,7 @@ constexpr int kMostGroupLoads = 40;
 /// there may be over a hundred. These bound the time that it takes to compile.
 constexpr int kMostEpilogueCost = 96;
 constexpr int kMostEpilogueLoads = 16;
+constexpr size_t kMostEpilogueReductions = 4;
 /// Concats of Concats can have exponentially many parts.
 constexpr size_t kMostAssembledParts = 256;
 /// A residual stream is added up again from this many tensors before it is stored.
@@ -233,6 +234,11 @@ class Fuser {
            fusion_.groups[group].members < kMostMembers && open_[group].loads < kMostGroupLoads;
   }
 
+  bool has_room_to_reduce(int group) const {
+    return has_room(group) && (fusion_.groups[group].kind != Group::Kind::Matrix ||
+                               open_[group].reduces.size() < kMostEpilogueReductions);
+  }
+
   bool may_fuse(const rewrite::RuleInfo& rule, const ir::Node& producer, const ir::Node& reader) {
     if (producer.sources == reader.sources) return true;
     return !precisions_.must_round_before(producer, reader) &&
@@ -362,7 +368,7 @@ class Fuser {
 
   bool join_producer(const ir::Node& node, const ir::Reduce& reduce, const ir::Value& operand) {
     const Placement& at = fusion_.of(operand);
-    if (!has_room(at.group) || at.per_row) return false;
+    if (!has_room_to_reduce(at.group) || at.per_row) return false;
     Group& group = fusion_.groups[at.group];
     auto reduced = reduced_axes(group, at.coordinates, reduce.axes);
     if (!reduced) return false;
@@ -384,7 +390,7 @@ class Fuser {
       const auto* other = sibling->as<ir::Reduce>();
       if (!other || other->axes != reduce.axes) continue;
       const Placement& at = fusion_.of(*sibling->output());
-      if (!has_room(at.group) || at.group == latest_[operand.id]) continue;
+      if (!has_room_to_reduce(at.group) || at.group == latest_[operand.id]) continue;
       if (!admit(node, at.group, {sibling})) continue;
       add_reduce(node, at.group, at.operand_coordinates);
       return true;

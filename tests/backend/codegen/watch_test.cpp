@@ -21,6 +21,19 @@ TEST_P(OverflowWatch, FiresForExactlyTheFiniteValuesThatBecomeInfinite) {
          rounding(3.4e38, true), rounding(INFINITY, false), rounding(NAN, false)});
 }
 
+TEST_P(OverflowWatch, SeesOnlyWhatAReluKeeps) {
+  const auto rectified = [](double last, bool overflows) {
+    Case c("the Relu of " + std::to_string(last), Dims{37});
+    const Fill others = cycle({1, INFINITY, -3e38, NAN, -INFINITY, -NAN});
+    const int x = c.dense_input(F32, {}, [=](int64_t n) { return n == 36 ? last : others(n); });
+    c.store(F16, c.apply(Op::Relu, {x}));
+    c.overflows = overflows;
+    return c;
+  };
+  check({rectified(65519.99, false), rectified(65520, true), rectified(3.4e38, true),
+         rectified(-65520, false)});
+}
+
 TEST_P(OverflowWatch, IgnoresLanesPastTheEnd) {
   Case c("a quotient that is huge for zeros", Dims{37});
   const int divisor = c.apply(Op::Add, {c.dense_input(F16, {}, uniform(1, 2)), c.literal(1e-9)});

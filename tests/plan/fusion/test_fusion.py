@@ -223,3 +223,15 @@ def test_a_shortcut_runs_beside_the_long_branch_unless_that_is_switched_off():
     )
     assert kernels(model)[-1] == {"second", "y"}
     assert kernels(model, disable=["hoist-shortcut"])[-1] == {"shortcut", "y"}
+
+
+def test_a_convolution_sums_only_a_few_statistics():
+    steps = " ".join(f"t{k + 1} = Tanh(t{k}) p{k} = GlobalAveragePool(t{k + 1})" for k in range(5))
+    results = ", ".join(f"float[] p{k}" for k in range(5))
+    model = parse(
+        f"f (float[1, 8, 9, 9] x) => ({results}) {{ t0 = Conv(x, w) {steps} }}",
+        w=np.ones((8, 8, 3, 3), np.float32),
+    )
+    kernels = plumb.build(model, device="cpu:gpu-plan", precision="fp16").inspect().kernels
+    assert [kernel.kind for kernel in kernels if "to_p3" in kernel.sources] == ["conv"]
+    assert [kernel.kind for kernel in kernels if "to_p4" in kernel.sources] == ["reduction"]

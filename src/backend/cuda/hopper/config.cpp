@@ -35,6 +35,13 @@ bool suits(int columns, const Product& product) {
   return round_up(needed, columns) * 8 <= needed * 9;
 }
 
+/// The kernel has a copy of the epilogue for each accumulator, and the compiler's time follows.
+bool compiles_quickly(const Config& config, const Demands& demands) {
+  constexpr int kMostUnrolledInstructions = 192 * 48;
+  return config.accumulators() <= 32 ||
+         config.accumulators() * demands.instructions <= kMostUnrolledInstructions;
+}
+
 /// The channels that take 16 bytes.
 int vector_of(const Product& product) { return 16 / product.element_bytes(); }
 
@@ -148,7 +155,8 @@ std::vector<Config> configs_for(const Product& product, const Demands& demands, 
                       .transforms = transforms};
         config.chunk = chunk_for(product, config);
         if (config.accumulators() < layout.least_accumulators ||
-            config.accumulators() > layout.most_accumulators || !suits(columns, product))
+            config.accumulators() > layout.most_accumulators || !suits(columns, product) ||
+            !compiles_quickly(config, demands))
           continue;
         // Gathered for each tap, a pixel would be transformed as often.
         if (!transforms || !product.has_window()) add_clusters(config, product, demands, configs);

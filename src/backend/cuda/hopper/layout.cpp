@@ -118,8 +118,10 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   // For addresses, the constants of two runs, and the values in hand.
   constexpr int kWorking = 40;
   int working = kWorking + 24 * demands.reductions;
-  // Codes have a scale for each column, and often a correction, besides the bias.
-  working += std::max(2 * demands.constant_registers - (product.element_bytes() == 1 ? 24 : 32), 0);
+  // Codes have a scale for each column, and often a correction, besides the bias. However many
+  // constants there are, the smallest tiles remain, and spill some.
+  const int counted = product.element_bytes() == 1 ? 24 : 32;
+  working += std::clamp(2 * demands.constant_registers - counted, 0, 96);
   if (layout.paired) working += 2 * config.blocks * demands.input_registers;
   // A part's sums are live in the main loop, where the constants of only one run are.
   if (sums_in_parts(product))

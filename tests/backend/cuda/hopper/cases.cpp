@@ -517,6 +517,7 @@ std::vector<Case> ragged_cases() {
       conv_case("many_patches", {{7, 99, 77, 16}, 40, square_window(3, 1, 0), Statistics}),
       conv_case("strided_statistics", {{3, 37, 29, 72}, 128, square_window(3, 2, 1), Statistics}),
       conv_case("pointwise_statistics", {{3, 17, 19, 40}, 24, square_window(1, 1, 0), Statistics}),
+      conv_case("thousands_of_parts", {{1, 401, 403, 8}, 11, square_window(1, 1, 0), Statistics}),
       conv_case("small_images", {{5, 7, 7, 64}, 200, square_window(1, 1, 0), Statistics}),
       conv_case("wide_window", {{2, 61, 53, 32}, 48, square_window(12, 4, 1)}),
       conv_case("narrow_groups",
@@ -546,7 +547,6 @@ std::vector<Case> ragged_cases() {
       conv_case("strided_line", {{2, 1, 2003, 8}, 32, {{1, 10}, {1, 3}, {1, 1}, {0, 2}, {0, 0}}}),
   };
   std::ranges::move(ragged_cases_of_codes(), std::back_inserter(cases));
-  std::ranges::move(ragged_cases_with_prologues(), std::back_inserter(cases));
   return cases;
 }
 

@@ -104,7 +104,7 @@ ir::Window square_window(int64_t kernel, int64_t stride, int64_t pad, int64_t di
 std::vector<Case> ragged_cases();
 /// Those of them that multiply int8 or fp8.
 std::vector<Case> ragged_cases_of_codes();
-/// Those that have a prologue.
+/// Further ones, with a prologue, which only plans for Hopper have.
 std::vector<Case> ragged_cases_with_prologues();
 
 }  // namespace plumb::backend::cuda::hopper

@@ -18,6 +18,8 @@ TEST_P(OnTheGpu, DISABLED_DoesSoInEveryConfiguration) { check(GetParam(), SIZE_M
 
 INSTANTIATE_TEST_SUITE_P(Hopper, OnTheGpu, testing::ValuesIn(ragged_cases()),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Prologues, OnTheGpu, testing::ValuesIn(ragged_cases_with_prologues()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace plumb::backend::cuda::hopper

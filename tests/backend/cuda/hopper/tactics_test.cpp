@@ -175,6 +175,8 @@ TEST_P(EveryCase, CompilesWithItsProductsLeftAsynchronous) {
 
 INSTANTIATE_TEST_SUITE_P(Hopper, EveryCase, testing::ValuesIn(ragged_cases()),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Prologues, EveryCase, testing::ValuesIn(ragged_cases_with_prologues()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace plumb::backend::cuda::hopper
