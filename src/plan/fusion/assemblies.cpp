@@ -2,14 +2,46 @@
 
 #include <algorithm>
 
+#include "plan/coordinates.h"
+#include "plan/fusion/fusion.h"
+
 namespace plumb::plan {
 namespace {
 
 constexpr size_t kMostPlacesOfPart = 3;
+/// Concats of Concats can have exponentially many parts.
+constexpr size_t kMostAssembledParts = 256;
+constexpr int64_t kHalvesToVector = 8;
 
 int64_t channels_of(const ir::Value* image) { return image->dims()[1].constant(); }
 
+bool collect_parts(const ir::Node& concat, const Fusion& fusion, const Precisions& precisions,
+                   std::vector<const ir::Value*>& parts) {
+  return std::ranges::all_of(concat.inputs, [&](const ir::Value* part) {
+    const Size& channels = part->dims()[1];
+    if (precisions.stored(*part) != precisions.stored(*concat.output()) ||
+        !channels.is_constant() || channels == 0 || channels.constant() % kHalvesToVector != 0)
+      return false;
+    if (fusion.of(*part).assembled_by)
+      return collect_parts(*part->producer, fusion, precisions, parts);
+    parts.push_back(part);
+    return fusion.is_member(*part) && parts.size() <= kMostAssembledParts;
+  });
+}
+
 }  // namespace
+
+std::vector<const ir::Value*> find_parts(const ir::Node& concat, const Fusion& fusion,
+                                         const Layouts& layouts, const Precisions& precisions) {
+  const ir::Value& whole = *concat.output();
+  std::vector<const ir::Value*> parts;
+  if (concat.as<ir::Concat>()->axis != 1 || whole.rank() < 3 || is_empty(whole.dims()) ||
+      !is_half(precisions.stored(whole)) ||
+      layouts.order(whole) != channels_last_order(whole.rank()) ||
+      !collect_parts(concat, fusion, precisions, parts))
+    return {};
+  return parts;
+}
 
 bool Assembler::lies_at(const ir::Value* part, const Place& place) const {
   const auto [first, last] = places_.equal_range(part->id);

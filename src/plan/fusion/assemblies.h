@@ -1,9 +1,11 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "plan/fusion/layout.h"
+#include "plan/precision/precision.h"
 
 namespace plumb::plan {
 
@@ -19,6 +21,13 @@ struct Assembly {
   int64_t begin = 0;
   int64_t end = 0;
 };
+
+struct Fusion;
+
+/// The members that a Concat of channels-last images of halves is made of, through those Concats
+/// that are assembled already. None if it has any other part, or one that is not whole vectors.
+std::vector<const ir::Value*> find_parts(const ir::Node& concat, const Fusion& fusion,
+                                         const Layouts& layouts, const Precisions& precisions);
 
 /// Puts Concats along the channels into assemblies, sharing parts where their order allows.
 class Assembler {

@@ -21,8 +21,6 @@ constexpr int kMostGroupLoads = 40;
 constexpr int kMostEpilogueCost = 96;
 constexpr int kMostEpilogueLoads = 16;
 constexpr size_t kMostEpilogueReductions = 4;
-/// Concats of Concats can have exponentially many parts.
-constexpr size_t kMostAssembledParts = 256;
 /// A residual stream is added up again from this many tensors before it is stored.
 constexpr int kMostUnstoredTerms = 3;
 /// Arithmetic up to this cost is cheaper done again than stored.
@@ -419,32 +417,16 @@ class Fuser {
 
   // ---- Assembling
 
-  /// Adds the members that a Concat is made of. False if it has any other part.
-  bool collect_parts(const ir::Node& concat, DType type,
-                     std::vector<const ir::Value*>& parts) const {
-    return std::ranges::all_of(concat.inputs, [&](const ir::Value* part) {
-      const Size& channels = part->dims()[1];
-      if (precisions_.stored(*part) != type || !channels.is_constant() || channels == 0 ||
-          channels.constant() % target_.matrix_alignment != 0)
-        return false;
-      if (fusion_.of(*part).assembled_by) return collect_parts(*part->producer, type, parts);
-      parts.push_back(part);
-      return fusion_.is_member(*part) && fusion_.of(*part).group >= first_open_ &&
-             parts.size() <= kMostAssembledParts;
-    });
-  }
-
   /// None unless the node is a Concat whose parts can all be written where they belong.
   std::vector<const ir::Value*> parts_to_assemble(const ir::Node& node) {
-    const auto* concat = node.as<ir::Concat>();
-    if (!concat || concat->axis != 1 || !target_.applies_prologues) return {};
-    const ir::Value& whole = *node.output();
-    const DType type = precisions_.stored(whole);
-    std::vector<const ir::Value*> parts;
-    const bool suits = whole.rank() > 2 && is_half(type) && !is_empty(whole.dims()) &&
-                       layouts_.order(whole) == channels_last_order(whole.rank()) &&
-                       collect_parts(node, type, parts) && assembler_.has_room(parts);
-    if (!suits || !journal_.allows(kConcatInPlace, node.sources)) parts.clear();
+    if (!node.is<ir::Concat>() || !target_.applies_prologues) return {};
+    std::vector<const ir::Value*> parts = find_parts(node, fusion_, layouts_, precisions_);
+    const auto is_open = [&](const ir::Value* part) {
+      return fusion_.of(*part).group >= first_open_;
+    };
+    if (parts.empty() || !std::ranges::all_of(parts, is_open) || !assembler_.has_room(parts) ||
+        !journal_.allows(kConcatInPlace, node.sources))
+      return {};
     return parts;
   }
 
