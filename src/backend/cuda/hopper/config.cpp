@@ -90,12 +90,13 @@ void add_clusters(Config config, const Product& product, const Demands& demands,
         add_steps(instance, product, to);
     }
   }
-  const bool large = config.occupancy == 1 && config.rows() * config.columns >= 128 * 96;
+  const bool large =
+      config.occupancy == 1 && !config.transforms && config.rows() * config.columns >= 128 * 96;
   if (!large || !product.weights || product.channels.constant() * product.taps() < 256) return;
   config.share = Share::B;
   to.push_back(config);
   config.share = Share::A;
-  if (config.gather != Gather::Patch && product.groups == 1 && !config.transforms &&
+  if (config.gather != Gather::Patch && product.groups == 1 &&
       divide_up(product.columns.constant(), config.columns) % 2 == 0)
     to.push_back(config);
 }

@@ -46,6 +46,7 @@ constexpr double kSharedTraffic = 0.699;
 constexpr double kPlainInstructions = 7.72;  // To an element, beside the epilogue's own.
 constexpr double kLoneWarp = 1.15;
 constexpr double kContention = 0.804;  // Arithmetic takes register ports from the tensor cores.
+constexpr double kTransformContention = 0.25;  // So does a prologue's.
 
 /// The time of activities that overlap, but never perfectly.
 template <class... Times>
@@ -135,9 +136,11 @@ class Model {
     const double products = in_.steps * in_.slices * in_.blocks * product;
     // A warpgroup that sums in parts waits for each and adds it, and starts no product meanwhile.
     const double waits = b_slots() * in_.blocks * kTensorClock * (100 + in_.tile_columns / 2);
-    return overlapped(products * in_.groups, in_.steps * step / resident, loads(resident),
+    const double transforms = in_.steps * transform();
+    return overlapped(products * in_.groups + kTransformContention * transforms,
+                      in_.steps * step / resident, loads(resident),
                       in_.sums_in_parts * (products + waits) / resident,
-                      in_.steps * transform() / std::max(in_.transform_groups * resident, 1.0));
+                      transforms / std::max(in_.transform_groups * resident, 1.0));
   }
 
   double multiprocessor() const {

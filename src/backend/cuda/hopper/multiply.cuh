@@ -54,6 +54,14 @@ template <class Issued>
 DEVICE void multiply(const Sizes& sizes, const Steps& steps, u32 group, RingA& a, RingB& b,
                      Accumulators& sums, Issued issued) {
   if (sizes.b_stays) b.index = b.parity = 0;
+#if __CUDACC_VER_MAJOR__ < 13
+  // The first product overwrites them. But if they start undefined, CUDA 12's assembler waits for
+  // each product in turn.
+  UNROLL for (int block = 0; block < kBlocks; ++block) LANES(kColumns / 2) {
+    sums[block][l] = 0;
+    pin(sums[block][l]);
+  }
+#endif
   u32 used_a = 0;
   u32 used_b = 0;
   _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step) {
