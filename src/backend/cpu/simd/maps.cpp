@@ -17,6 +17,7 @@
 #include "backend/cpu/simd/gelu-inl.h"
 #include "backend/cpu/simd/moves-inl.h"
 #include "backend/cpu/simd/scores-inl.h"
+#include "backend/cpu/simd/windows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
@@ -34,11 +35,10 @@ struct Operand {
   Vec first;
 };
 
-/// One long chain of dependent operations would leave the processor mostly idle.
-constexpr int kTogether = HWY_TARGET == HWY_AVX3 ? 4 : 2;
-
 template <auto kFunction, class... Operands>
 HWY_INLINE void map_row(float* out, int64_t count, Operands... in) {
+  // One long chain of dependent operations would leave the processor mostly idle.
+  constexpr int kTogether = kIsFallback ? 1 : HWY_TARGET == HWY_AVX3 && sizeof...(in) == 1 ? 4 : 2;
   // The last vector may overlap the one before it, so it is read before anything is written.
   const int64_t last = count - kLanes;
   const Vec tail = kFunction((last < 0 ? in.some(count) : in.at(last))...);
@@ -252,8 +252,10 @@ const VectorMaps* maps_table() {
                                 sum_deviations,
                                 weigh_scores,
                                 find_beyond,
+                                reduce_windows,
                                 transpose,
-                                copy_rows};
+                                copy_rows,
+                                gather_columns};
   return &table;
 }
 

@@ -1,4 +1,4 @@
-// Copies and transposes of 4-byte elements.
+// Copies, transposes and gathers of 4-byte elements.
 
 #if defined(PLUMB_SIMD_MOVES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLUMB_SIMD_MOVES_INL_H
@@ -104,6 +104,62 @@ inline void copy_rows(Rows in, const int64_t* offsets, float* out, int64_t out_s
       store_some(load_some(row, extent.cols, 0), out, extent.cols);
     } else {
       std::memcpy(out, row, extent.cols * sizeof(float));
+    }
+  }
+}
+
+/// How to get one vector of columns: from `loads` neighbouring vectors, or if 0, one by one.
+struct Shuffle {
+  static constexpr int kMostLoads = 4;
+  static constexpr int32_t kLanes = HWY_NAMESPACE::kLanes;
+
+  Shuffle() = default;
+  HWY_INLINE Shuffle(const ColumnGather& g, int64_t first) : col(first), base(0), loads(0) {
+    const auto all = LoadU(Integers(), g.col_offsets + col);
+    const int32_t least = GetLane(MinOfLanes(Integers(), all));
+    const int32_t needed = (GetLane(MaxOfLanes(Integers(), all)) - least) / kLanes + 1;
+    base = HWY_MIN(least, g.span - needed * kLanes);
+    if (base >= 0 && needed <= kMostLoads) loads = needed;
+  }
+
+  HWY_INLINE void apply(const float* row, const int32_t* offsets, float* out) const {
+    if (loads == 0) {
+      for (int64_t c = col; c < col + kLanes; ++c)
+        hwy::CopyBytes<sizeof(float)>(row + offsets[c], out + c);
+      return;
+    }
+    const auto places = Sub(LoadU(Integers(), offsets + col), Set(Integers(), base));
+    const auto indices = IndicesFromVec(Floats(), And(places, Set(Integers(), kLanes - 1)));
+    auto x = TableLookupLanes(LoadU(Floats(), row + base), indices);
+    for (int32_t start = kLanes; start < loads * kLanes; start += kLanes) {
+      x = IfThenElse(RebindMask(Floats(), Lt(places, Set(Integers(), start))), x,
+                     TableLookupLanes(LoadU(Floats(), row + base + start), indices));
+    }
+    StoreU(x, Floats(), out + col);
+  }
+
+  int64_t col;
+  int32_t base, loads;
+};
+
+inline void gather_columns(const ColumnGather& given) {
+  const ColumnGather g = given;
+  const auto row = [&](int64_t r) {
+    return g.x + (g.first + r * g.row_stride + (g.row_offsets ? g.row_offsets[r] : 0));
+  };
+  for (int64_t r = 0; g.extent.cols < kLanes && r < g.extent.rows; ++r) {
+    for (int64_t c = 0; c < g.extent.cols; ++c)
+      hwy::CopyBytes<sizeof(float)>(row(r) + g.col_offsets[c], g.out + r * g.out_stride + c);
+  }
+  Shuffle shuffles[32];
+  for (int64_t next = 0; g.extent.cols >= kLanes && next < g.extent.cols;) {
+    size_t count = 0;
+    for (; count < std::size(shuffles) && next < g.extent.cols; next += kLanes)
+      shuffles[count++] = Shuffle(g, HWY_MIN(next, g.extent.cols - kLanes));
+    for (int64_t r = 0; r < g.extent.rows; ++r) {
+      const float* x = row(r);
+      for (const Shuffle& shuffle : std::span(shuffles, count))
+        shuffle.apply(x, g.col_offsets, g.out + r * g.out_stride);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/cpu/simd/plane.h"
+#include "backend/cpu/simd/windows.h"
 #include "ir/scalar_op.h"
 
 /// The fp32 inner loops, compiled once per instruction set. Each table is the one for this CPU.
@@ -57,6 +58,7 @@ struct VectorMaps {
   void (*weigh_scores)(const ScoreBlock& block);
   /// Lists the positions at which sign * x <= bound does not hold, and gives how many there are.
   int64_t (*find_beyond)(const float* x, int32_t count, float sign, float bound, int32_t* found);
+  void (*reduce_windows)(const WindowReduction& reduction);
 
   // These move any 4-byte elements.
   /// out[c * out_stride + r] = in[r * in_stride + c]
@@ -64,6 +66,8 @@ struct VectorMaps {
                     Extent extent);
   /// out[r * out_stride + c] = in.data[r * in.stride + offsets[r] + c]; `offsets` may be null.
   void (*copy_rows)(Rows in, const int64_t* offsets, float* out, int64_t out_stride, Extent extent);
+  /// Columns that lie close together, as in resizing, are loaded as whole vectors and shuffled.
+  void (*gather_columns)(const ColumnGather& gather);
 };
 const VectorMaps& vector_maps();
 

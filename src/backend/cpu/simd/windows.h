@@ -23,9 +23,6 @@ struct WindowReduction {
   Extent extent;
 };
 
-/// Uses the vectors of this CPU, along the columns.
-void reduce_windows(const WindowReduction& reduction);
-
 /// out[r * out_stride + c] = x[first + r * row_stride + row_offsets[r] + col_offsets[c]], for any
 /// 4-byte elements. The least of col_offsets is 0, and the greatest is below `span`.
 struct ColumnGather {
@@ -38,8 +35,5 @@ struct ColumnGather {
   int64_t out_stride;
   Extent extent;
 };
-
-/// Columns that lie close together, as in resizing, are loaded as whole vectors and shuffled.
-void gather_columns(const ColumnGather& gather);
 
 }  // namespace plumb::backend::cpu

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "backend/cpu/simd/simd.h"
-#include "backend/cpu/simd/windows.h"
 #include "backend/cpu/tile/maps.h"
 
 namespace plumb::backend::cpu {
@@ -175,8 +174,9 @@ bool Footprint::gather(const float* buffer, Extent extent, float* out, int64_t o
   if (most - least > widest) return false;
   int32_t* offsets = run_ends_;
   for (int64_t c = 0; c < extent.cols; ++c) offsets[c] = static_cast<int32_t>(offset(c) - least);
-  gather_columns({buffer, first_ + least, row_stride_, rows_.used ? rows_.offsets : nullptr,
-                  offsets, static_cast<int32_t>(most - least + 1), out, out_stride, extent});
+  vector_maps().gather_columns({buffer, first_ + least, row_stride_,
+                                rows_.used ? rows_.offsets : nullptr, offsets,
+                                static_cast<int32_t>(most - least + 1), out, out_stride, extent});
   return true;
 }
 

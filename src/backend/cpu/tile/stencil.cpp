@@ -160,7 +160,7 @@ void Stencil::reduce(WindowReduction windows, const void* x, void* out, int64_t 
   if (data_->buffer.dtype == DType::F32) {
     windows.x = static_cast<const float*>(x);
     windows.out = static_cast<float*>(out) + out_offset;
-    return reduce_windows(windows);
+    return vector_maps().reduce_windows(windows);
   }
   std::array<int64_t, kMostTaps> taps;
   for (size_t k = 0; k < windows.taps.size(); ++k) taps[k] = windows.first + windows.taps[k].offset;

@@ -1,18 +1,19 @@
-#include "backend/cpu/simd/windows.h"
+// Small windows reduced in registers, with vectors along the columns.
 
-#include <cmath>
+#if defined(PLUMB_SIMD_WINDOWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLUMB_SIMD_WINDOWS_INL_H
+#undef PLUMB_SIMD_WINDOWS_INL_H
+#else
+#define PLUMB_SIMD_WINDOWS_INL_H
+#endif
+
 #include <type_traits>
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/simd/windows.cpp"
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+#include "backend/cpu/simd/math-inl.h"
+#include "backend/cpu/simd/windows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plumb::backend::cpu::HWY_NAMESPACE {
-namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// Elements that lie kStride apart, or `stride` if that is 0. Nothing past the last is touched.
 template <int kStride, class D>
@@ -112,94 +113,16 @@ void reduce_by_stride(const WindowReduction& w) {
 
 template <bool kMaximum>
 void reduce_by_width(const WindowReduction& w) {
-  using Widest = hn::ScalableTag<float>;
-  if (w.extent.cols >= static_cast<int64_t>(Lanes(Widest())))
-    return reduce_by_stride<kMaximum, Widest>(w);
+  if (w.extent.cols >= kLanes) return reduce_by_stride<kMaximum, Floats>(w);
   if (w.extent.cols >= 4) return reduce_by_stride<kMaximum, hn::CappedTag<float, 4>>(w);
   reduce_by_stride<kMaximum, hn::CappedTag<float, 1>>(w);
 }
 
-using Floats = hn::ScalableTag<float>;
-using Places = hn::RebindToSigned<Floats>;
-
-/// How to get one vector of columns: from `loads` neighbouring vectors, or if 0, one by one.
-struct Shuffle {
-  static constexpr int kMostLoads = 4;
-
-  Shuffle() = default;
-  HWY_INLINE Shuffle(const ColumnGather& g, int64_t first) : col(first), base(0), loads(0) {
-    const auto lanes = static_cast<int32_t>(Lanes(Floats()));
-    const auto all = LoadU(Places(), g.col_offsets + col);
-    const int32_t least = GetLane(MinOfLanes(Places(), all));
-    const int32_t needed = (GetLane(MaxOfLanes(Places(), all)) - least) / lanes + 1;
-    base = HWY_MIN(least, g.span - needed * lanes);
-    if (base >= 0 && needed <= kMostLoads) loads = needed;
-  }
-
-  HWY_INLINE void apply(const float* row, const int32_t* offsets, float* out) const {
-    const auto lanes = static_cast<int32_t>(Lanes(Floats()));
-    if (loads == 0) {
-      for (int64_t c = col; c < col + lanes; ++c)
-        hwy::CopyBytes<sizeof(float)>(row + offsets[c], out + c);
-      return;
-    }
-    const auto places = Sub(LoadU(Places(), offsets + col), Set(Places(), base));
-    const auto indices = IndicesFromVec(Floats(), And(places, Set(Places(), lanes - 1)));
-    auto x = TableLookupLanes(LoadU(Floats(), row + base), indices);
-    for (int32_t start = lanes; start < loads * lanes; start += lanes) {
-      x = IfThenElse(RebindMask(Floats(), Lt(places, Set(Places(), start))), x,
-                     TableLookupLanes(LoadU(Floats(), row + base + start), indices));
-    }
-    StoreU(x, Floats(), out + col);
-  }
-
-  int64_t col;
-  int32_t base, loads;
-};
-
-}  // namespace
-
-void gather_any_columns(const ColumnGather g) {
-  const auto lanes = static_cast<int64_t>(Lanes(Floats()));
-  const auto row = [&](int64_t r) {
-    return g.x + (g.first + r * g.row_stride + (g.row_offsets ? g.row_offsets[r] : 0));
-  };
-  for (int64_t r = 0; g.extent.cols < lanes && r < g.extent.rows; ++r) {
-    for (int64_t c = 0; c < g.extent.cols; ++c)
-      hwy::CopyBytes<sizeof(float)>(row(r) + g.col_offsets[c], g.out + r * g.out_stride + c);
-  }
-  Shuffle shuffles[32];
-  for (int64_t next = 0; g.extent.cols >= lanes && next < g.extent.cols;) {
-    size_t count = 0;
-    for (; count < std::size(shuffles) && next < g.extent.cols; next += lanes)
-      shuffles[count++] = Shuffle(g, HWY_MIN(next, g.extent.cols - lanes));
-    for (int64_t r = 0; r < g.extent.rows; ++r) {
-      const float* x = row(r);
-      for (const Shuffle& shuffle : std::span(shuffles, count))
-        shuffle.apply(x, g.col_offsets, g.out + r * g.out_stride);
-    }
-  }
-}
-
-void reduce_any_windows(const WindowReduction& w) {
+inline void reduce_windows(const WindowReduction& w) {
   w.maximum ? reduce_by_width<true>(w) : reduce_by_width<false>(w);
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace plumb::backend::cpu {
-
-HWY_EXPORT(gather_any_columns);
-void gather_columns(const ColumnGather& gather) {
-  HWY_DYNAMIC_DISPATCH(gather_any_columns)(gather);
-}
-
-HWY_EXPORT(reduce_any_windows);
-void reduce_windows(const WindowReduction& reduction) {
-  HWY_DYNAMIC_DISPATCH(reduce_any_windows)(reduction);
-}
-
-}  // namespace plumb::backend::cpu
 #endif
