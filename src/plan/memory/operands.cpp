@@ -1,14 +1,19 @@
 #include "plan/memory/operands.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.h"
+#include "plan/choices.h"
 #include "plan/coordinates.h"
+#include "plan/fusion/prologue.h"
 #include "plan/kernel/kernel_edit.h"
 #include "plan/products.h"
 
 namespace plumb::plan {
 namespace {
+
+constexpr int64_t kFewestPitchedChannels = 32;
 
 View transposed(View view, const ir::Axes& order) {
   view.dims = permuted(view.dims, order);
@@ -75,6 +80,20 @@ void drop_batch(View& view) {
   view.strides.erase(view.strides.begin(), view.strides.end() - 2);
 }
 
+/// x [1, P, H, Sq, Sk], if the bias [N * P, H, Sq, Sk] is N copies of it, as the masks of shifted
+/// windows are.
+const ir::Value* repeated_along_batch(const ir::Value& bias) {
+  if (!bias.producer->is<ir::Reshape>() || bias.rank() != 4) return nullptr;
+  const ir::Value& copies = *bias.producer->inputs[0];
+  if (!copies.producer->is<ir::Broadcast>() || is_empty(copies.dims())) return nullptr;
+  const ir::Value& x = *copies.producer->inputs[0];
+  const auto matrices = [](const ir::Value& value) { return std::span(value.dims()).last(3); };
+  const bool repeats = x.rank() == 5 && x.dims()[0] == 1 && x.dims()[1].is_constant() &&
+                       x.dims()[1] == copies.dims()[1] &&
+                       std::ranges::equal(matrices(copies), matrices(bias));
+  return repeats ? &x : nullptr;
+}
+
 }  // namespace
 
 /// Asks no more than a dense copy would give.
@@ -89,34 +108,57 @@ bool Operands::is_aligned(const View& view, size_t contiguous, DType dtype) cons
   return true;
 }
 
-View Operands::channels_last(const ir::Value& value, DType dtype) {
+View Operands::channels_last(const ir::Value& value, DType dtype, bool takes_strides) {
   const ir::Axes order = channels_last_order(value.rank());
   const auto accepts = [&](const View& view, const Size&) {
-    return is_dense(transposed(view, order)) && is_aligned(view, 1, dtype);
+    const View pixels = transposed(view, order);
+    return (is_dense(pixels) && is_aligned(view, 1, dtype)) ||
+           (takes_strides && can_be_source(pixels));
   };
   const Need need{.dtype = dtype, .order = order, .accepts = accepts, .takes_parts = true};
   View view = transposed(storages_.require(value, need, copies_), order);
-  view.strides = row_major_strides(view.dims);
+  if (is_dense(view) || !takes_strides) view.strides = row_major_strides(view.dims);
   return view;
+}
+
+View Operands::filters(const ir::Node& conv, DType dtype) {
+  const ir::Value& weights = *conv.inputs[1];
+  if (conv.as<ir::Conv>()->of_codes) return channels_last(weights, weights.dtype());
+  if (!weights.constant() || target_.pack_summed_axis_last) return channels_last(weights, dtype);
+  View view = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
+  view.strides = row_major_strides(view.dims);
+  return transposed(view, channels_last_order(weights.rank()));
+}
+
+View Operands::pixels(const ir::Node& conv, DType dtype) {
+  const ir::Value& x = *conv.inputs[0];
+  if (!target_.applies_prologues || !takes_prologue(conv, dtype) ||
+      !journal_.allows(kSplitInPlace, conv.sources))
+    return channels_last(x, dtype);
+  if (const ir::Value* unpadded = without_zero_channels(x)) {
+    if (const auto view = storages_.require_pitched(*unpadded, dtype, x.dims()[1].constant()))
+      return transposed(*view, channels_last_order(x.rank()));
+  }
+  // The kernel that computes a few channels stores them again for less than it costs to read them
+  // from among others.
+  const bool is_cut = x.producer->is<ir::Slice>() || x.producer->is<ir::Concat>();
+  return channels_last(x, dtype, is_cut || x.dims()[1].constant() >= kFewestPitchedChannels);
 }
 
 Conv Operands::conv(const ir::Node& node) {
   const auto& op = *node.as<ir::Conv>();
   const DType dtype = precisions_.operands(node);
-  const ir::Value& weights = *node.inputs[1];
-  Conv conv{.x = channels_last(*node.inputs[0], dtype),
+  const ir::Value& x = *node.inputs[0];
+  Conv conv{.x = pixels(node, dtype),
+            .w = filters(node, dtype),
             .window = op.window,
             .groups = op.groups,
             .tf32 = precisions_.allows_tf32(node)};
-  if (op.of_codes) {
-    conv.w = channels_last(weights, weights.dtype());
-  } else if (weights.constant() && !target_.pack_summed_axis_last) {
-    conv.w = storages_.packed_constant(weights, dtype, row_major_order(weights.rank()));
-    conv.w.strides = row_major_strides(conv.w.dims);
-    conv.w = transposed(conv.w, channels_last_order(weights.rank()));
-  } else {
-    conv.w = channels_last(weights, dtype);
-  }
+  const Dims dims = permuted(x.dims(), channels_last_order(x.rank()));
+  if (conv.x.dims == dims && is_dense(conv.x)) return conv;
+  journal_.record(kSplitInPlace, node.sources);
+  const View source = std::exchange(conv.x, storages_.scratch(dims, dtype));
+  conv.prologue = copying_prologue(source, conv.x);
   return conv;
 }
 
@@ -238,11 +280,16 @@ Attention Operands::attention(const ir::Node& node) {
                  .options = node.as<ir::Attention>()->options};
   if (node.inputs.size() > 3) {
     const auto accepts = [](const View& view, const Size&) {
-      return moves_forwards(view) && (view.strides[3] == 0 || view.strides[3] == 1);
+      return moves_forwards(view) && (view.strides.back() == 0 || view.strides.back() == 1);
     };
-    work.bias =
-        storages_.require(*node.inputs[3], {DType::F32, row_major_order(4), accepts}, copies_);
-    work.bias->dims = {work.q.dims[0], work.q.dims[1], work.q.dims[2], work.k.dims[2]};
+    const ir::Value* period = repeated_along_batch(*node.inputs[3]);
+    const ir::Value& bias = period ? *period : *node.inputs[3];
+    View view =
+        storages_.require(bias, {DType::F32, row_major_order(bias.rank()), accepts}, copies_);
+    if (period) view.strides.erase(view.strides.begin());
+    view.dims = {period ? bias.dims()[1] : work.q.dims[0], work.q.dims[1], work.q.dims[2],
+                 work.k.dims[2]};
+    work.bias = std::move(view);
   }
   const ir::Value& output = *node.output();
   const Storage storage =

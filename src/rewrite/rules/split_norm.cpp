@@ -108,12 +108,13 @@ Value* build_norm(Builder& b, Value* x, Value* y, double share, double epsilon) 
 }
 
 /// Whether the value is a few steps from a convolution, whose channels-last layout it then has.
-bool follows_conv(const Value* x, int steps = 6) {
+bool follows_conv(Value* x, int steps = 6) {
   const Node& node = *x->producer;
   if (node.is<ir::Conv>() || node.is<ir::ConvTranspose>()) return true;
+  if (shuffled_conv(node.is<ir::Slice>() ? operand(x) : x)) return true;
   const bool keeps_layout = node.is<ir::Elementwise>() || node.is<ir::Cast>() ||
                             node.is<ir::Concat>() || node.is<ir::Pool>() || node.is<ir::Remap>();
-  return steps > 0 && keeps_layout && std::ranges::any_of(node.inputs, [&](const Value* input) {
+  return steps > 0 && keeps_layout && std::ranges::any_of(node.inputs, [&](Value* input) {
            return input->rank() == x->rank() && follows_conv(input, steps - 1);
          });
 }
@@ -121,10 +122,18 @@ bool follows_conv(const Value* x, int steps = 6) {
 /// The channels in each group, if x is a convolution's image with its channels in groups.
 std::optional<Size> group_size(const Value* x) {
   if (!made_by<ir::Reshape>(x)) return {};
-  const Value* image = operand(x);
+  Value* image = operand(x);
   if (image->rank() < 3 || image->dims()[0] != x->dims()[0] || !follows_conv(image)) return {};
   const auto each = divide_exactly(image->dims()[1], x->dims()[1]);
   return each && *each != 1 ? each : std::nullopt;
+}
+
+/// Whether one kernel can hold a group in registers, and read it in whole sectors. That takes two
+/// launches fewer than the statistics by channel, and leaves the convolution free to split its sum.
+bool fits_one_kernel(const Value* x, const Size& each) {
+  constexpr int64_t kLargestGroup = 32768;
+  return product(part(x->dims(), 2, x->rank())).bounds().hi <= kLargestGroup &&
+         each.bounds().lo >= 16 && each.known_divisor() % 4 == 0;
 }
 
 /// In channels-last a group is a few elements of every pixel, which are slow to read by themselves.
@@ -147,9 +156,11 @@ Match split_norm(Node& root, const Site& site) {
   if (!norm || !norm->centred || !site.target.reduces_in_epilogues) return {};
   Value* x = root.inputs[0];
   if (x->rank() < 3 || is_empty(x->dims()) || norm->axes != axes_between(2, x->rank())) return {};
-  if (const auto each = group_size(x))
+  if (const auto each = group_size(x)) {
+    if (fits_one_kernel(x, *each)) return {};
     return replace_root({},
                         [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
+  }
   const bool cropped = made_by<ir::Slice>(x);
   const auto share = cropped ? margin_share(x) : 0;
   Value* y = shuffled_conv(cropped ? operand(x) : x);

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "backend/architectures.h"
+#include "backend/cuda/attention/products.h"
 #include "core/integers.h"
-#include "core/text.h"
 
 namespace plumb::backend::cuda::attention {
 namespace {
@@ -32,13 +32,17 @@ bool has_aligned_rows(const plan::View& view, int64_t unit) {
   return aligned;
 }
 
+bool all_have_aligned_rows(const plan::Attention& work, int64_t unit) {
+  return std::ranges::all_of(std::array{&work.q, &work.k, &work.v, &work.output},
+                             [&](const plan::View* view) { return has_aligned_rows(*view, unit); });
+}
+
 /// What the tensor-core kernels are specialised for, whatever their tiles.
 struct Traits {
   explicit Traits(const plan::Attention& work)
       : depth(padded(work.q.dims[3].constant(), 16)),
         value_depth(padded(work.v.dims[3].constant(), 16)),
-        aligned(has_aligned_rows(work.q, 8) && has_aligned_rows(work.k, 8) &&
-                has_aligned_rows(work.v, 8) && has_aligned_rows(work.output, 8)) {
+        aligned(all_have_aligned_rows(work, 8)) {
     if (!work.bias) return;
     bias_rows = work.bias->strides[2] != 0 && work.bias->dims[2] != 1 ? 2 : 1;
     bias_width = work.bias->strides[3] == 1 && has_aligned_rows(*work.bias, 2) ? 2 : 1;
@@ -80,6 +84,27 @@ Instantiation plain(const plan::Attention& work, int rows_per_thread) {
           .speed = 30.0 / (1 + rows_per_thread)};
 }
 
+void add_fma_instantiations(const plan::Attention& work, const Gpu& gpu,
+                            std::vector<Instantiation>& list) {
+  const auto depth = static_cast<int>(work.q.dims[3].constant());
+  const int value_depth = padded(work.v.dims[3].constant(), 32);
+  for (const int rows_per_thread : {2, 4, 8}) {
+    const int rows = 16 * rows_per_thread;
+    const int shared_bytes = 4 * ((rows + 64) * (depth / 4 | 1) * 4 + 64 * value_depth + rows * 72);
+    const int registers = 56 + rows_per_thread * (16 + value_depth / 8);
+    list.push_back(
+        {.name = fmt::format("attention-fp32-fma-{}", rows),
+         .preamble = "#include \"attention/fma.cuh\"",
+         .type = fmt::format("FmaAttention<{}, {}, {}>", depth, value_depth, rows_per_thread),
+         .threads = 128,
+         .least_blocks = resident_blocks(gpu, 128, registers, shared_bytes),
+         .rows = rows,
+         .value_columns = value_depth,
+         .shared_bytes = shared_bytes,
+         .speed = 1.8e5 / ((rows + 16.0) * (depth + value_depth))});
+  }
+}
+
 /// As FlashAttention's parameters.
 struct Tiling {
   int row_warps, tiles, key_warps, keys, stages;
@@ -117,26 +142,7 @@ Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) 
       .value_columns = traits.value_depth,
       .shared_bytes = shared_bytes,
       // Loading a key costs about as much as 32 rows' use of it.
-      .speed = 8e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
-}
-
-/// The wgmma that starts scores (64 x keys) += q k', over 16 columns of both.
-std::string key_product(DType type, int keys) {
-  const int count = keys / 2;
-  std::vector<std::string> registers;
-  std::vector<std::string> operands;
-  for (int i = 0; i < count; ++i) {
-    registers.push_back(fmt::format("%{}", i));
-    operands.push_back(fmt::format("\"+f\"(scores[{}])", i));
-  }
-  return fmt::format(
-      "DEVICE void multiply_keys(float (&scores)[{0}], u64 q, u64 k, int accumulate) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{2}, 0;"
-      " wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{{5}}}, %{0}, %{1}, p, 1, 1, 0, 0; "
-      "}}\"\n"
-      "    : {6} : \"l\"(q), \"l\"(k), \"r\"(accumulate));\n}}\n",
-      count, count + 1, count + 2, keys, type == DType::F16 ? "f16" : "bf16", join(registers, ", "),
-      join(operands, ", "));
+      .speed = 6e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
 }
 
 Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int groups, int keys,
@@ -146,11 +152,11 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
   const int value_depth = padded(traits.value_depth, 64);
   const int shared_bytes = 2 * ((rows + keys) * depth + keys * value_depth) + 24;
   // The first chunk's sums can take the place of its bias.
-  const int sums = value_depth / 2;
+  const int sums = traits.value_depth / 2;
   const int registers = 28 + (one_chunk ? std::max(traits.score_registers(keys), keys / 2 + sums)
                                         : traits.score_registers(keys) + sums + 16);
   return {.name = fmt::format("attention-wgmma-{}x{}", rows, keys),
-          .preamble = "#include \"codegen/prelude.cuh\"\n" + key_product(type, keys) +
+          .preamble = products_source(type, keys, traits.value_depth) +
                       "#include \"attention/warpgroup.cuh\"",
           .type = fmt::format("WarpgroupAttention<{}, {}, {}>", traits.template_arguments(), groups,
                               keys),
@@ -160,7 +166,7 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
           .value_columns = value_depth,
           .shared_bytes = shared_bytes,
           .mapped_keys = keys,
-          .speed = 2.5e6 / ((rows + 32.0) * (depth + value_depth))};
+          .speed = 1.6e6 / ((rows + 8.0) * (depth + value_depth))};
 }
 
 void add_warpgroup_instantiations(const plan::Attention& work, const Traits& traits, DType type,
@@ -175,8 +181,74 @@ void add_warpgroup_instantiations(const plan::Attention& work, const Traits& tra
         list.push_back(warpgroup(traits, type, gpu, groups, keys, most_keys <= keys));
 }
 
-bool suits_tensor_cores(const Size& head) {
-  return head.is_constant() && head.constant() <= kLargestHead;
+/// Nothing if its registers or shared memory do not suffice.
+std::optional<Instantiation> pipelined(const Traits& traits, DType type, const Gpu& gpu, int groups,
+                                       int keys, int64_t most_keys) {
+  constexpr std::array kRegistersByGroups = {0, 0, 232, 160, 112};
+  // The assembler keeps these from a wgmma's operands.
+  constexpr int kOtherRegisters = 26;
+  constexpr int kMostStages = 4;
+  constexpr int kBarrierBytes = 256;
+  if (3 * keys / 4 + traits.value_depth / 2 + kOtherRegisters > kRegistersByGroups[groups])
+    return std::nullopt;
+  const int rows = 64 * groups;
+  const int panel = std::max(traits.depth, traits.value_depth) <= 32 ? 32 : 64;
+  const int depth = padded(traits.depth, panel);
+  const int query_bytes = 2 * rows * depth;
+  const int stage_bytes = 2 * keys * (depth + padded(traits.value_depth, panel)) + 4 * keys;
+  const int room = gpu.shared_bytes - kBarrierBytes;
+  // A tile of one chunk needs new queries at every stage.
+  int query_slots = most_keys <= keys ? 3 : 2;
+  while (query_slots > 1 && query_slots * query_bytes + 2 * stage_bytes > room) --query_slots;
+  const int stages = std::min((room - query_slots * query_bytes) / stage_bytes, kMostStages);
+  if (stages < 2) return std::nullopt;
+  // In clocks for one key. A group's products take one for each 32 columns; its turn comes round
+  // once its softmax is done and the other groups have had theirs.
+  const double products = (traits.depth + traits.value_depth) / 32.0;
+  const double round = std::max({products + 12, 6.5 * groups, 1.25 * groups * products});
+  return Instantiation{
+      .name = fmt::format("attention-wgmma-{}x{}-pipelined", rows, keys),
+      .preamble =
+          products_source(type, keys, traits.value_depth) + "#include \"attention/pipelined.cuh\"",
+      .type = fmt::format("PipelinedAttention<T, {}, {}, {}, {}, {}, {}, {}, {}, {}>", traits.depth,
+                          traits.value_depth, traits.bias_rows > 0, groups, keys, panel, stages,
+                          query_slots, kRegistersByGroups[groups]),
+      .threads = 128 * (groups + 1),
+      .rows = rows,
+      .value_columns = traits.value_depth,
+      .shared_bytes = query_slots * query_bytes + stages * stage_bytes + kBarrierBytes,
+      .mapped_keys = keys,
+      .panel = panel,
+      .persistent = true,
+      .speed = gpu.clocks_per_microsecond / round};
+}
+
+/// For each number of groups, the longest chunk that fits, evened out over a short sequence.
+void add_pipelined_instantiations(const plan::Attention& work, const Traits& traits, DType type,
+                                  const Gpu& gpu, std::vector<Instantiation>& list) {
+  if (traits.bias_rows > 1) return;
+  const int64_t most_keys = std::clamp<int64_t>(work.k.dims[2].bounds().hi, 1, 1 << 20);
+  for (int groups = 2; groups <= 4 && work.q.dims[2].bounds().hi > 64 * (groups - 1); ++groups)
+    for (int longest = 128; longest >= 64; longest -= 16) {
+      const int keys = padded(divide_up(most_keys, divide_up(most_keys, int64_t{longest})), 16);
+      if (auto instance = pipelined(traits, type, gpu, groups, keys, most_keys)) {
+        list.push_back(std::move(*instance));
+        break;
+      }
+    }
+}
+
+void add_tensor_core_instantiations(const plan::Attention& work, DType type, const Gpu& gpu,
+                                    std::vector<Instantiation>& list) {
+  const Traits traits(work);
+  for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
+  if (gpu.architecture != 90 || !traits.aligned) return;
+  add_warpgroup_instantiations(work, traits, type, gpu, list);
+  add_pipelined_instantiations(work, traits, type, gpu, list);
+}
+
+bool is_small_head(const Size& head) {
+  return head.is_constant() && head.constant() > 0 && head.constant() <= kLargestHead;
 }
 
 }  // namespace
@@ -184,22 +256,23 @@ bool suits_tensor_cores(const Size& head) {
 std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu) {
   const bool has_instruction =
       type == DType::F16 || (type == DType::BF16 && gpu.architecture >= 80);
-  if (!has_instruction || !suits_tensor_cores(work.q.dims[3]) ||
-      !suits_tensor_cores(work.v.dims[3]))
-    return {plain(work, 4), plain(work, 1)};
-  const Traits traits(work);
+  const bool has_small_heads = is_small_head(work.q.dims[3]) && is_small_head(work.v.dims[3]);
   std::vector<Instantiation> list = {plain(work, 4)};
-  for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
-  if (gpu.architecture == 90 && traits.aligned)
-    add_warpgroup_instantiations(work, traits, type, gpu, list);
+  if (has_instruction && has_small_heads) {
+    add_tensor_core_instantiations(work, type, gpu, list);
+  } else {
+    list.push_back(plain(work, 1));
+    if (type == DType::F32 && has_small_heads && all_have_aligned_rows(work, 4))
+      add_fma_instantiations(work, gpu, list);
+  }
   std::erase_if(list, [](const Instantiation& instance) { return instance.least_blocks == 0; });
   return list;
 }
 
 std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DType type,
                                                 const Gpu& gpu, int stages) {
-  if (!is_half(type) || gpu.architecture < 80 || !suits_tensor_cores(work.q.dims[3]) ||
-      !suits_tensor_cores(work.v.dims[3]))
+  if (!is_half(type) || gpu.architecture < 80 || !is_small_head(work.q.dims[3]) ||
+      !is_small_head(work.v.dims[3]))
     return std::nullopt;
   const Traits traits(work);
   return flash(traits, gpu, {1, 1, 4, traits.depth + traits.value_depth <= 128 ? 32 : 16, stages});

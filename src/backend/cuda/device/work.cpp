@@ -7,7 +7,9 @@
 namespace plumb::backend::cuda {
 namespace {
 
-CUtensorMapDataType map_type(DType type) {
+CUtensorMapDataType map_type(const TensorMap& map) {
+  const DType type = map.dtype;
+  if (map.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (type == DType::F16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
   if (type == DType::BF16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   if (type == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
@@ -42,15 +44,20 @@ void encode(CUtensorMap& encoded, const TensorMap& map, void* base) {
   const auto strides = map_array<cuuint64_t>(map.byte_strides);
   const auto box = map_array<cuuint32_t>(map.box);
   const auto steps = map_array<cuuint32_t>(map.element_strides);
-  const auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  // Beside a short run of channels in a wider pixel lies nothing that the kernel wants.
+  const int64_t run_bytes = map.dims[0] * static_cast<int64_t>(byte_size(map.dtype));
+  const bool has_gaps =
+      run_bytes < 128 && !map.byte_strides.empty() && map.byte_strides[0] > run_bytes;
+  const auto promotion =
+      has_gaps ? CU_TENSOR_MAP_L2_PROMOTION_L2_64B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   const CUresult result =
       map.lower_corner.empty()
           ? driver().cuTensorMapEncodeTiled(
-                &encoded, map_type(map.dtype), map.dims.size(), base, dims.data(), strides.data(),
+                &encoded, map_type(map), map.dims.size(), base, dims.data(), strides.data(),
                 box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                 map_swizzle(map.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
           : driver().cuTensorMapEncodeIm2col(
-                &encoded, map_type(map.dtype), map.dims.size(), base, dims.data(), strides.data(),
+                &encoded, map_type(map), map.dims.size(), base, dims.data(), strides.data(),
                 map_array<int>(map.lower_corner).data(), map_array<int>(map.upper_corner).data(),
                 box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                 map_swizzle(map.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

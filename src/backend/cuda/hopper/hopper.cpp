@@ -1,10 +1,14 @@
 #include "backend/cuda/hopper/hopper.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <limits>
 #include <mutex>
 
 #include "backend/cuda/hopper/instantiation.h"
+#include "plan/fusion/prologue.h"
+#include "plan/step_facts.h"
 
 namespace plumb::backend::cuda::hopper {
 namespace {
@@ -25,6 +29,20 @@ bool copy_engine_takes(const ir::Window& window) {
   return true;
 }
 
+/// The tensor cores would cut the low bits off, which biases a sum. A tensor map rounds what it
+/// loads, but packed weights are copied as bytes.
+PackedConstant rounded_to_tf32(PackedConstant weights) {
+  weights.form += "-tf32";
+  weights.pack = [pack = std::move(weights.pack)](const Tensor& values) {
+    Tensor packed = pack(values);
+    for (float& x : packed.values<float>())
+      x = std::isnan(x) ? NAN
+                        : std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffU);
+    return packed;
+  };
+  return weights;
+}
+
 class Tactic final : public KernelTactic {
  public:
   Tactic(std::shared_ptr<const Family> family, const Config& config, const Layout& layout)
@@ -35,17 +53,21 @@ class Tactic final : public KernelTactic {
                                 : family_->epilogue_for(layout.finisher == Finisher::UnalignedTile),
                   family_->demands,
                   config,
-                  layout} {}
+                  layout,
+                  family_->prologue ? &*family_->prologue : nullptr} {}
 
   std::string name() const override { return instance_.config.name(); }
 
+  bool applies_prologue() const override { return instance_.product.prologue != nullptr; }
+
   std::vector<PackedConstant> packed() const override {
-    const auto& [gpu, product, epilogue, demands, config, layout] = instance_;
+    const auto& [gpu, product, epilogue, demands, config, layout, prologue] = instance_;
     if (!product.weights) return {};
     matrix::Panels panels{config.columns, config.chunk, layout.panel_terms,
                           config.fold,    {},           layout.paired};
     if (config.gather == Gather::Patch) panels.taps = patch_taps(product, config, layout);
-    return {matrix::pack(product, panels)};
+    PackedConstant weights = matrix::pack(product, panels);
+    return {product.tf32 ? rounded_to_tf32(std::move(weights)) : std::move(weights)};
   }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
@@ -78,18 +100,26 @@ class Tactic final : public KernelTactic {
   mutable std::shared_ptr<const Source> source_;
 };
 
+void add_tactics(const Problem& problem, Product product, KernelTactics& to) {
+  const auto family = std::make_shared<const Family>(problem, std::move(product));
+  for (const Config& config :
+       configs_for(family->product, family->demands, family->prologue.has_value())) {
+    if (const auto layout = lay_out(family->product, config, family->demands))
+      to.push_back(std::make_unique<Tactic>(family, config, *layout));
+  }
+}
+
 }  // namespace
 
 KernelTactics tactics(const Problem& problem) {
   if (problem.gpu.architecture != 90) return {};
-  std::optional<Product> product = matrix::describe(problem);
+  const std::optional<Product> product = matrix::describe(problem);
   if (!product || !has_instruction_for(*product) || !copy_engine_takes(product->window)) return {};
-  const auto family = std::make_shared<const Family>(problem, std::move(*product));
   KernelTactics result;
-  for (const Config& config : configs_for(family->product, family->demands)) {
-    if (const auto layout = lay_out(family->product, config, family->demands))
-      result.push_back(std::make_unique<Tactic>(family, config, *layout));
-  }
+  const plan::Prologue* prologue = plan::prologue_of(problem.step);
+  if (prologue) add_tactics(problem, matrix::with_prologue(*product, *prologue), result);
+  // The copy engine does a prologue that only copies, for nothing.
+  if (!prologue || !plan::only_copies(*prologue)) add_tactics(problem, *product, result);
   return result;
 }
 

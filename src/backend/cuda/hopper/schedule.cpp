@@ -37,8 +37,9 @@ Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {
   if (config.gather == Gather::Patch) {
     const Shape output = evaluate(product.output, sizes);
     result.batches = product.images.evaluate(sizes);
-    result.rows = output[0] * output[1];
-    result.row_tiles = divide_up(output[0], config.width()) * divide_up(output[1], config.height());
+    result.rows = element_count(output);
+    result.row_tiles = divide_up(output[0], config.width()) *
+                       divide_up(output[1], config.height()) * (output.size() == 3 ? output[2] : 1);
   } else {
     result.batches = product.batches[0].evaluate(sizes) * product.batches[1].evaluate(sizes);
     result.rows = product.rows.evaluate(sizes);
@@ -49,8 +50,7 @@ Schedule count_tiles(const Instantiation& instance, const Bindings& sizes) {
   result.column_units =
       divide_up(result.columns, int64_t{config.columns} * (config.share == Share::A ? 2 : 1));
   result.chunks = divide_up(product.summed_channels(config.columns).evaluate(sizes), config.chunk);
-  result.steps =
-      result.chunks * (config.gather == Gather::Pixels ? product.taps() : 1) / config.boxes;
+  result.steps = result.chunks * boxes_per_chunk(product, config) / config.boxes;
   return result;
 }
 
@@ -69,7 +69,10 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const Config& config = instance.config;
   const Layout& layout = instance.layout;
   constexpr int kReservedBytes = 1024;  // By the system, for each thread block.
-  const int64_t fixed = kBarrierBytes + layout.scratch_bytes;
+  const int64_t factors = instance.prologue ? instance.product.channels.constant() / 8 *
+                                                  instance.prologue->factor_bytes()
+                                            : 0;
+  const int64_t fixed = layout.barrier_bytes + layout.scratch_bytes + factors;
   const int64_t room =
       (instance.gpu.shared_bytes + kReservedBytes) / config.occupancy - kReservedBytes - fixed;
   const int64_t steps = divide_up(schedule.steps, config.split);
@@ -80,11 +83,12 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
   const int64_t b_bytes = layout.b_slot_bytes;
 
   const bool patch = config.gather == Gather::Patch;
-  const int64_t a_enough = std::min<int64_t>(a_slots, patch ? 2 : 4);
+  const int64_t patches = config.transforms && 3 * (a_bytes + b_bytes) <= room ? 3 : 2;
+  const int64_t a_enough = std::min<int64_t>(a_slots, patch ? patches : 4);
   const bool same_columns = tiles == 1 || (schedule.clusters % schedule.column_units == 0 &&
                                            layout.band == 1 && instance.product.weights);
-  schedule.b_stays = same_columns && config.share != Share::B && b_slots <= kMaxDepth &&
-                     b_slots * b_bytes + a_enough * a_bytes <= room;
+  schedule.b_stays = same_columns && !layout.skips_padding && config.share != Share::B &&
+                     b_slots <= kMaxDepth && b_slots * b_bytes + a_enough * a_bytes <= room;
   if (schedule.b_stays) {
     schedule.b_depth = b_slots;
   } else {
@@ -92,6 +96,9 @@ bool size_rings(const Instantiation& instance, Schedule& schedule) {
     schedule.b_depth = std::min({fair, b_slots * tiles, int64_t{kMaxDepth}});
   }
   schedule.a_depth = std::min(a_slots, (room - schedule.b_depth * b_bytes) / a_bytes);
+  // Groups that transform take the slots in turn, and should have as many each.
+  if (layout.transform_groups == 2 && schedule.a_depth > 4 && schedule.a_depth < steps * tiles)
+    schedule.a_depth -= schedule.a_depth % 2;
   schedule.shared_bytes = fixed + schedule.a_depth * a_bytes + schedule.b_depth * b_bytes;
   // A slot is released only once the next is in use.
   return schedule.a_depth >= std::min<int64_t>(a_slots, 2) &&
@@ -110,7 +117,8 @@ std::optional<Schedule> schedule(const Instantiation& instance, const Bindings& 
   const int64_t longest = std::max(
       {result.batches * result.rows, result.columns, result.units() * instance.config.cluster()});
   if (longest > kMostCounted || result.steps < instance.config.split ||
-      !can_load(instance.product, sizes) || instance.epilogue.needs_wide(sizes))
+      !can_load(instance.product, sizes) || instance.epilogue.needs_wide(sizes) ||
+      (instance.prologue && instance.prologue->needs_wide(sizes)))
     return std::nullopt;
   result.clusters = count_clusters(instance, result);
   if (!size_rings(instance, result)) return std::nullopt;
