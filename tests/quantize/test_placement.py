@@ -44,6 +44,39 @@ def read_as_floats(model):
     }
 
 
+def classifier(blocks):
+    """Residual blocks over 24 tokens, of which the first is kept."""
+    rng = np.random.default_rng(7)
+    nodes, x = [], "x"
+    constants = {"first": np.int64(0), "gain": f32(np.ones(64))}
+    for k in range(blocks):
+        constants |= {f"{w}{k}": f32(rng.normal(size=(64, 64)) / 8) for w in "vw"}
+        nodes += [
+            node("LayerNormalization", f"{x} gain", f"n{k}"),
+            node("MatMul", f"n{k} v{k}", f"a{k}"),
+            node("Relu", f"a{k}", f"r{k}"),
+            node("MatMul", f"r{k} w{k}", f"b{k}"),
+            node("Add", f"b{k} {x}", x := f"s{k}"),
+        ]
+    feed = {"x": f32(rng.normal(size=(16, 24, 64)))}
+    return model_of([*nodes, node("Gather", f"{x} first", axis=1)], feed, constants), feed
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "int8"}, {"precision": "fp8"}, {"weights": "int4"}]
+)
+def test_quantised_layers_are_computed_only_for_the_token_that_is_kept(options):
+    model, feed = classifier(2)
+    quantized = plumb.quantize(model, feed, device="cpu", **options).model
+    engine = plumb.build(quantized, device="cpu:gpu-plan", precision="fp16")
+    assert [k.flops for k in engine.inspect().kernels if k.kind == "matmul"] == [
+        2 * 16 * 64 * 64
+    ] * 4
+    assert plumb.check(engine, feed).passed
+    whole = plumb.run(quantized, feed, device="cpu", disable=["hoist-slice"])["y"]
+    assert distance(plumb.run(quantized, feed, device="cpu")["y"], whole) < 1e-5
+
+
 def test_sums_and_pools_read_codes_but_for_the_branch_that_is_never_stored(any_plan):
     model = convolutional(RESIDUAL)
     engine = plumb.build(model, device=any_plan, precision="int8", inputs=FEED)

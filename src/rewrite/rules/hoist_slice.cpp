@@ -4,12 +4,13 @@
 #include <algorithm>
 #include <map>
 
+#include "rewrite/quantized.h"
 #include "rewrite/rule.h"
 
 namespace plumb::rewrite {
 namespace {
 
-constexpr size_t kMostHoisted = 32;
+constexpr size_t kMostHoisted = 48;
 
 /// Whether the slice keeps whole rows, and at most half of them.
 bool keeps_few_rows(const ir::Slice& slice, const Dims& dims) {
@@ -22,7 +23,12 @@ bool keeps_few_rows(const ir::Slice& slice, const Dims& dims) {
 }
 
 bool works_row_by_row(const Node& node) {
-  if (node.is<ir::MatMul>()) return node.inputs[1]->constant() && node.inputs[1]->rank() == 2;
+  if (node.is<ir::MatMul>()) {
+    const Value* weights = node.inputs[1];
+    return weights->rank() == 2 && (weights->constant() || as_quantized_weights(weights));
+  }
+  if (const auto* quantize = node.as<ir::Quantize>()) return quantize->blocks.size == 1;
+  if (const auto* dequantize = node.as<ir::Dequantize>()) return dequantize->blocks.size == 1;
   if (const auto* norm = node.as<ir::Norm>()) return norm->axes == Axes{node.output()->rank() - 1};
   return node.is<ir::Elementwise>() || node.is<ir::Cast>();
 }
@@ -34,9 +40,11 @@ Nodes read_only_through(Node& root, const Site& site) {
   const auto is_found = [&](const Node* node) { return std::ranges::count(found, node) > 0; };
   for (size_t next = 0; next < found.size() && found.size() <= kMostHoisted; ++next) {
     for (Value* value : found[next]->inputs) {
-      if (works_row_by_row(*value->producer) && !is_found(value->producer) && value->rank() > 1 &&
-          part(value->dims(), 0, -1) == rows && value->sensitivity == ir::Sensitivity::None &&
-          !site.graph.is_result(value) && std::ranges::all_of(value->users, is_found))
+      const bool is_weights = found[next]->is<ir::MatMul>() && value == found[next]->inputs[1];
+      if (!is_weights && works_row_by_row(*value->producer) && !is_found(value->producer) &&
+          value->rank() > 1 && part(value->dims(), 0, -1) == rows &&
+          value->sensitivity == ir::Sensitivity::None && !site.graph.is_result(value) &&
+          std::ranges::all_of(value->users, is_found))
         found.push_back(value->producer);
     }
   }

@@ -144,6 +144,10 @@ HWY_NOINLINE void multiply_words(const Pieces& strip, const float* b, int64_t wi
     const float* a[kRows];
     PLUMB_EACH(r, kRows) a[r] = strip.starts[piece * strip.stride + r];
     const int64_t depth = strip.lengths[piece];
+    if (is_padding(a, strip)) {
+      b += depth * width;
+      continue;
+    }
 #pragma GCC unroll 1
     for (int64_t k = 0; k < depth; ++k, b += width, upcoming += kLineBytes) {
       __builtin_prefetch(upcoming, 0, 2);

@@ -17,6 +17,14 @@ inline constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 inline constexpr int64_t kLineBytes = 64;
 
+template <int kRows>
+HWY_INLINE bool is_padding(const float* const (&a)[kRows], const Pieces& strip) {
+  if (HWY_LIKELY(a[0] != strip.padding)) return false;
+  bool all = true;
+  PLUMB_EACH(r, kRows) all &= a[r] == a[0];
+  return all;
+}
+
 /// Goes through a product's rows a strip at a time.
 class Strips {
  public:

@@ -86,14 +86,6 @@ class FetchPlan {
   int64_t right_strip_bytes_ = 0;
 };
 
-template <int kRows>
-HWY_INLINE bool is_padding(const float* const (&a)[kRows], const Pieces& strip) {
-  if (HWY_LIKELY(a[0] != strip.padding)) return false;
-  bool all = true;
-  PLUMB_EACH(r, kRows) all &= a[r] == a[0];
-  return all;
-}
-
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const Fetches& given,
                                  const Finish& finish, int64_t row, int64_t col) {
