@@ -95,15 +95,19 @@ inline void sum_columns(Plane x, float* out, Extent extent) {
 }
 
 struct Deviations {
-  Vec sum, squares;
+  // An implicit constructor would be compiled for the wrong instruction set.
+  HWY_INLINE explicit Deviations(Vec sums = splat(0), Vec of_squares = splat(0))
+      : sum(sums), squares(of_squares) {}
 
   HWY_INLINE void take_in(Vec deviation) {
     sum = Add(sum, deviation);
     squares = MulAdd(deviation, deviation, squares);
   }
   HWY_INLINE Deviations with(const Deviations& other) const {
-    return {Add(sum, other.sum), Add(squares, other.squares)};
+    return Deviations(Add(sum, other.sum), Add(squares, other.squares));
   }
+
+  Vec sum, squares;
 };
 
 inline HWY_NOINLINE Deviations deviations_of(const float* x, int64_t count, float mean) {
@@ -112,7 +116,6 @@ inline HWY_NOINLINE Deviations deviations_of(const float* x, int64_t count, floa
     return deviations_of(x, half, mean).with(deviations_of(x + half, count - half, mean));
   }
   Deviations parts[4];
-  PLUMB_EACH(v, 4) parts[v] = {splat(0), splat(0)};
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
     PLUMB_EACH(v, 4) parts[v].take_in(Sub(load(x + i + v * kLanes), splat(mean)));

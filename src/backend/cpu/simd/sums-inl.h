@@ -22,6 +22,15 @@ HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+/// The same on Arm, whose instruction takes the factor from a lane and so needs no broadcast.
+HWY_INLINE void add_multiple(Vec& sum, float factor, Vec x) {
+#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON && !HWY_COMPILER_CLANG
+  asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum.raw) : "w"(x.raw), "w"(factor));
+#else
+  add_product(sum, splat(factor), x);
+#endif
+}
+
 /// AVX-512's vectors are long enough for many layers to end inside one, and its masks cost nothing.
 inline constexpr bool kMasksTails = HWY_TARGET == HWY_AVX3;
 
@@ -92,8 +101,8 @@ struct Sums {
     Vec columns[kVectors];
     PLUMB_EACH(v, kVectors) columns[v] = load(b + v * kLanes);
     PLUMB_EACH(r, kRows) {
-      const Vec x = splat((a[r] + k)[step]);
-      PLUMB_EACH(v, kVectors) add_product(at[r][v], x, columns[v]);
+      const float x = (a[r] + k)[step];
+      PLUMB_EACH(v, kVectors) add_multiple(at[r][v], x, columns[v]);
     }
   }
 

@@ -36,7 +36,7 @@ HWY_INLINE hn::Vec<D> load_strided(const float* p, int32_t stride) {
 
 template <class D>
 struct WeightedSum {
-  HWY_INLINE void start(bool has_taps) { sum = Set(D(), has_taps ? -0.0F : 0.0F); }
+  HWY_INLINE WeightedSum() : sum(Zero(D())) {}
   HWY_INLINE void take_in(hn::Vec<D> x, float weight) { sum = MulAdd(x, Set(D(), weight), sum); }
   HWY_INLINE hn::Vec<D> result() const { return sum; }
 
@@ -50,10 +50,10 @@ struct Maximum {
   using Signed = hn::RebindToSigned<D>;
   using Unsigned = hn::RebindToUnsigned<D>;
 
-  HWY_INLINE void start(bool) {
-    positive = BitCast(Signed(), Set(D(), -INFINITY));
-    negative = most_negative = BitCast(Unsigned(), positive);
-  }
+  HWY_INLINE Maximum()
+      : positive(BitCast(Signed(), Set(D(), -INFINITY))),
+        negative(BitCast(Unsigned(), positive)),
+        most_negative(negative) {}
   HWY_INLINE void take_in(hn::Vec<D> x, float) {
     positive = Max(positive, BitCast(Signed(), x));
     negative = Min(negative, BitCast(Unsigned(), x));
@@ -85,9 +85,12 @@ HWY_NOINLINE void reduce_with(const WindowReduction w) {
       const int64_t r = HWY_MIN(row, w.extent.rows - 1), c = HWY_MIN(col, w.extent.cols - lanes);
       starts[v] = w.first + r * w.row_stride + c * w.col_stride;
       outs[v] = w.out + r * w.out_stride + c;
-      results[v].start(!w.taps.empty());
       col += lanes;
       if (col >= w.extent.cols) col = 0, ++row;
+    }
+    if constexpr (!kMaximum) {
+      // Terms that are all -0 add up to -0, but no terms to 0.
+      PLUMB_EACH(v, kTogether) results[v].sum = Set(D(), w.taps.empty() ? 0.0F : -0.0F);
     }
     for (const WindowReduction::Tap tap : w.taps) {
 #pragma GCC unroll 4
