@@ -81,7 +81,9 @@ struct Layout {
   bool column_major = false;
 };
 
-std::optional<Layout> layout_of(const std::optional<Matrices>& matrices, DType type) {
+/// Only the addend may repeat one row, with a stride of 0.
+std::optional<Layout> layout_of(const std::optional<Matrices>& matrices, DType type,
+                                bool is_addend = false) {
   if (!matrices) return std::nullopt;
   Layout layout;
   Axis inner = matrices->columns;
@@ -89,8 +91,10 @@ std::optional<Layout> layout_of(const std::optional<Matrices>& matrices, DType t
   layout.column_major = inner.extent > 1 && inner.stride != 1;
   if (layout.column_major) std::swap(inner, outer);
   const int64_t leading = outer.extent == 1 ? inner.extent : outer.stride;
-  if ((inner.extent > 1 && inner.stride != 1) || leading < inner.extent) return std::nullopt;
-  for (const int64_t extent : {inner.extent, outer.extent, leading, matrices->batch.extent})
+  if (inner.extent > 1 && inner.stride != 1) return std::nullopt;
+  if ((leading < inner.extent && !(is_addend && leading == 0)) || leading > INT32_MAX)
+    return std::nullopt;
+  for (const int64_t extent : {inner.extent, outer.extent, matrices->batch.extent})
     if (extent <= 0 || extent > INT32_MAX) return std::nullopt;
 
   check(api().cublasLtMatrixLayoutInit_internal(&layout.descriptor, sizeof layout.descriptor,
@@ -138,11 +142,10 @@ struct MatmulRequest {
 bool describe_epilogue(MatmulRequest& product, const Request& request) {
   if (const auto& bias = request.bias) {
     if (bias->dims.back() > 1 && bias->strides.back() != 1) return false;
-    if (bias->dtype != request.output.dtype && bias->dtype != DType::F32) return false;
+    if (bias->dtype != request.output.dtype) return false;
     if (bias->alignment() < static_cast<int64_t>(kBufferAlignment)) return false;
     product.add(*bias);
     product.has_bias = true;
-    product.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, cublas_type(bias->dtype));
   }
   product.set(
       CUBLASLT_MATMUL_DESC_EPILOGUE,
@@ -169,7 +172,7 @@ std::optional<MatmulRequest> describe(const Request& request) {
   if (conv != nullptr && right_matrices) std::swap(right_matrices->rows, right_matrices->columns);
   const auto a = layout_of(right_matrices, right.dtype);
   const auto b = layout_of(as_matrices(left, rows, columns), left.dtype);
-  const auto c = layout_of(as_matrices(addend, rows, columns), addend.dtype);
+  const auto c = layout_of(as_matrices(addend, rows, columns), addend.dtype, true);
   const auto d = layout_of(as_matrices(output, rows, columns), output.dtype);
   if (!a || !b || !c || !d || c->column_major || d->column_major) return std::nullopt;
 

@@ -8,6 +8,7 @@
 #include "backend/cuda/codegen/codegen.h"
 #include "backend/cuda/decoding/decoding.h"
 #include "backend/cuda/hopper/hopper.h"
+#include "backend/cuda/libraries/split_bias.h"
 #include "backend/cuda/mma/mma.h"
 #include "backend/cuda/recurrent/recurrent.h"
 #include "backend/cuda/weight_only/weight_only.h"
@@ -131,6 +132,7 @@ Candidates::Candidates(Task task, const Gpu& gpu, Libraries& libraries)
   if (plain_ && plain_->activation && plain_->activation != ir::ScalarOp::Relu) plain_.reset();
   if (plain_ && task_.overflow_limit > 0 && !codegen::can_audit(*plain_, task_.buffers))
     plain_.reset();
+  if (plain_) split_bias_ = split_bias(*plain_, task_.buffers);
 
   const auto sums = static_cast<plan::BufferId>(task_.buffers.size());
   detached_.buffers = task_.buffers;
@@ -222,7 +224,7 @@ std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes,
   std::vector<int> ranks;
   for (int rank = 0; rank < kMostFromLibrary; ++rank)
     if (is_enabled(name(rank))) ranks.push_back(rank);
-  const std::optional<Request> wanted = request(sizes, detached);
+  const std::optional<Request> wanted = request(family, sizes, detached);
   Library* library = wanted && !ranks.empty() ? libraries_.get(family) : nullptr;
   if (library == nullptr) return {};
 
@@ -247,7 +249,8 @@ std::shared_ptr<const Tactic> Candidates::find(const std::string& text) const {
   return nullptr;
 }
 
-std::optional<Request> Candidates::request(const Bindings& sizes, bool detached) const {
+std::optional<Request> Candidates::request(Family family, const Bindings& sizes,
+                                           bool detached) const {
   if (task_.is_joined(sizes)) return std::nullopt;
   const std::vector<plan::Buffer>& buffers = detached ? detached_.buffers : task_.buffers;
   const auto operand = [&](const plan::View& view) { return operand_of(view, buffers, sizes); };
@@ -260,6 +263,7 @@ std::optional<Request> Candidates::request(const Bindings& sizes, bool detached)
     if (plain_->residual) result.residual = operand(*plain_->residual);
     result.relu = plain_->activation.has_value();
     result.output = operand(plain_->output);
+    if (split_bias_ && family == Family::Cublas) use_split_bias(result, buffers);
   } else if (const auto* attention = task_.step.as<plan::Attention>(); attention && !detached) {
     result.output = operand(attention->output);
   } else {
@@ -273,14 +277,18 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
                                                          std::string algorithm) const {
   const bool detached = name.find(kDetached) != std::string::npos;
   std::shared_ptr<const KernelTactic> epilogue;
+  std::vector<PackedConstant> packed;
   if (detached) {
     KernelTactics tactics =
         codegen::tactics({detached_.step, detached_.buffers, gpu_, task_.overflow_limit});
     ensure(!tactics.empty(), "every kernel can be generated");
     epilogue = std::move(tactics.front());
+    packed = epilogue->packed();
+  } else if (split_bias_) {
+    packed = {*split_bias_};
   }
   const auto bind = [=, this](const Bindings& sizes) -> std::optional<Work> {
-    const std::optional<Request> wanted = request(sizes, detached);
+    const std::optional<Request> wanted = request(family, sizes, detached);
     Library* library = wanted ? libraries_.get(family) : nullptr;
     std::optional<Work> work = library ? library->prepare(*wanted, algorithm) : std::nullopt;
     if (!work) return work;
@@ -290,8 +298,7 @@ std::shared_ptr<const Tactic> Candidates::library_tactic(Family family, std::str
     return followed_by(std::move(*work), to_work(std::move(*launches)), sizes);
   };
   return std::make_shared<Tactic>(
-      Tactic{std::move(name), family, std::move(algorithm),
-             detached ? epilogue->packed() : std::vector<PackedConstant>(), bind});
+      Tactic{std::move(name), family, std::move(algorithm), std::move(packed), bind});
 }
 
 Work Candidates::audited(Work library_work, const Bindings& sizes) const {

@@ -113,7 +113,7 @@ class Candidates {
   bool may_run(Family family, const Bindings& sizes) const;
   bool is_enabled(const std::string& name) const;
   std::shared_ptr<const Tactic> own_tactic(const Own& own) const;
-  std::optional<Request> request(const Bindings& sizes, bool detached) const;
+  std::optional<Request> request(Family family, const Bindings& sizes, bool detached) const;
   std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
                                                std::string algorithm) const;
   Work audited(Work library_work, const Bindings& sizes) const;
@@ -126,6 +126,7 @@ class Candidates {
   Libraries& libraries_;
   std::vector<Own> own_;
   std::optional<plan::PlainEpilogue> plain_;
+  std::optional<PackedConstant> split_bias_;
   Detached detached_;
 };
 
