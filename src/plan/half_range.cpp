@@ -85,9 +85,7 @@ FiniteRange range_of_instruction(const Kernel& kernel, const Instruction& instru
     return is_half(convert->to) ? range_of_type(convert->to) : ranges[instruction.args[0]];
   }
   const auto* reduce = instruction.as<Instruction::Reduce>();
-  const bool selects =
-      reduce && (reduce->kind == ir::ReduceKind::Max || reduce->kind == ir::ReduceKind::Min);
-  return selects ? ranges[instruction.args[0]] : FiniteRange{};
+  return reduce && ir::gives_extreme(reduce->kind) ? ranges[instruction.args[0]] : FiniteRange{};
 }
 
 }  // namespace
@@ -109,13 +107,13 @@ std::vector<BufferId> buffers_that_may_overflow(const Step& step,
                                                 const std::vector<Buffer>& buffers) {
   const auto type_of = [&](BufferId id) { return buffers[id].dtype; };
   std::vector<BufferId> found;
-  if (const Kernel* kernel = kernel_of(step)) {
+  for (const Kernel* kernel : kernels_of(step)) {
     const std::vector<bool> at_risk = stores_that_may_overflow(*kernel, type_of);
     for (size_t n = 0; n < at_risk.size(); ++n) {
       if (at_risk[n]) found.push_back(kernel->body[n].as<Instruction::Store>()->buffer);
     }
-    return found;
   }
+  if (kernel_of(step)) return found;
   // Attention gives a mean of its values, but tensor cores round the weights, whose sum may then
   // pass 1.
   if (const auto* attention = step.as<Attention>()) found = {attention->output.buffer};

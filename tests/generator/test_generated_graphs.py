@@ -21,7 +21,7 @@ def run_seeds(seeds, **request):
 
 
 def test_generated_models_match_the_reference_and_fire_every_rule():
-    outcomes = run_seeds(range(600))
+    outcomes = run_seeds(range(600)) + run_seeds(range(6), motifs=("kept_token",))
     assert sum(o.inconclusive for o in outcomes) < 0.1 * sum(o.runs for o in outcomes)
     assert {name for o in outcomes for name in o.hazards} == {m.__name__ for m in HAZARDS}
     fired = sum((outcome.rules for outcome in outcomes), Counter())

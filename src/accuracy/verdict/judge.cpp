@@ -75,9 +75,9 @@ Evaluation Judge::evaluation_of(model::Model model, Tensors exact, Tensors choic
 
 Verdict Judge::judge(const Tensors& got, const Probe& probe) {
   Verdict verdict = weigh(got, *plain_);
-  if (verdict.passed()) return verdict;
   try {
-    return follow_choices(got, probe, verdict);
+    return verdict.passed() ? confirm_by_codes(got, probe, verdict)
+                            : follow_choices(got, probe, verdict);
   } catch (const InputError&) {
     // The subject chose something impossible, such as an index out of range.
     return verdict;

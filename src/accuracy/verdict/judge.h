@@ -28,7 +28,8 @@ class Judge {
         const std::function<void(const std::string&, const Tensor&)>& watch = {});
 
   /// `got` must hold the model's outputs. Where they fail, and the subject made discrete choices
-  /// that are ties, they are judged again against an evaluation that makes the same choices.
+  /// that are ties, they are judged again against an evaluation that makes the same choices. So are
+  /// those of a quantised model that pass by a floor which is made of flipped codes.
   Verdict judge(const Tensors& got, const Probe& probe);
 
   const model::Model& model() const { return model_; }
@@ -68,10 +69,18 @@ class Judge {
                              const Verdict& plain, Verdict& verdict) const;
   Evaluation evaluate_following(const Choosers& choosers, const Tensors& theirs,
                                 std::vector<Flip>& flips) const;
+  std::vector<Operand> operands_of(const Flip& flip, const Tensors& their_operands,
+                                   const Evaluation& followed) const;
   FlipKind settle(const Flip& flip, const Tensors& their_operands, Evaluation& followed) const;
   Tensor slack_of(const Flip& flip, const std::string& operand, const Evaluation& followed) const;
   std::optional<std::string> first_unsettled(const Choosers& unseen);
   Verdict allow_for_unseen(const Tensors& got, const Choosers& unseen, Verdict verdict);
+
+  // codes.cpp: quantised models whose outputs have passed.
+  std::vector<std::string> passed_by_flipped_codes(const Verdict& verdict) const;
+  Verdict confirm_by_codes(const Tensors& got, const Probe& probe, Verdict plain);
+  static bool has_many_wrong_codes(const Flip& flip, const std::vector<Operand>& operands);
+  Verdict with_wrong_codes(const Flip& flip, Verdict verdict) const;
 
   model::Model model_;
   Tensors inputs_;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/follower.h"
 #include "accuracy/verdict/judge.h"
 #include "accuracy/verdict/nodes.h"
 #include "accuracy/verdict/parts.h"
@@ -119,6 +120,10 @@ Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verd
   for (const Flip& flip : flips) {
     const FlipKind kind = settle(flip, their_operands, followed);
     if (kind == FlipKind::Tie) continue;
+    if (plain.passed() && quantizes(*flip.node)) {
+      if (!has_many_wrong_codes(flip, operands_of(flip, their_operands, followed))) continue;
+      return with_wrong_codes(flip, plain);
+    }
     log(standard_.monitor, LogLevel::Verbose,
         "node '{}' chose otherwise than the reference, and not in a tie", flip.node->label);
     if (kind == FlipKind::Unknown) unseen[flip.tensor] = flip.node;
@@ -189,18 +194,24 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
   return followed;
 }
 
+std::vector<Operand> Judge::operands_of(const Flip& flip, const Tensors& their_operands,
+                                        const Evaluation& followed) const {
+  std::vector<Operand> operands;
+  for (const std::string& name : model::names_read(*flip.node)) {
+    const auto own = their_operands.find(name);
+    operands.push_back({name, declared_type(name), followed.exact().at(name),
+                        slack_of(flip, name, followed),
+                        own == their_operands.end() ? Tensor() : own->second});
+  }
+  return operands;
+}
+
 FlipKind Judge::settle(const Flip& flip, const Tensors& their_operands,
                        Evaluation& followed) const {
   if (followed.fine_draws() == 0) followed.draw_fine();
   for (;;) {
-    std::vector<Operand> operands;
-    for (const std::string& name : model::names_read(*flip.node)) {
-      const auto own = their_operands.find(name);
-      operands.push_back({name, declared_type(name), followed.exact().at(name),
-                          slack_of(flip, name, followed),
-                          own == their_operands.end() ? Tensor() : own->second});
-    }
-    const FlipKind kind = judge_flip(flip, operands, followed.changes(flip.tensor));
+    const FlipKind kind = judge_flip(flip, operands_of(flip, their_operands, followed),
+                                     followed.changes(flip.tensor));
     if (kind != FlipKind::Wrong) return kind;
     if (!followed.draw_fine() && !followed.draw_coarse(kMostTieDraws)) return kind;
   }

@@ -25,10 +25,11 @@ std::vector<std::string> node_labels(const model::Model& model) {
 
 /// The importer has obeyed these switches already. Asking again tells the journal that they
 /// matched.
-void note_recurrence_switches(const model::Model& model, rewrite::Journal& journal) {
+void note_import_switches(const model::Model& model, rewrite::Journal& journal) {
   for (const model::Node* node : model::all_nodes(model)) {
     if (node->op_type.ends_with("LSTM") || node->op_type == "GRU" || node->op_type == "RNN")
       journal.allows(plan::kFuseRecurrence, {node->id});
+    if (node->op_type == "If") journal.allows(plan::kUpdateInPlace, {node->id});
   }
 }
 
@@ -52,6 +53,27 @@ void log_kernels(const std::vector<backend::Unit>& units, const Variant& variant
           join(variant.labels_of(step.sources), ", "));
     }
   }
+}
+
+template <class Items, class DimsOf>
+std::vector<size_t> first_alike(const Items& items, const DimsOf& dims_of) {
+  std::vector<size_t> firsts;
+  firsts.reserve(items.size());
+  for (const auto& item : items)
+    firsts.push_back(std::ranges::find(items, dims_of(item), dims_of) - items.begin());
+  return firsts;
+}
+
+std::vector<bool> symbols_of_inputs(const import::Signature& signature) {
+  std::vector<bool> found(signature.symbol_count);
+  for (const import::Signature::Input& input : signature.inputs) {
+    for (const Dims* sizes : {&input.type.dims, &input.elements}) {
+      for (const Size& size : *sizes) {
+        if (const std::vector<int> ids = size.symbol_ids(); ids.size() == 1) found[ids[0]] = true;
+      }
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -78,13 +100,7 @@ std::vector<CompiledSegment> compile_segments(std::span<const backend::Unit> uni
 }
 
 bool Variant::is_settled_by_inputs(const std::vector<int>& symbols) const {
-  return std::ranges::all_of(symbols, [&](int id) {
-    const auto binds = [&](const Size& size) { return size.symbol_ids() == std::vector{id}; };
-    return std::ranges::any_of(signature.inputs, [&](const import::Signature::Input& input) {
-      return std::ranges::any_of(input.type.dims, binds) ||
-             std::ranges::any_of(input.elements, binds);
-    });
-  });
+  return std::ranges::all_of(symbols, [&](int id) { return bound_by_inputs[id]; });
 }
 
 std::vector<std::string> Variant::labels_of(const ir::Sources& sources) const {
@@ -103,12 +119,20 @@ import::Module import_for(const model::Model& model, const BuildOptions& options
                           const import::Example* example, const Monitor& monitor) {
   report_progress(monitor, "importing", 0, 1);
   std::optional<rewrite::Journal> switches;
-  const auto fuses_recurrence = [&](const ir::Sources& sources) {
+  const auto allows = [&](const rewrite::RuleInfo& choice, const ir::Sources& sources) {
     if (!switches) switches.emplace(reaching_into_subgraphs(model, options), node_labels(model));
-    return switches->allows(plan::kFuseRecurrence, sources);
+    return switches->allows(choice, sources);
   };
-  return import::import_model(model, {options.min_shapes, options.opt_shapes, options.max_shapes,
-                                      example, monitor, fuses_recurrence});
+  import::Request request{options.min_shapes,
+                          options.opt_shapes,
+                          options.max_shapes,
+                          example,
+                          monitor,
+                          std::bind_front(allows, plan::kFuseRecurrence)};
+  // A merged decoder appends to its caches inside an If, where they could not be updated in place.
+  if (!options.state.empty())
+    request.specializes_branch = std::bind_front(allows, plan::kUpdateInPlace);
+  return import::import_model(model, request);
 }
 
 void tune_across_profile(const Variant& variant, const Monitor& monitor) {
@@ -127,6 +151,7 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
   auto variant = std::make_shared<Variant>();
   variant->signature = std::move(module.signature);
   variant->signature.typical.resize(variant->signature.symbol_count);
+  variant->bound_by_inputs = symbols_of_inputs(variant->signature);
   const Bindings& typical = variant->signature.typical;
   variant->index_limits = find_index_limits(*module.graph);
   variant->labels = node_labels(model);
@@ -142,8 +167,12 @@ std::shared_ptr<Variant> compile_variant(const model::Model& model, import::Modu
       plan::Options{floats.precision, target, typical, options.disable,
                     link_state(model.graph, options.state)},
       journal);
+  variant->input_alike = first_alike(
+      variant->signature.inputs, [](const auto& input) -> const Dims& { return input.type.dims; });
+  variant->output_alike =
+      first_alike(variant->program->main().results, std::mem_fn(&plan::Port::dims));
   variant->rewrites = journal.entries();
-  note_recurrence_switches(model, journal);
+  note_import_switches(model, journal);
   check_switches(options, journal, variant->labels, !device.is_host(), monitor);
   check_custom_operators(*variant, device);
   if (overflow_limit > 0) variant->watched = find_watched_steps(*variant->program);

@@ -34,6 +34,14 @@ bool has_rough_form(ir::ScalarOp op) {
          op == GeluTanh;
 }
 
+/// Whether it is an activation whose result is never far below zero.
+bool is_bounded_below(const Instruction& instruction) {
+  using enum ir::ScalarOp;
+  const auto* apply = instruction.as<Instruction::Apply>();
+  return apply && instruction.type == DType::F32 &&
+         (apply->op == Relu || apply->op == Silu || apply->op == Gelu || apply->op == GeluTanh);
+}
+
 std::string guarded(const std::string& condition, const std::string& statement) {
   return condition == "true" ? statement : fmt::format("if ({}) {}", condition, statement);
 }
@@ -150,8 +158,9 @@ void Body::fetch(Code& code, int n, const std::string& pack) {
   const auto& load = *kernel_->body[n].as<Instruction::Load>();
   const Pattern pattern = pattern_of(load.offset, lanes_);
   const bool whole = !varies_[n] || (pattern.contiguous() && all_uniform(load.mask));
-  const std::string pointer = parameters_->pointer(load.buffer);
-  const std::string offset = index_code(load.offset, !whole);
+  const int64_t skipped = load.mask.empty() ? parameters_->skipped(load.offset) : 0;
+  const std::string pointer = parameters_->pointer(load.buffer, skipped);
+  const std::string offset = index_code(load.offset - skipped, !whole);
   const std::string mask = conditions_code(load.mask, !whole, true);
   if (!whole || !load.mask.empty()) code.line("{} = {{}};", pack);
   if (whole) {
@@ -279,34 +288,50 @@ std::string Body::spread(Code& code, int n, int width) {
   return name;
 }
 
+std::optional<int> Body::stored_relu(int n) const {
+  const Instruction& store = kernel_->body[n];
+  const Instruction& value = kernel_->body[store.args[0]];
+  const auto* apply = value.as<Instruction::Apply>();
+  const bool suits = apply && apply->op == ir::ScalarOp::Relu && !apply->as_written &&
+                     value.type == DType::F32 && width_of(n) % 2 == 0 && !declarations_ &&
+                     is_half(parameters_->dtype(store.as<Instruction::Store>()->buffer));
+  return suits ? std::optional(value.args[0]) : std::nullopt;
+}
+
 std::string Body::packed_value(Code& code, int n) {
   const Instruction& instruction = kernel_->body[n];
   const DType type = parameters_->dtype(instruction.as<Instruction::Store>()->buffer);
+  const std::optional<int> relu = stored_relu(n);
   const auto [function, value] =
-      code_packing(*kernel_, n, type).value_or(CodePacking{"pack", instruction.args[0]});
+      relu ? CodePacking{"pack_relu", *relu}
+           : code_packing(*kernel_, n, type).value_or(CodePacking{"pack", instruction.args[0]});
   return fmt::format("{}<{}>({})", function, type_name(type), spread(code, value, width_of(n)));
 }
 
 void Body::write(Code& code, int n, const std::string& pack) {
   const auto& store = *kernel_->body[n].as<Instruction::Store>();
   const Pattern pattern = pattern_of(store.offset, lanes_);
-  const std::string pointer = parameters_->pointer(store.buffer);
+  const int64_t skipped = parameters_->skipped(store.offset);
+  const std::string pointer = parameters_->pointer(store.buffer, skipped);
+  const Size offset = store.offset - skipped;
   if (!varies_[n] || pattern.contiguous()) {
     const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
     code.line("::store<{}, {}>({} + ({}), {}{});", width_of(n), pattern.alignment, pointer,
-              index_code(store.offset), pack, left);
+              index_code(offset), pack, left);
     return;
   }
   code.line("const auto w{} = {};", n, pack);
   const std::string assignment =
-      fmt::format("{}[{}] = w{}.get(l);", pointer, index_code(store.offset, true), n);
+      fmt::format("{}[{}] = w{}.get(l);", pointer, index_code(offset, true), n);
   code.line("LANES({}) {}", lanes_.width, guarded(conditions_code({}, true, true), assignment));
 }
 
 std::string Body::peak_rank(Code& code, int n) {
   // Lanes past the end of the axis hold whatever the instructions make of zeros.
   const std::string left = ragged_ && varies_[n] ? ", " + lanes_left() : "";
-  return fmt::format("peak_rank({}{})", spread(code, kernel_->body[n].args[0], width_of(n)), left);
+  const int value = kernel_->body[n].args[0];
+  return fmt::format("{}peak_rank({}{})", is_bounded_below(kernel_->body[value]) ? "positive_" : "",
+                     spread(code, stored_relu(n).value_or(value), width_of(n)), left);
 }
 
 void Body::watch(Code& code, int n) {

@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kSwizzleSpan = 1024;
 constexpr int kLongestBox = 256;
+/// Each of 128 threads has one word of bits that say which of its vectors of a box are real.
+constexpr int kMostTransformedBytes = 128 * 32 * 16;
 
 int whole_spans(int64_t bytes) { return static_cast<int>(round_up(bytes, kSwizzleSpan)); }
 
@@ -33,24 +35,42 @@ bool lay_out_patch(const Product& product, const Config& config, Layout& layout)
       config.width() + static_cast<int>((window.kernel[0] - 1) * window.dilations[0]) / planes;
   layout.plane_height = (config.height() - 1) * down + 1 +
                         static_cast<int>((window.kernel[1] - 1) * window.dilations[1]);
+  if (config.line) {
+    // Each piece starts where the swizzle's pattern does.
+    layout.pieces = static_cast<int>(divide_up(layout.plane_width, kLongestBox / planes / 8 * 8));
+    layout.plane_width = static_cast<int>(round_up(layout.plane_width, int64_t{8} * layout.pieces));
+  }
   const int row_bytes = layout.plane_width * chunk_bytes;
   layout.a_load_bytes = planes * layout.plane_height * row_bytes;
   layout.a_slot_bytes = planes * whole_spans(int64_t{layout.plane_height} * row_bytes);
-  layout.a_group_bytes = row_bytes * down * config.fold;
+  layout.a_group_bytes = config.line ? 8 * chunk_bytes : row_bytes * down * config.fold;
   const int64_t taps = window.kernel[0] * folded_height(product, config);
   layout.slices = static_cast<int>(divide_up(taps * chunk_bytes, 32));
 
   // Slots long enough that their barriers cost little, even where products are narrow; but four
-  // should fit beside two patches.
+  // should fit beside a patch for each stage that it goes through.
+  const int patches = config.transforms ? 3 : 2;
   layout.panel_terms = 128 / product.element_bytes();
   const auto panels = static_cast<int>(divide_up(layout.slices, 4));
-  int longest = std::min(24 * 1024, (224 * 1024 - 2 * layout.a_slot_bytes) / 4);
+  int longest = std::min(24 * 1024, (224 * 1024 - patches * layout.a_slot_bytes) / 4);
   if (sums_in_parts(product)) longest = std::min(longest, kLongestPart * config.columns);
   for (int count = 2; count * config.columns * 128 <= longest; ++count)
     if (panels % count == 0) layout.panels_per_slot = count;
   layout.slots_per_step = panels / layout.panels_per_slot;
-  return layout.plane_width * planes <= kLongestBox && layout.plane_height <= kLongestBox &&
-         layout.slices * config.blocks <= 512;
+  return layout.plane_width / layout.pieces * planes <= kLongestBox &&
+         layout.plane_height <= kLongestBox && layout.slices * config.blocks <= 512;
+}
+
+/// With a wide dilation, as in atrous pyramids, a third of the window may lie outside the image.
+/// Blocks that share B must take the same steps, and each block of a split sum at least one.
+bool skips_padding(const Product& product, const Config& config) {
+  constexpr int64_t kLeastPadding = 8;
+  if (config.gather != Gather::Pixels || config.share == Share::B) return false;
+  const ir::Window& window = product.window;
+  const int64_t chunks =
+      divide_up(product.summed_channels(config.columns).constant(), config.chunk);
+  return window.pads_before.back() >= kLeastPadding && window.kernel.back() > 1 &&
+         product.taps() / window.kernel.back() * chunks >= int64_t{config.boxes} * config.split;
 }
 
 /// The sizes are those of what each finisher keeps in shared memory.
@@ -68,18 +88,29 @@ void choose_finisher(const Config& config, const Demands& demands, Layout& layou
   }
 }
 
+/// Each scheduler has a quarter of the registers, for its share of the warps.
+int starting_registers(const Config& config, const Layout& layout) {
+  const auto warps =
+      static_cast<int>(divide_up(int64_t{layout.threads} / 32 * config.occupancy, 4));
+  return 512 / warps / 8 * 8;
+}
+
 void divide_registers(const Config& config, Layout& layout) {
-  const int warpgroups = config.warpgroups();
-  if (config.occupancy > 1 || warpgroups == 1) {
-    layout.threads = 128 * warpgroups + 64;
-    layout.consumer_registers = warpgroups == 1 ? 168 : 96;
+  const int consumers = config.warpgroups();
+  const int workers = consumers + layout.transform_groups;
+  if (config.occupancy > 1 || consumers == 1) {
+    layout.threads = 128 * workers + 64;
+    layout.consumer_registers = std::min(168, starting_registers(config, layout));
     return;
   }
   // The producers' whole warpgroup gives up what it does not need.
-  layout.threads = 128 * (warpgroups + 1);
-  layout.producer_registers = warpgroups == 2 ? 40 : 32;
-  const int pool = 65536 / layout.threads / 8 * 8 * (warpgroups + 1);
-  layout.consumer_registers = (pool - layout.producer_registers) / warpgroups / 8 * 8;
+  layout.threads = 128 * (workers + 1);
+  layout.producer_registers = workers == 2 ? 40 : 32;
+  layout.transform_registers = config.transforms ? 88 - 8 * layout.transform_groups : 0;
+  const int pool = starting_registers(config, layout) * (workers + 1);
+  layout.consumer_registers =
+      (pool - layout.producer_registers - layout.transform_groups * layout.transform_registers) /
+      consumers / 8 * 8;
 }
 
 bool plan_early_loads(const Product& product, const Config& config, const Demands& demands,
@@ -88,7 +119,7 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   constexpr int kWorking = 40;
   int working = kWorking + 24 * demands.reductions;
   // Codes have a scale for each column, and often a correction, besides the bias.
-  if (product.element_bytes() == 1) working += std::max(2 * demands.constant_registers - 24, 0);
+  working += std::max(2 * demands.constant_registers - (product.element_bytes() == 1 ? 24 : 32), 0);
   if (layout.paired) working += 2 * config.blocks * demands.input_registers;
   // A part's sums are live in the main loop, where the constants of only one run are.
   if (sums_in_parts(product))
@@ -102,6 +133,23 @@ bool plan_early_loads(const Product& product, const Config& config, const Demand
   return spare >= 0;
 }
 
+/// One warpgroup is slower to transform a small slot than the tensor cores are to multiply it. So
+/// there are two, if they leave the consumers enough registers.
+bool assign_warps(const Product& product, const Config& config, const Demands& demands,
+                  Layout& layout) {
+  constexpr int kSmallSlotBytes = 32 * 1024;
+  constexpr int kRegistersBesideProduct = 26;
+  const auto fits = [&](int transform_groups) {
+    layout.transform_groups = transform_groups;
+    divide_registers(config, layout);
+    // The assembler fits each wgmma to the registers that a thread starts with.
+    return config.columns / 2 + kRegistersBesideProduct <= starting_registers(config, layout) &&
+           plan_early_loads(product, config, demands, layout);
+  };
+  if (!config.transforms) return fits(0);
+  return (config.occupancy == 1 && layout.a_slot_bytes <= kSmallSlotBytes && fits(2)) || fits(1);
+}
+
 }  // namespace
 
 std::optional<Layout> lay_out(const Product& product, const Config& config,
@@ -109,13 +157,17 @@ std::optional<Layout> lay_out(const Product& product, const Config& config,
   Layout layout;
   const bool addressable = config.gather == Gather::Patch ? lay_out_patch(product, config, layout)
                                                           : lay_out_rows(product, config, layout);
-  divide_registers(config, layout);
+  if (config.transforms && layout.a_slot_bytes > config.boxes * kMostTransformedBytes)
+    return std::nullopt;
+  layout.barrier_bytes = (config.transforms ? 2 : 1) * kSwizzleSpan;
   choose_finisher(config, demands, layout);
   layout.paired = demands.pairs_runs && layout.finisher == Finisher::WholeTile && product.weights &&
                   config.columns % 64 == 0;
-  if (!addressable || !plan_early_loads(product, config, demands, layout)) return std::nullopt;
+  if (!addressable || !assign_warps(product, config, demands, layout)) return std::nullopt;
   layout.b_slot_bytes =
       layout.panels_per_slot * config.columns * layout.panel_terms * product.element_bytes();
+
+  layout.skips_padding = skips_padding(product, config);
 
   const Size summed = product.summed_channels(config.columns) * product.taps();
   // With a short sum, the producer is so many tiles ahead that L2 could not keep their residuals.

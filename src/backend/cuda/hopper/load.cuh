@@ -20,11 +20,18 @@ struct RowReader {
         batch{int(tile.batch % sizes.inner_batches * sizes.a_moves[0]),
               int(tile.batch / sizes.inner_batches * sizes.a_moves[1])} {}
 
+  DEVICE int channel_of(u32 box) const { return channel + box * kChunk; }
+  // These say what of a box is not the copy engine's zeros.
+  DEVICE bool has_layer(const Sizes&, u32) const { return true; }
+  DEVICE bool is_real(const Sizes& sizes, u32 byte) const {
+    return row + byte / kChunkBytes < sizes.rows;
+  }
+
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
     if constexpr (kBatched) {
-      copy_box<kShareA>(to, done, map, channel + box * kChunk, row, batch[0], batch[1]);
+      copy_box<kShareA>(to, done, map, channel_of(box), row, batch[0], batch[1]);
     } else {
-      copy_box<kShareA>(to, done, map, channel + box * kChunk, row);
+      copy_box<kShareA>(to, done, map, channel_of(box), row);
     }
   }
 };
@@ -37,7 +44,7 @@ struct PixelReader {
 
   DEVICE PixelReader(const Sizes& sizes, const Tile& tile, u32 first_box)
       : channel(tile.first_channel()),
-        tap(kSplit > 1 ? first_box / sizes.chunks : 0),
+        tap(kSplit > 1 || kSkipsPadding ? first_box / sizes.chunks : 0),
         chunk(first_box - tap * sizes.chunks) {
     u32 rest = tile.index * kTileRows + first_own_row();
     UNROLL for (int axis = 0; axis < kAxes; ++axis) {
@@ -60,21 +67,44 @@ struct PixelReader {
 };
 
 // All that a rectangle of output pixels depends on, once. Columns that are a stride apart go to
-// one plane, where they are neighbours.
+// one plane, where they are neighbours. In a volume, each layer of the window is a step of its own.
 struct PatchReader {
-  int channel, x, y, image;
+  static constexpr u32 kLayers = kAxes == 3 ? kWindow[kAxes - 1] : 1;
+  static constexpr int kPlaneBytes = kASlotBytes / kStrides[0];
+
+  int channel, x, y, z, image;
 
   DEVICE PatchReader(const Sizes& sizes, const Tile& tile, u32)
       : channel(tile.first_channel()), image(tile.batch) {
-    const uint2 origin = tile.origin(sizes);
+    const uint3 origin = tile.origin(sizes);
     x = int(origin.x) * kStrides[0] - kPads[0];
     y = int(origin.y) * kStrides[1] - kPads[1];
+    z = int(origin.z) * kStrides[kAxes - 1] - kPads[kAxes - 1];
+  }
+
+  DEVICE int channel_of(u32 box) const { return channel + box / kLayers * kChunk; }
+  DEVICE int layer_of(u32 box) const { return z + box % kLayers * kDilations[kAxes - 1]; }
+  DEVICE bool has_layer(const Sizes& sizes, u32 box) const {
+    return kAxes == 2 || u32(layer_of(box)) < sizes.input[2];
+  }
+  DEVICE bool is_real(const Sizes& sizes, u32 byte) const {
+    const u32 plane = byte / kPlaneBytes;
+    const u32 pixel = byte % kPlaneBytes / kChunkBytes;
+    return plane < kStrides[0] && pixel < kPlaneWidth * kPlaneHeight &&
+           x + plane + pixel % kPlaneWidth * kStrides[0] < sizes.input[0] &&
+           y + pixel / kPlaneWidth < sizes.input[1];
   }
 
   DEVICE void read(const Sizes&, const TensorMap& map, u32 to, Barrier done, u32 box) {
-    UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) {
-      copy_box<false>(to + plane * (kASlotBytes / kStrides[0]), done, map, channel + box * kChunk,
-                      x + plane, y, image);
+    UNROLL for (int plane = 0; plane < kStrides[0]; ++plane) LANES(kPieces) {
+      const int skipped = l * (kPlaneWidth / kPieces);
+      const u32 piece = to + plane * kPlaneBytes + skipped * kChunkBytes;
+      const int left = x + plane + skipped * kStrides[0];
+      if constexpr (kAxes == 3) {
+        copy_box<false>(piece, done, map, channel_of(box), left, y, layer_of(box), image);
+      } else {
+        copy_box<false>(piece, done, map, channel_of(box), left, y, image);
+      }
     }
   }
 };
@@ -82,12 +112,12 @@ struct PatchReader {
 template <class Reader>
 DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap* residual,
                       RingA ring) {
-  const Steps steps(sizes);
   u32 unit = first_unit();
+  Steps steps(sizes, Tile(sizes, unit));
   Reader reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
   // As little as possible is left to do once the kernels ahead have ended.
-  u32 claimed = least<u32>(ring.depth, steps.last - steps.first);
-  _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.full(at).expect(kALoadBytes);
+  u32 claimed = least<u32>(ring.depth, steps.count());
+  _Pragma("unroll 1") for (u32 at = 0; at < claimed; ++at) ring.landed(at).expect(kALoadBytes);
   grid_wait();
   while (true) {
     _Pragma("unroll 1") for (u32 step = steps.first; step < steps.last; ++step, ring.advance()) {
@@ -98,7 +128,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
       }
       LANES(kBoxes) {
         const u32 to = ring.slot() + (l * kTileRows + first_own_row()) * kChunkBytes;
-        reader.read(sizes, map, to, ring.full(), step * kBoxes + l);
+        reader.read(sizes, map, to, ring.landed(ring.index), step * kBoxes + l);
       }
     }
     if constexpr (kPrefetchesResidual) {
@@ -107,6 +137,7 @@ DEVICE void produce_a(const Sizes& sizes, const TensorMap& map, const TensorMap*
     }
     unit += unit_stride();
     if (unit >= unit_count(sizes)) break;
+    steps = Steps(sizes, Tile(sizes, unit));
     reader = Reader(sizes, Tile(sizes, unit), steps.first * kBoxes);
   }
   ring.drain();
@@ -168,15 +199,15 @@ struct MappedWeights {
 
 template <class Weights>
 DEVICE void produce_b(const Sizes& sizes, const Weights& weights, RingB ring) {
-  const Steps steps(sizes);
-  const u32 first = steps.first * kSlotsPerStep;
-  const u32 last = steps.last * kSlotsPerStep;
   if constexpr (!kPackedB) {
     prefetch_map(weights.map);
     grid_wait();
   }
   for (u32 unit = first_unit(); unit < unit_count(sizes); unit += unit_stride()) {
     const Tile tile(sizes, unit);
+    const Steps steps(sizes, tile);
+    const u32 first = steps.first * kSlotsPerStep;
+    const u32 last = steps.last * kSlotsPerStep;
     _Pragma("unroll 1") for (u32 slot = first; slot < last; ++slot, ring.advance()) {
       if (unit == first_unit() && slot == first + ring.depth)
         weights.prefetch(sizes, tile, slot, last);

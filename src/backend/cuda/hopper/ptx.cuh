@@ -74,6 +74,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
+  // The same without arriving.
+  DEVICE void expect_more(u32 bytes) const {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  // Arrives once this thread's copy_word()s have ended.
+  DEVICE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
   DEVICE void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
@@ -86,6 +95,11 @@ struct Barrier {
 // Between the barriers' init() and the sync that lets others use them.
 DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Between a thread's stores to shared memory and the barrier that lets a wgmma read them.
+DEVICE void publish_to_tensor_cores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 DEVICE void prefetch_map(const TensorMap& map) {
@@ -101,6 +115,13 @@ DEVICE void prefetch_to_l2(const TensorMap& map, int x, int y) {
                "r"(y)
                : "memory");
 }
+
+// Starts a copy of four bytes to shared memory.
+DEVICE void copy_word(u32 to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+DEVICE void await_word_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Four words to another block, counted by a barrier there.
 DEVICE void send(u32 to, u32 barrier, uint4 values) {
@@ -141,6 +162,13 @@ template <bool Pair>
 DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w) {
   HOPPER_COPY(".tensor.4d", "", "[%3, {%4, %5, %6, %7}], [%1]", "l"(&map), "r"(x), "r"(y), "r"(z),
               "r"(w))
+}
+
+template <bool Pair>
+DEVICE void copy_box(u32 to, Barrier done, const TensorMap& map, int x, int y, int z, int w,
+                     int v) {
+  HOPPER_COPY(".tensor.5d", "", "[%3, {%4, %5, %6, %7, %8}], [%1]", "l"(&map), "r"(x), "r"(y),
+              "r"(z), "r"(w), "r"(v))
 }
 
 // `corner` is that of the first pixel's window, and `tap` an offset into every window.
