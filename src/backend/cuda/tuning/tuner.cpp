@@ -13,7 +13,7 @@ namespace {
 
 /// Compiling is most of a cold build, so the products of a model share this many candidates.
 constexpr int kCandidateBudget = 160;
-constexpr int kFewestCandidates = 4;
+constexpr int kFewestCandidates = 2;
 constexpr int kMostCandidates = 8;
 /// At each of a profile's points but the typical one, of which there are dozens.
 constexpr int kCandidatesAcrossProfile = 3;
@@ -256,9 +256,9 @@ void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_ca
     const Task& task = job.tuned->candidates.task();
     if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
   }
-  const int most = std::min(
-      most_candidates, std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
-                                kFewestCandidates));
+  const int count = std::max(static_cast<int>(products.size()), 1);
+  const int share = (kCandidateBudget + count / 2) / count;
+  const int most = std::min(most_candidates, std::max(share, kFewestCandidates));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
