@@ -44,6 +44,21 @@ struct SplitAttention {
     return all;
   }
 
+  // Gives each of Lanes neighbouring lanes the merger of all their pieces.
+  template <int Lanes>
+  DEVICE static Piece merged_across(const Attention<T>& p, const Piece& own) {
+    Piece all{own.peak};
+    UNROLL for (int distance = 1; distance < Lanes; distance *= 2) {
+      all.peak = fmaxf(all.peak, __shfl_xor_sync(~0u, all.peak, distance));
+    }
+    all.add(p, own);
+    UNROLL for (int distance = 1; distance < Lanes; distance *= 2) {
+      all.total += __shfl_xor_sync(~0u, all.total, distance);
+      LANES(4) all.sums[l] += __shfl_xor_sync(~0u, all.sums[l], distance);
+    }
+    return all;
+  }
+
   DEVICE static void finish(const Attention<T>& p, const Place& at, int row, int column,
                             Piece piece) {
     if (at.first_row + row >= p.queries || column >= p.value_depth) return;
@@ -171,13 +186,18 @@ struct SplitAttention {
   }
 
   DEVICE static void finish_own_rows(const Attention<T>& p, const Place& at, const float* inbox) {
-    for (u32 i = threadIdx.x; i < kOwnRows * kPieces; i += Flash::kThreads) {
-      const int first = i / kPieces * Cluster, column = i % kPieces * 4;
-      if (first + blockIdx.y >= Rows) break;
+    // Four lanes share the parts of a piece. Those past the last piece repeat it.
+    constexpr u32 kOwnPieces = kOwnRows * kPieces;
+    if (blockIdx.y >= Rows) return;
+    _Pragma("unroll 1") for (u32 start = 0; start < kOwnPieces; start += Flash::kThreads / 4) {
+      const u32 wanted = start + threadIdx.x / 4, i = least(wanted, kOwnPieces - 1);
+      const int first = i / kPieces * Cluster, column = i % kPieces * 4, lane = threadIdx.x % 4;
       const auto part = [&](int k) {
-        return Piece::from(inbox + (first + k) * kPartFloats, column);
+        return Piece::from(inbox + (first + 4 * k + lane) * kPartFloats, column);
       };
-      finish(p, at, first + blockIdx.y, column, merged<Cluster>(p, part));
+      const Piece all = merged_across<4>(p, merged<Cluster / 4>(p, part));
+      if (wanted == i && lane == 0 && first + blockIdx.y < Rows)
+        finish(p, at, first + blockIdx.y, column, all);
     }
   }
 
@@ -195,13 +215,7 @@ struct SplitAttention {
         const int split = 32 * k + lane;
         return split < splits ? Piece::from(parts + split * kPartFloats, column) : Piece{};
       });
-      Piece all{own.peak};
-      LANES(5) all.peak = fmaxf(all.peak, __shfl_xor_sync(~0u, all.peak, 1 << l));
-      all.add(p, own);
-      UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-        all.total += __shfl_xor_sync(~0u, all.total, distance);
-        LANES(4) all.sums[l] += __shfl_xor_sync(~0u, all.sums[l], distance);
-      }
+      const Piece all = merged_across<32>(p, own);
       if (lane == 0) finish(p, Place(p, Flash::kRows, row / Rows), row % Rows, column, all);
     }
   };

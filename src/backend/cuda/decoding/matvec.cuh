@@ -14,7 +14,9 @@ struct Matvec {
   static constexpr int kThreads = 256, kWarps = kThreads / 32;
   // Four lanes read a chunk of 32 terms. An odd number of them puts two columns in different banks.
   static constexpr int kChunks = (Depth + 31) / 32, kPitch = (kChunks | 1) * 32;
-  static constexpr int kHeld = Products * Columns, kTiles = (kHeld + 15) / 16;
+  static constexpr int kHeld = Products * Columns, kTiles = (kHeld + 7) / 8;
+  // In a turn, each warp takes a chunk.
+  static constexpr int kTurn = 32 * kWarps, kTurns = (Depth + kTurn - 1) / kTurn;
 
   // The rows [rows][Depth] follow it, and then the warps' sums [rows][kHeld][kWarps].
   struct Shared {
@@ -27,6 +29,7 @@ struct Matvec {
   Shared& shared = *held_dynamic_shared<Shared>();
   T* x = reinterpret_cast<T*>(&shared + 1);
   float* parts = reinterpret_cast<float*>(x + rows * Depth);
+  u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, term = threadIdx.x / 32 * 32 + 8 * t;
   int first_column = blockIdx.x * Columns;
   int columns = least(Columns, AllColumns - first_column);
   WeightCopy<Depth, Batch> copy{shared.barriers};
@@ -60,38 +63,43 @@ struct Matvec {
       store<8>(a + i, load<8>(x + i));
   }
 
-  // Lane 4 g + t has piece t of a chunk, for row g and for columns g and g + 8 of each tile. That
-  // is the order of mma's operands, but for a permutation of the terms that both have.
-  DEVICE void multiply() const {
+  // Of the weights, lane 4 g + t has piece t of a chunk of column g: four words, which mma takes as
+  // they lie if the even ones stand for its row g and the odd ones for row g + 8. To match, a row of
+  // `x` is two of mma's columns, its even words and its odd ones. So a tile is 8 columns by 4 rows,
+  // of which the lane gets column g and row t.
+  DEVICE void multiply_rows(int first_row) const {
     // With few tiles, further sets of sums keep the tensor core from waiting for itself.
     constexpr int kSets = kTiles == 1 ? 4 : kTiles == 2 ? 2 : 1;
-    const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    float sums[kSets][kTiles][4] = {};
-    UNROLL for (int turn = 0; turn * kWarps < kChunks; ++turn) {
-      const int term = (turn * kWarps + warp) * 32 + 8 * t;
-      const bool exists = (turn + 1) * kWarps * 32 <= Depth || term < Depth;
-      const auto piece = [&](const T* row, bool held) {
-        return exists && held ? load<8>(row + term) : Pack<T, 8>{};
-      };
-      const Pack<T, 8> b = piece(x + g * Depth, g < rows);
-      UNROLL for (int tile = 0; tile < kTiles; ++tile) {
-        const T* column = shared.weights[16 * tile + g];
-        const Pack<T, 8> upper = piece(column, 16 * tile + g < kHeld);
-        const Pack<T, 8> lower = piece(column + 8 * kPitch, 16 * tile + 8 + g < kHeld);
-        LANES(2) {
-          const u32 a[4] = {upper.words[2 * l], lower.words[2 * l], upper.words[2 * l + 1],
-                            lower.words[2 * l + 1]};
-          multiply_add<T>(sums[(2 * turn + l) % kSets][tile], a, b.words[2 * l],
-                          b.words[2 * l + 1]);
-        }
+    const u32* words =
+        reinterpret_cast<const u32*>(x + least<int>(first_row + g / 2, rows - 1) * Depth + term) + g % 2;
+    const auto word = [&](int turn, int k) { return has(turn) ? words[turn * kTurn / 2 + k] : 0; };
+    float* own = parts + ((first_row + t) * kHeld + g) * kWarps + threadIdx.x / 32;
+    float totals[kTiles];
+    UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+      const T* column = shared.weights[0] + term + g * kPitch + 8 * tile * kPitch;
+      if (8 * tile + 8 > kHeld) column = shared.weights[least<int>(8 * tile + g, kHeld - 1)] + term;
+      float sums[kSets][4] = {};
+      LANES(kTurns) {
+        const Pack<T, 8> piece = has(l) ? load<8>(column + l * kTurn) : Pack<T, 8>{};
+        const u32 a[4] = {piece.words[0], piece.words[1], piece.words[2], piece.words[3]};
+        multiply_add<T>(sums[l % kSets], a, word(l, 0), word(l, 2));
       }
+      totals[tile] = sums[0][0] + sums[0][3];
+      LANES(kSets - 1) totals[tile] += sums[l + 1][0] + sums[l + 1][3];
     }
-    UNROLL for (int tile = 0; tile < kTiles; ++tile) LANES(4) {
-      const int row = 2 * t + l % 2, held = 16 * tile + l / 2 * 8 + g;
-      float sum = sums[0][tile][l];
-      UNROLL for (int set = 1; set < kSets; ++set) sum += sums[set][tile][l];
-      if (row < rows && held < kHeld) parts[(row * kHeld + held) * kWarps + warp] = sum;
+    LANES(kTiles) {
+      const bool exists = first_row + t < rows && (8 * l + 8 <= kHeld || 8 * l + g < kHeld);
+      if (exists) own[8 * l * kWarps] = totals[l];
     }
+  }
+
+  DEVICE bool has(int turn) const {
+    return (turn + 1) * kTurn <= Depth || term < Depth - turn * kTurn;
+  }
+
+  DEVICE void multiply() const {
+    multiply_rows(0);
+    if (rows > 4) multiply_rows(4);
   }
 
   DEVICE void await_operands() const {

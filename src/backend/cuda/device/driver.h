@@ -93,6 +93,7 @@ struct Driver {
   PLUMB_IMPORT(cuGraphInstantiate);
   PLUMB_IMPORT(cuGraphExecKernelNodeSetParams);
   PLUMB_IMPORT(cuGraphExecDestroy);
+  PLUMB_IMPORT(cuGraphUpload);
   PLUMB_IMPORT(cuGraphLaunch);
 
   int generation;  ///< The fork_generation() that started it.

@@ -137,6 +137,10 @@ void Graph::launch(CUstream stream) {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
 }
 
+void Graph::upload(CUstream stream) {
+  check(driver().cuGraphUpload(executable_.get(), stream), "upload a CUDA graph");
+}
+
 bool Graph::update(const Part& part, const Work& old, const Work& work, const Frame& frame) {
   if (!std::ranges::equal(old.calls, work.calls, can_become)) return false;
   for (size_t i = 0; i < work.calls.size(); ++i) {

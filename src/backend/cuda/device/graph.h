@@ -26,6 +26,8 @@ class Graph {
 
   /// Nothing can be added after the first launch.
   void launch(CUstream stream);
+  /// Sends a launched graph's updates to the device, which the next launch would otherwise do.
+  void upload(CUstream stream);
 
   /// Gives a part of a launched graph, which does `old`, other work or other addresses. Launches
   /// already queued are not affected. After false, the graph is of no more use.

@@ -208,6 +208,7 @@ void GraphLaunch::expect(const Addresses& addresses) {
     if (update_nodes(*replay)) {
       // An input that has grown where it was may seem to conflict. The run then checks again.
       edges_suffice(*replay);
+      if (!is_capturing(queue_.handle())) replay->graph->upload(queue_.handle());
       return;
     }
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
