@@ -101,6 +101,17 @@ struct SplitAttention {
     }
   }
 
+  // The sweep asks for the bias only once its keys have come. This brings it to L1 along with them,
+  // by way of a copy to the padding of their rows.
+  DEVICE static void warm_bias(const Attention<T>& p, Flash& block) {
+    const int key = threadIdx.x;
+    if (p.bias.data == nullptr || key >= least(p.keys, Flash::kStageKeys)) return;
+    const T* end_of_row = block.shared.operands.k[0][key + 1];
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(end_of_row - 2)),
+                 "l"(p.bias.of(block.at.batch, block.at.head) + key * p.bias_key_stride)
+                 : "memory");
+  }
+
   // The parts that a block of a cluster is sent. An mbarrier counts their bytes, which takes far
   // less time than the fence of a barrier across the cluster.
   struct Inbox {
@@ -166,6 +177,7 @@ struct SplitAttention {
     prefetch(p, block.at);
     if constexpr (Cluster > 1) inbox.await_opening();
     grid_wait();
+    warm_bias(p, block);
     block.sweep();
 
     for (u32 i = threadIdx.x; i < Rows * kPieces; i += Flash::kThreads) {

@@ -64,14 +64,15 @@ struct Matvec {
   }
 
   // Of the weights, lane 4 g + t has piece t of a chunk of column g: four words, which mma takes as
-  // they lie if the even ones stand for its row g and the odd ones for row g + 8. To match, a row of
-  // `x` is two of mma's columns, its even words and its odd ones. So a tile is 8 columns by 4 rows,
-  // of which the lane gets column g and row t.
+  // they lie if the even ones stand for its row g and the odd ones for row g + 8. To match, a row
+  // of `x` is two of mma's columns, its even words and its odd ones. So a tile is 8 columns by 4
+  // rows, of which the lane gets column g and row t.
   DEVICE void multiply_rows(int first_row) const {
     // With few tiles, further sets of sums keep the tensor core from waiting for itself.
-    constexpr int kSets = kTiles == 1 ? 4 : kTiles == 2 ? 2 : 1;
+    constexpr int kSets = kTiles == 1 ? 4 : kTiles == 2 ? 2 : 1, kTogether = 4;
     const u32* words =
-        reinterpret_cast<const u32*>(x + least<int>(first_row + g / 2, rows - 1) * Depth + term) + g % 2;
+        reinterpret_cast<const u32*>(x + least<int>(first_row + g / 2, rows - 1) * Depth + term) +
+        g % 2;
     const auto word = [&](int turn, int k) { return has(turn) ? words[turn * kTurn / 2 + k] : 0; };
     float* own = parts + ((first_row + t) * kHeld + g) * kWarps + threadIdx.x / 32;
     float totals[kTiles];
@@ -86,10 +87,12 @@ struct Matvec {
       }
       totals[tile] = sums[0][0] + sums[0][3];
       LANES(kSets - 1) totals[tile] += sums[l + 1][0] + sums[l + 1][3];
-    }
-    LANES(kTiles) {
-      const bool exists = first_row + t < rows && (8 * l + 8 <= kHeld || 8 * l + g < kHeld);
-      if (exists) own[8 * l * kWarps] = totals[l];
+      // A store holds back the loads after it. Without any, there would be too few registers.
+      if (tile % kTogether != kTogether - 1 && tile != kTiles - 1) continue;
+      UNROLL for (int done = tile - tile % kTogether; done <= tile; ++done) {
+        const bool exists = first_row + t < rows && (8 * done + 8 <= kHeld || 8 * done + g < kHeld);
+        if (exists) own[8 * done * kWarps] = totals[done];
+      }
     }
   }
 
@@ -98,8 +101,9 @@ struct Matvec {
   }
 
   DEVICE void multiply() const {
-    multiply_rows(0);
-    if (rows > 4) multiply_rows(4);
+    int first_row = 0;
+    _Pragma("unroll 1") do multiply_rows(first_row);
+    while ((first_row += 4) < rows);
   }
 
   DEVICE void await_operands() const {
