@@ -76,6 +76,22 @@ struct MatMul {
   std::optional<WeightScales> scales;
 };
 
+/// Elementwise work that makes a Conv's x, which is then scratch for that step alone. A backend may
+/// run it first, or apply it to the pixels as it loads them and leave x unwritten.
+///
+/// The kernel's axes are x's dims, and it ends with its one Store. One Load reads `source`, which
+/// has x's type, a half. Any others depend on the image and the channel alone.
+struct Prologue {
+  Kernel kernel;
+  int pixels = 0;  ///< The position of that Load.
+  /// Channels-last, with pixels aligned to 16 bytes. If x has more channels, they are zeros, and
+  /// the kernel only copies. If it has more pixels, they are a margin, and the window has no
+  /// padding.
+  View source;
+  Shape margin_before;    ///< Empty if there is no margin.
+  bool reflects = false;  ///< The margin mirrors the image, and does not repeat its edge.
+};
+
 /// Channels-last, with two or three spatial axes: x is [N, spatial..., C] and dense; w is
 /// [K, kernel..., C / groups], dense too unless it is a constant left as given. Types are as in
 /// MatMul's first three forms; with codes w is dense, and in one group C is aligned as its K is.
@@ -89,11 +105,12 @@ struct Conv {
   int64_t groups = 1;
   bool tf32 = false;
   Kernel epilogue;
+  std::optional<Prologue> prologue;
 };
 
 /// As ir::Attention. q, k, v and the output are of one type, and their last stride is 1. The bias
 /// is F32 [B, H, Sq, Sk], with strides of 0 where it broadcasts; it may hold -inf, or the lowest
-/// float.
+/// float. Its first dim may be a constant that divides B, and it then repeats along the batch.
 struct Attention {
   View q;
   View k;

@@ -285,6 +285,19 @@ def attention(g: Draft) -> Tensor:
     return g.reshape(y, [batch, x.shape[1], shared * group * depth])
 
 
+def kept_token(g: Draft) -> Tensor:
+    """A transformer's last layer, of which a classifier reads one position."""
+    x = g.input([g.batch, g.length() + 2, g.width()])
+    with g.hidden():
+        y = _project(g, x, 20)
+        y = normalize(g, y) if g.chance(0.5) else y
+        y = g.apply("Add", y, _project(g, activate(g, _project(g, y, 24)), 20))
+        y = normalize(g, y) if g.chance(0.5) else y
+    return g.move("Gather", [y, g.integers(g.pick(0, 1, -1))], [y.shape[0], y.shape[2]], axis=1)
+
+
+BY_NAME = {kept_token: 1}
+"""Only made when asked for, so that each seed keeps its model."""
 MOTIFS = {
     conv: 14,
     decoder: 2,

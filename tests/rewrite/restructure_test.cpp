@@ -29,6 +29,46 @@ TEST_F(Restructure, ProjectionsOfOneInputBecomeOneProduct) {
   EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 8}));
 }
 
+TEST_F(Restructure, AProjectionThatGatesItselfBecomesTwoProducts) {
+  target = Target::gpu();
+  const auto gated = [&](bool whole_is_needed) {
+    Value* y = op(Add, {matmul(input({n, 8}), weights({8, 16})), weights({16})});
+    const auto half = [&](int64_t start) {
+      return add(ir::Slice{{0, start}, {1, 1}, {n, 8}}, {y});
+    };
+    Value* result = op(Mul, {half(0), op(Gelu, {half(8)})});
+    return optimized(whole_is_needed ? Values{result, y} : Values{result});
+  };
+  EXPECT_EQ(gated(false), "mul(add(matmul(x0, c), c), gelu(add(matmul(x0, c), c)))");
+  gated(true);
+  EXPECT_FALSE(fired("split-gate"));
+}
+
+TEST_F(Restructure, ALastLayerIsComputedOnlyForTheTokenThatIsKept) {
+  Value* hidden = nullptr;
+  const auto layer = [&](const Axes& normed) {
+    Value* x = input({n, s + 1, 4});
+    Value* sum = op(Add, {matmul(x, weights({4, 4})), input({s + 1, 1})});
+    hidden = op(Tanh, {matmul(add(ir::Norm{normed, 0.5}, {sum}), weights({4, 6}))});
+    return op(Mul, {sum, matmul(hidden, weights({6, 4}))});
+  };
+  const auto last = [&](Value* x) { return add(ir::Slice{{0, s, 0}, {1, 1, 1}, {n, 1, 4}}, {x}); };
+  const std::string sum = "add(matmul(slice(x0), c), slice(x1))";
+  EXPECT_EQ(optimized({last(layer({2}))}),
+            "mul(" + sum + ", matmul(tanh(matmul(norm(" + sum + "), c)), c))");
+  EXPECT_EQ(found<ir::MatMul>().output()->dims(), (Dims{n, 1, 4}));
+
+  // A norm over the tokens, or another reader, needs all that comes before it.
+  optimized({last(layer({1, 2}))});
+  EXPECT_TRUE(fired("hoist-slice"));
+  EXPECT_EQ(found<ir::Norm>().output()->dims(), (Dims{n, s + 1, 4}));
+  Value* kept = last(layer({2}));
+  optimized({kept, hidden});
+  EXPECT_EQ(found<ir::Norm>().output()->dims(), (Dims{n, s + 1, 4}));
+  optimized({add(ir::Slice{{0, 0, 1}, {1, 1, 1}, {n, 1, 2}}, {layer({2})})});
+  EXPECT_FALSE(fired("hoist-slice"));
+}
+
 TEST_F(Restructure, APatchEmbeddingIsAProduct) {
   EXPECT_EQ(optimized({conv(input({n, 3, s + 4, 9}), weights({5, 3, 4, 4}), 4)}),
             "transpose(matmul(reshape(remap(x0)), c))");
@@ -56,6 +96,17 @@ TEST_F(Restructure, FewOutputChannelsBecomeABlockOfPixels) {
       << "too narrow for blocks";
   EXPECT_EQ(optimized({conv(input({1, 3, 3, 16}), weights({8, 3, 3, 9}))}),
             "reshape(transpose(reshape(conv(remap(x0, 0), c))))");
+}
+
+TEST_F(Restructure, AnAveragePoolGoesAheadOfAPointwiseConvolution) {
+  const auto pooled = [&](ir::ReduceKind kind, int64_t side) {
+    Value* y = conv(input({n, 6, s + 4, 7}), weights({3, 6, side, side}));
+    y = op(Add, {y, weights({3, 1, 1})});
+    return add(ir::Pool{kind, {{3, 2}, {2, 2}, {1, 1}, {1, 0}, {1, 1}}}, {y});
+  };
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 1)}), "add(conv(pool(x0), c), c)");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Max, 1)}), "pool(add(conv(x0, c), c))");
+  EXPECT_EQ(optimized({pooled(ir::ReduceKind::Mean, 3)}), "pool(add(conv(x0, c), c))");
 }
 
 TEST_F(Restructure, AConvolutionOfAnUpsamplingRunsAtLowResolution) {
@@ -116,6 +167,22 @@ TEST_F(Restructure, TheMarginsOfASubpixelConvolutionStayOutOfItsStatistics) {
     optimized({add(ir::Norm{{2, 3}, 1e-5}, {y})});
     EXPECT_EQ(fired("split-norm"), side == 10) << "wide margins would cancel digits";
   }
+}
+
+TEST_F(Restructure, AGroupNormAfterASubpixelConvolutionIsTakenByChannel) {
+  target = Target::gpu();
+  sizes.resize(1);
+  Value* y = conv(upsampled(input({n, 8, 3, 4}), 2), weights({8, 8, 3, 3}), 1, 1);
+  optimized({add(ir::Norm{{2}, 1e-5}, {reshape(op(Add, {y, weights({8, 1, 1})}), {n, 2, 192})})});
+  EXPECT_TRUE(fired("fold-upsample"));
+  EXPECT_TRUE(fired("split-norm"));
+}
+
+TEST_F(Restructure, ASmallGroupOfManyChannelsStaysOneNorm) {
+  target = Target::gpu();
+  Value* y = conv(input({n, 8, 2, 3}), weights({32, 8, 1, 1}));
+  optimized({add(ir::Norm{{2}, 1e-5}, {reshape(y, {n, 2, 96})})});
+  EXPECT_FALSE(fired("split-norm"));
 }
 
 TEST_F(Restructure, TheLayerBeforeComputesThePaddingIfItStaysFinite) {

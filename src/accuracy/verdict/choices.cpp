@@ -7,6 +7,7 @@
 #include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/floor.h"
 #include "accuracy/verdict/nodes.h"
+#include "accuracy/verdict/remainders.h"
 #include "accuracy/verdict/requantizing.h"
 #include "reference/array.h"
 #include "reference/reference.h"
@@ -18,6 +19,7 @@ enum class Kind : uint8_t {
   Ranking,    ///< Gives the positions of the best scores.
   Staircase,  ///< Each element is a monotone function of its first operand's, less a bound's.
   Equality,
+  Remainder,
   Other,
   Hidden,  ///< An If or a Loop that gives indices which it chooses inside.
 };
@@ -33,15 +35,17 @@ constexpr Chooser kChoosers[] = {
     {"ArgMin", Kind::Ranking},
     {"TopK", Kind::Ranking, 1},
     {"Cast", Kind::Staircase},
+    {"CastLike", Kind::Staircase},
     {"Ceil", Kind::Staircase},
     {"Floor", Kind::Staircase},
     {"Greater", Kind::Staircase},
     {"GreaterOrEqual", Kind::Staircase},
     {"Less", Kind::Staircase},
     {"LessOrEqual", Kind::Staircase},
-    {"Mod", Kind::Staircase},
+    {"Mod", Kind::Remainder},
     {"QuantizeLinear", Kind::Staircase},
     {"Round", Kind::Staircase},
+    {"Shrink", Kind::Staircase},
     {"Sign", Kind::Staircase},
     {"ThresholdedRelu", Kind::Staircase},
     {"If", Kind::Hidden},
@@ -57,18 +61,12 @@ constexpr Chooser kChoosers[] = {
     {"MaxPool", Kind::Other, 1},
     {"NonMaxSuppression", Kind::Other},
     {"NonZero", Kind::Other},
+    {"OneHot", Kind::Other},
 };
 
 const Chooser* chooser_of(const model::Node& node) {
   const auto* found = std::ranges::find(kChoosers, node.op_type, &Chooser::op_type);
   return found != std::end(kChoosers) && node.has_output(found->output) ? found : nullptr;
-}
-
-bool is_piecewise(const model::Node& node) { return is_one_of(node, {"Mod", "ThresholdedRelu"}); }
-
-/// Whether a jump lies between two results of such a node, none of whose results is over `span`.
-bool is_other_branch(const model::Node& node, double a, double b, double span) {
-  return node.op_type == "Mod" ? std::abs(a - b) > span / 2 : (a == 0) != (b == 0);
 }
 
 /// The choice that the node makes on these values of its operands.
@@ -155,22 +153,34 @@ bool lies_between_steps(const Flip& flip, const std::vector<Operand>& operands,
   const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
   const bool rounds = merely_rounds(*flip.node);
   const double reach = 2 * largest_magnitude(operands[0].slack, HUGE_VAL);
-  const double span =
-      std::max(largest_magnitude(exact, HUGE_VAL), largest_magnitude(got, HUGE_VAL));
   FlipCount count;
   for (int64_t i = 0; i < got.count(); ++i) {
     const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
     if (same_value(at(got), at(exact))) continue;
-    if (is_piecewise(*flip.node)) {
+    if (is_gate(*flip.node)) {
       // It must be on a branch that the slack reaches, give or take the rounding of the result.
       const double gap = std::min(std::abs(at(got) - at(low)), std::abs(at(got) - at(high)));
       if (!(gap <= reach + std::abs(at(got)) * unit_roundoff(DType::BF16))) return false;
-      if (!is_other_branch(*flip.node, at(low), at(high), span)) return false;
+      if ((at(low) == 0) == (at(high) == 0)) return false;
       continue;
     }
     const auto [least, most] = std::minmax({at(low), at(exact), at(high)});
     if (!(at(got) >= least && at(got) <= most)) return false;
     count.add(!rounds && at(below) != at(above), changes, i);
+  }
+  return count.is_plausible();
+}
+
+/// A cast to a truth value asks whether an element is zero, as a rectifier may have made it.
+bool reaches_zero(const Flip& flip, const Operand& operand, const ChoiceChanges& changes) {
+  const Tensor got = flip.got.to(DType::F64), exact = flip.exact.to(DType::F64);
+  const Tensor values = operand.exact.to(DType::F64);
+  FlipCount count;
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const auto at = [i](const Tensor& tensor) { return reference::reals(tensor)[i]; };
+    if (at(got) == at(exact)) continue;
+    if (!(std::abs(at(values)) <= at(operand.slack))) return false;
+    count.add(at(values) == 0, changes, i);
   }
   return count.is_plausible();
 }
@@ -260,6 +270,17 @@ bool differs_as_draws_do(const Flip& flip, const ChoiceChanges& changes) {
   return count.is_plausible();
 }
 
+bool is_within_reach(Kind kind, const Flip& flip, const std::vector<Operand>& operands,
+                     const ChoiceChanges& changes) {
+  if (flip.got.shape() != flip.exact.shape()) return false;
+  if (kind == Kind::Ranking) return ranks_alike(flip, operands[0]);
+  if (kind == Kind::Remainder) return wraps_within_slack(flip, operands);
+  if (kind == Kind::Equality) return matches_within_slack(flip, operands, changes);
+  if (flip.node->op_type.starts_with("Cast") && flip.exact.dtype() == DType::Bool)
+    return reaches_zero(flip, operands[0], changes);
+  return lies_between_steps(flip, operands, changes);
+}
+
 }  // namespace
 
 std::string choice_of(const model::Node& node, DType operand, DType result) {
@@ -268,6 +289,7 @@ std::string choice_of(const model::Node& node, DType operand, DType result) {
   if (!chooser) return {};
   const bool hidden = chooser->kind == Kind::Hidden;
   if (hidden ? !is_integer(result) || !ranks_inside(node) : !is_float(operand)) return {};
+  if (node.op_type == "CastLike" && is_float(result)) return {};
   if (node.op_type == "Cast") {
     const DType to = cast_type(node);
     if (is_float(to) && (to == operand || byte_size(to) > byte_size(operand))) return {};
@@ -281,36 +303,36 @@ bool merely_rounds(const model::Node& node) {
          (node.op_type == "Cast" && is_float(cast_type(node)));
 }
 
+bool quantizes(const model::Node& node) { return merely_rounds(node) && node.op_type != "Cast"; }
+
 bool picks_elements(const model::Node& node) {
-  return !merely_rounds(node) && chooser_of(node)->kind != Kind::Staircase;
+  if (merely_rounds(node)) return false;
+  const Kind kind = chooser_of(node)->kind;
+  return kind != Kind::Staircase && kind != Kind::Remainder;
 }
 
-Tensor with_choices_of(const Tensor& other, const model::Node& node, const Tensor& own) {
-  if (!is_piecewise(node) || other.shape() != own.shape()) return other;
-  const Tensor theirs = other.to(DType::F64);
-  Tensor result = own.to(DType::F64).clone();
-  const double span =
-      std::max(largest_magnitude(theirs, HUGE_VAL), largest_magnitude(result, HUGE_VAL));
-  std::ranges::transform(
-      result.values<double>(), theirs.values<double>(), result.values<double>().begin(),
-      [&](double x, double y) { return is_other_branch(node, x, y, span) ? y : x; });
-  return result;
+int64_t count_wrong_codes(const Flip& flip, const std::vector<Operand>& operands) {
+  if (flip.got.shape() != flip.exact.shape()) return std::max(flip.got.count(), flip.exact.count());
+  if (requantizes(*flip.node)) return count_flips_off_midpoints(flip, operands);
+  if (chooser_of(*flip.node)->kind != Kind::Staircase) return 0;
+  const Tensor low = replay_shifted(*flip.node, flip, operands, -1),
+               high = replay_shifted(*flip.node, flip, operands, 1), got = flip.got.to(DType::F64);
+  int64_t count = 0;
+  for (int64_t i = 0; i < got.count(); ++i) {
+    const auto [least, most] = std::minmax(reference::reals(low)[i], reference::reals(high)[i]);
+    count += reference::reals(got)[i] < least || reference::reals(got)[i] > most;
+  }
+  return count;
 }
 
 FlipKind judge_flip(const Flip& flip, const std::vector<Operand>& operands,
                     const ChoiceChanges& changes) {
   if (requantizes(*flip.node))
-    return differs_only_at_midpoints(flip, operands) ? FlipKind::Tie : FlipKind::Wrong;
+    return count_wrong_codes(flip, operands) == 0 ? FlipKind::Tie : FlipKind::Wrong;
   const Kind kind = chooser_of(*flip.node)->kind;
   if (kind == Kind::Other) return follows_from_own_operands(flip, operands);
-  bool is_tie = false;
-  if (kind == Kind::Hidden) {
-    is_tie = differs_as_draws_do(flip, changes);
-  } else if (flip.got.shape() == flip.exact.shape()) {
-    is_tie = kind == Kind::Ranking    ? ranks_alike(flip, operands[0])
-             : kind == Kind::Equality ? matches_within_slack(flip, operands, changes)
-                                      : lies_between_steps(flip, operands, changes);
-  }
+  const bool is_tie = kind == Kind::Hidden ? differs_as_draws_do(flip, changes)
+                                           : is_within_reach(kind, flip, operands, changes);
   return is_tie ? FlipKind::Tie : FlipKind::Wrong;
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "accuracy/verdict/compare.h"
 #include "accuracy/verdict/nodes.h"
 #include "core/half.h"
 
@@ -95,10 +96,9 @@ struct ElementRounding {
 };
 
 /// Keeps each value's sign, since a logarithm or a root may follow.
-void add_absolute_noise(std::span<double> values, double width, uint64_t seed) {
+void add_absolute_noise(std::span<double> values, double width, double below, uint64_t seed) {
   for (double& value : values) {
-    // On a value far above the step, the noise would only spoil an exact one.
-    if (value == 0 || !(std::abs(value) < 512 * width)) continue;
+    if (value == 0 || !(std::abs(value) < below)) continue;
     const double noise = width * noise_of(std::bit_cast<uint64_t>(value) + seed);
     value = std::copysign(value + noise, value);
   }
@@ -159,6 +159,24 @@ bool multiplies_float8(const model::Graph& graph, const Survey& survey, const mo
          is_dequantized_float8(graph, survey, node.inputs[1]);
 }
 
+/// Whether a small result is what is left of a value near 1, and so errs as much as a 1 does: the
+/// logarithm of a sum of exponentials, or the share of 1 - z that a gate z lets in.
+bool works_near_one(const model::Node& node) {
+  return is_one_of(node, {"GRU", "LogSoftmax", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss"});
+}
+
+/// Whether the node subtracts two tensors that are equal throughout.
+bool cancels_wholly(const model::Graph& graph, const Survey& survey, const model::Node& node) {
+  if (!is_one_of(node, {"Add", "Sub"}) || !node.has_input(1) || !node.has_output(0) ||
+      node.inputs[0] == node.inputs[1])
+    return false;
+  const auto result = survey.find(node.outputs[0]);
+  if (result == survey.end() || !is_float(result->second.declared)) return false;
+  const Tensor terms = sample_of(graph, survey, node.inputs[0]);
+  return terms.defined() && result->second.largest < unit_roundoff(result->second.declared) *
+                                                         largest_magnitude(terms, HUGE_VAL);
+}
+
 }  // namespace
 
 double Draw::gain() const { return number == 0 ? 1 : std::hypot(noise_width(*this), 1.0); }
@@ -168,6 +186,7 @@ Imitation::Imitation(const model::Model& model, const Survey& survey, RoundingMo
   for (const model::Node& node : model.graph.nodes) {
     if (adds_repeated_terms(model.graph, survey, node)) sums_of_repeated_terms_.insert(node.label);
     if (multiplies_float8(model.graph, survey, node)) float8_products_.insert(node.label);
+    if (cancels_wholly(model.graph, survey, node)) cancellations_.insert(node.label);
   }
   for (const auto& [name, facts] : survey) largest_[name] = facts.largest;
   for (const auto& [name, facts] : survey) constants_.insert(name);
@@ -188,6 +207,13 @@ bool Imitation::may_be_folded(const reference::RoundingSite& site) const {
          !sensitive_.as_written.contains(site.node.label) &&
          (is_product(site.node) || is_norm(site.node) ||
           is_one_of(site.node, {"Add", "Div", "Mul", "Sub"}));
+}
+
+/// Equal terms round alike in a draw, and leave nothing. But an engine may have stored one of them
+/// and kept the other in a register.
+bool Imitation::may_be_rounded_alone(const reference::RoundingSite& site) const {
+  return !site.is_result && cancellations_.contains(site.node.label) &&
+         !sensitive_.as_written.contains(site.node.label);
 }
 
 double Imitation::absolute_step(const reference::RoundingSite& site, DType stored) const {
@@ -217,8 +243,9 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   ElementRounding rounding{site.is_result ? bits.result : bits.operands,
                            inside_bits_at(site, bits, draw),
                            only_adds_and_multiplies(node) || is_approximated(node)};
-  if (draw.number > 0 && may_be_folded(site) &&
-      (draw.is_coarse || are_exact(values, bits.operands))) {
+  if (draw.number > 0 &&
+      (may_be_rounded_alone(site) ||
+       (may_be_folded(site) && (draw.is_coarse || are_exact(values, bits.operands))))) {
     rounding.inside_bits = std::min(bits.inside, bits.operands);
     rounding.whole_numbers_are_exact = false;
   }
@@ -235,8 +262,15 @@ Tensor Imitation::round(const reference::RoundingSite& site, const Tensor& value
   // compute the same value need not, since one of them may be fused.
   const uint64_t seed = std::hash<std::string>()(site.tensor) * (2 * draw.number + 1);
   rounding.at_random(result.values<double>(), draw, seed);
-  if (draw.is_coarse)
-    add_absolute_noise(result.values<double>(), draw.gain() * absolute_step(site, stored), seed);
+  if (site.is_result && stored != DType::F64 && works_near_one(node)) {
+    add_absolute_noise(result.values<double>(), draw.gain() * 4 * unit_roundoff(DType::F32), 1,
+                       seed);
+  }
+  if (draw.is_coarse) {
+    // On a value far above the step, the noise would only spoil an exact one.
+    const double width = draw.gain() * absolute_step(site, stored);
+    add_absolute_noise(result.values<double>(), width, 512 * width, seed);
+  }
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "accuracy/verdict/compare.h"
+#include "accuracy/verdict/follower.h"
 #include "accuracy/verdict/judge.h"
 #include "accuracy/verdict/nodes.h"
 #include "accuracy/verdict/parts.h"
@@ -72,21 +73,30 @@ std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
   return choices;
 }
 
+/// A tap would compute such codes with the reference alone, and so hide how the subject rounded
+/// them.
+bool Judge::rounds_a_folded_value(const model::Node& node) const {
+  return merely_rounds(node) && imitation_->is_constant(node.inputs[0]) &&
+         !model_.graph.initializers.contains(node.inputs[0]);
+}
+
 Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain) {
   const auto is_tensor = [&](const std::string& name) {
     return survey_.contains(name) || model_.graph.initializers.contains(name);
   };
   Tensors theirs = with_sources(got, model_.graph, *this);
   Choosers choosers, unseen;
-  std::vector<std::string> wanted;
+  std::vector<std::string> wanted, folded;
   for (const model::Node& node : model_.graph.nodes) {
     for (const std::string& choice : choices_made_by(node)) {
       if (!std::ranges::all_of(model::names_read(node), is_tensor)) continue;
       choosers[choice] = &node;
-      if (!theirs.contains(choice)) wanted.push_back(choice);
+      if (!theirs.contains(choice))
+        (rounds_a_folded_value(node) ? folded : wanted).push_back(choice);
     }
   }
   theirs.merge(probe(wanted, Recomputed::Show));
+  theirs.merge(probe(folded, Recomputed::Omit));
   bool may_differ = false;
   for (const auto& [choice, node] : choosers) {
     const auto own = theirs.find(choice);
@@ -110,6 +120,10 @@ Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verd
   for (const Flip& flip : flips) {
     const FlipKind kind = settle(flip, their_operands, followed);
     if (kind == FlipKind::Tie) continue;
+    if (plain.passed() && quantizes(*flip.node)) {
+      if (!has_many_wrong_codes(flip, operands_of(flip, their_operands, followed))) continue;
+      return with_wrong_codes(flip, plain);
+    }
     log(standard_.monitor, LogLevel::Verbose,
         "node '{}' chose otherwise than the reference, and not in a tie", flip.node->label);
     if (kind == FlipKind::Unknown) unseen[flip.tensor] = flip.node;
@@ -152,17 +166,20 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
   }
   Tensors choices;
   reference::Options options = standard_.reference_options();
+  ChoiceFollower follower(model_.graph, inputs_);
   options.on_tensor = [&](const model::Node&, const std::string& name, DType, Tensor& value) {
     const auto chooser = choosers.find(name);
-    if (chooser == choosers.end()) return;
-    if (const auto own = theirs.find(name); own != theirs.end()) {
-      const Tensor chosen = with_choices_of(like(own->second, value), *chooser->second, value);
+    const auto own = theirs.find(name);
+    if (chooser != choosers.end() && own != theirs.end()) {
+      const Tensor chosen =
+          follower.with_choices_of(like(own->second, value), *chooser->second, value);
       if (compare(chosen, value).error != 0)
         flips.push_back({chooser->second, name, value, chosen});
       choices[name] = value = chosen;
-    } else if (!merely_rounds(*chooser->second)) {
+    } else if (chooser != choosers.end() && !merely_rounds(*chooser->second)) {
       choices[name] = value;
     }
+    follower.see(name, value);
   };
   Tensors exact = reference::evaluate(model::extract(model_, {}, {results.begin(), results.end()}),
                                       inputs_, options);
@@ -177,18 +194,24 @@ Evaluation Judge::evaluate_following(const Choosers& choosers, const Tensors& th
   return followed;
 }
 
+std::vector<Operand> Judge::operands_of(const Flip& flip, const Tensors& their_operands,
+                                        const Evaluation& followed) const {
+  std::vector<Operand> operands;
+  for (const std::string& name : model::names_read(*flip.node)) {
+    const auto own = their_operands.find(name);
+    operands.push_back({name, declared_type(name), followed.exact().at(name),
+                        slack_of(flip, name, followed),
+                        own == their_operands.end() ? Tensor() : own->second});
+  }
+  return operands;
+}
+
 FlipKind Judge::settle(const Flip& flip, const Tensors& their_operands,
                        Evaluation& followed) const {
   if (followed.fine_draws() == 0) followed.draw_fine();
   for (;;) {
-    std::vector<Operand> operands;
-    for (const std::string& name : model::names_read(*flip.node)) {
-      const auto own = their_operands.find(name);
-      operands.push_back({name, declared_type(name), followed.exact().at(name),
-                          slack_of(flip, name, followed),
-                          own == their_operands.end() ? Tensor() : own->second});
-    }
-    const FlipKind kind = judge_flip(flip, operands, followed.changes(flip.tensor));
+    const FlipKind kind = judge_flip(flip, operands_of(flip, their_operands, followed),
+                                     followed.changes(flip.tensor));
     if (kind != FlipKind::Wrong) return kind;
     if (!followed.draw_fine() && !followed.draw_coarse(kMostTieDraws)) return kind;
   }
@@ -215,7 +238,7 @@ Tensor Judge::slack_of(const Flip& flip, const std::string& operand,
   const double relative = is_narrowed || spread.floor.largest > 0 ? kMargin * unit : 0;
   const auto tolerance = standard_.limits.tolerance;
   const double most = tolerance ? *tolerance * largest_magnitude(exact, HUGE_VAL) : HUGE_VAL;
-  Tensor result = allowed_errors({exact, spread, unit, 0});
+  Tensor result = allowed_errors({exact, spread, {.unit = unit}});
   const std::span<double> slack = result.values<double>();
   for (size_t i = 0; i < slack.size(); ++i) {
     if (!std::isfinite(values[i])) continue;

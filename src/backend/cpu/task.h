@@ -10,10 +10,16 @@
 #include "core/integers.h"
 #include "plan/kernel/kernel.h"
 
+namespace plumb {
+class HeldTeam;
+}
+
 /// How a step runs: compiled once into a Routine, which each set of sizes binds into a Task.
 namespace plumb::backend::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
+/// Less of a tensor than this is likely to be in the second-level cache, and is not fetched ahead.
+inline constexpr int64_t kColdBytes = 256 * 1024;
 
 /// The shortest multiple of `unit` that covers `total` in as few pieces as `most` does.
 constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
@@ -65,6 +71,8 @@ struct Frame {
   int threads = 1;
   std::atomic<bool>* index_fault = nullptr;
   OverflowWatch overflow;
+  HeldTeam* team = nullptr;           ///< Without one, each spread() gathers the threads anew.
+  int64_t* shared_spreads = nullptr;  ///< Counts the calls of spread() that use several threads.
 
   void* address(const Slot& slot, int64_t element = 0) const {
     void* start = slot.id >= 0                ? buffers[slot.id]

@@ -11,7 +11,7 @@ namespace {
 using matrix::Constants;
 using matrix::listed;
 
-constexpr int kSizeWords = 38;  // Of tiles.cuh's Sizes.
+constexpr int kSizeWords = 45;  // Of tiles.cuh's Sizes.
 /// The assembler's time grows as the square of the products in one loop body. So a step of more
 /// than this is itself a loop over its slots, and reads each slice's offset from constant memory.
 constexpr int kMostUnrolled = 100;
@@ -57,25 +57,32 @@ void add_choices(const Config& config, Constants& constants) {
   constants.add("BlocksAcross", config.blocks_across);
   constants.add("Fold", config.fold);
   constants.flag("Patch", config.gather == Gather::Patch);
+  constants.flag("Line", config.line);
   constants.flag("ShareA", config.share == Share::A);
   constants.flag("ShareB", config.share == Share::B);
 }
 
 void add_layout(const Layout& layout, Constants& constants) {
-  constants.add("BarrierBytes", kBarrierBytes);
+  constants.add("BarrierBytes", layout.barrier_bytes);
   constants.add("MaxDepth", kMaxDepth);
   constants.add("ScratchBytes", layout.scratch_bytes);
   constants.add("ASlotBytes", layout.a_slot_bytes);
   constants.add("ALoadBytes", layout.a_load_bytes);
   constants.add("AGroupBytes", layout.a_group_bytes);
+  constants.add("PlaneWidth", layout.plane_width);
+  constants.add("PlaneHeight", layout.plane_height);
+  constants.add("Pieces", layout.pieces);
   constants.add("Slices", layout.slices);
   constants.add("PanelsPerSlot", layout.panels_per_slot);
   constants.add("SlotsPerStep", layout.slots_per_step);
   constants.add("ConsumerRegisters", layout.consumer_registers);
   constants.add("ProducerRegisters", layout.producer_registers);
+  constants.add("TransformGroups", layout.transform_groups);
+  constants.add("TransformRegisters", layout.transform_registers);
   constants.add("InputsAhead", layout.inputs_ahead);
   constants.add("Band", layout.band);
   constants.flag("PrefetchesResidual", layout.prefetches_residual);
+  constants.flag("SkipsPadding", layout.skips_padding);
   constants.flag("Backwards", layout.backwards);
 }
 
@@ -96,6 +103,8 @@ void add_product(const Instantiation& instance, Constants& constants) {
   constants.flag("Rolled", rolled);
   constants.list("SliceOffsets", slice_offsets(instance),
                  rolled ? "__constant__ const" : "constexpr");
+  constants.flag("HasMargin", product.prologue && !product.prologue->margin_before.empty());
+  constants.flag("Reflects", product.prologue && product.prologue->reflects);
   constants.add("GroupColumns", product.groups > 1 ? product.group_columns() : 1);
   constants.add("GroupChannels", product.groups > 1 ? product.group_channels() : 0);
   constants.flag("Batched", instance.is_batched());
@@ -110,6 +119,7 @@ void add_product(const Instantiation& instance, Constants& constants) {
 /// Its name in PTX. Empty if wgmma does not take it.
 std::string_view operand_name(DType type) {
   switch (type) {
+    case DType::F32: return "tf32";
     case DType::F16: return "f16";
     case DType::BF16: return "bf16";
     case DType::U8: return "u8";
@@ -161,17 +171,20 @@ std::string entry_function(const Instantiation& instance, const std::string& ent
   return fmt::format(
       "static_assert(sizeof(hopper::Sizes) == 4 * {});\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    {} EPILOGUE_PARAMETERS) {{\n"
-      "  hopper::run<hopper::{}, {}>({}, Epilogue{{EPILOGUE_ARGUMENTS}});\n"
+      "    {} EPILOGUE_PARAMETERS{}) {{\n"
+      "  hopper::run<hopper::{}, {}>({}, Epilogue{{EPILOGUE_ARGUMENTS}}{});\n"
       "}}\n",
       kSizeWords, instance.layout.threads, instance.config.occupancy, entry, parameters,
+      instance.prologue ? " PROLOGUE_PARAMETERS" : "",
       kReaders[static_cast<int>(instance.config.gather)],
-      kFinishers[static_cast<int>(instance.layout.finisher)].name, arguments);
+      kFinishers[static_cast<int>(instance.layout.finisher)].name, arguments,
+      instance.prologue ? ", Prologue{PROLOGUE_ARGUMENTS}" : "");
 }
 
 }  // namespace
 
 bool has_instruction_for(const Product& product) {
+  if (product.dtype == DType::F32 && !product.tf32) return false;
   // Only halves can be transposed on their way to the tensor cores.
   return !operand_name(product.dtype).empty() && (is_half(product.dtype) || !product.transposed_b);
 }
@@ -183,11 +196,13 @@ Source write_source(const Instantiation& instance) {
   add_product(instance, constants);
   std::string entry = instance.config.name();
   std::ranges::replace(entry, '-', '_');
-  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n"
+  const std::string transform =
+      instance.prologue ? instance.prologue->text() + "#include \"hopper/transform.cuh\"\n" : "";
+  return {entry, fmt::format("{}\nnamespace hopper {{\n{}{}}}\n{}"
                              "#include \"hopper/matrix.cuh\"\n#include \"hopper/place.cuh\"\n"
                              "#include \"{}.cuh\"\n{}",
                              instance.epilogue.text(), constants.text(), wgmma_function(instance),
-                             kFinishers[static_cast<int>(instance.layout.finisher)].file,
+                             transform, kFinishers[static_cast<int>(instance.layout.finisher)].file,
                              entry_function(instance, entry))};
 }
 

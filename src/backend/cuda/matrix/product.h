@@ -20,10 +20,12 @@ struct Product {
 
   DType dtype = DType::F16;    ///< A's.
   DType b_dtype = DType::F16;  ///< Of the same size.
+  bool tf32 = false;           ///< The operands are F32, and may be rounded to TF32.
   Operand a;
   Operand b;
-  std::array<Size, 2> batches{1, 1};  ///< Inner, outer. Images count only if each is reduced.
-  Size rows;                          ///< Of one batch.
+  std::array<Size, 2> batches{1,
+                              1};  ///< Inner, outer. Images count only if tiles must not span them.
+  Size rows;                       ///< Of one batch.
   Size columns;
   Size channels;  ///< Of all groups.
   int64_t groups = 1;
@@ -43,14 +45,17 @@ struct Product {
   ir::Window window;
   Size images;
   Dims input;
+  Dims input_strides;  ///< Those of its axes, and then that of the images.
   Dims output;
 
   const plan::Kernel* epilogue = nullptr;
+  const plan::Prologue* prologue = nullptr;  ///< If A is its source, and not its result.
 
   int element_bytes() const { return static_cast<int>(byte_size(dtype)); }
   bool has_window() const { return !window.kernel.empty(); }
   bool is_batched() const { return batches[0] * batches[1] != Size(1); }
   int64_t taps() const { return element_count(window.kernel); }
+  int64_t window_depth() const { return window.kernel.size() == 3 ? window.kernel[2] : 1; }
 
   /// A tile sums over the channels of all the groups that its columns are in, from a multiple of
   /// channel_alignment() on, and its weights are zero where a column and a channel do not belong
@@ -65,5 +70,8 @@ struct Product {
 /// Nothing if the step is not of this form. A main loop has limits of its own besides, on types
 /// too.
 std::optional<Product> describe(const Problem& problem);
+
+/// A convolution's product, for a main loop that applies the prologue itself.
+Product with_prologue(Product product, const plan::Prologue& prologue);
 
 }  // namespace plumb::backend::cuda::matrix

@@ -147,6 +147,10 @@ class Localizer {
     visit(work.x);
     visit(work.w);
     visit(work.epilogue);
+    if (work.prologue) {
+      for (Instruction& instruction : work.prologue->kernel.body) visit(instruction);
+      visit(work.prologue->source);
+    }
     const ir::Window& window = work.window;
     write(window.kernel, window.strides, window.dilations, window.pads_before, window.pads_after,
           work.groups, work.tf32);
@@ -269,12 +273,6 @@ const plan::Kernel* epilogue_of(const plan::Step& step) {
   if (const auto* product = step.as<plan::MatMul>()) return &product->epilogue;
   if (const auto* conv = step.as<plan::Conv>()) return &conv->epilogue;
   return nullptr;
-}
-
-bool allows_tf32(const plan::Step& step) {
-  if (const auto* product = step.as<plan::MatMul>()) return product->tf32;
-  const auto* conv = step.as<plan::Conv>();
-  return conv != nullptr && conv->tf32;
 }
 
 }  // namespace plumb::backend::cuda
