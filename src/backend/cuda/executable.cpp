@@ -7,6 +7,16 @@
 #include "backend/cuda/tuning/joins.h"
 
 namespace plumb::backend::cuda {
+namespace {
+
+bool reads(const Task& task, plan::BufferId buffer) {
+  const auto loads = [&](const plan::Step& step) {
+    return std::ranges::count(step.reads, buffer) > 0;
+  };
+  return loads(task.step) || std::ranges::any_of(task.join.followers, loads);
+}
+
+}  // namespace
 
 CudaExecutable::CudaExecutable(const Context& context, const Gpu& gpu, Tuner& tuner,
                                Weights& weights, const Unit& unit)
@@ -162,7 +172,8 @@ std::unique_ptr<Launch> CudaExecutable::bind(Queue& queue, const Bindings& sizes
       steps[i].step = &unit_.segment->steps[i];
       for (int slot = 0; slot < std::ssize(task.buffers); ++slot)
         if (task.buffers[slot].role != plan::Buffer::Role::Constant)
-          steps[i].operands.push_back({slot, buffers_[i][slot], 0, task.writes(slot)});
+          steps[i].operands.push_back(
+              {slot, buffers_[i][slot], 0, task.writes(slot), reads(task, slot)});
     }
   }
   auto launch = std::make_unique<GraphLaunch>(context_, gpu_, dynamic_cast<StreamQueue&>(queue),

@@ -91,10 +91,10 @@ bool BoundSegments::deserves_own_launch(const CompiledSegment& segment,
 }
 
 void BoundSegments::resize(const CompiledSegment& segment, const Bindings& sizes,
-                           const Monitor& monitor) {
+                           const Monitor& monitor, bool is_known_to_fit) {
   BoundSegment& bound = changing_.value();
   try {
-    if (!plan::fits(bound.arena, *segment.buffers, sizes))
+    if (!is_known_to_fit && !plan::fits(bound.arena, *segment.buffers, sizes))
       set_arena(bound, plan::grow_arena(bound.arena, *segment.segment, *segment.buffers, sizes));
     note_sizes(bound, segment, sizes);
     bound.launch->resize(sizes, monitor);
@@ -123,7 +123,7 @@ bool BoundSegments::anticipate(const CompiledSegment& segment, const Bindings& s
       !segment.executable->is_ready_for(sizes)) {
     return false;
   }
-  resize(segment, sizes, {});
+  resize(segment, sizes, {}, true);
   return true;
 }
 

@@ -40,7 +40,8 @@ class BoundSegments {
   using Key = std::vector<int64_t>;
 
   bool deserves_own_launch(const CompiledSegment& segment, const Bindings& sizes) const;
-  void resize(const CompiledSegment& segment, const Bindings& sizes, const Monitor& monitor);
+  void resize(const CompiledSegment& segment, const Bindings& sizes, const Monitor& monitor,
+              bool is_known_to_fit = false);
 
   std::list<BoundSegment> repeated_;  ///< The latest first.
   std::optional<BoundSegment> changing_;

@@ -81,6 +81,17 @@ def test_a_gpu_writes_the_parts_in_place(name):
     assert_right(plumb.build(block(name), device="cuda", precision="fp16"), 4e-3)
 
 
+@pytest.mark.gpu
+def test_a_part_waits_for_the_part_that_it_reads():
+    """In a graph, and on new inputs, since the last call's part would do for the same ones."""
+    engine = plumb.build(block("branches"), device="cuda", opt_shapes="x:1x16x64x64")
+    context = engine.create_context()
+    for seed in range(6):
+        inputs = engine.sample_inputs(seed=seed)
+        launched_one_by_one = engine.create_context().run(inputs)
+        np.testing.assert_array_equal(context.run(inputs)["y"], launched_one_by_one["y"])
+
+
 def test_a_part_that_overflows_is_recovered():
     assert_right(plumb.build(block("branches", 1e5), device="cpu:gpu-plan", precision="fp16"), 4e-3)
 

@@ -108,7 +108,7 @@ struct SplitAttention {
     if (p.bias.data == nullptr || key >= least(p.keys, Flash::kStageKeys)) return;
     const T* end_of_row = block.shared.operands.k[0][key + 1];
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(end_of_row - 2)),
-                 "l"(p.bias.of(block.at.batch, block.at.head) + key * p.bias_key_stride)
+                 "l"(p.bias_of(block.at.batch, block.at.head) + key * p.bias_key_stride)
                  : "memory");
   }
 

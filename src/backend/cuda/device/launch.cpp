@@ -59,8 +59,10 @@ std::pair<Extent, Extent> scratch_of(const BoundStep& step) {
 
 Footprint footprint(const BoundStep& step) {
   Footprint footprint;
-  for (const BoundStep::Operand& operand : step.operands)
-    (operand.written ? footprint.writes : footprint.reads).push_back(extent_of(step, operand));
+  for (const BoundStep::Operand& operand : step.operands) {
+    if (operand.written) footprint.writes.push_back(extent_of(step, operand));
+    if (operand.read || !operand.written) footprint.reads.push_back(extent_of(step, operand));
+  }
   // A side launch's counters lie where its host's do.
   const auto [workspace, counters] = scratch_of(step);
   footprint.writes.insert(footprint.writes.end(), {workspace, counters});
@@ -70,7 +72,7 @@ Footprint footprint(const BoundStep& step) {
 void name_next_weights(std::span<BoundStep> steps) {
   std::array<void*, 2> next{};
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    step->frame.next_weights = next;
+    if (std::exchange(step->frame.next_weights, next) != next) step->is_stale = true;
     if (step->weights[0] != nullptr) next = step->weights;
   }
 }

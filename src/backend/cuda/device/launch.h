@@ -17,6 +17,7 @@ struct BoundStep {
     plan::BufferId buffer = -1;
     uint64_t bytes = 0;
     bool written = false;
+    bool read = false;      ///< Both, if it reads one region of a buffer and writes another.
     uint64_t capacity = 0;  ///< As Addresses::capacities.
   };
 

@@ -27,6 +27,10 @@ constexpr int64_t kFewestOperationsToSearch = int64_t{1} << 23;
 constexpr int kCandidatesIfSmall = 3;
 /// A library costs time and memory to load, so it has to win clearly.
 constexpr double kLibraryHandicap = 1.03;
+/// A matvec loads its weights while the short kernels ahead of it run, which timing it alone cannot
+/// show. It gains up to this many microseconds, or this share.
+constexpr double kMatvecHeadStart = 1.5;
+constexpr double kMostMatvecGain = 0.4;
 /// A profile's far corner may not even fit in memory, and a tactic for less than this suits it.
 constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
 constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
@@ -100,6 +104,9 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
           "{} ({}): {} is left out: {}", step, extents, tactic.name, trials[i].failure);
     log_cost_inputs(tactic, trials[i], sizes, monitor);
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
+    if (tactic.family == Family::Matvec)
+      trials[i].microseconds -=
+          std::min(kMatvecHeadStart, kMostMatvecGain * trials[i].microseconds);
   }
 
   const DType operands = task.step.precision;
