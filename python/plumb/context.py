@@ -108,7 +108,8 @@ class Context:
     def _allocate(self, framework: Framework | None, like: Any, shapes: Shapes) -> Allocated:
         """An array is None if it has to be copied out of the context's memory after the run."""
         made = self._allocate_growing(framework, like, shapes) if framework else {}
-        outputs, lent = {}, []
+        outputs: dict[str, Any] = {}
+        lent: list[Any] = []
         for (name, dtype), shape in zip(self._outputs.items(), shapes, strict=True):
             if shape is None:  # It is state, and stays in the context.
                 lent.append(None)
