@@ -280,8 +280,11 @@ constexpr VectorProducts kProducts{.lanes = kLanes,
 
 }  // namespace
 
-const VectorProducts* products_table(bool may_pair) {
-  return may_pair ? &kProducts < HWY_TARGET == HWY_AVX3 > : &kProducts<false>;
+const VectorProducts* products_table([[maybe_unused]] bool may_pair) {
+#if HWY_TARGET == HWY_AVX3
+  if (may_pair) return &kProducts<true>;
+#endif
+  return &kProducts<false>;
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE
