@@ -7,7 +7,7 @@ namespace plumb::backend::cpu {
 
 /// A product's epilogue, over a matrix whose rows are all its axes but the last. The additions and
 /// the ramp that it starts with, its head, are done while the sums are still in registers; the rest
-/// is interpreted while they are in the first-level cache.
+/// is interpreted while they are in the cache.
 class Epilogue {
  public:
   Epilogue(const TileProgram& program, const Bindings& sizes);

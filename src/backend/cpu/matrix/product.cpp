@@ -1,6 +1,5 @@
 #include "backend/cpu/matrix/product.h"
 
-#include "backend/cpu/tile/tiling.h"
 #include "core/convert.h"
 
 namespace plumb::backend::cpu {
@@ -9,6 +8,9 @@ namespace {
 // In floats. Two blocks of panels and one of sums share the second-level cache.
 constexpr int64_t kPanelBlock = 40 * 1024;
 constexpr int64_t kSumsBlock = 28 * 1024;
+/// Sums that are finished together. With fewer, listing patches and interpreting cost more than the
+/// first-level cache saves.
+constexpr int64_t kSumsChunk = 8 * 1024;
 constexpr int64_t kCopiedBlock = 4 * 1024;
 constexpr int64_t kWidestBlock = 256;
 constexpr int64_t kGrowthForCodes = 4;
@@ -163,9 +165,9 @@ void ProductTask::plan_jobs(const Problem& problem, int threads) {
   jobs_ = problem.batches * blocks_.count();
   rows_outer_ = problem.rows > problem.cols;
 
+  int64_t rows = std::min(kSumsChunk / block_.cols, kMostCopiedRows + 1 - kStripRows);
   // Sums of codes are quick to make and always interpreted, so each chunk's fixed costs count more.
   const int64_t growth = sums_integers(epilogue_.bound().program) ? kGrowthForCodes : 1;
-  int64_t rows = std::min(growth * kTileElements / block_.cols, kMostCopiedRows + 1 - kStripRows);
   if (!problem.left_in_place && !problem.left_in_pieces)
     rows = std::min(rows, growth * kCopiedBlock / block_depth_);
   chunk_rows_ = std::max<int64_t>(rows / kStripRows, 1) * kStripRows;
