@@ -13,7 +13,7 @@ namespace {
 
 /// Compiling is most of a cold build, so the products of a model share this many candidates.
 constexpr int kCandidateBudget = 160;
-constexpr int kFewestCandidates = 4;
+constexpr int kFewestCandidates = 2;
 constexpr int kMostCandidates = 8;
 /// At each of a profile's points but the typical one, of which there are dozens.
 constexpr int kCandidatesAcrossProfile = 3;
@@ -27,6 +27,10 @@ constexpr int64_t kFewestOperationsToSearch = int64_t{1} << 23;
 constexpr int kCandidatesIfSmall = 3;
 /// A library costs time and memory to load, so it has to win clearly.
 constexpr double kLibraryHandicap = 1.03;
+/// A matvec loads its weights while the short kernels ahead of it run, which timing it alone cannot
+/// show. It gains up to this many microseconds, or this share.
+constexpr double kMatvecHeadStart = 1.5;
+constexpr double kMostMatvecGain = 0.4;
 /// A profile's far corner may not even fit in memory, and a tactic for less than this suits it.
 constexpr int64_t kMostBytesTimedAhead = int64_t{1} << 30;
 constexpr int64_t kMostOperationsTimedAhead = int64_t{1} << 37;
@@ -100,6 +104,9 @@ size_t decide(const Task& task, const Bindings& sizes, std::span<const Candidate
           "{} ({}): {} is left out: {}", step, extents, tactic.name, trials[i].failure);
     log_cost_inputs(tactic, trials[i], sizes, monitor);
     if (is_library(tactic.family)) trials[i].microseconds *= kLibraryHandicap;
+    if (tactic.family == Family::Matvec)
+      trials[i].microseconds -=
+          std::min(kMatvecHeadStart, kMostMatvecGain * trials[i].microseconds);
   }
 
   const DType operands = task.step.precision;
@@ -256,9 +263,9 @@ void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_ca
     const Task& task = job.tuned->candidates.task();
     if (epilogue_of(task.step) != nullptr) products.insert(task.structure);
   }
-  const int most = std::min(
-      most_candidates, std::max(kCandidateBudget / std::max(static_cast<int>(products.size()), 1),
-                                kFewestCandidates));
+  const int count = std::max(static_cast<int>(products.size()), 1);
+  const int share = (kCandidateBudget + count / 2) / count;
+  const int most = std::min(most_candidates, std::max(share, kFewestCandidates));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
