@@ -168,3 +168,9 @@ def test_explain_finds_a_fault_in_a_prologue():
 @pytest.mark.parametrize("name", ["dense_block", "split", "odd_channels"])
 def test_a_gpu_applies_prologues(name):
     assert_right(plumb.build(block(name), device="cuda", precision="fp16"), taps=["inner"])
+
+
+@pytest.mark.gpu
+def test_other_tactics_run_a_prologue_ahead_of_themselves():
+    model = block("split")
+    assert_right(plumb.build(model, device="cuda", precision="fp16", disable=["tactic:wgmma*"]))
