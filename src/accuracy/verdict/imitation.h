@@ -29,8 +29,6 @@ class Imitation {
   /// The type in which the node may read one of its operands.
   DType operand_type(const model::Node& node, const std::string& operand, DType declared) const;
   const SensitiveValues& sensitive() const { return sensitive_; }
-  /// Whether the tensor depends on none of the inputs.
-  bool is_constant(const std::string& tensor) const { return constants_.contains(tensor); }
 
  private:
   bool may_be_folded(const reference::RoundingSite& site) const;

@@ -63,7 +63,7 @@ class Judge {
 
   // ties.cpp: subjects that chose otherwise than the reference.
   std::vector<std::string> choices_made_by(const model::Node& node) const;
-  bool rounds_a_folded_value(const model::Node& node) const;
+  Tensors codes_shown_by(const Probe& probe, const Choosers& quantizers) const;
   Verdict follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain);
   void doubt_swamped_choices(const std::vector<Flip>& flips, const Evaluation& followed,
                              const Verdict& plain, Verdict& verdict) const;

@@ -73,11 +73,25 @@ std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
   return choices;
 }
 
-/// A tap would compute such codes with the reference alone, and so hide how the subject rounded
-/// them.
-bool Judge::rounds_a_folded_value(const model::Node& node) const {
-  return merely_rounds(node) && imitation_->is_constant(node.inputs[0]) &&
-         !model_.graph.initializers.contains(node.inputs[0]);
+/// Codes that a rewrite removed can be recomputed only from the subject's own operand. From
+/// anything earlier, they would be the reference's, and hide how the subject rounded.
+Tensors Judge::codes_shown_by(const Probe& probe, const Choosers& quantizers) const {
+  std::vector<std::string> names, operands;
+  for (const auto& [name, node] : quantizers) names.push_back(name);
+  Tensors codes = probe(names, Recomputed::Omit);
+  const auto is_weight = [&](const std::string& x) {
+    return model_.graph.initializers.contains(x);
+  };
+  std::erase_if(names, [&](const std::string& name) { return codes.contains(name); });
+  for (const std::string& name : names) operands.push_back(quantizers.at(name)->inputs[0]);
+  std::erase_if(operands, is_weight);
+  const Tensors known = probe(operands, Recomputed::Omit);
+  std::erase_if(names, [&](const std::string& name) {
+    const std::string& operand = quantizers.at(name)->inputs[0];
+    return !is_weight(operand) && !known.contains(operand);
+  });
+  codes.merge(probe(names, Recomputed::Show));
+  return codes;
 }
 
 Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verdict& plain) {
@@ -85,18 +99,22 @@ Verdict Judge::follow_choices(const Tensors& got, const Probe& probe, const Verd
     return survey_.contains(name) || model_.graph.initializers.contains(name);
   };
   Tensors theirs = with_sources(got, model_.graph, *this);
-  Choosers choosers, unseen;
-  std::vector<std::string> wanted, folded;
+  Choosers choosers, quantizers, unseen;
+  std::vector<std::string> wanted;
   for (const model::Node& node : model_.graph.nodes) {
     for (const std::string& choice : choices_made_by(node)) {
       if (!std::ranges::all_of(model::names_read(node), is_tensor)) continue;
       choosers[choice] = &node;
-      if (!theirs.contains(choice))
-        (rounds_a_folded_value(node) ? folded : wanted).push_back(choice);
+      if (theirs.contains(choice)) continue;
+      if (quantizes(node)) {
+        quantizers[choice] = &node;
+      } else {
+        wanted.push_back(choice);
+      }
     }
   }
   theirs.merge(probe(wanted, Recomputed::Show));
-  theirs.merge(probe(folded, Recomputed::Omit));
+  theirs.merge(codes_shown_by(probe, quantizers));
   bool may_differ = false;
   for (const auto& [choice, node] : choosers) {
     const auto own = theirs.find(choice);

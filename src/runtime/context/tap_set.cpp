@@ -151,7 +151,7 @@ void TapSet::finish_run(uint64_t random_key) {
 }
 
 Tensor TapSet::download(const Side& side) {
-  const Tensor tensor = resources_.download(side.output);
+  Tensor tensor = resources_.download(side.output);
   if (!side.tap.has_other_sign) return tensor;
   Tensor codes = Tensor::uninitialized(side.tap.declared, tensor.shape());
   const auto* first = static_cast<const uint8_t*>(tensor.data());
