@@ -94,22 +94,7 @@ def test_models_of_the_specialists_match_the_reference():
 
 
 def test_models_that_once_failed():
-    """Most are quantised: codes that a tap hid, a scale that underflowed, and terms that cancel."""
-    run_seeds(
-        [
-            3132,
-            4217,
-            4553,
-            5890,
-            7202,
-            9411,
-            11378,
-            11693,
-            15354,
-            16145,
-            16411,
-            17167,
-            20989,
-            101093,
-        ]
-    )
+    run_seeds([3132, 4217, 5890, 9411, 11378, 11693, 15354, 16145, 16411])  # A tap hid their codes.
+    run_seeds([4553, 15725])  # A dynamic scale that underflowed, and a zero point on a midpoint.
+    run_seeds([7202, 17167, 101093])  # Terms that cancel.
+    run_seeds([20989])  # Codes whose strides might be negative, by their bounds.

@@ -69,6 +69,9 @@ std::vector<std::string> Judge::choices_made_by(const model::Node& node) const {
   std::vector<std::string> choices = node.outputs;
   if (!gives_detections(node))
     choices = {choice_of(node, declared_type(node.inputs[0]), declared_type(node.outputs[0]))};
+  // A range that is symmetric puts the zero point on a midpoint, and every code follows it.
+  if (node.op_type == "DynamicQuantizeLinear" && node.has_output(2))
+    choices.push_back(node.outputs[2]);
   std::erase(choices, "");
   return choices;
 }

@@ -14,6 +14,11 @@ constexpr size_t kMostHoisted = 32;
 /// Whether the slice keeps whole rows, and at most half of them.
 bool keeps_few_rows(const ir::Slice& slice, const Dims& dims) {
   if (dims.size() < 2 || slice.dims.back() != dims.back() || slice.steps.back() != 1) return false;
+  // An axis of one row would be taken for one that broadcasts, and stay.
+  const auto keeps_only_row = [](const Size& all, const Size& kept) {
+    return all != 1 || kept == 1;
+  };
+  if (!std::ranges::equal(dims, slice.dims, keeps_only_row)) return false;
   for (size_t axis = 0; axis + 1 < dims.size(); ++axis) {
     const Size& kept = slice.dims[axis];
     if (kept == 1 ? dims[axis] != 1 : provably(at_least(dims[axis], kept * 2))) return true;
