@@ -137,10 +137,23 @@ bool keeps_long_rows(const BoundProgram& bound, int row_axis, int col_axis) {
          std::ranges::any_of(bound.program.nodes, is_exp);
 }
 
+/// A padded image of codes, with its few channels last. Tiles that held the channels would be three
+/// to a line, two of them tiny, and would cost more than storing its bytes one by one does.
+bool pads_short_pixels(const BoundProgram& bound, const std::vector<int>& kept) {
+  const auto stores_wider = [](const Node& node) {
+    return node.kind == Node::Kind::Store && byte_size(node.buffer.dtype) > 1;
+  };
+  return bound.col_axis == kept[1] && bound.extents[kept[2]] >= kShortRow &&
+         seams_along(bound, bound.col_axis).size() > 2 &&
+         std::ranges::none_of(bound.program.nodes, stores_wider);
+}
+
 void tile_points(BoundProgram& bound, const std::vector<int>& kept) {
   constexpr int64_t kSquareSide = 64;
   const int cols = bound.col_axis = long_enough(bound, kept, -1, kShortRow);
-  if (cols != kept[0]) {
+  if (cols != kept[0] && pads_short_pixels(bound, kept)) {
+    set_tile(bound, kept[2], cols, kTileElements, 4 * kTileElements);
+  } else if (cols != kept[0]) {
     set_tile(bound, kept[0], cols, kSquareSide, kTileElements);
   } else if (const auto rows = sharing_axis(bound, kept, cols)) {
     set_tile(bound, *rows, cols, 2 * kSquareSide, 2 * kTileElements);
