@@ -142,6 +142,20 @@ def test_pooling_codes_takes_the_largest_of_each_window(dtype, channels_last, wi
     np.testing.assert_array_equal(got, run_in_onnxruntime(model, feed)["y"])
 
 
+def test_an_image_is_padded_with_its_zero_point(any_plan):
+    feed = {"x": f32(RNG.integers(-100, 100, (2, 3, 45, 61)))}
+    constants = {"one": f32(1), "zero": U8(117), "w": RNG.integers(-60, 61, (8, 3, 5, 5), I8)}
+    nodes = [
+        node("QuantizeLinear", "x one zero", "q"),
+        node("DequantizeLinear", "q one zero", "image"),
+        node("DequantizeLinear", "w one", "filters"),
+        node("Conv", "image filters", pads=[2, 1, 0, 3]),
+    ]
+    model = model_of(nodes, feed, constants)
+    got = plumb.run(model, feed, device=any_plan)["y"]
+    np.testing.assert_array_equal(got, run_in_onnxruntime(model, feed)["y"])
+
+
 def residual_block():
     """Convolutions, a pool and a sum between Q/DQ pairs. Scales are powers of two, so that every
     runtime computes the same codes."""

@@ -91,8 +91,7 @@ int long_enough(const BoundProgram& bound, const std::vector<int>& axes, int tak
 
 /// An axis of rows that makes a tile large enough to hide the cost of interpreting it.
 int rows_for(const BoundProgram& bound, const std::vector<int>& axes, int col_axis) {
-  return long_enough(bound, axes, col_axis,
-                     kTileElements / 4 / std::max<int64_t>(bound.extents[col_axis], 1));
+  return long_enough(bound, axes, col_axis, kTileElements / 4 / longest_part(bound, col_axis));
 }
 
 /// Whether addresses are computed column by column, as in resizing and sampling. That costs as much
