@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +58,7 @@ def _prune(graph: onnx.GraphProto) -> set[str]:
 
 
 def _add_motifs(
-    g: Draft, only: tuple[str, ...], offered: dict[Callable[[Draft], Tensor], int]
+    g: Draft, only: tuple[str, ...], offered: Mapping[Callable[[Draft], Tensor], float]
 ) -> tuple[list[Tensor], frozenset[str]]:
     """Gives each one's result, and the names of the hazards among them."""
     # Leaving most motifs out of a model makes the rest meet each other more often.

@@ -1,5 +1,7 @@
 """Operators with kernels or plans of their own: recurrence, transforms, detection, dense blocks."""
 
+from typing import Any
+
 import numpy as np
 
 from generator.arithmetic import activate, partner
@@ -46,7 +48,7 @@ def recurrent(g: Draft) -> Tensor:
     for _ in range(states):
         start = g.operand(lambda y: list(y.shape) == state, state) if g.chance(0.5) else None
         inputs.append(start)
-    options: dict[str, float] = g.pick(*[{}] * 7, {"clip": 1.5})
+    options: dict[str, Any] = g.pick(*[{}] * 7, {"clip": 1.5})
     if op == "GRU":
         options = options | {"linear_before_reset": g.pick(1, 1, 0)}
     shape = [batch, steps, ways, hidden] if layout else [steps, ways, batch, hidden]

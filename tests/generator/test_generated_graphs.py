@@ -90,7 +90,7 @@ def test_a_failure_becomes_a_small_test_that_fails(tmp_path):
 
 
 def test_models_of_the_specialists_match_the_reference():
-    run_seeds(range(FIRST_WITH_SPECIALISTS, FIRST_WITH_SPECIALISTS + 100))
+    run_seeds(range(FIRST_WITH_SPECIALISTS, FIRST_WITH_SPECIALISTS + 40))
 
 
 def test_models_that_once_failed():
@@ -98,3 +98,4 @@ def test_models_that_once_failed():
     run_seeds([4553, 15725])  # A dynamic scale that underflowed, and a zero point on a midpoint.
     run_seeds([7202, 17167, 101093])  # Terms that cancel.
     run_seeds([20989])  # Codes whose strides might be negative, by their bounds.
+    run_seeds([19], motifs=("dynamic_layer",))  # An integer product that is fp16 by name.

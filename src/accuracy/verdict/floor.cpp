@@ -134,6 +134,14 @@ RoundingModel::RoundingModel(const model::Model& model, const BuildOptions& opti
       if (glob_match(pin.nodes, node->label)) by_label_[node->label] = pin.precision;
     }
   }
+  // An integer product has no floats of its own, so its precision is that of its scaled sums.
+  for (const model::Node& node : model.graph.nodes) {
+    if (by_label_.empty() || node.op_type != "Cast" || !node.has_input(0)) continue;
+    const model::Node* sums = producer_of(model.graph, node.inputs[0]);
+    if (sums && is_one_of(*sums, {"ConvInteger", "MatMulInteger"}) &&
+        by_label_.contains(sums->label))
+      by_label_.emplace(node.label, by_label_.at(sums->label));
+  }
 }
 
 Precision RoundingModel::precision_of(const model::Node& node) const {
