@@ -134,13 +134,24 @@ RoundingModel::RoundingModel(const model::Model& model, const BuildOptions& opti
       if (glob_match(pin.nodes, node->label)) by_label_[node->label] = pin.precision;
     }
   }
-  // An integer product has no floats of its own, so its precision is that of its scaled sums.
-  for (const model::Node& node : model.graph.nodes) {
-    if (by_label_.empty() || node.op_type != "Cast" || !node.has_input(0)) continue;
-    const model::Node* sums = producer_of(model.graph, node.inputs[0]);
-    if (sums && is_one_of(*sums, {"ConvInteger", "MatMulInteger"}) &&
-        by_label_.contains(sums->label))
-      by_label_.emplace(node.label, by_label_.at(sums->label));
+  if (!by_label_.empty()) pin_scaled_sums(model.graph);
+}
+
+/// An integer product, the Cast of its sums and their scaling are one layer. Only the last has a
+/// float to store, so it takes a precision that names either of the others.
+void RoundingModel::pin_scaled_sums(const model::Graph& graph) {
+  for (const model::Node& scaling : graph.nodes) {
+    if (scaling.op_type != "Mul") continue;
+    for (const std::string& factor : scaling.inputs) {
+      const model::Node* cast = producer_of(graph, factor);
+      if (!cast || cast->op_type != "Cast" || !cast->has_input(0)) continue;
+      const model::Node* sums = producer_of(graph, cast->inputs[0]);
+      if (!sums || !is_one_of(*sums, {"ConvInteger", "MatMulInteger"})) continue;
+      for (const model::Node* named : {sums, cast}) {
+        if (const auto pin = by_label_.find(named->label); pin != by_label_.end())
+          by_label_.emplace(scaling.label, pin->second);
+      }
+    }
   }
 }
 

@@ -52,6 +52,7 @@ class RoundingModel {
   bool is_other_runtime = false;
 
  private:
+  void pin_scaled_sums(const model::Graph& graph);
   Precision precision_of(const model::Node& node) const;
 
   Precision precision_;
