@@ -188,7 +188,7 @@ std::optional<Instantiation> pipelined(const Traits& traits, DType type, const G
   // The assembler keeps these from a wgmma's operands.
   constexpr int kOtherRegisters = 26;
   constexpr int kMostStages = 4;
-  constexpr int kBarrierBytes = 256;
+  constexpr int kBarrierBytes = 128;
   if (3 * keys / 4 + traits.value_depth / 2 + kOtherRegisters > kRegistersByGroups[groups])
     return std::nullopt;
   const int rows = 64 * groups;

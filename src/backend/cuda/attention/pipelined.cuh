@@ -29,24 +29,19 @@ struct PipelinedAttention {
     T k[Stages][kPanels][Keys][Panel];
     T v[Stages][kValuePanels][Keys][Panel];
     float bias[Stages][Keys];
-    u64 filled[8], emptied[8], queries_emptied[16];
-  };
-
-  // A place in a ring, and how often the ring has been gone round.
-  template <int Slots>
-  struct Cursor {
-    u32 slot = 0, parity = 0;
-
-    DEVICE void advance() {
-      if (++slot == Slots) slot = 0, parity ^= 1;
-    }
+    u64 filled[8], emptied[8];
   };
 
   const Attention<T>& p;
   Shared& shared;
   const u32 tiles, section;
-  Cursor<Stages> stage;
-  Cursor<QuerySlots> queries;
+  u32 stage = 0, parity = 0;  // Of the laps round the ring.
+  u32 queries = 0;
+
+  DEVICE void next_stage() {
+    if (++stage == Stages) stage = 0, parity ^= 1;
+  }
+  DEVICE void next_queries() { queries = queries + 1 == QuerySlots ? 0 : queries + 1; }
 
   DEVICE static hopper::Barrier barrier(const u64& word) { return {hopper::shared_address(&word)}; }
 
@@ -75,7 +70,7 @@ struct PipelinedAttention {
   template <int Panels, int Rows>
   DEVICE void fetch(T (&to)[Panels][Rows][Panel], const hopper::TensorMap& map, int row, int head,
                     int batch) const {
-    const hopper::Barrier filled = barrier(shared.filled[stage.slot]);
+    const hopper::Barrier filled = barrier(shared.filled[stage]);
     if (!hopper::elected()) return;
     filled.expect_more(sizeof(to));
     LANES(Panels) {
@@ -89,24 +84,29 @@ struct PipelinedAttention {
       const int key = start + threadIdx.x % 32;
       const int inside = least(first_key + key, p.keys - 1);
       if (key < Keys)
-        hopper::copy_word(hopper::shared_address(&shared.bias[stage.slot][key]),
+        hopper::copy_word(hopper::shared_address(&shared.bias[stage][key]),
                           p.bias_of(at.batch, at.head) + inside * p.bias_key_stride);
     }
   }
 
   DEVICE void fetch_first_operands(const Place& at, const hopper::TensorMap& q,
                                    const hopper::TensorMap& k) {
-    barrier(shared.queries_emptied[queries.slot]).wait(queries.parity ^ 1);
-    fetch(shared.q[queries.slot], q, at.first_row, at.head, at.batch);
-    fetch(shared.k[stage.slot], k, 0, at.key_head, at.batch);
-    queries.advance();
+    fetch(shared.q[queries], q, at.first_row, at.head, at.batch);
+    fetch(shared.k[stage], k, 0, at.key_head, at.batch);
+    next_queries();
+  }
+
+  // Waits until the groups are done with the stage `lag` before this one, which is at most a lap.
+  DEVICE void await_emptied(u32 lag) const {
+    const bool wraps = lag > stage;
+    barrier(shared.emptied[stage - lag + (wraps ? Stages : 0)]).wait(parity ^ wraps);
   }
 
   DEVICE void close_stage() {
-    const hopper::Barrier filled = barrier(shared.filled[stage.slot]);
+    const hopper::Barrier filled = barrier(shared.filled[stage]);
     if (Biased) filled.arrive_after_copies();
     if (hopper::elected()) filled.arrive();
-    stage.advance();
+    next_stage();
   }
 
   DEVICE void load(const hopper::TensorMap& q, const hopper::TensorMap& k,
@@ -118,12 +118,15 @@ struct PipelinedAttention {
     _Pragma("unroll 1") for (u32 round = 0; position(round) < tiles; ++round) {
       const int chunks = chunks_of(at);
       _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
-        barrier(shared.emptied[stage.slot]).wait(stage.parity ^ 1);
-        fetch(shared.v[stage.slot], v, chunk * Keys, at.key_head, at.batch);
+        await_emptied(Stages);
+        fetch(shared.v[stage], v, chunk * Keys, at.key_head, at.batch);
         if (Biased) fetch_bias(at, chunk * Keys);
         if (chunk + 1 < chunks) {
-          fetch(shared.k[stage.slot], k, (chunk + 1) * Keys, at.key_head, at.batch);
+          fetch(shared.k[stage], k, (chunk + 1) * Keys, at.key_head, at.batch);
         } else if (position(round + 1) < tiles) {
+          // A tile's queries are last read in the turn before its last. Since the tile whose slot
+          // this is, there have been this tile and at least one chunk for each further slot.
+          await_emptied(least(QuerySlots == 1 ? 1 : chunks + QuerySlots - 1, Stages));
           at = place(position(round + 1));
           fetch_first_operands(at, q, k);
         }
@@ -144,12 +147,12 @@ struct PipelinedAttention {
 
   DEVICE void start_scores(float (&scores)[Keys / 2], int group) const {
     UNROLL for (int d = 0; d < Depth; d += 16) {
-      multiply_keys(scores, descriptor(shared.q[queries.slot], 64 * group, d),
-                    descriptor(shared.k[stage.slot], 0, d), d > 0);
+      multiply_keys(scores, descriptor(shared.q[queries], 64 * group, d),
+                    descriptor(shared.k[stage], 0, d), d > 0);
     }
   }
 
-  DEVICE void await_stage() const { barrier(shared.filled[stage.slot]).wait(stage.parity); }
+  DEVICE void await_stage() const { barrier(shared.filled[stage]).wait(parity); }
 
   DEVICE static void await_turn(int group) { hopper::sync_named<256>(1 + group); }
   DEVICE static void pass_turn(int group) {
@@ -157,52 +160,58 @@ struct PipelinedAttention {
   }
 
   // Waits for the products, and frees their operands.
-  DEVICE void end_turn(float (&scores)[Keys / 2], bool frees_queries) {
+  DEVICE void end_turn(float (&scores)[Keys / 2]) {
     hopper::await_products<0>();
     LANES(Keys / 2) hopper::pin(scores[l]);
-    if (threadIdx.x % 32 == 0) {
-      barrier(shared.emptied[stage.slot]).arrive();
-      if (frees_queries) barrier(shared.queries_emptied[queries.slot]).arrive();
-    }
-    stage.advance();
-    if (frees_queries) queries.advance();
+    if (hopper::elected()) barrier(shared.emptied[stage]).arrive();
+    next_stage();
   }
 
-  // A positive scale keeps the order of the scores, so with no bias it can wait for the exponent.
-  DEVICE bool scales_late() const { return !Biased && p.scale > 0; }
+  // Most chunks of a padding mask hide nothing.
+  DEVICE bool has_bias() const {
+    if (!Biased) return false;
+    u32 bits = 0;
+    LANES((Keys + 31) / 32) {
+      bits |= __float_as_uint(shared.bias[stage][least<u32>(32 * l + threadIdx.x % 32, Keys - 1)]);
+    }
+    return __any_sync(~0u, bits << 1 != 0);
+  }
 
-  DEVICE void scale_and_bias(float (&scores)[Keys / 2]) const {
+  // Gives what the scores are still to be multiplied by. A moderate positive scale keeps their
+  // order, so with no bias it can wait for the exponent.
+  DEVICE float scale_and_bias(float (&scores)[Keys / 2]) const {
+    if (p.scale > 0x1p-60f && p.scale < 0x1p60f && !has_bias()) return p.scale;
     UNROLL for (int j = 0; j < Keys / 8; ++j) {
-      const auto bias = Biased ? ::load<2>(&shared.bias[stage.slot][8 * j + threadIdx.x % 4 * 2])
+      const auto bias = Biased ? ::load<2>(&shared.bias[stage][8 * j + threadIdx.x % 4 * 2])
                                : Pack<float, 2>{};
       LANES(4) scores[4 * j + l] = p.biased(scores[4 * j + l], bias[l % 2]);
     }
+    return 1;
   }
 
   // `scores` are those of the tile's first chunk, and become those of the next tile's.
   DEVICE void run_tile(float (&scores)[Keys / 2], u32 round, int warp) {
     const Place at = place(position(round));
     const int row = at.first_row + 16 * warp, chunks = chunks_of(at), group = warp / 4;
-    const bool more = position(round + 1) < tiles;
-    const bool next_is_short = more && chunks_of(place(position(round + 1))) == 1;
-    const int seen = row < p.queries ? p.keys_seen(row + 16) : 0;
-    LazySoftmax<Keys> softmax{scales_late() ? p.scale * kLog2E : kLog2E};
+    const bool has_rows = p.queries % kRows == 0 || row < p.queries;
+    LazySoftmax<Keys> softmax;
     float sums[ValueDepth / 2];
+    u32 weights[Keys / 16][4] = {};
     _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
-      u32 weights[Keys / 16][4];
       if (Biased) await_stage();
-      if (chunk * Keys < seen) {
-        if (!scales_late()) scale_and_bias(scores);
-        hide_unseen_keys<Keys>(p, scores, row, chunk * Keys);
-        softmax.template weigh<T>(scores, weights, sums, chunk > 0);
-      } else {
+      if (p.causal && chunk * Keys >= p.keys_seen(row + 16)) {
         LANES(Keys / 4) weights[l / 4][l % 4] = 0;
+      } else if (has_rows) {
+        const float unit = scale_and_bias(scores);
+        hide_unseen_keys<Keys>(p, scores, row, chunk * Keys);
+        softmax.template weigh<T>(scores, unit, weights, sums, chunk > 0);
       }
+      if (chunk + 1 == chunks) next_queries();
       if (!Biased) await_stage();
       await_turn(group);
       hopper::begin_products();
       LANES(Keys / 16) {
-        multiply_values(sums, weights[l], descriptor(shared.v[stage.slot], 16 * l, 0),
+        multiply_values(sums, weights[l], descriptor(shared.v[stage], 16 * l, 0),
                         l > 0 || chunk > 0);
       }
       // After the block's last chunk this multiplies stale operands, which is cheaper than a
@@ -210,7 +219,7 @@ struct PipelinedAttention {
       start_scores(scores, group);
       hopper::commit_products();
       pass_turn(group);
-      end_turn(scores, chunk + 1 < chunks ? chunk + 2 == chunks : next_is_short);
+      end_turn(scores);
       LANES(ValueDepth / 2) hopper::pin(sums[l]);
     }
     softmax.finish();
@@ -219,7 +228,6 @@ struct PipelinedAttention {
 
   DEVICE void compute(int warp) {
     const int group = warp / 4;
-    const bool is_short = chunks_of(place(position(0))) == 1;
     float scores[Keys / 2];
     if (group == Groups - 1) pass_turn(group);
     grid_wait();
@@ -229,7 +237,7 @@ struct PipelinedAttention {
     start_scores(scores, group);
     hopper::commit_products();
     pass_turn(group);
-    end_turn(scores, is_short);
+    end_turn(scores);
     _Pragma("unroll 1") for (u32 round = 0; position(round) < tiles; ++round) {
       run_tile(scores, round, warp);
     }
@@ -247,7 +255,6 @@ struct PipelinedAttention {
     if (threadIdx.x == 0) {
       LANES(Stages) barrier(shared.filled[l]).init(Biased ? 33 : 1);
       LANES(Stages) barrier(shared.emptied[l]).init(4 * Groups);
-      LANES(QuerySlots) barrier(shared.queries_emptied[l]).init(4 * Groups);
       hopper::publish_barriers();
     }
     if (threadIdx.x == 32)
