@@ -27,6 +27,7 @@ struct Case {
   /// The keys grow evenly to this many times their size, so later ones bring ever higher scores.
   float growth = 1;
   /// The first keys of every item are masked, and are NaN if the bias replaces their scores.
+  /// The bias is then 0 where it is no mask.
   int64_t padding = 0;
   /// A glob of the tactics to run.
   std::string tactics = "*";
@@ -39,6 +40,7 @@ void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
 /// Ragged lengths. The first row of the last item is wholly masked.
 Tensor make_bias(const Case& c) {
   Tensor bias = random_tensor(DType::F32, c.batch * c.mask_rows() * c.keys, 4);
+  if (c.padding > 0) std::ranges::fill(bias.values<float>(), 0.0F);
   for (int64_t row = 0; row < c.batch * c.mask_rows(); ++row)
     for (int64_t key = 0; key < c.keys; ++key)
       if (row == (c.batch - 1) * c.mask_rows() || key < c.padding ||
@@ -199,14 +201,15 @@ const std::vector<Case> kCases = {
      .tactics = "*pipelined*"},
     {.name = "nan_behind_left_padding",
      .queries = 200,
-     .keys = 401,
+     .keys = 901,
      .depth = 32,
      .value_depth = 32,
      .mask = Mask::ByKey,
      .fill = -1e30F,
      .options = {.scale = 0.7, .bias_replaces = true},
-     .padding = 270,
+     .padding = 130,
      .tactics = "*wgmma*"},
+    {.name = "short_tiles_outnumber_their_slots", .batch = 70, .heads = 10, .queries = 65, .keys = 90, .depth = 8, .value_depth = 8, .tactics = "*pipelined*"},
     {.name = "keys_deeper_than_values",
      .batch = 1,
      .queries = 200,

@@ -480,6 +480,12 @@ std::vector<Case> ragged_cases_with_prologues() {
   };
 }
 
+Case with_tf32(Case c) {
+  if (auto* conv = std::get_if<plan::Conv>(&c.step.work)) conv->tf32 = true;
+  if (auto* matmul = std::get_if<plan::MatMul>(&c.step.work)) matmul->tf32 = true;
+  return c;
+}
+
 std::vector<Case> ragged_cases() {
   using enum Ending;
   constexpr DType kHalf = DType::F16;
@@ -495,6 +501,9 @@ std::vector<Case> ragged_cases() {
       matmul_case("sliced_rows_and_odd_columns",
                   {{-1, 16, {3, 70, 21}, {4000, 40, 1}}, {-1, 0, {3, 21, 37}, {0, 37, 1}}}),
       matmul_case("odd_vocabulary", {dense({201, 256}), dense({256, 1001}), true, ResidualAndRelu}),
+      with_tf32(matmul_case("tf32_weights", {dense({s0, 312}), dense({312, 100}), true, ResidualAndRelu, DType::F32, {333}})),
+      with_tf32(conv_case("tf32_statistics", {{2, 23, 19, 40}, 56, square_window(3, 1, 1), Statistics, DType::F32})),
+      with_tf32(conv_case("tf32_stem", {{2, 21, 30, 8}, 24, square_window(5, 2, 2), Nothing, DType::F32})),
       conv_case("odd_filters", {{2, 13, 21, 32}, 85, square_window(3, 1, 1)}),
       matmul_case("keys", {{-1, 0, {2, 3, s0, 72}, {s0 * 216, 72, 216, 1}},
                            {-1, 0, {2, 3, 72, s1}, {s1 * 72, 0, 1, 72}},

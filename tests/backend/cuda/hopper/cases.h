@@ -97,6 +97,9 @@ struct PackedOptions {
 };
 Case packed_case(std::string name, const PackedOptions& options);
 
+/// The same case of F32, whose operands may now be rounded.
+Case with_tf32(Case c);
+
 plan::View dense(const Dims& dims);
 ir::Window square_window(int64_t kernel, int64_t stride, int64_t pad, int64_t dilation = 1);
 

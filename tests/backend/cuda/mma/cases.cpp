@@ -8,12 +8,6 @@
 namespace plumb::backend::cuda::mma {
 namespace {
 
-Case with_tf32(Case c) {
-  if (auto* conv = std::get_if<plan::Conv>(&c.step.work)) conv->tf32 = true;
-  if (auto* matmul = std::get_if<plan::MatMul>(&c.step.work)) matmul->tf32 = true;
-  return c;
-}
-
 /// Makes a case of fp32 one of codes, whose sums are stored as `result`.
 Case with_codes(DType left, DType right, DType result, Case c) {
   using plan::Instruction;
