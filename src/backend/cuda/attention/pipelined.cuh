@@ -199,7 +199,7 @@ struct PipelinedAttention {
     u32 weights[Keys / 16][4] = {};
     _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
       if (Biased) await_stage();
-      if (p.causal && chunk * Keys >= p.keys_seen(row + 16)) {
+      if (p.causal && (!has_rows || chunk * Keys >= p.keys_seen(row + 16))) {
         LANES(Keys / 4) weights[l / 4][l % 4] = 0;
       } else if (has_rows) {
         const float unit = scale_and_bias(scores);
