@@ -296,7 +296,37 @@ def kept_token(g: Draft) -> Tensor:
     return g.move("Gather", [y, g.integers(g.pick(0, 1, -1))], [y.shape[0], y.shape[2]], axis=1)
 
 
-BY_NAME = {kept_token: 1}
+def gated_projection(g: Draft) -> Tensor:
+    """GEGLU and its like, from one product."""
+    x = g.input([g.batch, g.length(), g.width()])
+    with g.hidden():
+        y = _project(g, x, 24)
+        half = (y.resized(2, 12), g.float)
+        parts = g.outputs("Split", [y], [half, half], axis=2, num_outputs=2)
+        values, gates = parts if g.chance(0.5) else reversed(parts)
+        gate = g.apply(g.pick("Sigmoid", "Tanh", "Relu"), gates)
+    return g.apply("Mul", values, gate)
+
+
+def grid_attention(g: Draft) -> Tensor:
+    """SAM's attention, whose bias is a term for a key's row plus one for its column."""
+    height, width = g.pick((8, 8), (8, 8), (13, 8), (3, 5))
+    lead, keys = [g.batch, Dim.of(g.pick(1, 3))], height * width
+    q, k, v = g.input([*lead, 4]), g.input([g.batch, 4, keys]), g.input([g.batch, keys, 4])
+    with g.hidden():
+        scores = g.apply("Mul", g.matmul(q, k), g.pick(0.5, 0.3))
+        rows = g.reshape(g.matmul(q, g.weights([4, height], 4)), [*lead, height, 1])
+        columns = g.reshape(g.matmul(q, g.weights([4, width], 4)), [*lead, 1, width])
+        if g.chance(0.5):
+            scores = g.apply("Add", scores, g.reshape(g.apply("Add", rows, columns), scores.shape))
+        else:
+            grid = g.reshape(scores, [*lead, height, width])
+            scores = g.reshape(g.apply("Add", g.apply("Add", grid, rows), columns), scores.shape)
+        weights = g.node("Softmax", [scores], scores.shape, axis=-1)
+    return g.matmul(weights, v)
+
+
+BY_NAME = {kept_token: 1, gated_projection: 1, grid_attention: 1}
 """Only made when asked for, so that each seed keeps its model."""
 MOTIFS = {
     conv: 14,

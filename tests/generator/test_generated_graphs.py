@@ -9,6 +9,7 @@ import pytest
 
 from generator import shrink, trial
 from generator.graphs import FIRST_WITH_SPECIALISTS, HAZARDS, generate
+from generator.layers import BY_NAME
 from generator.settings import Setting
 
 MANUAL = Path(__file__).parents[2] / "docs" / "rewrites.md"
@@ -21,7 +22,9 @@ def run_seeds(seeds, **request):
 
 
 def test_generated_models_match_the_reference_and_fire_every_rule():
-    outcomes = run_seeds(range(600)) + run_seeds(range(6), motifs=("kept_token",))
+    outcomes = run_seeds(range(600))
+    for motif in BY_NAME:
+        outcomes += run_seeds(range(10), motifs=(motif.__name__,))
     assert sum(o.inconclusive for o in outcomes) < 0.1 * sum(o.runs for o in outcomes)
     assert {name for o in outcomes for name in o.hazards} == {m.__name__ for m in HAZARDS}
     fired = sum((outcome.rules for outcome in outcomes), Counter())

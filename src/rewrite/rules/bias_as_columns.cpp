@@ -23,7 +23,7 @@ struct GridBias {
 
 /// A mask would not do: its -inf would meet the zeros of the other keys.
 bool is_product_with_finite_table(const Value* term) {
-  while (is_bijective_view(*term->producer) || made_by<ir::Cast>(term)) term = operand(term);
+  while (is_view(*term->producer) || made_by<ir::Cast>(term)) term = operand(term);
   return made_by<ir::MatMul>(term) && std::isfinite(magnitude_bound(operand(term, 1)));
 }
 
