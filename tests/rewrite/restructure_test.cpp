@@ -172,10 +172,15 @@ TEST_F(Restructure, TheMarginsOfASubpixelConvolutionStayOutOfItsStatistics) {
 TEST_F(Restructure, AGroupNormAfterASubpixelConvolutionIsTakenByChannel) {
   target = Target::gpu();
   sizes.resize(1);
-  Value* y = conv(upsampled(input({n, 8, 3, 4}), 2), weights({8, 8, 3, 3}), 1, 1);
-  optimized({add(ir::Norm{{2}, 1e-5}, {reshape(op(Add, {y, weights({8, 1, 1})}), {n, 2, 192})})});
-  EXPECT_TRUE(fired("fold-upsample"));
-  EXPECT_TRUE(fired("split-norm"));
+  options.disable = {"block-outputs"};
+  for (const int64_t side : {10, 2}) {
+    Value* y = conv(upsampled(input({n, 1, side, 9}), 2), weights({4, 1, 3, 3}), 1, 1);
+    y = reshape(op(Add, {y, weights({4, 1, 1})}), {n, 2, 72 * side});
+    const std::string graph = optimized({add(ir::Norm{{2}, 1e-5}, {y})});
+    EXPECT_TRUE(fired("split-norm"));
+    EXPECT_EQ(graph.find("reduce_variance(conv(") != std::string::npos, side == 10)
+        << "wide margins would cancel digits";
+  }
 }
 
 TEST_F(Restructure, ASmallGroupOfManyChannelsStaysOneNorm) {

@@ -80,6 +80,15 @@ void drop_batch(View& view) {
   view.strides.erase(view.strides.begin(), view.strides.end() - 2);
 }
 
+/// Without tensor cores, cuBLASLt multiplies many rows up to a tenth faster by [K, N] than by [N,
+/// K]. Our own kernels for many rows pack the weights afresh from either.
+bool prefers_rows_of_weights(const MatMul& product, const ir::Value& b, DType dtype) {
+  constexpr int64_t kFewest = 64;
+  const Size& columns = b.dims().back();
+  return dtype == DType::F32 && !product.tf32 && product.a.dims.end()[-2].bounds().lo >= kFewest &&
+         columns.constant() >= kFewest && columns.constant() % 8 == 0;
+}
+
 /// x [1, P, H, Sq, Sk], if the bias [N * P, H, Sq, Sk] is N copies of it, as the masks of shifted
 /// windows are.
 const ir::Value* repeated_along_batch(const ir::Value& bias) {
@@ -233,7 +242,8 @@ MatMul Operands::matmul(const ir::Node& node) {
   if (op.of_codes || op.weight_block > 0) {
     product.b = codes(b, b.rank() - 2, false);
     if (!op.of_codes) product.scales = weight_scales(node);
-  } else if (b.constant() && target_.pack_summed_axis_last) {
+  } else if (b.constant() && target_.pack_summed_axis_last &&
+             !prefers_rows_of_weights(product, b, dtype)) {
     ir::Axes order = row_major_order(b.rank());
     std::swap(order[order.size() - 2], order.back());
     product.b = storages_.packed_constant(b, dtype, order);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "rewrite/affine.h"
 #include "rewrite/rule.h"
 #include "rewrite/views.h"
 
@@ -94,17 +95,50 @@ struct Moments {
   }
 };
 
-Value* build_norm(Builder& b, Value* x, Value* y, double share, double epsilon) {
-  const Size channels = x->dims()[1];
-  const Moments phases = Moments::of(b, y, channels);
-  // The margins come first, so that what follows is one kernel.
-  const Moments margins = share > 0 ? Moments::of(b, margins_of(b, x), channels) : Moments{};
-  Moments moments = phases.pooled(b, 1);
-  if (share > 0) moments = moments.without(b, margins, share);
+/// An image that is a pixel shuffle of a convolution's result, perhaps less some margins.
+struct Subpixels {
+  Value* image;
+  Value* conv;
+  double share;  ///< As margin_share().
+
+  static std::optional<Subpixels> of(Value* x) {
+    const bool cropped = made_by<ir::Slice>(x);
+    const auto share = cropped ? margin_share(x) : 0;
+    Value* conv = shuffled_conv(cropped ? operand(x) : x);
+    if (!conv || !share || *share > kLargestMargin) return {};
+    return Subpixels{x, conv, *share};
+  }
+
+  /// [N, 1, channels], from those of the phases.
+  Moments moments(Builder& b) const {
+    const Size channels = image->dims()[1];
+    const Moments phases = Moments::of(b, conv, channels);
+    // The margins come first, so that what follows is one kernel.
+    const Moments margins = share > 0 ? Moments::of(b, margins_of(b, image), channels) : Moments{};
+    const Moments all = phases.pooled(b, 1);
+    return share > 0 ? all.without(b, margins, share) : all;
+  }
+};
+
+Value* build_norm(Builder& b, const Subpixels& pixels, double epsilon) {
+  Value* x = pixels.image;
+  const Moments moments = pixels.moments(b);
   Value* factor = moments.inverse_deviation(b, epsilon);
   const Dims per_channel = joined(part(x->dims(), 0, 2), Dims(x->rank() - 2, 1));
   Value* centred = b.apply(Sub, {x, b.reshape(moments.mean, per_channel)});
   return b.apply(Mul, {centred, b.reshape(factor, per_channel)});
+}
+
+/// [N, groups, each]. A bias that is added after a pixel shuffle only moves the means.
+Moments channel_moments(Builder& b, Value* image, const Size& each) {
+  const auto shift = shift_step(image);
+  const auto bias = shift ? along_axis(shift->amount, 1, image->dims()) : std::nullopt;
+  const auto pixels = Subpixels::of(bias ? shift->x : image);
+  if (!pixels) return Moments::of(b, image, each);
+  Moments moments = pixels->moments(b);
+  if (bias) moments.mean = b.apply(Add, {moments.mean, b.literal(*bias)});
+  const Dims dims{image->dims()[0], floor_div(image->dims()[1], each), each};
+  return {b.reshape(moments.mean, dims), b.reshape(moments.variance, dims)};
 }
 
 /// Whether the value is a few steps from a convolution, whose channels-last layout it then has.
@@ -140,7 +174,7 @@ bool fits_one_kernel(const Value* x, const Size& each) {
 /// Each channel's statistics take whole vectors, and often come from the convolution's epilogue.
 Value* build_group_norm(Builder& b, Value* x, const Size& each, double epsilon) {
   Value* image = operand(x);
-  const Moments channels = Moments::of(b, image, each);
+  const Moments channels = channel_moments(b, image, each);
   const Moments groups = channels.pooled(b, 2);
   const auto per_channel = [&](Value* statistic) {
     return b.reshape(b.add(ir::Broadcast{channels.mean->dims()}, {statistic}),
@@ -161,11 +195,9 @@ Match split_norm(Node& root, const Site& site) {
     return replace_root({},
                         [=](Builder& b) { return build_group_norm(b, x, *each, norm->epsilon); });
   }
-  const bool cropped = made_by<ir::Slice>(x);
-  const auto share = cropped ? margin_share(x) : 0;
-  Value* y = shuffled_conv(cropped ? operand(x) : x);
-  if (!y || !share || *share > kLargestMargin) return {};
-  return replace_root({}, [=](Builder& b) { return build_norm(b, x, y, *share, norm->epsilon); });
+  const auto pixels = Subpixels::of(x);
+  if (!pixels) return {};
+  return replace_root({}, [=](Builder& b) { return build_norm(b, *pixels, norm->epsilon); });
 }
 
 }  // namespace

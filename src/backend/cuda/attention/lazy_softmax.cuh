@@ -15,11 +15,12 @@ struct LazySoftmax {
   // For the sum of a lane's weights in one chunk, and so for each of them.
   static constexpr float kMostWeight = 4096;
   // Past this exponent, scaling a score before the reference is subtracted would cancel badly, or
-  // overflow as with masks of the lowest float. Such a row subtracts first, and looks at every chunk.
+  // overflow as with masks of the lowest float. Such a row subtracts first, and looks at every
+  // chunk.
   static constexpr float kMostExponent = 4096;
 
   float reference[2] = {lowest<float>(), lowest<float>()};
-  float offset[2] = {};  // What the reference adds to an exponent.
+  float offset[2] = {};   // What the reference adds to an exponent.
   float total[2] = {};    // Of this lane's keys, until finish().
   bool must_look = true;  // The same in all lanes.
 
@@ -27,8 +28,8 @@ struct LazySoftmax {
 
   // Moves the references of the `stale` rows up to their maxima.
   template <int Sums>
-  DEVICE void look(float (&scores)[Keys / 2], float (&sums)[Sums], float unit, const bool (&stale)[2],
-                   bool has_sums) {
+  DEVICE void look(float (&scores)[Keys / 2], float (&sums)[Sums], float unit,
+                   const bool (&stale)[2], bool has_sums) {
     float peaks[4], decay[2];
     LANES(Keys / 2) peaks[l % 4] = l < 4 ? scores[l] : fmaxf(peaks[l % 4], scores[l]);
     UNROLL for (int r = 0; r < 2; ++r) {
@@ -50,8 +51,8 @@ struct LazySoftmax {
   }
 
   template <class T>
-  DEVICE void exponentiate(const float (&scores)[Keys / 2], float unit, u32 (&weights)[Keys / 16][4],
-                           float (&added)[2]) const {
+  DEVICE void exponentiate(const float (&scores)[Keys / 2], float unit,
+                           u32 (&weights)[Keys / 16][4], float (&added)[2]) const {
     const float slope = kLog2E * unit;
     LANES(Keys / 4) {
       const float low = quick_exp2(fmaf(scores[2 * l], slope, offset[l % 2]));
@@ -64,8 +65,8 @@ struct LazySoftmax {
   // Gives the chunk's weights as the left operands of products, and rescales `sums` to match them.
   // The scores are still to be multiplied by `unit`, which is positive.
   template <class T, int Sums>
-  DEVICE void weigh(float (&scores)[Keys / 2], float unit, u32 (&weights)[Keys / 16][4], float (&sums)[Sums],
-                    bool has_sums) {
+  DEVICE void weigh(float (&scores)[Keys / 2], float unit, u32 (&weights)[Keys / 16][4],
+                    float (&sums)[Sums], bool has_sums) {
     bool stale[2] = {true, true};
     float added[2];
     _Pragma("unroll 1") for (bool looks = must_look;; looks = true) {

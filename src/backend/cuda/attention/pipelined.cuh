@@ -79,14 +79,26 @@ struct PipelinedAttention {
     }
   }
 
-  DEVICE void fetch_bias(const Place& at, int first_key) const {
-    UNROLL for (int start = 0; start < Keys; start += 32) {
-      const int key = start + threadIdx.x % 32;
-      const int inside = least(first_key + key, p.keys - 1);
-      if (key < Keys)
-        hopper::copy_word(hopper::shared_address(&shared.bias[stage][key]),
-                          p.bias_of(at.batch, at.head) + inside * p.bias_key_stride);
+  // Lane x has the keys x + 32 l of a chunk.
+  struct BiasShare {
+    float values[(Keys + 31) / 32];
+  };
+
+  DEVICE BiasShare read_bias(const Place& at, int first_key) const {
+    BiasShare share;
+    LANES((Keys + 31) / 32) {
+      const int key = least<int>(first_key + 32 * l + threadIdx.x % 32, p.keys - 1);
+      share.values[l] = Biased ? p.bias_of(at.batch, at.head)[key * p.bias_key_stride] : 0;
     }
+    return share;
+  }
+
+  DEVICE void stage_bias(const BiasShare& share) const {
+    LANES((Keys + 31) / 32) {
+      const int key = 32 * l + threadIdx.x % 32;
+      if (key < Keys) shared.bias[stage][key] = share.values[l];
+    }
+    __syncwarp();
   }
 
   DEVICE void fetch_first_operands(const Place& at, const hopper::TensorMap& q,
@@ -103,9 +115,7 @@ struct PipelinedAttention {
   }
 
   DEVICE void close_stage() {
-    const hopper::Barrier filled = barrier(shared.filled[stage]);
-    if (Biased) filled.arrive_after_copies();
-    if (hopper::elected()) filled.arrive();
+    if (hopper::elected()) barrier(shared.filled[stage]).arrive();
     next_stage();
   }
 
@@ -118,9 +128,9 @@ struct PipelinedAttention {
     _Pragma("unroll 1") for (u32 round = 0; position(round) < tiles; ++round) {
       const int chunks = chunks_of(at);
       _Pragma("unroll 1") for (int chunk = 0; chunk < chunks; ++chunk) {
+        const BiasShare bias = read_bias(at, chunk * Keys);
         await_emptied(Stages);
         fetch(shared.v[stage], v, chunk * Keys, at.key_head, at.batch);
-        if (Biased) fetch_bias(at, chunk * Keys);
         if (chunk + 1 < chunks) {
           fetch(shared.k[stage], k, (chunk + 1) * Keys, at.key_head, at.batch);
         } else if (position(round + 1) < tiles) {
@@ -130,10 +140,10 @@ struct PipelinedAttention {
           at = place(position(round + 1));
           fetch_first_operands(at, q, k);
         }
+        if (Biased) stage_bias(bias);
         close_stage();
       }
     }
-    if (Biased) hopper::await_word_copies();
   }
 
   // The groups.
@@ -163,6 +173,7 @@ struct PipelinedAttention {
   DEVICE void end_turn(float (&scores)[Keys / 2]) {
     hopper::await_products<0>();
     LANES(Keys / 2) hopper::pin(scores[l]);
+    if (Biased) __syncwarp();  // Every lane has read the bias.
     if (hopper::elected()) barrier(shared.emptied[stage]).arrive();
     next_stage();
   }
@@ -182,8 +193,8 @@ struct PipelinedAttention {
   DEVICE float scale_and_bias(float (&scores)[Keys / 2]) const {
     if (p.scale > 0x1p-60f && p.scale < 0x1p60f && !has_bias()) return p.scale;
     UNROLL for (int j = 0; j < Keys / 8; ++j) {
-      const auto bias = Biased ? ::load<2>(&shared.bias[stage][8 * j + threadIdx.x % 4 * 2])
-                               : Pack<float, 2>{};
+      const auto bias =
+          Biased ? ::load<2>(&shared.bias[stage][8 * j + threadIdx.x % 4 * 2]) : Pack<float, 2>{};
       LANES(4) scores[4 * j + l] = p.biased(scores[4 * j + l], bias[l % 2]);
     }
     return 1;
@@ -253,7 +264,7 @@ struct PipelinedAttention {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     grid_release();
     if (threadIdx.x == 0) {
-      LANES(Stages) barrier(shared.filled[l]).init(Biased ? 33 : 1);
+      LANES(Stages) barrier(shared.filled[l]).init(1);
       LANES(Stages) barrier(shared.emptied[l]).init(4 * Groups);
       hopper::publish_barriers();
     }

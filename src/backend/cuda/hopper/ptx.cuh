@@ -79,10 +79,6 @@ struct Barrier {
     asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  // Arrives once this thread's copy_word()s have ended.
-  DEVICE void arrive_after_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
   DEVICE void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
@@ -115,13 +111,6 @@ DEVICE void prefetch_to_l2(const TensorMap& map, int x, int y) {
                "r"(y)
                : "memory");
 }
-
-// Starts a copy of four bytes to shared memory.
-DEVICE void copy_word(u32 to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
-}
-
-DEVICE void await_word_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Four words to another block, counted by a barrier there.
 DEVICE void send(u32 to, u32 barrier, uint4 values) {
