@@ -24,11 +24,12 @@ def error(got, exact):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_masks_of_shifted_windows_are_not_copied_for_each_image(device):
-    mask = np.where(RNG.random((1, 3, 1, 9, 9)) < 0.4, -100, 0) + normal(1, 3, 2, 9, 9)
+@pytest.mark.parametrize(("precision", "allowed"), [("fp32", 1e-5), ("fp16", 1e-3)])
+def test_the_masks_of_shifted_windows_are_not_copied_for_each_image(device, precision, allowed):
+    mask = np.where(RNG.random((1, 3, 1, 17, 17)) < 0.4, -100, 0) + normal(1, 3, 2, 17, 17)
     model = parse(
-        """g (float[12, 2, 9, 8] q, float[12, 2, 9, 8] k, float[12, 2, 9, 8] v)
-            => (float[12, 2, 9, 8] y) {
+        """g (float[12, 2, 17, 8] q, float[12, 2, 17, 8] k, float[12, 2, 17, 8] v)
+            => (float[12, 2, 17, 8] y) {
             keys = Transpose<perm = [0, 1, 3, 2]>(k)
             scores = MatMul(q, keys)
             by_image = Reshape(scores, images)
@@ -38,14 +39,15 @@ def test_the_masks_of_shifted_windows_are_not_copied_for_each_image(device):
             y = MatMul(weights, v)
         }""",
         mask=mask.astype(np.float32),
-        images=np.array([4, 3, 2, 9, 9]),
-        windows=np.array([12, 2, 9, 9]),
+        images=np.array([4, 3, 2, 17, 17]),
+        windows=np.array([12, 2, 17, 17]),
     )
-    q, k, v = (normal(12, 2, 9, 8) for _ in range(3))
-    engine = plumb.build(model, device=device)
-    assert engine.inspect().kernels[0].kind == "attention"
+    q, k, v = (normal(12, 2, 17, 8) for _ in range(3))
+    engine = plumb.build(model, device=device, precision=precision)
+    conversions = 3 if precision == "fp16" else 0
+    assert engine.inspect().kernels[conversions].kind == "attention"
     exact = attend(q @ k.swapaxes(2, 3) + np.tile(mask[0], (4, 1, 1, 1)), v)
-    assert error(engine.run({"q": q, "k": k, "v": v})["y"], exact) < 1e-5
+    assert error(engine.run({"q": q, "k": k, "v": v})["y"], exact) < allowed
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])

@@ -13,7 +13,7 @@
 namespace plumb::backend::cuda {
 namespace {
 
-enum class Mask { None, ByKey, Full };
+enum class Mask { None, ByKey, Full, Constant };
 
 struct Case {
   std::string name;
@@ -32,7 +32,7 @@ struct Case {
   /// A glob of the tactics to run.
   std::string tactics = "*";
 
-  int64_t mask_rows() const { return mask == Mask::Full ? queries : 1; }
+  int64_t mask_rows() const { return mask >= Mask::Full ? queries : 1; }
 };
 
 void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
@@ -82,10 +82,11 @@ struct Layer {
             view(c.key_heads, keys, c.value_depth, 3), std::nullopt,
             view(c.heads, queries, c.value_depth, 0),  c.options};
     if (c.mask != Mask::None)
-      work.bias = {bench.input(make_bias(c)),
-                   0,
-                   {c.batch, c.heads, queries, keys},
-                   {c.mask_rows() * keys, 0, c.mask == Mask::Full ? keys : 0, 1}};
+      work.bias = {
+          c.mask == Mask::Constant ? bench.constant(make_bias(c)) : bench.input(make_bias(c)),
+          0,
+          {c.batch, c.heads, queries, keys},
+          {c.mask_rows() * keys, 0, c.mask >= Mask::Full ? keys : 0, 1}};
     bench.add_step(
         work, {work.q.buffer, work.k.buffer, work.v.buffer, work.bias ? work.bias->buffer : -1},
         work.output.buffer);
@@ -154,6 +155,13 @@ const std::vector<Case> kCases = {
     {.name = "padding_with_the_lowest_float", .keys = 128, .mask = Mask::ByKey, .fill = -FLT_MAX},
     {.name = "masked_rows_give_nan", .keys = 150, .mask = Mask::Full},
     {.name = "masked_rows_give_zeros", .mask = Mask::Full, .options = {0.7, true, true}},
+    {.name = "constant_bias",
+     .queries = 75,
+     .keys = 147,
+     .depth = 32,
+     .value_depth = 32,
+     .mask = Mask::Constant,
+     .options = {0.7, false, true}},
     {.name = "grouped_decoding",
      .type = DType::BF16,
      .heads = 6,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/attention/packed_bias.h"
 #include "backend/cuda/attention/program.h"
 #include "backend/cuda/attention/split.h"
 #include "core/integers.h"
@@ -40,6 +41,11 @@ class AttentionTactic final : public KernelTactic {
         program_(problem, work, instance_, extra()) {}
 
   std::string name() const override { return instance_.name; }
+
+  std::vector<PackedConstant> packed() const override {
+    if (!instance_.packs_bias) return {};
+    return {pack_bias(work_.bias.value())};
+  }
 
   std::optional<Launches> bind(const Bindings& sizes) const override {
     const Shape output = evaluate(work_.output.dims, sizes);
@@ -127,7 +133,8 @@ KernelTactics tactics(const Problem& problem) {
   const DType type = problem.buffers[work->q.buffer].dtype;
   if (!is_half(type) && type != DType::F32) return {};
   KernelTactics list;
-  for (Instantiation& instance : instantiations(*work, type, problem.gpu))
+  for (Instantiation& instance :
+       instantiations(*work, type, problem.gpu, can_pack_bias(*work, problem.buffers)))
     list.push_back(std::make_unique<AttentionTactic>(*work, type, problem, std::move(instance)));
   std::ranges::move(split_tactics(problem), std::back_inserter(list));
   return list;

@@ -39,13 +39,17 @@ bool all_have_aligned_rows(const plan::Attention& work, int64_t unit) {
 
 /// What the tensor-core kernels are specialised for, whatever their tiles.
 struct Traits {
-  explicit Traits(const plan::Attention& work)
+  Traits(const plan::Attention& work, bool packs_bias)
       : depth(padded(work.q.dims[3].constant(), 16)),
         value_depth(padded(work.v.dims[3].constant(), 16)),
         aligned(all_have_aligned_rows(work, 8)) {
     if (!work.bias) return;
     bias_rows = work.bias->strides[2] != 0 && work.bias->dims[2] != 1 ? 2 : 1;
-    bias_width = work.bias->strides[3] == 1 && has_aligned_rows(*work.bias, 2) ? 2 : 1;
+    if (packs_bias) {
+      bias_width = 4;
+    } else if (work.bias->strides[3] == 1 && has_aligned_rows(*work.bias, 2)) {
+      bias_width = 2;
+    }
   }
 
   std::string template_arguments() const {
@@ -141,6 +145,7 @@ Instantiation flash(const Traits& traits, const Gpu& gpu, const Tiling& tiling) 
       .rows = rows,
       .value_columns = traits.value_depth,
       .shared_bytes = shared_bytes,
+      .packs_bias = traits.bias_width == 4,
       // Loading a key costs about as much as 32 rows' use of it.
       .speed = 6e5 / ((std::max(rows, 64 / key_warps) + 32.0) * depths)};
 }
@@ -165,6 +170,7 @@ Instantiation warpgroup(const Traits& traits, DType type, const Gpu& gpu, int gr
           .rows = rows,
           .value_columns = value_depth,
           .shared_bytes = shared_bytes,
+          .packs_bias = traits.bias_width == 4,
           .mapped_keys = keys,
           .speed = 1.6e6 / ((rows + 8.0) * (depth + value_depth))};
 }
@@ -238,9 +244,8 @@ void add_pipelined_instantiations(const plan::Attention& work, const Traits& tra
     }
 }
 
-void add_tensor_core_instantiations(const plan::Attention& work, DType type, const Gpu& gpu,
-                                    std::vector<Instantiation>& list) {
-  const Traits traits(work);
+void add_tensor_core_instantiations(const plan::Attention& work, const Traits& traits, DType type,
+                                    const Gpu& gpu, std::vector<Instantiation>& list) {
   for (const Tiling& tiling : kTilings) list.push_back(flash(traits, gpu, tiling));
   if (gpu.architecture != 90 || !traits.aligned) return;
   add_warpgroup_instantiations(work, traits, type, gpu, list);
@@ -253,13 +258,14 @@ bool is_small_head(const Size& head) {
 
 }  // namespace
 
-std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu) {
+std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu,
+                                          bool may_pack_bias) {
   const bool has_instruction =
       type == DType::F16 || (type == DType::BF16 && gpu.architecture >= 80);
   const bool has_small_heads = is_small_head(work.q.dims[3]) && is_small_head(work.v.dims[3]);
   std::vector<Instantiation> list = {plain(work, 4)};
   if (has_instruction && has_small_heads) {
-    add_tensor_core_instantiations(work, type, gpu, list);
+    add_tensor_core_instantiations(work, Traits(work, may_pack_bias), type, gpu, list);
   } else {
     list.push_back(plain(work, 1));
     if (type == DType::F32 && has_small_heads && all_have_aligned_rows(work, 4))
@@ -274,7 +280,7 @@ std::optional<Instantiation> flash_for_few_rows(const plan::Attention& work, DTy
   if (!is_half(type) || gpu.architecture < 80 || !is_small_head(work.q.dims[3]) ||
       !is_small_head(work.v.dims[3]))
     return std::nullopt;
-  const Traits traits(work);
+  const Traits traits(work, false);
   return flash(traits, gpu, {1, 1, 4, traits.depth + traits.value_depth <= 128 ? 32 : 16, stages});
 }
 

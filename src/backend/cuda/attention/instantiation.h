@@ -20,6 +20,8 @@ struct Instantiation {
   int rows = 0;
   int value_columns = 0;
   int shared_bytes = 0;
+  /// It reads the bias as packed_bias.h lays it out.
+  bool packs_bias = false;
   /// If not 0, it reads through tensor maps, this many keys at a time.
   int mapped_keys = 0;
   /// The columns of a tensor map's box.
@@ -30,7 +32,8 @@ struct Instantiation {
   double speed = 0;
 };
 
-std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu);
+std::vector<Instantiation> instantiations(const plan::Attention& work, DType type, const Gpu& gpu,
+                                          bool may_pack_bias);
 
 /// FlashAttention with one tile of rows, whose keys its warps share, if tensor cores can do the
 /// work.

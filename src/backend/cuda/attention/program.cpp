@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "backend/cuda/attention/packed_bias.h"
 #include "backend/cuda/codegen/code.h"
 #include "core/text.h"
 
@@ -53,7 +54,9 @@ Program::Program(const Problem& problem, const plan::Attention& work, const Inst
                  const Extra& extra)
     : launch_{.block = {instance.threads, 1, 1}, .shared_bytes = instance.shared_bytes} {
   Binder binder;
-  const std::string members = problem_text(work, binder);
+  plan::Attention as_read = work;
+  if (instance.packs_bias) as_read.bias = packed_bias_view(work.bias.value());
+  const std::string members = problem_text(as_read, binder);
   sizes_ = binder.sizes();
 
   std::string parameters = "const T* q, const T* k, const T* v, T* out, u8* overflow";
@@ -62,7 +65,9 @@ Program::Program(const Problem& problem, const plan::Attention& work, const Inst
   launch_.arguments.emplace_back(Pointer{Pointer::Space::Overflow});
   if (work.bias) {
     parameters += ", const float* bias";
-    launch_.arguments.emplace_back(Pointer{Pointer::Space::Buffer, work.bias->buffer});
+    launch_.arguments.emplace_back(instance.packs_bias
+                                       ? Pointer{Pointer::Space::Packed}
+                                       : Pointer{Pointer::Space::Buffer, work.bias->buffer});
   }
   for (size_t i = 0; i < sizes_.size(); ++i) parameters += fmt::format(", i64 size{}", i);
 

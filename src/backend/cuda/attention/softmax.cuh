@@ -54,7 +54,7 @@ DEVICE void write_rows(const Attention<T>& p, const Place& at, int first_row, co
   p.watch.report();
 }
 
-// BiasWidth is 2 if the bias can be read in aligned pairs.
+// BiasWidth is 2 if the bias can be read in aligned pairs, and 4 if it is packed (packed_bias.h).
 template <class T, Bias kBias, int BiasWidth, int Keys>
 struct Softmax {
   static constexpr int kBiasRows = kBias == Bias::ByQueryAndKey ? 2 : 1;
@@ -74,7 +74,22 @@ struct Softmax {
                       (scales_late(p) ? p.scale * kLog2E : kLog2E));
   }
 
+  DEVICE void load_packed_bias(const Attention<T>& p, const Place& at, int first_row,
+                               int first_key) {
+    UNROLL for (int r = 0; r < kBiasRows; ++r) {
+      const int row = least(first_row + 8 * r, (p.queries - 1) / 8 * 8);
+      const float* from =
+          p.bias_of(at.batch, at.head) + row * p.bias.row_stride + threadIdx.x % 32 * 4;
+      UNROLL for (int i = 0; i < Keys / 4; i += 4) {
+        const int key = least(first_key + 4 * i, (p.keys - 1) / 16 * 16);
+        const auto values = load<4>(from + key * p.bias_key_stride);
+        LANES(4) bias[r][i + l] = values[l];
+      }
+    }
+  }
+
   DEVICE void load_bias(const Attention<T>& p, const Place& at, int first_row, int first_key) {
+    if (BiasWidth == 4) return load_packed_bias(p, at, first_row, first_key);
     first_key += threadIdx.x % 4 * 2;
     UNROLL for (int r = 0; r < kBiasRows; ++r) {
       const int row = least<int>(first_row + threadIdx.x % 32 / 4 + 8 * r, p.queries - 1);
