@@ -86,14 +86,6 @@ class FetchPlan {
   int64_t right_strip_bytes_ = 0;
 };
 
-template <int kRows>
-HWY_INLINE bool is_padding(const float* const (&a)[kRows], const Pieces& strip) {
-  if (HWY_LIKELY(a[0] != strip.padding)) return false;
-  bool all = true;
-  PLUMB_EACH(r, kRows) all &= a[r] == a[0];
-  return all;
-}
-
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_panel(const Pieces& strip, const float* b, const Fetches& given,
                                  const Finish& finish, int64_t row, int64_t col) {
@@ -280,8 +272,11 @@ constexpr VectorProducts kProducts{.lanes = kLanes,
 
 }  // namespace
 
-const VectorProducts* products_table(bool may_pair) {
-  return may_pair ? &kProducts < HWY_TARGET == HWY_AVX3 > : &kProducts<false>;
+const VectorProducts* products_table([[maybe_unused]] bool may_pair) {
+#if HWY_TARGET == HWY_AVX3
+  if (may_pair) return &kProducts<true>;
+#endif
+  return &kProducts<false>;
 }
 
 }  // namespace plumb::backend::cpu::HWY_NAMESPACE
