@@ -62,9 +62,11 @@ class AttentionTactic final : public KernelTactic {
   }
 
   double estimate(const Bindings& sizes) const override {
-    const int64_t turns =
-        divide_up(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
-    const double start = instance_.persistent ? 2.5 : 2;
+    const int64_t count = tiles(evaluate(work_.output.dims, sizes));
+    const int64_t turns = divide_up(count, gpu_.multiprocessors);
+    // Large blocks that leave most multiprocessors idle must not crowd out the small ones.
+    const bool is_sparse = 2 * count < gpu_.multiprocessors;
+    const double start = !instance_.persistent ? 2 : is_sparse ? 6 : 2.5;
     return start + static_cast<double>(turns * keys(sizes)) / instance_.speed;
   }
 
