@@ -278,7 +278,18 @@ TEST_P(AttentionCase, FitsTheSharedMemoryOfEveryArchitecture) {
   }
 }
 
-TEST_P(AttentionCase, CompilesForAmpereAndHopper) {
+/// The others differ from these in their data, which is nothing to the compiler.
+std::vector<Case> cases_of_all_tactics() {
+  std::vector<Case> cases = kCases;
+  std::erase_if(cases, [](const Case& c) { return c.tactics != "*"; });
+  return cases;
+}
+
+class AttentionForm : public testing::TestWithParam<Case> {};
+INSTANTIATE_TEST_SUITE_P(, AttentionForm, testing::ValuesIn(cases_of_all_tactics()),
+                         testing::PrintToStringParamName());
+
+TEST_P(AttentionForm, CompilesForAmpereAndHopper) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   const Layer layer(GetParam());
   for (const Gpu& gpu : kAmpereAndHopper) {
@@ -293,9 +304,12 @@ TEST(Attention, EveryTacticCompilesForAmpereAndHopper) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   for (const Gpu& gpu : kAmpereAndHopper) {
     std::map<std::string, std::vector<std::shared_ptr<const Source>>> sources;
-    for (const Case& c : kCases)
+    for (const Case& c : cases_of_all_tactics()) {
+      // Of the pipelined kernel, one for each number of rows.
       for (const auto& [name, launch] : launches_of(Layer(c), gpu))
-        sources[name].push_back(launch.source);
+        sources[name.ends_with("pipelined") ? name.substr(0, name.find('x')) : name].push_back(
+            launch.source);
+    }
     size_t turn = 0;
     for (const auto& [name, of_cases] : sources)
       EXPECT_FALSE(compile(*of_cases[turn++ % of_cases.size()], gpu.architecture).empty()) << name;
