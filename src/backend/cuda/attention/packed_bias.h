@@ -3,8 +3,8 @@
 #include "backend/cuda/tactic.h"
 
 /// A constant bias of queries by keys, laid out as tensor cores leave the scores. Each block of 8
-/// queries by 16 keys is 128 floats, four for each lane. Read by rows, a small head's bias would
-/// take longer than its products.
+/// queries by 16 keys is 128 floats, four for each lane. So a warp loads whole lines,
+/// whatever the length of a row.
 namespace plumb::backend::cuda::attention {
 
 bool can_pack_bias(const plan::Attention& work, const std::vector<plan::Buffer>& buffers);
