@@ -13,7 +13,7 @@
 namespace plumb::backend::cuda {
 namespace {
 
-enum class Mask { None, ByKey, Full };
+enum class Mask { None, ByKey, Full, Constant };
 
 struct Case {
   std::string name;
@@ -27,11 +27,12 @@ struct Case {
   /// The keys grow evenly to this many times their size, so later ones bring ever higher scores.
   float growth = 1;
   /// The first keys of every item are masked, and are NaN if the bias replaces their scores.
+  /// The bias is then 0 where it is no mask.
   int64_t padding = 0;
   /// A glob of the tactics to run.
   std::string tactics = "*";
 
-  int64_t mask_rows() const { return mask == Mask::Full ? queries : 1; }
+  int64_t mask_rows() const { return mask >= Mask::Full ? queries : 1; }
 };
 
 void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
@@ -39,6 +40,7 @@ void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
 /// Ragged lengths. The first row of the last item is wholly masked.
 Tensor make_bias(const Case& c) {
   Tensor bias = random_tensor(DType::F32, c.batch * c.mask_rows() * c.keys, 4);
+  if (c.padding > 0) std::ranges::fill(bias.values<float>(), 0.0F);
   for (int64_t row = 0; row < c.batch * c.mask_rows(); ++row)
     for (int64_t key = 0; key < c.keys; ++key)
       if (row == (c.batch - 1) * c.mask_rows() || key < c.padding ||
@@ -80,10 +82,11 @@ struct Layer {
             view(c.key_heads, keys, c.value_depth, 3), std::nullopt,
             view(c.heads, queries, c.value_depth, 0),  c.options};
     if (c.mask != Mask::None)
-      work.bias = {bench.input(make_bias(c)),
-                   0,
-                   {c.batch, c.heads, queries, keys},
-                   {c.mask_rows() * keys, 0, c.mask == Mask::Full ? keys : 0, 1}};
+      work.bias = {
+          c.mask == Mask::Constant ? bench.constant(make_bias(c)) : bench.input(make_bias(c)),
+          0,
+          {c.batch, c.heads, queries, keys},
+          {c.mask_rows() * keys, 0, c.mask >= Mask::Full ? keys : 0, 1}};
     bench.add_step(
         work, {work.q.buffer, work.k.buffer, work.v.buffer, work.bias ? work.bias->buffer : -1},
         work.output.buffer);
@@ -152,6 +155,13 @@ const std::vector<Case> kCases = {
     {.name = "padding_with_the_lowest_float", .keys = 128, .mask = Mask::ByKey, .fill = -FLT_MAX},
     {.name = "masked_rows_give_nan", .keys = 150, .mask = Mask::Full},
     {.name = "masked_rows_give_zeros", .mask = Mask::Full, .options = {0.7, true, true}},
+    {.name = "constant_bias",
+     .queries = 75,
+     .keys = 147,
+     .depth = 32,
+     .value_depth = 32,
+     .mask = Mask::Constant,
+     .options = {0.7, false, true}},
     {.name = "grouped_decoding",
      .type = DType::BF16,
      .heads = 6,
@@ -199,14 +209,22 @@ const std::vector<Case> kCases = {
      .tactics = "*pipelined*"},
     {.name = "nan_behind_left_padding",
      .queries = 200,
-     .keys = 401,
+     .keys = 901,
      .depth = 32,
      .value_depth = 32,
      .mask = Mask::ByKey,
      .fill = -1e30F,
      .options = {.scale = 0.7, .bias_replaces = true},
-     .padding = 270,
+     .padding = 130,
      .tactics = "*wgmma*"},
+    {.name = "short_tiles_outnumber_their_slots",
+     .batch = 70,
+     .heads = 10,
+     .queries = 65,
+     .keys = 90,
+     .depth = 8,
+     .value_depth = 8,
+     .tactics = "*pipelined*"},
     {.name = "keys_deeper_than_values",
      .batch = 1,
      .queries = 200,
@@ -260,7 +278,18 @@ TEST_P(AttentionCase, FitsTheSharedMemoryOfEveryArchitecture) {
   }
 }
 
-TEST_P(AttentionCase, CompilesForAmpereAndHopper) {
+/// The others differ from these in their data, which is nothing to the compiler.
+std::vector<Case> cases_of_all_tactics() {
+  std::vector<Case> cases = kCases;
+  std::erase_if(cases, [](const Case& c) { return c.tactics != "*"; });
+  return cases;
+}
+
+class AttentionForm : public testing::TestWithParam<Case> {};
+INSTANTIATE_TEST_SUITE_P(, AttentionForm, testing::ValuesIn(cases_of_all_tactics()),
+                         testing::PrintToStringParamName());
+
+TEST_P(AttentionForm, CompilesForAmpereAndHopper) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   const Layer layer(GetParam());
   for (const Gpu& gpu : kAmpereAndHopper) {
@@ -275,9 +304,12 @@ TEST(Attention, EveryTacticCompilesForAmpereAndHopper) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   for (const Gpu& gpu : kAmpereAndHopper) {
     std::map<std::string, std::vector<std::shared_ptr<const Source>>> sources;
-    for (const Case& c : kCases)
+    for (const Case& c : cases_of_all_tactics()) {
+      // Of the pipelined kernel, one for each number of rows.
       for (const auto& [name, launch] : launches_of(Layer(c), gpu))
-        sources[name].push_back(launch.source);
+        sources[name.ends_with("pipelined") ? name.substr(0, name.find('x')) : name].push_back(
+            launch.source);
+    }
     size_t turn = 0;
     for (const auto& [name, of_cases] : sources)
       EXPECT_FALSE(compile(*of_cases[turn++ % of_cases.size()], gpu.architecture).empty()) << name;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/attention/packed_bias.h"
 #include "backend/cuda/attention/program.h"
 #include "backend/cuda/attention/split.h"
 #include "core/integers.h"
@@ -41,6 +42,11 @@ class AttentionTactic final : public KernelTactic {
 
   std::string name() const override { return instance_.name; }
 
+  std::vector<PackedConstant> packed() const override {
+    if (!instance_.packs_bias) return {};
+    return {pack_bias(work_.bias.value())};
+  }
+
   std::optional<Launches> bind(const Bindings& sizes) const override {
     const Shape output = evaluate(work_.output.dims, sizes);
     if (element_count(output) == 0) return Launches{};
@@ -56,9 +62,11 @@ class AttentionTactic final : public KernelTactic {
   }
 
   double estimate(const Bindings& sizes) const override {
-    const int64_t turns =
-        divide_up(tiles(evaluate(work_.output.dims, sizes)), gpu_.multiprocessors);
-    const double start = instance_.persistent ? 2.5 : 2;
+    const int64_t count = tiles(evaluate(work_.output.dims, sizes));
+    const int64_t turns = divide_up(count, gpu_.multiprocessors);
+    // Large blocks that leave most multiprocessors idle must not crowd out the small ones.
+    const bool is_sparse = 2 * count < gpu_.multiprocessors;
+    const double start = !instance_.persistent ? 2 : is_sparse ? 6 : 2.5;
     return start + static_cast<double>(turns * keys(sizes)) / instance_.speed;
   }
 
@@ -127,7 +135,8 @@ KernelTactics tactics(const Problem& problem) {
   const DType type = problem.buffers[work->q.buffer].dtype;
   if (!is_half(type) && type != DType::F32) return {};
   KernelTactics list;
-  for (Instantiation& instance : instantiations(*work, type, problem.gpu))
+  for (Instantiation& instance :
+       instantiations(*work, type, problem.gpu, can_pack_bias(*work, problem.buffers)))
     list.push_back(std::make_unique<AttentionTactic>(*work, type, problem, std::move(instance)));
   std::ranges::move(split_tactics(problem), std::back_inserter(list));
   return list;
