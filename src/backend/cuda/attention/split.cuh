@@ -121,20 +121,27 @@ struct SplitAttention {
     DEVICE u32 barrier() const { return shared_address(parts + ValueDepth + 2); }
 
     DEVICE void open() const {
-      const int rows = (Rows + Cluster - 1 - blockIdx.y) / Cluster;
       if (threadIdx.x == 0) {
         asm volatile(
-            "mbarrier.init.shared::cta.b64 [%0], 1;"
-            " mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-            " fence.mbarrier_init.release.cluster;" ::"r"(barrier()),
-            "r"(rows * Cluster * (ValueDepth + 2) * 4)
+            "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+                barrier())
             : "memory");
       }
       __syncwarp();
-      asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+      asm volatile("barrier.cluster.arrive;" ::: "memory");
     }
-    // For all blocks' open().
-    DEVICE static void await_opening() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+    // Waits for all blocks' open().
+    DEVICE void expect_parts() const {
+      asm volatile("barrier.cluster.wait;" ::: "memory");
+      const int rows = (Rows + Cluster - 1 - blockIdx.y) / Cluster;
+      if (threadIdx.x == 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier()),
+                     "r"(rows * Cluster * (ValueDepth + 2) * 4)
+                     : "memory");
+      }
+      __syncwarp();
+    }
 
     DEVICE void send(const Piece& piece, int row, int column) const {
       u32 start = shared_address(parts);
@@ -156,14 +163,21 @@ struct SplitAttention {
     }
 
     DEVICE void await() const {
+      asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
       for (u32 done = 0; !done;) {
         asm volatile(
-            "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
+            "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;"
             " selp.b32 %0, 1, 0, p; }"
             : "=r"(done)
             : "r"(barrier())
             : "memory");
       }
+    }
+
+    // No block ends until all have sent their parts.
+    DEVICE static void close() {
+      __syncwarp();
+      asm volatile("barrier.cluster.wait;" ::: "memory");
     }
   };
 
@@ -175,7 +189,7 @@ struct SplitAttention {
     grid_release();
     if constexpr (Cluster > 1) inbox.open();
     prefetch(p, block.at);
-    if constexpr (Cluster > 1) inbox.await_opening();
+    if constexpr (Cluster > 1) inbox.expect_parts();
     grid_wait();
     warm_bias(p, block);
     block.sweep();
@@ -194,6 +208,7 @@ struct SplitAttention {
     if constexpr (Cluster > 1) {
       inbox.await();
       finish_own_rows(whole, block.at, inbox.parts);
+      inbox.close();
     }
   }
 
