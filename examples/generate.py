@@ -50,7 +50,7 @@ def export(model: Any, path: Path) -> None:
         torch.onnx.export(
             Step(model).eval(),
             tuple(inputs.values()),
-            path,
+            str(path),  # Only with a string can a model of over 2 GB be written.
             input_names=list(inputs),
             output_names=["logits", *(f"present.{part}" for part in parts)],
             dynamic_axes=axes,

@@ -158,10 +158,12 @@ def random_shapes(engine: plumb.Engine, calls: int = 1000) -> None:
 
 def compile_part(part: str, folder: Path) -> None:
     if part == "shapes":
-        export_bert(path := folder / "bert.onnx")
+        if not (path := folder / "bert.onnx").exists():
+            export_bert(path)
         build_encoder(path).save(folder / "bert.plumb")
         return
-    export_qwen(path := folder / "qwen.onnx")
+    if not (path := folder / "qwen.onnx").exists():
+        export_qwen(path)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda state: build_decoder(path, state=state), ["auto", ()]))
 
@@ -184,7 +186,7 @@ def time_part(part: str, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["generation", "shapes"], help="both by default")
-    parser.add_argument("--folder", type=Path, help="for the exports and the compiled kernels")
+    parser.add_argument("--folder", type=Path, help="keeps the exports and the compiled kernels")
     parser.add_argument("--only", choices=["compile", "time"], help="one stage; needs --folder")
     flags = parser.parse_args()
     if flags.only and not flags.folder:
