@@ -77,6 +77,22 @@ def test_a_deep_decoder_is_right_through_sequences_of_many_lengths(device, state
                 np.testing.assert_allclose(got.cpu(), expected, atol=1e-4)
 
 
+@pytest.mark.gpu
+def test_a_deep_decoder_is_fed_back_in_cupy_as_in_numpy():
+    cupy = pytest.importorskip("cupy")
+    engine = plumb.build(deep_decoder(), device="cuda")
+    x = np.random.default_rng(0).normal(size=(9, 1, 1, WIDTH)).astype(np.float32)
+    results = {}
+    for library in (np, cupy):
+        cache = {f"past_{k}": library.asarray(x[0]) for k in range(24)}
+        for token in x:
+            y, *present = engine.run({"x0": library.asarray(token)} | cache).values()
+            cache = dict(zip(cache, present, strict=True))
+            results.setdefault(library, []).extend([y, *present])
+    for got, expected in zip(results[cupy], results[np], strict=True):
+        np.testing.assert_array_equal(got.get(), expected)
+
+
 def test_one_cache_of_another_shape_is_noticed_after_calls_with_equal_ones(device):
     context = plumb.build(deep_decoder(3), device=device).create_context()
 
