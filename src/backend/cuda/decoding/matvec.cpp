@@ -23,9 +23,8 @@ constexpr int kMostHeldColumns = 96;
 /// multiprocessor and some are always loading.
 constexpr int kStreamedBlockBytes = 48 << 10;
 
-/// What the GPU's memory gives in this time is one batch, over all multiprocessors. Two batches
-/// under way keep it busy, and its queues short.
-constexpr double kBatchMicroseconds = 0.475;
+/// On one multiprocessor. Two such batches under way keep memory busy, and its queues short.
+constexpr int kBatchBytes = 12000;
 
 struct MatvecShape {
   MatvecShape(const plan::MatMul& work, int products)
@@ -60,10 +59,9 @@ struct MatvecShape {
     const int64_t columns = columns_of_block(gpu), blocks = divide_up(all_columns, columns);
     if (weight_bytes(all_columns) > int64_t{gpu.multiprocessors} * gpu.shared_bytes)
       return products * columns;
-    const double each =
-        kBatchMicroseconds * gpu.bytes_per_microsecond /
-        static_cast<double>(std::max<int64_t>(blocks, gpu.multiprocessors) * 2 * depth);
-    return std::clamp<int64_t>(static_cast<int64_t>(each + 0.25), 1, products * columns);
+    const int64_t each =
+        int64_t{kBatchBytes} * gpu.multiprocessors / std::max<int64_t>(blocks, gpu.multiprocessors);
+    return std::clamp<int64_t>(each / (2 * depth), 1, products * columns);
   }
 
   int products;

@@ -13,7 +13,7 @@
 // of its cells, in a fixed order, and updates their states, which stay in its registers.
 //
 // In a Warpwise tiling, a warp has all the gates of 8 units over the whole depth. The tensor core
-// then leaves each cell's sums in one thread, and a step needs one barrier and no shared sums.
+// then leaves each cell's sums in one thread, and a step needs no shared sums.
 
 template <int Units, int Samples, int RowWarps, int Tiles, int DepthWarps, bool Warpwise>
 struct Tiling {
@@ -279,6 +279,8 @@ struct Persistent {
       update_cells(step, sums);
       __syncthreads();
       if (step + 1 < layer.steps) exchange.send(step + 1, rank);
+      // Or a quick warp could write the next step's outbox while a slow one still sends this one's.
+      if constexpr (S::kWarpwise && S::kBlocks > 1) __syncthreads();
       store_output(step);
       fetch_input(step + S::kStages);
     }
