@@ -23,6 +23,8 @@ struct PipelinedAttention {
   static constexpr int kPanels = (Depth + Panel - 1) / Panel;
   static constexpr int kValuePanels = (ValueDepth + Panel - 1) / Panel;
   static constexpr int kLoaderRegisters = Groups == 2 ? 40 : 32;
+  // Of a warp, at a barrier. Each lane that writes or reads the bias arrives for itself.
+  static constexpr int kArrivals = Biased ? 32 : 1;
 
   struct Shared {
     T q[QuerySlots][kPanels][kRows][Panel];
@@ -98,7 +100,6 @@ struct PipelinedAttention {
       const int key = 32 * l + threadIdx.x % 32;
       if (key < Keys) shared.bias[stage][key] = share.values[l];
     }
-    __syncwarp();
   }
 
   DEVICE void fetch_first_operands(const Place& at, const hopper::TensorMap& q,
@@ -115,7 +116,7 @@ struct PipelinedAttention {
   }
 
   DEVICE void close_stage() {
-    if (hopper::elected()) barrier(shared.filled[stage]).arrive();
+    if (Biased || hopper::elected()) barrier(shared.filled[stage]).arrive();
     next_stage();
   }
 
@@ -173,8 +174,7 @@ struct PipelinedAttention {
   DEVICE void end_turn(float (&scores)[Keys / 2]) {
     hopper::await_products<0>();
     LANES(Keys / 2) hopper::pin(scores[l]);
-    if (Biased) __syncwarp();  // Every lane has read the bias.
-    if (hopper::elected()) barrier(shared.emptied[stage]).arrive();
+    if (Biased || hopper::elected()) barrier(shared.emptied[stage]).arrive();
     next_stage();
   }
 
@@ -264,8 +264,8 @@ struct PipelinedAttention {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     grid_release();
     if (threadIdx.x == 0) {
-      LANES(Stages) barrier(shared.filled[l]).init(1);
-      LANES(Stages) barrier(shared.emptied[l]).init(4 * Groups);
+      LANES(Stages) barrier(shared.filled[l]).init(kArrivals);
+      LANES(Stages) barrier(shared.emptied[l]).init(4 * Groups * kArrivals);
       hopper::publish_barriers();
     }
     if (threadIdx.x == 32)
