@@ -62,7 +62,7 @@ def allocate_alike(
 ) -> Iterable[Any]:
     """Make arrays of a shape that grows with each call.
 
-    Many are views of one allocation, which is far quicker. Its size goes up in eighths, so that the
+    Many are parts of one allocation, which is far quicker. Its size goes up in eighths, so that the
     library's pool can use an earlier one again.
     """
     each = math.prod(shape)
@@ -70,7 +70,7 @@ def allocate_alike(
         return [framework.empty(shape, dtype, like) for _ in range(count)]
     step = 1 << (count * each).bit_length() - 4
     room = framework.empty((math.ceil(count * each / step) * step,), dtype, like)
-    return list(room[: count * each].reshape((count, *shape)))
+    return framework.split(room[: count * each].reshape((count * shape[0], *shape[1:])), count)
 
 
 def _following(before: Shape | None, now: Shape | None) -> Shape | None:

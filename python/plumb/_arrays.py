@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -65,6 +65,7 @@ class Framework(Protocol):
     def stream(self, like: Any) -> int: ...
     def lend(self, array: Any) -> Any: ...
     def empty(self, shape: Shape, dtype: str, like: Any) -> Any: ...
+    def split(self, array: Any, parts: int) -> Iterable[Any]: ...
     def copy(self, source: Any, dtype: str, like: Any) -> Any: ...
     def to_host(self, array: Any) -> Any: ...
 
@@ -90,6 +91,10 @@ class _Torch:
 
     def empty(self, shape: Shape, dtype: str, like: Any) -> Any:
         return like.new_empty(shape, dtype=self._dtype(dtype))
+
+    def split(self, array: Any, parts: int) -> Iterable[Any]:
+        # Autograd takes these for separate tensors, so each may be changed in place.
+        return tuple(array.unsafe_chunk(parts))
 
     def copy(self, source: Any, dtype: str, like: Any) -> Any:
         return self._torch.from_dlpack(source).to(like.device, self._dtype(dtype), copy=True)
@@ -121,6 +126,9 @@ class _CuPy:
         with like.device:
             return self._cupy.empty(shape, numpy_name(dtype))
 
+    def split(self, array: Any, parts: int) -> Iterable[Any]:
+        return list(array.reshape((parts, -1, *array.shape[1:])))
+
     def copy(self, source: Any, dtype: str, like: Any) -> Any:
         with like.device:
             return self._cupy.from_dlpack(source).astype(numpy_name(dtype))
@@ -148,6 +156,9 @@ class _ArrayApi:
     def empty(self, shape: Shape, dtype: str, like: Any) -> Any:
         # Arrays may be immutable here, so results are copied out of the context's memory instead.
         return None
+
+    def split(self, array: Any, parts: int) -> Iterable[Any]:
+        return [None] * parts
 
     def copy(self, source: Any, dtype: str, like: Any) -> Any:
         library = like.__array_namespace__()

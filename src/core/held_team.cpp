@@ -48,7 +48,7 @@ void HeldTeam::hold(int threads, const std::function<void(HeldTeam&)>& body) {
   if (error) std::rethrow_exception(error);
 }
 
-void HeldTeam::run(const void* state, void (*member)(const void*, int)) {
+void HeldTeam::run(const void* state, void (*member)(const void*, int)) noexcept {
   constexpr int kMostTurns = 1 << 30;
   state_ = state;
   member_ = member;

@@ -23,7 +23,7 @@ class HeldTeam {
   static constexpr int kReleased = -2;
 
   HeldTeam() = default;
-  void run(const void* state, void (*member)(const void*, int));
+  void run(const void* state, void (*member)(const void*, int)) noexcept;
   void serve(int index);
 
   /// Odd while a piece is open. Each counter has a cache line to itself.

@@ -86,6 +86,38 @@ def test_a_bias_by_row_and_by_column_is_never_stored(device):
     assert error(engine.run({"q": q, "k": k, "v": v})["y"], exact) < 2e-3
 
 
+def test_a_mask_by_row_that_a_product_makes_stays_a_bias():
+    columns = normal(24, 15) / 8
+    model = parse(
+        """g (float[2, 195, 24] q, float[2, 195, 24] k, float[2, 195, 24] v,
+              float[2, 195, 13, 2] masks) => (float[2, 195, 24] y) {
+            keys = Transpose<perm = [0, 2, 1]>(k)
+            product = MatMul(q, keys)
+            scores = Mul(product, scale)
+            tall = MatMul(masks, halves)
+            by_column = MatMul(q, columns)
+            wide = Unsqueeze(by_column, two)
+            on_grid = Add(tall, wide)
+            bias = Reshape(on_grid, square)
+            biased = Add(scores, bias)
+            weights = Softmax(biased)
+            y = MatMul(weights, v)
+        }""",
+        halves=np.full((2, 1), 0.5, np.float32),
+        columns=columns,
+        scale=np.float32(0.2),
+        square=np.array([2, 195, 195]),
+        two=np.array([2]),
+    )
+    q, k, v = (normal(2, 195, 24) for _ in range(3))
+    masks = np.zeros((2, 195, 13, 2), np.float32)
+    masks[:, :, 9:] = -np.inf
+    engine = plumb.build(model, device="cpu:gpu-plan", precision="fp16")
+    bias = masks[..., :1] + (q @ columns)[..., None, :]
+    exact = attend(0.2 * q @ k.swapaxes(1, 2) + bias.reshape(2, 195, 195), v)
+    assert error(engine.run({"q": q, "k": k, "v": v, "masks": masks})["y"], exact) < 2e-3
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("constant", [True, False])
 def test_tf32_rounds_both_operands_to_the_nearest(constant):

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/integers.h"
+#include "rewrite/affine.h"
 #include "rewrite/ranges.h"
 #include "rewrite/rewrite.h"
 #include "rewrite/rule.h"
@@ -21,15 +22,37 @@ struct GridBias {
   Nodes nodes;
 };
 
-/// A mask would not do: its -inf would meet the zeros of the other keys.
-bool is_product_with_finite_table(const Value* term) {
-  while (is_view(*term->producer) || made_by<ir::Cast>(term)) term = operand(term);
-  return made_by<ir::MatMul>(term) && std::isfinite(magnitude_bound(operand(term, 1)));
+bool is_widened(const Value* value) {
+  return made_by<ir::Cast>(value) && is_float(value->dtype()) &&
+         is_float(operand(value)->dtype()) &&
+         bit_size(value->dtype()) > bit_size(operand(value)->dtype());
 }
 
-std::optional<GridBias> grid_bias(Value* bias, const Size& rows, const Size& keys) {
+/// The value whose elements these are, but for a constant factor.
+const Value* source_of(const Value* value) {
+  for (;;) {
+    if (const auto scale = scale_step(value)) {
+      value = scale->x;
+    } else if (only_rearranges(*value->producer)) {
+      value = operand(value);
+    } else {
+      return value;
+    }
+  }
+}
+
+/// Such a term is finite if the queries are. A mask would not do: its -inf would meet the zeros of
+/// the other keys.
+bool is_queries_times_table(const Value* term, const Value* q) {
+  while (is_view(*term->producer) || is_widened(term)) term = operand(term);
+  return made_by<ir::MatMul>(term) && std::isfinite(magnitude_bound(operand(term, 1))) &&
+         source_of(operand(term)) == source_of(q);
+}
+
+std::optional<GridBias> grid_bias(Value* bias, const Value* q, const Size& keys) {
+  const Size rows = product(part(q->dims(), 0, 3));
   Nodes nodes;
-  for (; made_by<ir::Reshape>(bias) || made_by<ir::Cast>(bias); bias = operand(bias))
+  for (; made_by<ir::Reshape>(bias) || is_widened(bias); bias = operand(bias))
     nodes.push_back(bias->producer);
   Node* sum = applied(ScalarOp::Add, bias);
   if (!sum || bias->rank() < 3 || bias->count() != rows * keys) return {};
@@ -40,7 +63,7 @@ std::optional<GridBias> grid_bias(Value* bias, const Size& rows, const Size& key
   for (const auto& [by_row, by_column] : either_order(*sum)) {
     if (by_row->dims() == joined(queries, {(*grid)[0], 1}) &&
         by_column->dims() == joined(queries, {1, (*grid)[1]}) &&
-        is_product_with_finite_table(by_row) && is_product_with_finite_table(by_column))
+        is_queries_times_table(by_row, q) && is_queries_times_table(by_column, q))
       return GridBias{{by_row, by_column}, {(*grid)[0], (*grid)[1]}, nodes};
   }
   return {};
@@ -88,7 +111,7 @@ Match bias_as_columns(Node& root, const Site& site) {
   const ir::AttentionOptions& options = attention->options;
   if (!(site.stores_halves || is_half(root.output()->dtype())) || is_empty(q)) return {};
   if (options.bias_replaces || !(options.scale > 0) || !q[3].is_constant()) return {};
-  const auto bias = grid_bias(root.inputs[3], product(part(q, 0, 3)), k[2]);
+  const auto bias = grid_bias(root.inputs[3], root.inputs[0], k[2]);
   if (!bias) return {};
   const int64_t alignment = site.target.matrix_alignment;
   const int64_t columns =

@@ -230,3 +230,17 @@ def test_on_a_gpu(trial, driver, plumb_path, tmp_path):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
+
+
+def test_outputs_that_were_allocated_together_are_separate_tensors_to_autograd():
+    import torch
+
+    first, second, third, *_ = allocate_alike(
+        FRAMEWORK_OF[torch.Tensor], (2, 16), "fp32", 8, torch.zeros(1)
+    )
+    parameter = torch.ones(16, requires_grad=True)
+    loss = (first.fill_(3) * parameter).sum()
+    second.zero_()
+    loss = loss + third.zero_().add_(parameter).sum()
+    loss.backward()
+    assert parameter.grad.tolist() == [8] * 16

@@ -47,7 +47,7 @@ struct WithinCluster {
   DEVICE WithinCluster(Shared& shared, void*) : shared(shared) {}
 
   DEVICE static void synchronize() {
-    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
   }
   DEVICE static u32 address_in(int rank, const void* own) {
     u32 address;
@@ -64,7 +64,6 @@ struct WithinCluster {
               shared_address(&shared.arrived[threadIdx.x]))
           : "memory");
     }
-    __syncwarp();
     synchronize();
   }
   DEVICE const T* state(int step) const { return shared.state[step & 1][0]; }
