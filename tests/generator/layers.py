@@ -326,7 +326,37 @@ def grid_attention(g: Draft) -> Tensor:
     return g.matmul(weights, v)
 
 
-BY_NAME = {kept_token: 1, gated_projection: 1, grid_attention: 1}
+def _pointwise(g: Draft, x: Tensor, filters: int) -> Tensor:
+    channels = x.shape[1].values[0]
+    operands = [x, g.weights([filters, channels, 1, 1], channels), g.weights([filters])]
+    return g.node("Conv", operands[: g.pick(2, 3)], x.resized(1, filters))
+
+
+def transition(g: Draft) -> Tensor:
+    """A DenseNet's: a 1x1 convolution, and an average pool."""
+    x = g.input([g.batch, g.pick(8, 12, 16), g.length() + 2, g.length() + 2])
+    window = {
+        "kernel_shape": [g.pick(2, 3)] * 2,
+        "strides": [2, 2],
+        "dilations": [1, 1],
+        "pads": [g.pick(0, 0, 1)] * 4,
+    }
+    with g.hidden():
+        y = _pointwise(g, x, 8)
+    shape = [*y.shape[:2], *slid(y, window)]
+    return g.node("AveragePool", [y], shape, count_include_pad=g.pick(0, 1), **window)
+
+
+def neck(g: Draft) -> Tensor:
+    """A detector's: a coarse image is upsampled, and mixed with a fine one."""
+    with g.hidden():
+        coarse = _upsample(g, g.input([g.batch, 16, g.length(), g.length()]))
+        parts = [coarse, g.input(coarse.resized(1, 8))][:: g.pick(1, -1)]
+        both = g.node("Concat", parts, coarse.resized(1, 24), axis=1)
+    return epilogue(g, _pointwise(g, both, g.pick(5, 8)), 1)
+
+
+BY_NAME = {kept_token: 1, gated_projection: 1, grid_attention: 1, transition: 1, neck: 1}
 """Only made when asked for, so that each seed keeps its model."""
 MOTIFS = {
     conv: 14,

@@ -11,7 +11,7 @@ namespace plumb::backend::cpu {
 namespace {
 
 struct CompiledDepthwise {
-  const plan::Conv& step;
+  plan::Conv step;
   const VectorProducts& simd;
   TileProgram epilogue;
   Slot x;
