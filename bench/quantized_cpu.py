@@ -135,6 +135,8 @@ def least_milliseconds(runners: list[Callable[[], Any]], args: argparse.Namespac
 def compare(name: str, path: Path, feed: Feed, args: argparse.Namespace) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = args.threads
+    # Its idle threads would otherwise spin through the other side's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     engine = plumb.build(path, device="cpu", threads=args.threads)
     got, expected = engine.run(feed)[engine.outputs[0].name], session.run(None, feed)[0]
