@@ -58,10 +58,10 @@ struct WithinCluster {
   }
 
   DEVICE void start(int, int) {
-    if (threadIdx.x < 2) {
+    if (threadIdx.x == 0) {
       asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-              shared_address(&shared.arrived[threadIdx.x]))
+          "mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%0 + 8], 1;"
+          " fence.mbarrier_init.release.cluster;" ::"r"(shared_address(shared.arrived))
           : "memory");
     }
     synchronize();
