@@ -47,6 +47,9 @@ struct Candidate {
   std::shared_ptr<Work> work;
 };
 
+/// Nothing if the tactic declines these sizes.
+std::optional<Candidate> bound(std::shared_ptr<const Tactic> tactic, const Bindings& sizes);
+
 /// Loads each library when it is first wanted: that takes a good part of a second and much memory.
 /// Safe across threads.
 class Libraries {
@@ -113,6 +116,7 @@ class Candidates {
   bool may_run(Family family, const Bindings& sizes) const;
   bool is_enabled(const std::string& name) const;
   std::shared_ptr<const Tactic> own_tactic(const Own& own) const;
+  void describe_epilogue_for_libraries();
   std::optional<Request> request(Family family, const Bindings& sizes, bool detached) const;
   std::shared_ptr<const Tactic> library_tactic(Family family, std::string name,
                                                std::string algorithm) const;
