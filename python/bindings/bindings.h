@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "gil.h"
 #include "plumb/accuracy.h"
 #include "plumb/engine.h"
 #include "plumb/report.h"
@@ -17,7 +18,7 @@ namespace plumb::python {
 
 namespace nb = nanobind;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 void bind_interrupts(nb::module_& module);
 void bind_engine(nb::module_& module);

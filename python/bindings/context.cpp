@@ -42,7 +42,7 @@ class BoundContext {
   template <class Work>
   auto use(Work work) {
     const auto claimed = claim();
-    const nb::gil_scoped_release release;
+    const ReleasedGil release;
     return work(context_);
   }
 

@@ -25,7 +25,7 @@ template <class Serializable>
 nb::bytes serialized(const Serializable& object) {
   std::string bytes;
   {
-    const nb::gil_scoped_release release;
+    const ReleasedGil release;
     bytes = object.serialize();
   }
   return nb::bytes(bytes.data(), bytes.size());

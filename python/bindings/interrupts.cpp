@@ -1,7 +1,5 @@
 #include "interrupts.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 namespace plumb::python {
@@ -23,16 +21,13 @@ Interrupts::Interrupts() : next_look_(Clock::now() + kBetweenLooks) {
   deadline_.emplace(std::max(left, left.zero()));
   if (limits[1].is_none()) return;
   condition_ = limits[1];
-  ask_python();
+  sleeping_if_ended([this] { ask_python(); });
 }
 
 bool Interrupts::should_stop() {
   if (stopped_ || Clock::now() < next_look_) return stopped_;
   // Only the main thread handles signals.
-  if (condition_.is_valid() || ::gettid() == ::getpid()) {
-    const nb::gil_scoped_acquire gil;
-    ask_python();
-  }
+  if (condition_.is_valid() || is_main_thread()) with_gil([this] { ask_python(); });
   next_look_ = Clock::now() + kBetweenLooks;
   return stopped_;
 }

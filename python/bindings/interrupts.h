@@ -38,7 +38,7 @@ template <class Work>
 auto run_cancellable(Work work) {
   Interrupts interrupts;
   try {
-    const nb::gil_scoped_release release;
+    const ReleasedGil release;
     return work();
   } catch (const Cancelled&) {
     interrupts.raise_pending();

@@ -15,10 +15,11 @@ nb::dict copied_to_numpy(Tensors tensors) {
 
 LossFunction loss_function_of(nb::handle metric) {
   return [metric](const Tensors& got, const Tensors& expected, const Tensor& labels) {
-    const nb::gil_scoped_acquire gil;
-    return nb::cast<std::vector<double>>(
-        metric.attr("losses")(copied_to_numpy(got), copied_to_numpy(expected),
-                              labels.defined() ? to_numpy(labels.clone()) : nb::none()));
+    return with_gil([&] {
+      return nb::cast<std::vector<double>>(
+          metric.attr("losses")(copied_to_numpy(got), copied_to_numpy(expected),
+                                labels.defined() ? to_numpy(labels.clone()) : nb::none()));
+    });
   };
 }
 

@@ -9,12 +9,11 @@ namespace {
 /// `next` gives a dict of arrays at each call, and then None. It must outlive the stream.
 InputStream stream_of(nb::handle next, int64_t expected_count) {
   const auto read = [next]() -> std::optional<Tensors> {
-    const nb::gil_scoped_acquire gil;
     const nb::object arrays = next();
     if (arrays.is_none()) return std::nullopt;
     return tensors_of(nb::cast<nb::dict>(arrays));
   };
-  return {read, expected_count};
+  return {[read] { return with_gil(read); }, expected_count};
 }
 
 /// `inputs` is None, a path, or as stream_of takes it.

@@ -12,24 +12,24 @@ struct Watch::State {
 
   // An engine may drop its monitor on any thread, or after the interpreter has ended.
   ~State() {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
-    monitor.dec_ref();
+    if (!is_python_exiting()) with_gil([this] { monitor.dec_ref(); });
   }
 
   /// No exception may pass through the work, which may be inside a parallel region.
   template <class Call>
-  void with_gil(Call call) {
-    const nb::gil_scoped_acquire gil;
-    try {
-      if (!pending) call();
-    } catch (nb::python_error& error) {
-      if (running) {
-        pending = std::current_exception();
-      } else {
-        error.discard_as_unraisable(monitor);
+  void notify(Call call) {
+    if (is_python_exiting()) return;
+    with_gil([&] {
+      try {
+        if (!pending) call();
+      } catch (nb::python_error& error) {
+        if (running) {
+          pending = std::current_exception();
+        } else {
+          error.discard_as_unraisable(monitor);
+        }
       }
-    }
+    });
   }
 
   bool cancelled() const { return running && pending != nullptr; }
@@ -43,10 +43,10 @@ Watch::Watch(nb::handle monitor) : state_(std::make_shared<State>(monitor)) {
   monitor_.log = [state = state_](LogLevel level, std::string_view message) {
     const char* name = level == LogLevel::Note ? "note" : "warning";
     if (level == LogLevel::Verbose) name = "verbose";
-    state->with_gil([&] { state->monitor.attr("log")(name, for_terminal(message)); });
+    state->notify([&] { state->monitor.attr("log")(name, for_terminal(message)); });
   };
   monitor_.progress = [state = state_](std::string_view stage, int64_t done, int64_t total) {
-    state->with_gil([&] { state->monitor.attr("progress")(for_terminal(stage), done, total); });
+    state->notify([&] { state->monitor.attr("progress")(for_terminal(stage), done, total); });
   };
   monitor_.cancelled = [state = state_] { return state->cancelled(); };
 }
