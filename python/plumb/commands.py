@@ -70,9 +70,8 @@ def build(
         monitor: Takes messages and progress.
     """
     settings = BuildOptions().updated(build_keywords(options))
-    source = to_model(model)
-    if libraries := to_paths(operators):
-        source = Model(source._core.with_operators(libraries))
+    libraries = to_paths(operators)
+    source = _with_operators(model, libraries)
     if asks_for_auto(options):
         return search_precisions(source, settings, options, inputs, tolerance, libraries, monitor)
     calibrates = quantizes_activations(settings)
@@ -98,6 +97,11 @@ def build(
     return engine
 
 
+def _with_operators(model: ModelLike, libraries: list[str]) -> Model:
+    source = to_model(model)
+    return Model(source._core.with_operators(libraries)) if libraries else source
+
+
 def _with_headroom(
     model: Model, settings: BuildOptions, inputs: InputsLike, monitor: Monitor | None
 ) -> _core.Engine:
@@ -115,7 +119,8 @@ def _with_headroom(
 
 def _loaded(target: Target, monitor: Monitor | None, options: Mapping[str, Any]) -> Target:
     if isinstance(target, str | os.PathLike) and _core.is_engine_file(os.fspath(target)):
-        return load(target, device=options.get("device"), monitor=monitor)
+        operators = options.get("operators", ())
+        return load(target, device=options.get("device"), operators=operators, monitor=monitor)
     return target
 
 
@@ -135,6 +140,7 @@ def source_as_given(
     """As `to_source`, but with the model as it is before the options quantise it."""
     target = _loaded(target, monitor, options)
     options = build_keywords(options)
+    libraries = to_paths(options.pop("operators", ()))
     if isinstance(target, Engine):
         keywords = {name: value for name, value in options.items() if name != "options"}
         own, given = target.options, target.options.updated(keywords)
@@ -143,7 +149,7 @@ def source_as_given(
         if "disable" in options:
             given = replace(given, disable=own.disable + given.disable)
         return target.model, given.updated({"options": options.get("options")})
-    return to_model(target), BuildOptions().updated(options)
+    return _with_operators(target, libraries), BuildOptions().updated(options)
 
 
 def to_engine(
@@ -158,7 +164,8 @@ def to_engine(
         keywords = dict(options)
         tolerance = keywords.pop("tolerance", None)
         model, settings = source_as_given(target, monitor, keywords)
-        libraries = target._operators if isinstance(target, Engine) else ()
+        given = to_paths(keywords.pop("operators", ()))
+        libraries = target._operators if isinstance(target, Engine) else given
         return search_precisions(model, settings, keywords, inputs, tolerance, libraries, monitor)
     if not isinstance(target, Engine):
         deciding = options.keys() & {"precision", "node_precisions", "options"}
@@ -186,11 +193,16 @@ def run(
     monitor: Monitor | None = None,
     **options: Unpack[BuildKeywords],
 ) -> dict[str, Any]:
-    """Run a target once, on `inputs` (their first iteration) or on seeded data at `shapes`."""
+    """Run a target once, on `inputs` (their first iteration) or on seeded data at `shapes`.
+
+    A `seed` other than 0 also starts the draws of random operators.
+    """
     inputs = rereadable(inputs)
     engine = to_engine(target, monitor, options, inputs)
     if not isinstance(inputs, Mapping):
         inputs = _first_inputs(engine, inputs, shapes, seed)
+    if seed and not engine._lacks_state(inputs):
+        return engine._run_in_new_context(inputs, taps, seed)
     return engine.run(inputs, taps=taps)
 
 

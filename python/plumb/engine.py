@@ -58,9 +58,9 @@ class Engine:
         """
         framework, like = leading_array(inputs)
         # A context from the pool must not go on from another caller's state; the core says so.
-        lacks_state = any(name not in inputs for name in self.state.values())
+        lacks_state = self._lacks_state(inputs)
         if taps and not lacks_state:
-            return self._run_tapped(inputs, [taps] if isinstance(taps, str) else list(taps))
+            return self._run_in_new_context(inputs, taps)
         if framework is None or lacks_state:
             outputs = self._core.run(all_to_host(inputs))
             return {info.name: outputs[info.name] for info in self.outputs}
@@ -82,8 +82,15 @@ class Engine:
             pools.clear()
         return pools.setdefault(stream, [])
 
-    def _run_tapped(self, inputs: Mapping[str, Any], taps: list[str]) -> dict[str, Any]:
+    def _lacks_state(self, inputs: Mapping[str, Any]) -> bool:
+        return any(name not in inputs for name in self.state.values())
+
+    def _run_in_new_context(
+        self, inputs: Mapping[str, Any], taps: Iterable[str], seed: int = 0
+    ) -> dict[str, Any]:
+        taps = [taps] if isinstance(taps, str) else list(taps)
         context = self.create_context()
+        context.set_seed(seed)
         for name in taps:
             context.tap(name)
         outputs = context.run(inputs)

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict
 
 from plumb import _core
@@ -72,7 +72,7 @@ class BuildOptions:
             changes["fusion"] = False
         for name, value in changes.items():
             if name not in _CONVERTERS:
-                known = ", ".join(option.name for option in fields(self))
+                known = ", ".join(BuildKeywords.__annotations__)
                 raise UsageError(f"there is no build option {name!r}; there are {known}")
             try:
                 changes[name] = _CONVERTERS[name](value)
@@ -102,6 +102,8 @@ def to_paths(paths: PathLike | Iterable[PathLike]) -> list[str]:
 
 
 def _to_pairs(pairs: Any) -> tuple[tuple[str, str], ...]:
+    if pairs and isinstance(pairs, str):
+        raise TypeError("give a dict, or a list of pairs")
     items = pairs.items() if isinstance(pairs, Mapping) else pairs
     return tuple((str(nodes), str(precision)) for nodes, precision in items)
 

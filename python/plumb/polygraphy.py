@@ -8,6 +8,7 @@ from polygraphy import util
 from polygraphy.backend.base import BaseRunner
 from polygraphy.common import TensorMetadata
 from polygraphy.datatype import DataType
+from polygraphy.logger import G_LOGGER
 from polygraphy.tools.args import ModelArgs, OnnxLoadArgs
 from polygraphy.tools.args.base import BaseRunnerArgs
 from polygraphy.tools.script import make_invocable
@@ -15,6 +16,8 @@ from polygraphy.tools.script import make_invocable
 from plumb._arrays import numpy_name
 from plumb.commands import to_engine
 from plumb.options import BuildKeywords
+
+_TENSORRT_PRECISIONS = ("tf32", "fp16", "bf16", "fp8", "int8")
 
 
 class PlumbRunner(BaseRunner):
@@ -74,8 +77,12 @@ class PlumbRunnerArgs(BaseRunnerArgs):
     def parse_impl(self, args: Any) -> None:
         names = ("device", "precision", "no_fusion", "disable")
         self.options = {name: getattr(args, f"plumb_{name}", None) for name in names}
+        self.tensorrt_flags = [f"--{x}" for x in _TENSORRT_PRECISIONS if getattr(args, x, None)]
 
     def add_to_script_impl(self, script: Any) -> None:
+        if self.tensorrt_flags and self.options["precision"] is None:
+            flags = " ".join(self.tensorrt_flags)
+            G_LOGGER.warning(f"Plumb does not follow TensorRT's {flags}; give --plumb-precision")
         loader = self.arg_groups[OnnxLoadArgs]
         target = self.arg_groups[ModelArgs].path
         if loader.must_use_onnx_loader():

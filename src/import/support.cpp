@@ -35,7 +35,7 @@ std::string advice_for(const model::Node& node) {
            "own and write a custom operator (docs/custom-operators.md).";
   }
   return "Export that part of the model with standard operators, or write a custom operator "
-         "(docs/custom-operators.md).";
+         "(docs/custom-operators.md). If you have its library, give it with --operators.";
 }
 
 /// What a model uses that Plumb lacks, and where.

@@ -150,3 +150,11 @@ def test_a_tap_shows_the_draws_of_its_own_call(device):
         y = context.run(ZEROS)["y"]
         np.testing.assert_array_equal(context.fetch("noise") * 4, y)
         np.testing.assert_array_equal(context.fetch("doubled") * 2, y)
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_the_run_function_seeds_the_draws_as_a_context_does(seed):
+    context = plumb.build(NOISY, device="cpu").create_context()
+    context.set_seed(seed)
+    got = plumb.run(NOISY, ZEROS, device="cpu", seed=seed)
+    np.testing.assert_array_equal(got["y"], context.run(ZEROS)["y"])

@@ -54,3 +54,8 @@ def test_its_run_reads_our_files_and_sees_our_options(polygraphy, cli):
     assert polygraphy(flags)[0] == 0
     status, shown = polygraphy(f"{flags} --plumb-precision bf16")
     assert status == 1 and "FAILED | Output: 'y'" in shown
+
+
+def test_tensorrts_precision_flags_are_not_passed_over_in_silence(polygraphy):
+    assert "does not follow TensorRT's --fp16" in polygraphy("--plumb --fp16")[1]
+    assert "does not follow" not in polygraphy("--plumb --fp16 --plumb-precision fp16")[1]

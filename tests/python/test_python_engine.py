@@ -111,6 +111,8 @@ def test_keywords_mirror_the_flags():
         (plumb.UsageError, "not a int", lambda: plumb.build(3)),
         (plumb.UsageError, "'fp61'", lambda: plumb.build(dense(), precision="fp61")),
         (plumb.UsageError, "no build option 'fp16'", lambda: plumb.build(dense(), fp16=True)),
+        (plumb.UsageError, "--weights int4", lambda: plumb.build(dense(), precision="int4")),
+        (plumb.UsageError, "give a dict", lambda: plumb.build(dense(), node_precisions="*=fp32")),
         (plumb.UsageError, "threads cannot be", lambda: plumb.build(dense(), threads="two")),
         (plumb.UsageError, "by input name", lambda: plumb.build(dense(), max_shapes=(4, 3))),
         (plumb.InputError, "by name", lambda: plumb.build(dense()).run(X)),

@@ -104,6 +104,8 @@ Precision parse_precision(std::string_view name) {
         "the precision 'auto' is a search for a whole engine's precisions, which cannot be asked "
         "for here; build an engine with it first");
   }
+  if (name == "int4")
+    fail<UsageError>("int4 is a format of weights, not a precision; give --weights int4");
   fail<UsageError>(
       "unknown precision '{}'; choose declared, fp32, tf32, fp16, bf16, fp16x3, bf16x3, int8 or "
       "fp8",

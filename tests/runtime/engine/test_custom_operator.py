@@ -56,10 +56,20 @@ def test_the_reference_uses_its_float64_code(library):
     np.testing.assert_array_equal(y, EXPECTED)
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "model.plumb"])
+def test_each_command_takes_the_library_with_a_file(library, tmp_path, name):
+    onnx.save(model(), tmp_path / "model.onnx")
+    plumb.build(model(), device="cpu", operators=library).save(tmp_path / "model.plumb")
+    path, options = tmp_path / name, {"device": "cpu", "operators": library}
+    np.testing.assert_array_equal(plumb.run(path, INPUTS, **options)["y"], EXPECTED)
+    assert plumb.check(path, INPUTS, precision="fp16", **options).passed
+    assert not plumb.check(path, INPUTS, against={"y": 2 * EXPECTED}, **options).passed
+
+
 def test_an_engine_file_loads_no_library_by_itself(library):
     data = plumb.build(model(), device="cpu", operators=library).serialize()
     assert library.name.encode() not in data
-    with pytest.raises(plumb.UnsupportedError, match="RowScale"):
+    with pytest.raises(plumb.UnsupportedError, match="(?s)RowScale.*--operators"):
         plumb.load(data)
     np.testing.assert_array_equal(plumb.load(data, operators=library).run(INPUTS)["y"], EXPECTED)
 
