@@ -56,18 +56,23 @@ Journal::Journal(const BuildOptions& options, std::vector<std::string> labels, M
   }
 }
 
-bool Journal::allows(const RuleInfo& rule, const ir::Sources& sources) {
-  bool allowed = rule.exact || fusion_;
+bool Journal::is_switched_off(const RuleInfo& rule, const ir::Sources& sources) {
+  bool off = false;
   for (const std::string& pattern : disable_) {
     const auto names_node = [&](int32_t id) { return glob_match(pattern, labels_.at(id)); };
     if (glob_match(pattern, rule.name) || glob_match(pattern, id_of(rule, sources)) ||
         std::ranges::any_of(sources, names_node)) {
       used_.insert(pattern);
-      allowed = false;
+      off = true;
     }
   }
+  return off;
+}
+
+bool Journal::allows(const RuleInfo& rule, const ir::Sources& sources) {
+  if (is_switched_off(rule, sources)) return false;
   const auto pinned_alike = [&](int32_t id) { return pins_.at(id) == pins_.at(sources.front()); };
-  return allowed && (rule.exact || std::ranges::all_of(sources, pinned_alike));
+  return rule.exact || (fusion_ && std::ranges::all_of(sources, pinned_alike));
 }
 
 void Journal::record(const RuleInfo& rule, const ir::Sources& sources, std::string detail) {

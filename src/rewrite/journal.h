@@ -31,8 +31,10 @@ class Journal {
   /// none.
   Journal(const BuildOptions& options, std::vector<std::string> labels, Monitor monitor = {});
 
-  /// False if the user has switched off the rule, this id or one of the nodes, or if the rule
-  /// changes rounding and would merge nodes that were given different precisions.
+  /// Whether the user has switched off the rule, this id or one of the nodes.
+  bool is_switched_off(const RuleInfo& rule, const ir::Sources& sources);
+  /// False if it is switched off, or if the rule changes rounding and either fusion is off or it
+  /// would merge nodes that were given different precisions.
   bool allows(const RuleInfo& rule, const ir::Sources& sources);
   /// Entries with the same id are kept once.
   void record(const RuleInfo& rule, const ir::Sources& sources, std::string detail = {});

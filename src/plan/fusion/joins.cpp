@@ -51,6 +51,8 @@ bool normalizes_rows_for(const Step& norm, const Step& matvec) {
   const Kernel& kernel = generated->kernel;
   const MatMul& work = *matvec.as<MatMul>();
   const View& a = work.a;
+  // Inside the joined kernel that buffer is shared memory, which holds only what the norm writes.
+  if (std::ranges::count(norm.reads, a.buffer) > 0) return false;
   const Dims at = indices_over(kernel.axes);
   Size dense;
   for (size_t k = 0; k < at.size(); ++k) dense = dense * kernel.axes[k] + at[k];

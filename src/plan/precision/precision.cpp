@@ -133,7 +133,8 @@ bool Precisions::must_round_before(const ir::Node& node, const ir::Node& reader)
 bool Precisions::guards(const ir::Node& node, rewrite::Journal& journal) const {
   const NodeChoice& choice = nodes_[node.id];
   return is_half(choice.mode) && !choice.pinned &&
-         (!journal.fusion() || journal.allows(kKeepWide, node.sources));
+         (journal.fusion() ? journal.allows(kKeepWide, node.sources)
+                           : !journal.is_switched_off(kKeepWide, node.sources));
 }
 
 void Precisions::choose_operands(const ir::Node& node, rewrite::Journal& journal) {

@@ -309,3 +309,18 @@ def test_the_steps_inside_one_operator_are_not_folded_in_halves(device):
     y = plumb.run(model, {"x": x}, device=device, precision="fp32")["y"]
     angles = (np.float64(x) - mean) / np.sqrt(np.float64(variance) + 1e-5) * gain + shift
     np.testing.assert_allclose(y, np.sin(angles), atol=1e-3)
+
+
+@pytest.mark.parametrize("fusion", [True, False])
+def test_keeping_wide_can_be_switched_off(fusion):
+    model = model_of(
+        "(float[64, 32] x) => (float[] y, int64[] bins)",
+        "p = MatMul(x, w) s = Softmax(p) d = Mul(s, twenty) bins = Cast<to = 7>(d) y = MatMul(s, u)",
+    )
+
+    def rules(*disable):
+        shown = plumb.inspect(model, device="cpu", precision="fp16", fusion=fusion, disable=disable)
+        return {rewrite.rule for rewrite in shown.rewrites}
+
+    assert "keep-wide" in rules()
+    assert "keep-wide" not in rules("keep-wide")
