@@ -33,7 +33,8 @@ CPP_FILES = $(shell find include src python tests examples -name '*.h' -o -name 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target plumb plumb_python triton_plumb
 
-demo: build
+demo: build/build.ninja
+	cmake --build build -j $(JOBS) --target plumb plumb_python
 	PYTHONPATH=$(CURDIR)/build/python $(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.requirements $(VENV)/.requirements-triton build/build.ninja
