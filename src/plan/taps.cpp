@@ -166,7 +166,7 @@ std::optional<Tap> BlockPlanner::tap(const ir::Value& value, bool statistics_onl
       tap.output = {add_buffer({Buffer::Role::Result, compute_type(value.dtype()), value.count()}),
                     value.dims()};
       Lowering lowering(fusion_, group, locate, value.dims());
-      lowering.match_statistics_to(storages_.writes(group), storages_.buffers());
+      if (group >= 0) lowering.match_statistics_to(storages_.writes(group), storages_.buffers());
       lowering.write({&value, {tap.output.buffer, row_major_address(value.dims())}});
       const auto matrix = matrix_operands_.find(group);
       Step step = matrix == matrix_operands_.end() ? Step{} : matrix->second;
