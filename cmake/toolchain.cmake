@@ -32,6 +32,7 @@ elseif(PLUMB_SANITIZE)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir
     OUTPUT_VARIABLE runtimes OUTPUT_STRIP_TRAILING_WHITESPACE)
   add_compile_options(-g1 -fno-omit-frame-pointer -fsanitize=${PLUMB_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${PLUMB_SANITIZE} -shared-libsan LINKER:-rpath,${runtimes})
 endif()
 

@@ -6,14 +6,13 @@ import pytest
 import plumb
 from quantized_models import f32, model_of, node
 
-RNG = np.random.default_rng(11)
-
 
 @pytest.mark.parametrize(("codes", "zero"), [(np.int8, 0), (np.uint8, 128)])
 def test_a_tap_gives_the_codes_that_a_product_read(codes, zero, any_plan):
     """One plan or the other stores these with the other sign. None rounds `h` to a half."""
-    feed = {"x": RNG.normal(0, 1, (256, 32)).astype(np.float16)}
-    constants = {"u": RNG.normal(0, 0.2, (32, 32)).astype(np.float16), "s": np.float16(2**-5)}
+    rng = np.random.default_rng(11)
+    feed = {"x": rng.normal(0, 1, (256, 32)).astype(np.float16)}
+    constants = {"u": rng.normal(0, 0.2, (32, 32)).astype(np.float16), "s": np.float16(2**-5)}
     constants |= {"z": codes(zero), "w": np.eye(32, dtype=np.int8), "one": np.float16(1)}
     nodes = [
         node("MatMul", "x u", "h"),
@@ -53,7 +52,7 @@ def deep_network(feed, layer=None, shift=0.0):
 
 
 def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
-    feed = {"r0": f32(RNG.normal(0, 1, (32, 64)))}
+    feed = {"r0": f32(np.random.default_rng(11).normal(0, 1, (32, 64)))}
     right, truncating = deep_network(feed), deep_network(feed, 1, -0.5)
     assert plumb.check(right, feed, precision="fp16", device="cpu").verdict == "passed"
     report = plumb.check(truncating, feed, precision="fp16", device="cpu", reference_model=right)
@@ -62,7 +61,7 @@ def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
 
 
 def test_a_fault_after_the_last_quantiser_fails_there_too():
-    feed = {"r0": f32(RNG.normal(0, 1, (32, 64)))}
+    feed = {"r0": f32(np.random.default_rng(11).normal(0, 1, (32, 64)))}
     shifted = deep_network(feed, 7, 2.0)
     # Codes at midpoints, which the two round differently.
     right = deep_network(feed, 0, 0.005)

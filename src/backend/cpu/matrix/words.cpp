@@ -1,6 +1,7 @@
 #include "backend/cpu/matrix/words.h"
 
 #include "backend/cpu/simd/codes.h"
+#include "core/align.h"
 
 namespace plumb::backend::cpu {
 namespace {
@@ -37,7 +38,8 @@ Slot Elements::slot(const plan::View& stored) const {
 
 Tensor Elements::tensor(const Tensor& stored) const {
   if (!are_words()) return stored;
-  return Tensor::borrow(DType::F32, {stored.count() / kCodesInWord}, stored.data(), stored.owner());
+  return aligned(
+      Tensor::borrow(DType::F32, {stored.count() / kCodesInWord}, stored.data(), stored.owner()));
 }
 
 plan::View Elements::view(plan::View stored, int summed_axis) const {
