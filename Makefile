@@ -72,7 +72,7 @@ fuzz: $(VENV)/.requirements | clang
 	  env ./{} corpus/{} -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1
 
 # Python itself leaks, so only the C++ tests look for leaks. CUDA maps memory into the shadow gap.
-# The preloaded runtime takes over dlopen, so a packaged backend does not find its own libraries.
+# libplumb's RUNPATH to the sanitizers' runtime hides a packaged backend's own libraries.
 sanitize: export ASAN_OPTIONS = protect_shadow_gap=0:allocator_may_return_null=1:handle_sigbus=0
 sanitize: PYTEST_FLAGS += -k 'not serves_with_its_own_libraries'
 sanitize: $(VENV)/.requirements $(VENV)/.requirements-triton | clang

@@ -52,7 +52,7 @@ def deep_network(feed, layer=None, shift=0.0):
 
 
 def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
-    feed = {"r0": f32(np.random.default_rng(11).normal(0, 1, (32, 64)))}
+    feed = {"r0": f32(np.random.default_rng(0).normal(0, 1, (32, 64)))}
     right, truncating = deep_network(feed), deep_network(feed, 1, -0.5)
     assert plumb.check(right, feed, precision="fp16", device="cpu").verdict == "passed"
     report = plumb.check(truncating, feed, precision="fp16", device="cpu", reference_model=right)
@@ -61,7 +61,7 @@ def test_a_layer_that_truncates_its_codes_fails_beneath_a_floor_of_flips():
 
 
 def test_a_fault_after_the_last_quantiser_fails_there_too():
-    feed = {"r0": f32(np.random.default_rng(11).normal(0, 1, (32, 64)))}
+    feed = {"r0": f32(np.random.default_rng(0).normal(0, 1, (32, 64)))}
     shifted = deep_network(feed, 7, 2.0)
     # Codes at midpoints, which the two round differently.
     right = deep_network(feed, 0, 0.005)
