@@ -315,7 +315,8 @@ def test_the_steps_inside_one_operator_are_not_folded_in_halves(device):
 def test_keeping_wide_can_be_switched_off(fusion):
     model = model_of(
         "(float[64, 32] x) => (float[] y, int64[] bins)",
-        "p = MatMul(x, w) s = Softmax(p) d = Mul(s, twenty) bins = Cast<to = 7>(d) y = MatMul(s, u)",
+        "p = MatMul(x, w) s = Softmax(p) d = Mul(s, twenty) bins = Cast<to = 7>(d)"
+        " y = MatMul(s, u)",
     )
 
     def rules(*disable):

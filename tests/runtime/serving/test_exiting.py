@@ -11,7 +11,7 @@ from serving_models import halving_loop
 SERVER = """
 import ctypes, sys, threading, time
 
-# Linger twice, so that the thread meets each stage: while Python exits, and after the libraries have.
+# The thread gets time to run while Python exits, and again after the libraries have.
 libc = ctypes.CDLL(None)
 libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(200_000), None)
 class Lingers:
