@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "model/edit.h"
 #include "model/limits.h"
+#include "model/node_form.h"
 
 namespace plumb::model {
 namespace {
@@ -140,6 +141,7 @@ class Finalizer {
     }
     for (Node& node : graph.nodes) {
       identify(node);
+      node.opset = opset_of_form(node);
       for (auto& [name, attribute] : node.attributes) {
         auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
         if (!subgraph) continue;
