@@ -108,8 +108,9 @@ std::vector<BlockPlanner::Item> BlockPlanner::arrange_operands(rewrite::Journal&
       block_.parameters.push_back({*state, value->dims()});
       continue;
     }
-    const Storage storage = storages_.declare(
-        *value, value->dtype(), row_major_order(value->rank()), Buffer::Role::Parameter);
+    const Storage storage =
+        storages_.declare(*value, precisions_.at_border(*value), row_major_order(value->rank()),
+                          Buffer::Role::Parameter);
     block_.parameters.push_back({storage.buffer, value->dims()});
   }
   std::vector<Write> last_copies;

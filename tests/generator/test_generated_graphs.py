@@ -101,5 +101,6 @@ def test_models_that_once_failed():
     run_seeds([4553, 15725])  # A dynamic scale that underflowed, and a zero point on a midpoint.
     run_seeds([7202, 17167, 101093])  # Terms that cancel.
     run_seeds([20989])  # Codes whose strides might be negative, by their bounds.
+    run_seeds([201241])  # A half model's If, built as fp32.
     run_seeds([18965])  # A depthwise convolution with a prologue.
     run_seeds([19, 331], motifs=("dynamic_layer",))  # Integer products that are fp16 by name.

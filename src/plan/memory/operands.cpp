@@ -414,10 +414,11 @@ Step Operands::step(const ir::Node& node) {
 HostStep Operands::host_step(const ir::Node& node) {
   HostStep step{.op = node.op, .sources = node.sources};
   for (const ir::Value* value : node.inputs) {
-    step.operands.push_back({whole(*value, value->dtype(), false), value->dims()});
+    step.operands.push_back(
+        {whole(*value, precisions_.at_border(*value, node), false), value->dims()});
   }
   for (const ir::Value* value : node.outputs) {
-    step.results.push_back({result(*value, value->dtype()), value->dims()});
+    step.results.push_back({result(*value, precisions_.at_border(*value, node)), value->dims()});
   }
   return step;
 }

@@ -131,11 +131,12 @@ Storage Storages::store_for(const Need& need, const ir::Value& value, const ir::
 
 BufferId Storages::export_result(const ir::Value& value, std::vector<Write>& copies) {
   const ir::Axes order = row_major_order(value.rank());
+  const DType dtype = precisions_.at_border(value);
   if (fusion_.is_member(value)) {
-    return store(value, value.dtype(), order, copies, Buffer::Role::Result).buffer;
+    return store(value, dtype, order, copies, Buffer::Role::Result).buffer;
   }
   // These copies come last, so no other step can read them.
-  copies.push_back({&value, allocate(value.dims(), value.dtype(), order, Buffer::Role::Result)});
+  copies.push_back({&value, allocate(value.dims(), dtype, order, Buffer::Role::Result)});
   return copies.back().storage.buffer;
 }
 

@@ -28,6 +28,11 @@ DType type_in(Precision mode, DType declared) {
   }
 }
 
+/// A half that the precision replaces crosses into or out of a region unrounded.
+DType passed_type(Precision mode, DType declared) {
+  return plumb::is_half(declared) && type_in(mode, declared) != declared ? DType::F32 : declared;
+}
+
 /// Whether the value is only a stage in the work of one source operator, as a norm's mean is.
 bool is_inner(const ir::Graph& graph, const ir::Value& value) {
   if (!value.names.empty() || graph.is_result(&value)) return false;
@@ -79,6 +84,7 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision,
                        const Surroundings& surroundings, rewrite::Journal& journal)
     : graph_(graph),
       half_model_(surroundings.half_model ? *surroundings.half_model : is_half_model(graph)),
+      border_(surroundings.precision),
       nodes_(graph.node_count()),
       values_(graph.value_count()) {
   bool uses_fp16 = false;
@@ -101,7 +107,16 @@ Precisions::Precisions(const ir::Graph& graph, Precision precision,
 Surroundings Precisions::around(const ir::Node& node) const {
   Surroundings surroundings = risks_->around(node);
   surroundings.half_model = half_model_;
+  surroundings.precision = nodes_[node.id].mode;
   return surroundings;
+}
+
+DType Precisions::at_border(const ir::Value& value) const {
+  return passed_type(border_, value.dtype());
+}
+
+DType Precisions::at_border(const ir::Value& value, const ir::Node& step) const {
+  return step.regions.empty() ? value.dtype() : passed_type(nodes_[step.id].mode, value.dtype());
 }
 
 Evaluation Precisions::evaluation(const ir::Value& value) const {

@@ -34,6 +34,11 @@ class Precisions {
   std::string_view kept_wide(const ir::Value& value) const { return values_[value.id].reason; }
   Evaluation evaluation(const ir::Value& value) const;
 
+  /// The type in which a parameter or a result of this graph is passed.
+  DType at_border(const ir::Value& value) const;
+  /// The same for an operand or a result of a step that the host carries out.
+  DType at_border(const ir::Value& value, const ir::Node& step) const;
+
   /// Of a Conv, MatMul, Attention or Recurrent.
   DType operands(const ir::Node& node) const { return nodes_[node.id].operands; }
   bool allows_tf32(const ir::Node& node) const;
@@ -64,6 +69,7 @@ class Precisions {
 
   const ir::Graph& graph_;
   bool half_model_;
+  Precision border_;
   std::optional<Risks> risks_;
   std::vector<NodeChoice> nodes_;
   std::vector<ValueChoice> values_;

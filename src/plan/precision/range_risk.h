@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "plumb/options.h"
 
 namespace plumb::plan {
 
@@ -26,6 +27,8 @@ struct Surroundings {
   std::vector<Risk> parameters;
   /// Whether the model is written in a half type. Absent for the main graph, which finds that out.
   std::optional<bool> half_model;
+  /// That of the If or the Loop, which decides the types of a region's parameters and results.
+  Precision precision = Precision::Declared;
 };
 
 /// Each value's risk, from what the graph shows without running it.

@@ -99,3 +99,50 @@ def test_what_is_about_to_be_rounded_to_a_whole_number_stays_wide(any_plan):
     engine = plumb.build(model, device=any_plan, precision="fp16", fusion=False)
     y = engine.run({"x": np.array([-99.999, 1500.7], np.float32)})["y"]
     np.testing.assert_array_equal(y, [99, 1500])
+
+
+HALF_REGIONS = {
+    "if": """q = If(yes) <
+        then_branch = a () => (float16[8] t) { t = Mul(p, x) },
+        else_branch = b () => (float16[8] e) { e = Neg(p) }>""",
+    "carried": """q = Loop(trips, "", p) <
+        body = a (int64 i, bool go, float16[8] h) => (bool on, float16[8] t) {
+            on = Identity(go)
+            t = Mul(h, x)
+        }>""",
+    "stacked": """s = Loop(trips, "") <
+        body = a (int64 i, bool go) => (bool on, float16[8] t) {
+            on = Identity(go)
+            t = Mul(p, x)
+        }>
+        q = ReduceMax <axes = [0], keepdims = 0> (s)""",
+}
+
+
+def half_model_with(region):
+    return parse(
+        f"""half (float16[8] x, bool yes, int64 trips) => (float[8] y) {{
+            p = Mul(x, x)
+            {HALF_REGIONS[region]}
+            y = Cast <to = 1> (q)
+        }}"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("region", "trips", "power"),
+    [("if", 0, 3), ("carried", 0, 2), ("carried", 1, 3), ("carried", 6, 8), ("stacked", 6, 3)],
+)
+def test_an_fp32_build_does_not_round_halves_at_a_region(any_plan, region, trips, power):
+    x = np.linspace(1.1, 1.9, 8, dtype=np.float16)
+    engine = plumb.build(half_model_with(region), device=any_plan, precision="fp32")
+    y = engine.run({"x": x, "yes": np.array(True), "trips": np.array(trips)})["y"]
+    np.testing.assert_allclose(y, x.astype(np.float64) ** power, rtol=1e-6)
+
+
+@pytest.mark.parametrize("region", HALF_REGIONS)
+def test_a_bf16_build_keeps_its_range_at_a_region(any_plan, region):
+    engine = plumb.build(half_model_with(region), device=any_plan, precision="bf16")
+    x = np.full(8, 512, np.float16)
+    y = engine.run({"x": x, "yes": np.array(True), "trips": np.array(1)})["y"]
+    np.testing.assert_array_equal(y, np.full(8, 512.0**3))
