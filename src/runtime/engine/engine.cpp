@@ -5,6 +5,7 @@
 #include "core/mapping.h"
 #include "model/mapped_files.h"
 #include "model/quantized.h"
+#include "model/standard_forms.h"
 #include "plumb/doctor.h"
 #include "runtime/context/context_state.h"
 #include "runtime/engine/fp16_hint.h"
@@ -88,6 +89,7 @@ std::string Engine::serialize() const {
 
 Engine build(const Model& model, const BuildOptions& options, const Monitor& monitor) {
   auto state = std::make_shared<runtime::EngineState>(model, options, monitor);
+  model::warn_of_undefined_parts(*model.source(), monitor);
   const bool eight_bits =
       options.precision == Precision::INT8 || options.precision == Precision::FP8;
   if (eight_bits && !model::is_quantized(*model.source()))
