@@ -14,6 +14,8 @@ namespace plumb::backend::cuda {
 namespace {
 
 constexpr int kMostFromLibrary = 4;
+/// An fp32 product is slow enough for a few percent to matter, and cuBLASLt ranks those poorly.
+constexpr int kMostFromCublasInFp32 = 8;
 /// Below this, a launch costs more than the arithmetic, and no library is worth loading.
 constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
 /// From here on, a plain kernel is so slow that a compilation for each new size is the lesser evil.
@@ -45,6 +47,10 @@ bool covers(Family library, const plan::Step& step) {
   const auto* attention = step.as<plan::Attention>();
   return library == Family::Cudnn && attention != nullptr && is_half(step.precision) &&
          !attention->bias && !attention->options.causal;
+}
+
+bool is_fp32_cublas(Family library, const plan::Step& step) {
+  return library == Family::Cublas && step.precision == DType::F32 && !plan::allows_tf32(step);
 }
 
 bool may_win(const Task& task, const Bindings& sizes) {
@@ -106,6 +112,12 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
   if (has_family(ours, Family::Hopper) ||
       (has_family(ours, Family::Mma) && is_half(task_.step.precision)))
     return propose(family, sizes, false, false);
+  // cuBLASLt has more kernels for a bare product, and a pass over the sums costs little beside it.
+  if (is_fp32_cublas(family, task_.step)) {
+    std::vector<Candidate> list = propose(family, sizes, false, false);
+    std::ranges::move(propose(family, sizes, true, false), std::back_inserter(list));
+    return list;
+  }
   const auto fused_or_detached = [&](bool may_compile) {
     std::vector<Candidate> list = propose(family, sizes, false, may_compile);
     return list.empty() ? propose(family, sizes, true, may_compile) : list;
@@ -130,15 +142,15 @@ std::vector<Candidate> Candidates::propose(Family family, const Bindings& sizes,
   const auto name = [&](int rank) {
     return fmt::format("{}{}-{}", name_of(family), detached ? kDetached : "", rank);
   };
+  const int most = is_fp32_cublas(family, task_.step) ? kMostFromCublasInFp32 : kMostFromLibrary;
   std::vector<int> ranks;
-  for (int rank = 0; rank < kMostFromLibrary; ++rank)
+  for (int rank = 0; rank < most; ++rank)
     if (is_enabled(name(rank))) ranks.push_back(rank);
   const std::optional<Request> wanted = request(family, sizes, detached);
   Library* library = wanted && !ranks.empty() ? libraries_.get(family) : nullptr;
   if (library == nullptr) return {};
 
-  const std::vector<std::string> algorithms =
-      library->propose(*wanted, kMostFromLibrary, may_compile);
+  const std::vector<std::string> algorithms = library->propose(*wanted, most, may_compile);
   std::vector<Candidate> list;
   for (const int rank : ranks) {
     if (rank >= std::ssize(algorithms)) break;

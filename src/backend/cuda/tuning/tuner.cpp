@@ -15,6 +15,9 @@ namespace {
 constexpr int kCandidateBudget = 160;
 constexpr int kFewestCandidates = 2;
 constexpr int kMostCandidates = 8;
+/// Those past the fifth gain about 0.1% on a model of many products, and take seconds to compile.
+constexpr int kManyProducts = 20;
+constexpr int kMostCandidatesOfMany = 5;
 /// At each of a profile's points but the typical one, of which there are dozens.
 constexpr int kCandidatesAcrossProfile = 3;
 /// With fewer operations than this, every tactic takes as long as its launch, and the plainest
@@ -265,7 +268,8 @@ void Tuner::gather(std::span<TuningJob> jobs, const Bindings& sizes, int most_ca
   }
   const int count = std::max(static_cast<int>(products.size()), 1);
   const int share = (kCandidateBudget + count / 2) / count;
-  const int most = std::min(most_candidates, std::max(share, kFewestCandidates));
+  const int limit = count < kManyProducts ? kMostCandidates : kMostCandidatesOfMany;
+  const int most = std::min(most_candidates, std::clamp(share, kFewestCandidates, limit));
   for (TuningJob& job : jobs) job.candidates = shortlist(job.tuned->candidates, sizes, most);
 
   // Each library searches on one thread while the other threads compile.
