@@ -14,7 +14,7 @@ namespace plumb::backend::cuda {
 namespace {
 
 constexpr int kMostFromLibrary = 4;
-/// An fp32 product is slow enough for a few percent to matter, and cuBLASLt ranks those poorly.
+/// cuBLASLt ranks its fp32 kernels poorly: the fifth can beat the first by 8%.
 constexpr int kMostFromCublasInFp32 = 8;
 /// Below this, a launch costs more than the arithmetic, and no library is worth loading.
 constexpr int64_t kFewestLibraryOperations = int64_t{1} << 22;
@@ -112,12 +112,6 @@ std::vector<Candidate> Candidates::from_library(Family family, const Bindings& s
   if (has_family(ours, Family::Hopper) ||
       (has_family(ours, Family::Mma) && is_half(task_.step.precision)))
     return propose(family, sizes, false, false);
-  // cuBLASLt has more kernels for a bare product, and a pass over the sums costs little beside it.
-  if (is_fp32_cublas(family, task_.step)) {
-    std::vector<Candidate> list = propose(family, sizes, false, false);
-    std::ranges::move(propose(family, sizes, true, false), std::back_inserter(list));
-    return list;
-  }
   const auto fused_or_detached = [&](bool may_compile) {
     std::vector<Candidate> list = propose(family, sizes, false, may_compile);
     return list.empty() ? propose(family, sizes, true, may_compile) : list;
