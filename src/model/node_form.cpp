@@ -1,5 +1,7 @@
 #include "model/node_form.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
@@ -10,7 +12,7 @@ namespace {
 struct Move {
   std::string_view op_type;
   int opset = 0;
-  std::array<std::string_view, 2> old_attributes;
+  std::array<std::string_view, 3> old_attributes;
   size_t first_new_input = SIZE_MAX;
   std::string_view new_attribute;
 };
@@ -32,7 +34,7 @@ constexpr auto kMoves = std::to_array<Move>({
     {"ReduceSumSquare", 18, {"axes"}, 1},
     {"Resize", 11, {}, 2},
     {"RoiAlign", 16, {}, SIZE_MAX, "coordinate_transformation_mode"},
-    {"Slice", 10, {"starts", "ends"}, 1},
+    {"Slice", 10, {"starts", "ends", "axes"}, 1},
     {"Split", 13, {"split"}, 1},
     {"Squeeze", 13, {"axes"}, 1},
     {"TopK", 10, {"k"}, 1},
@@ -54,6 +56,21 @@ int opset_of_form(const Node& node) {
     if (is_new && !is_old) opset = std::max(opset, move.opset);
   }
   return opset;
+}
+
+std::vector<std::string> parts_of_other_opsets(const Node& node) {
+  std::vector<std::string> parts;
+  for (const Move& move : kMoves) {
+    if (move.op_type != node.op_type || !node.domain.empty()) continue;
+    if (node.opset >= move.opset) {
+      for (const std::string_view name : move.old_attributes)
+        if (!name.empty() && node.has(name)) parts.push_back(fmt::format("attribute '{}'", name));
+    } else {
+      for (size_t k = move.first_new_input; k < node.inputs.size(); ++k)
+        if (node.has_input(k)) parts.push_back(fmt::format("input {}", k));
+    }
+  }
+  return parts;
 }
 
 }  // namespace plumb::model

@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "model/node_form.h"
 
 namespace plumb::model {
 namespace {
@@ -171,7 +172,8 @@ const StandardForm* standard_form(const Node& node) {
 
 /// Such as "attribute 'stride'" and "input 3".
 std::vector<std::string> undefined_parts(const Node& node, const StandardForm& form) {
-  std::vector<std::string> parts;
+  std::vector<std::string> parts = parts_of_other_opsets(node);
+  for (std::string& part : parts) part += fmt::format(" in opset {}", node.opset);
   for (const auto& [name, attribute] : node.attributes) {
     // ONNX leaves names that start with two underscores to tools.
     if (!name.starts_with("__") && std::ranges::count(words_of(form.attributes), name) == 0)

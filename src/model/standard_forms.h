@@ -5,8 +5,8 @@
 
 namespace plumb::model {
 
-/// Names the attributes and inputs of standard operators that no opset defines. Nothing reads them,
-/// the reference included, so no check would show that one is misspelt.
+/// Names the attributes and inputs of standard operators that their opset lacks. Nothing reads
+/// them, the reference included, so no check would show that one is misspelt.
 void warn_of_undefined_parts(const Model& model, const Monitor& monitor);
 
 }  // namespace plumb::model

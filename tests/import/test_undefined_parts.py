@@ -38,6 +38,20 @@ def test_a_misspelt_attribute_is_named_once():
     ]
 
 
+def test_a_node_that_mixes_two_opsets_forms_has_the_ignored_part_named():
+    text = """(float[4, 4] x, int64[1] first, int64[1] last, float low) => (float[] y) {
+        [cut] a = Slice<axes = [1]>(x, first, last)
+        [bound] y = Clip<max = 1.0>(a, low)
+    }"""
+    assert warnings_of(parse(text, 13)) == [
+        "Slice has no attribute 'axes' in opset 13, so it is ignored, first in node 'cut'",
+        "Clip has no attribute 'max' in opset 13, so it is ignored, first in node 'bound'",
+    ]
+    assert warnings_of(parse(text, 10))[1:] == [
+        "Clip has no input 1 in opset 10, so it is ignored, first in node 'bound'"
+    ]
+
+
 def test_every_operator_has_just_the_parts_that_onnx_defines():
     schemas = [s for s in onnx.defs.get_all_schemas_with_history() if not s.domain]
     # Reading turns a Constant's attributes into one.
@@ -53,6 +67,6 @@ def test_every_operator_has_just_the_parts_that_onnx_defines():
         )
         model.graph.node[0].CopyFrom(node)
         parts = ["attribute 'other'"] + [f"input {inputs}"] * (inputs < 20)
-        assert warnings_of(model) == [
+        assert [line for line in warnings_of(model) if "in opset" not in line] == [
             f"{name} has no {part}, so it is ignored, first in node 'n'" for part in parts
         ]
