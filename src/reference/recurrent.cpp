@@ -16,11 +16,11 @@ struct Cell {
   const double* recurrence_bias;
   const double* peepholes;
   std::span<const Function> functions;
-  double clip;
+  double clip;   ///< None unless it is positive.
   bool variant;  ///< GRU's linear_before_reset, or LSTM's input_forget.
 
   double activate(int function, double x) const {
-    return functions[function](maximum(-clip, minimum(x, clip)));
+    return functions[function](clip > 0 ? maximum(-clip, minimum(x, clip)) : x);
   }
 
   /// R·state + Rb, for `count` gates from `first` on.
@@ -140,7 +140,7 @@ void recurrent(Call& call, const Kind& kind) {
                     reals(bias) + (2 * d + 1) * width,
                     reals(peepholes) + d * 3 * size,
                     std::span(functions).subspan(d * kind.activations.size()),
-                    call.real_attribute("clip", HUGE_VALF),
+                    call.real_attribute("clip", 0),
                     call.flag("linear_before_reset") || call.flag("input_forget")};
     const Tensor projected = add(matmul(x, select(w, 0, d), call.threads, true),
                                  slice(select(bias, 0, d), 0, 0, width), call.threads);

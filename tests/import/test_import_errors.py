@@ -97,3 +97,17 @@ def test_a_result_past_the_limit_on_rank_is_refused(added):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(added), "axes"))
     with pytest.raises(plumb.ModelError, match=r"'grow'.*the limit is 32"):
         plumb.build(model, device="cpu")
+
+
+@pytest.mark.parametrize("first", [-1, -3, 3])
+def test_tensor_scatter_refuses_a_place_outside_the_cache(first, any_plan):
+    text = """(float[1, 4, 2] cache, float[1, 2, 2] new, int64[1] first) => (float[] y) {
+        y = TensorScatter(cache, new, first)
+    }"""
+    engine = plumb.build(parse(text, 24), device=any_plan)
+    feed = {"cache": normal(1, 4, 2), "new": normal(1, 2, 2)}
+    np.testing.assert_array_equal(
+        engine.run(feed | {"first": np.array([2])})["y"][:, 2:], feed["new"]
+    )
+    with pytest.raises(plumb.InputError, match="out of range"):
+        engine.run(feed | {"first": np.array([first])})

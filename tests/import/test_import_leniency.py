@@ -1,4 +1,4 @@
-"""Valid models that are easy to refuse."""
+"""Models that are easy to refuse or to misread."""
 
 import ml_dtypes
 import numpy as np
@@ -79,3 +79,32 @@ def test_bit_cast_gives_every_floats_own_bits_and_back(dtype, any_plan):
     back = bit_cast(bits, dtype, any_plan).astype(dtype)
     np.testing.assert_array_equal(back[:-1].view(integer), bits[:-1])
     assert np.isnan(back[-1])
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ("Not(a)", [1, 0, 0, 1]),
+        ("And(a, b)", [0, 1, 0, 0]),
+        ("Or(a, b)", [1, 1, 1, 0]),
+        ("Xor(a, b)", [1, 0, 1, 0]),
+    ],
+)
+def test_logic_on_integers_is_not_bitwise(node, expected, any_plan):
+    model = parse(f"(int32[4] a, int32[4] b) => (int32[4] y) {{ y = {node} }}")
+    feed = {"a": np.int32([0, 2, 1, 0]), "b": np.int32([4, 1, 0, 0])}
+    assert plumb.build(model, device=any_plan).run(feed)["y"].tolist() == expected
+
+
+@pytest.mark.parametrize(("layer", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_recurrent_layer_with_a_clip_of_zero_does_not_clip(layer, gates, target):
+    feed = {"x": normal(5, 2, 3), "w": normal(1, 4 * gates, 3), "r": normal(1, 4 * gates, 4)}
+
+    def run(clip):
+        model = parse(f"""(float[5, 2, 3] x, float[1, {4 * gates}, 3] w, float[1, {4 * gates}, 4] r)
+            => (float[] y) {{ y = {layer}<hidden_size = 4{clip}>(x, w, r) }}""")
+        return plumb.build(model, device=target).run(feed)["y"]
+
+    np.testing.assert_array_equal(run(", clip = 0.0"), run(""))
+    assert not np.allclose(run(", clip = 0.5"), run(""))

@@ -12,6 +12,14 @@ Operands plain(const Call& c) {
   return {pointwise(op, c.inputs())};
 }
 
+/// ONNX allows only Bool here. On the integers that some files give, `op` alone would be bitwise.
+template <ScalarOp op>
+Operands logical(const Call& c) {
+  Exprs truths = c.inputs();
+  for (Expr& x : truths) x = cast(x, DType::Bool);
+  return {cast(pointwise(op, truths), c.input(0).dtype())};
+}
+
 template <ScalarOp op>
 Operands swapped(const Call& c) {
   return {pointwise(op, {c.input(1), c.input(0)})};
@@ -162,7 +170,7 @@ Operators elementwise_operators() {
       {"Acos", 7, plain<Acos>},
       {"Acosh", 9, plain<Acosh>},
       {"Add", 7, plain<Add>},
-      {"And", 7, plain<And>},
+      {"And", 7, logical<And>},
       {"Asin", 7, plain<Asin>},
       {"Asinh", 9, plain<Asinh>},
       {"Atan", 7, plain<Atan>},
@@ -204,8 +212,8 @@ Operators elementwise_operators() {
       {"Mod", 10, of<modulo>},
       {"Mul", 7, plain<Mul>},
       {"Neg", 6, plain<Neg>},
-      {"Not", 1, plain<Not>},
-      {"Or", 7, plain<Or>},
+      {"Not", 1, logical<Not>},
+      {"Or", 7, logical<Or>},
       {"PRelu", 7, of<prelu>},
       {"Pow", 7, of<power>},
       {"Reciprocal", 6, of<reciprocal>},
@@ -228,7 +236,7 @@ Operators elementwise_operators() {
       {"Tanh", 6, plain<Tanh>},
       {"ThresholdedRelu", 10, of<thresholded_relu>},
       {"Where", 9, plain<Select>},
-      {"Xor", 7, plain<Xor>},
+      {"Xor", 7, logical<Xor>},
   };
 }
 

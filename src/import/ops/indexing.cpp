@@ -192,6 +192,8 @@ Operands tensor_scatter(const Call& c) {
     places = places + along(conform(first, {dims[0]}, "write_indices"), 0, 3);
   if (c.choice("mode", {"linear", "circular"}) == "circular")
     places = pointwise(ScalarOp::Mod, {places, emitter.size(capacity)});
+  else  // A negative place does not count from the end, so it becomes one that is refused.
+    places = where(places < 0.0, emitter.size(capacity), places);
   const Dims lines{dims[0], product(cache.dims(1, axis)), 1};
   const Dims at = indices_over(lines);
   const Expr starts = emitter.add(ir::Iota{lines, (at[0] * lines[1] + at[1]) * capacity}, {});

@@ -62,6 +62,9 @@ std::vector<Activation> read_activations(const Call& c, const std::vector<std::s
   return activations;
 }
 
+/// Positive if the layer clips. Some files write 0 for none.
+double clip_of(const Call& c) { return c.real("clip", 0); }
+
 /// One direction's weights, as a step uses them.
 struct Cell {
   const Call& c;
@@ -79,7 +82,7 @@ struct Cell {
     return cast(matmul(cast(state, weights.dtype()), weights), state.dtype());
   }
   Expr activate(size_t which, Expr x, bool clipped = true) const {
-    if (clipped && c.has("clip")) x = clamp(x, -c.real("clip", 0), c.real("clip", 0));
+    if (clipped && clip_of(c) > 0) x = clamp(x, -clip_of(c), clip_of(c));
     return activations[which].formula(x, activations[which].alpha, activations[which].beta);
   }
 };
@@ -144,7 +147,7 @@ class Recurrence {
   /// Nothing if the layer has an option that ir::Recurrent lacks, or the user wants the loop.
   std::optional<ir::Cell> fused_cell() const {
     const bool resets_first = kind_.cell == ir::Cell::Gru && !c_.flag("linear_before_reset");
-    if (resets_first || c_.has("clip") || c_.flag("input_forget") || c_.optional(7) ||
+    if (resets_first || clip_of(c_) > 0 || c_.flag("input_forget") || c_.optional(7) ||
         x_.dtype() == DType::F64 || !hidden_.is_constant() || hidden_ == 0)
       return std::nullopt;
     const bool rectifies = kind_.cell == ir::Cell::Tanh && activations_[0].name == "relu";
