@@ -51,7 +51,9 @@ NODES = [
 
 
 def model_of(node, opset):
-    model = parse(f"(float[1, 4, 6, 1] x) => (float[a, b, c, d] y) {{ size = Abs(x)  {node} }}", opset)
+    model = parse(
+        f"(float[1, 4, 6, 1] x) => (float[a, b, c, d] y) {{ size = Abs(x)  {node} }}", opset
+    )
     used = {name for node in model.graph.node for name in node.input}
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(value, name)
