@@ -108,3 +108,13 @@ def test_a_recurrent_layer_with_a_clip_of_zero_does_not_clip(layer, gates, targe
 
     np.testing.assert_array_equal(run(", clip = 0.0"), run(""))
     assert not np.allclose(run(", clip = 0.5"), run(""))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scale_of_open_length_may_be_one_for_the_whole_tensor(axis):
+    model = parse(f"""(int8[n] x, float[k] scale) => (float[] y) {{
+        y = DequantizeLinear<axis = {axis}>(x, scale)
+    }}""")
+    scales = [[0.5], [0.5, 2, 4]] if axis == 0 else [[0.5]]
+    x = np.int8([1, -2, 3])
+    assert_matches_reference(model, [{"x": x, "scale": np.float32(s)} for s in scales])

@@ -11,7 +11,9 @@ namespace {
 
 Expr shaped_along(Expr values, Expr x, int64_t axis, std::string_view what) {
   if (!values) return values;
-  if (values.count() == 1) return reshape(values, {});
+  const bool lacks_axis = axis < -x.rank() || axis >= x.rank();
+  if (x.emitter().decide(equal_to(values.count(), 1), lacks_axis) == true)
+    return reshape(values, {});
   if (values.rank() != 1) return fit(values, x.dims(), what);
   const int place = normalize_axis(axis, x.rank());
   return along(conform(values, {x.dim(place)}, what), place, x.rank());
