@@ -81,8 +81,10 @@ def test_check_of_long_attention_fits_in_a_quarter_of_its_scores(tmp_path):
     """The scores are 1.2 GB in float64, and each step from them to the weights would be as much."""
     path = saved(attention(FORMS["scaled and masked"], tokens=5000), tmp_path / "long.onnx")
     script = f"""
-import resource, plumb
+import pathlib, re, plumb
 assert plumb.check({str(path)!r}, device="cpu", threads=2).passed
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 300 << 10
+# Not ru_maxrss, which starts at the parent's peak.
+status = pathlib.Path("/proc/self/status").read_text()
+assert int(re.search("VmHWM:(.*)kB", status)[1]) < 300 << 10
 """
     subprocess.run([sys.executable, "-c", script], check=True)
