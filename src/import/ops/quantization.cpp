@@ -11,10 +11,13 @@ namespace {
 
 Expr shaped_along(Expr values, Expr x, int64_t axis, std::string_view what) {
   if (!values) return values;
-  const bool lacks_axis = axis < -x.rank() || axis >= x.rank();
-  if (x.emitter().decide(equal_to(values.count(), 1), lacks_axis) == true)
-    return reshape(values, {});
+  if (values.count() == 1) return reshape(values, {});
   if (values.rank() != 1) return fit(values, x.dims(), what);
+  // An open length may turn out to be 1. If it is the axis's own, one plan serves either way.
+  const bool lacks_axis = axis < -x.rank() || axis >= x.rank();
+  if ((lacks_axis || values.count() != x.dim(axis)) &&
+      x.emitter().decide(equal_to(values.count(), 1), lacks_axis) == true)
+    return reshape(values, {});
   const int place = normalize_axis(axis, x.rank());
   return along(conform(values, {x.dim(place)}, what), place, x.rank());
 }
