@@ -8,21 +8,17 @@ import onnx
 from import_graphs import parse
 
 import plumb
+from overflow_models import Messages
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 SUPPORTED = set(re.findall(r"^\| (\w+) \| \d+ \|", PAGE.read_text(), re.MULTILINE))
 
 
 def warnings_of(model):
-    lines = []
-
-    class Log(plumb.Monitor):
-        def log(self, level, message):
-            lines.append(message)
-
+    messages = Messages()
     with contextlib.suppress(plumb.Error):
-        plumb.build(model, device="cpu", monitor=Log())
-    return [line for line in lines if "is ignored" in line]
+        plumb.build(model, device="cpu", monitor=messages)
+    return [line for line in messages.warnings if "is ignored" in line]
 
 
 def test_a_misspelt_attribute_is_named_once():
